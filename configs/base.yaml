@@ -1,0 +1,19 @@
+# What the three SCST decoders share (Rennie et al. 2017). docs/configuration.md lists every key.
+seed: 0
+encoder: {preset: "hf://timm/resnet50.a1_in1k", image_size: 224, grid: 7}
+decoder: {units: 512, dropout: 0.5}
+order: [xe, scst]
+stages:
+  xe:
+    objective: xe
+    epochs: 30
+    learning_rate: 5e-4
+    decay: {factor: 0.8, every: 3}
+    scheduled_sampling: {increase: 0.05, every: 5, limit: 0.25}
+  scst:
+    objective: policy_gradient
+    epochs: 10
+    learning_rate: 5e-5
+    baseline: greedy
+    samples: 5
+    reward: {cider: 1}

@@ -1,0 +1,148 @@
+"""Builds a `Config` from a YAML file, the files that it extends, the demo overlay and overrides."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from tfscst.config.problems import Layer, describe_problem
+from tfscst.config.settings import Config
+from tfscst.support.errors import InputError, suggest
+from tfscst.support.files import read_text
+
+_OVERRIDES = "--set"
+_MOST_VALUES = 10_000  # bounds what YAML aliases can expand to
+
+
+def load_config(
+    source: str | Path, overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """Reads a config file, or a shipped config by name.
+
+    `overrides` maps dotted keys to values, and wins over the files and the demo overlay.
+    """
+    files = _read_with_parents(_locate(source, Path()))
+    given = [Layer(_OVERRIDES, _nest(key, value)) for key, value in (overrides or {}).items()]
+    config = _validate([*files, *given])
+    if config.data.path is None:
+        if config.data.required:
+            raise InputError(f"{source} is a recipe for a named dataset. Give it with --data PATH.")
+        config = _validate([*files, _demo_overlay(config), *given])
+    return config
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """Reads `KEY=VALUE` arguments, whose values are YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not all(key.strip().split(".")):
+            raise InputError(f"--set {assignment}: write KEY=VALUE, such as stages.xe.epochs=5.")
+        overrides[key.strip()] = _parse_yaml(value, f"--set {key}")
+    return overrides
+
+
+def dump_config(config: Config) -> str:
+    return yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+
+
+def shipped_folder() -> Path:
+    """Returns the shipped configs: inside an installed wheel, or at the top of a checkout."""
+    packaged = Path(__file__).parent / "shipped"
+    return packaged if packaged.is_dir() else Path(__file__).parents[2] / "configs"
+
+
+def _locate(source: str | Path, beside: Path, named_by: Path | None = None) -> Path:
+    shipped = shipped_folder()
+    for path in (beside / Path(source).expanduser(), shipped / source, shipped / f"{source}.yaml"):
+        if path.is_file() and path != named_by:
+            return path
+    names = sorted({path.stem for path in shipped.glob("*.yaml")} - {"base", "demo"})
+    where = f"{named_by}: extends: " if named_by else ""
+    raise InputError(
+        f"{where}'{source}' is neither a file nor a shipped config. "
+        + suggest(Path(source).stem, names)
+    )
+
+
+def _read_with_parents(path: Path, children: tuple[Path, ...] = ()) -> list[Layer]:
+    """Returns the file's layer, after those of the files that it extends."""
+    if path.resolve() in [child.resolve() for child in children]:
+        cycle = " -> ".join(str(file) for file in (*children, path))
+        raise InputError(f"{children[-1]}: extends goes in a circle ({cycle}). Remove one link.")
+    values = _parse_yaml(read_text(path), str(path))
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: a config holds `key: value` lines, such as `extends: att2all`.")
+    parent = values.pop("extends", None)
+    if parent is None:
+        return [Layer(str(path), values)]
+    if not isinstance(parent, str):
+        raise InputError(f"{path}: extends: give one file or one shipped config's name.")
+    parents = _read_with_parents(_locate(parent, path.parent, path), (*children, path))
+    return [*parents, Layer(str(path), values)]
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses repeated keys, of which YAML would keep the last in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key '{key.value}' is repeated"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _parse_yaml(text: str, where: str) -> Any:
+    try:
+        value = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        remedy = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        raise InputError(f"{where}{line}: not valid YAML: {error.problem}.{remedy}") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{where}: not valid YAML: {str(error).splitlines()[0]}.") from None
+    pending = [value]
+    for _ in range(_MOST_VALUES):
+        item = pending.pop()
+        if isinstance(item, dict | list):
+            pending.extend(item.values() if isinstance(item, dict) else item)
+        if not pending:
+            return value
+    raise InputError(f"{where}: more than {_MOST_VALUES:,} values. Check its YAML aliases.")
+
+
+def _demo_overlay(config: Config) -> Layer:
+    """Reads `demo.yaml`, whose `objectives` section applies to every stage of that objective."""
+    (overlay,) = _read_with_parents(shipped_folder() / "demo.yaml")
+    by_objective = overlay.values.pop("objectives")
+    stages = {name: by_objective[stage.objective] for name, stage in config.stages.items()}
+    return Layer(overlay.source, {**overlay.values, "stages": stages})
+
+
+def _nest(dotted_key: str, value: Any) -> dict[str, Any]:
+    value = str(value) if isinstance(value, Path) else value
+    for key in reversed(dotted_key.split(".")):
+        value = {key: value}
+    return value
+
+
+def _merge(base: Any, change: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(change, dict)):
+        return change
+    return {**base, **{key: _merge(base.get(key), value) for key, value in change.items()}}
+
+
+def _validate(layers: list[Layer]) -> Config:
+    values: dict[str, Any] = {}
+    for layer in layers:
+        values = _merge(values, layer.values)
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise InputError(describe_problem(error, layers, values)) from None

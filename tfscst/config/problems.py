@@ -1,0 +1,70 @@
+"""Turns pydantic's findings into one message: the file, the key, the cause and a remedy."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple, get_args
+
+from pydantic import ValidationError
+
+from tfscst.config.settings import Config, Settings, Stage
+from tfscst.support.errors import suggest
+
+_STAGE_TYPES: dict[str, type[Settings]] = {
+    get_args(stage.model_fields["objective"].annotation)[0]: stage for stage in get_args(Stage)
+}
+
+
+class Layer(NamedTuple):
+    """The settings that one file, or one override, gives."""
+
+    source: str
+    values: dict[str, Any]
+
+
+def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[str, Any]) -> str:
+    # A mistyped key also makes the intended one missing; the typo is the cause.
+    problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    location, kind = problem["loc"], problem["type"]
+    # Inside a stage, pydantic puts the objective into the location.
+    keys = [*location[:2], *location[3:]] if location[:1] == ("stages",) else list(location)
+
+    if kind == "extra_forbidden":
+        cause = "no such setting. " + suggest(str(keys[-1]), _section(location[:-1]).model_fields)
+    elif kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
+        cause = f"'{problem['input']}' is not known. " + suggest(str(problem["input"]), choices)
+    elif kind == "union_tag_invalid":
+        keys.append("objective")
+        tag = problem["ctx"]["tag"]
+        cause = f"'{tag}' is not known. " + suggest(tag, _STAGE_TYPES)
+    elif kind == "union_tag_not_found":
+        cause = f"a new stage needs an objective ({' or '.join(_STAGE_TYPES)})."
+        if others := [str(name) for name in merged["stages"] if name != keys[-1]]:
+            cause += " For an existing stage: " + suggest(str(keys[-1]), others)
+    elif kind == "missing":
+        cause = "not set. Set it, or start the file with `extends: base.yaml`."
+    elif kind == "value_error":
+        cause = f"{problem['ctx']['error']}."
+    elif kind in ("model_type", "model_attributes_type", "dict_type"):
+        cause = f"this is a section of settings, not the value {problem['input']!r}."
+    else:
+        cause = f"{problem['msg']}, not {problem['input']!r}."
+
+    keys = keys or ["order"]
+    source = next((it.source for it in reversed(layers) if _holds(it.values, keys)), None)
+    return f"{source or layers[0].source}: {'.'.join(map(str, keys))}: {cause}"
+
+
+def _section(location: Sequence[Any]) -> type[Settings]:
+    section: Any = Config
+    if location and location[0] == "stages":
+        section, location = _STAGE_TYPES[location[2]], location[3:]
+    for key in location:
+        section = section.model_fields[key].annotation
+    return section
+
+
+def _holds(values: Any, keys: Sequence[Any]) -> bool:
+    if not keys or isinstance(values, list):
+        return True
+    return isinstance(values, dict) and keys[0] in values and _holds(values[keys[0]], keys[1:])

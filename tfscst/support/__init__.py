@@ -1,0 +1,1 @@
+"""Errors, files and terminal output, shared by every layer."""

@@ -1,0 +1,31 @@
+"""The errors that reach users as one message instead of a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad input. The message names the file or key, the cause and the remedy. Exit status 2."""
+
+
+class TrainingError(Exception):
+    """A run that cannot go on, such as one whose loss is NaN. Exit status 1."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run that was stopped by a signal, after its checkpoint. Exit status 130."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """Returns a sentence that offers the nearest of `choices`, or else all of them."""
+    choices = list(choices)
+    if nearest := get_close_matches(name, choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(choices)}."
+
+
+def some(names: Iterable[object], shown: int = 3) -> str:
+    """Returns the first few of `names`, and how many more there are."""
+    names = [str(name) for name in names]
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more

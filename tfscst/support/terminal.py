@@ -1,0 +1,91 @@
+"""Messages and progress on standard error. Users' text is never read as markup or escapes."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.console import Console
+
+log = logging.getLogger("tfscst")
+log.setLevel(logging.INFO)
+log.propagate = False
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECONDS_BETWEEN_LINES = 30
+
+ProgressListener = Callable[[str, int, int, float | None], None]
+"""Takes the task's name, the units done, the total, and the seconds left if known."""
+progress_listener: ContextVar[ProgressListener | None] = ContextVar("listener", default=None)
+
+
+def printable(text: object) -> str:
+    """Spells out control characters, so that a caption or file name cannot drive the terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def readable_size(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix, style = {
+            logging.WARNING: ("Warning: ", "yellow"),
+            logging.ERROR: ("Error: ", "red"),
+        }.get(record.levelno, ("", None))
+        _console.print(prefix + printable(record.getMessage()), style=style, soft_wrap=True)
+
+
+log.addHandler(_ConsoleHandler())
+
+
+class Progress:
+    """A bar with a time estimate on a terminal, and a line every half minute anywhere else."""
+
+    def __init__(self, task: str, total: int, done: int, bar: bars.Progress) -> None:
+        self._task, self._total, self._done = task, total, done
+        self._bar = bar
+        self._bar_task = bar.add_task(printable(task), total=total, completed=done, note="")
+        self._last_line = time.monotonic()
+        self._first: tuple[float, int] | None = None
+
+    def advance(self, units: int = 1, note: str = "") -> None:
+        now = time.monotonic()
+        self._done += units
+        # The clock starts after the first unit, which usually includes compiling.
+        self._first = self._first or (now, self._done)
+        since, done_then = self._first
+        left = None
+        if self._done > done_then:
+            left = (now - since) / (self._done - done_then) * (self._total - self._done)
+            note = f"{timedelta(seconds=round(left))} left  {note}".rstrip()
+        self._bar.update(self._bar_task, completed=self._done, note=note)
+        if listener := progress_listener.get():
+            listener(self._task, self._done, self._total, left)
+        if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            log.info(f"{self._task}: {self._done:,}/{self._total:,}  {note}")
+
+
+@contextmanager
+def progress(task: str, total: int, done: int = 0) -> Iterator[Progress]:
+    bar = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=20),
+        bars.MofNCompleteColumn(),
+        bars.TextColumn("{task.fields[note]}", markup=False),
+        console=_console,
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    )
+    with bar:
+        yield Progress(task, total, done, bar)
