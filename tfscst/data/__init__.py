@@ -1,0 +1,1 @@
+"""Annotations, tokens and the demo. No TensorFlow."""

@@ -1,0 +1,56 @@
+"""What every layout is read into."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from tfscst.support.errors import InputError, suggest
+
+ImageId = int | str
+
+
+class Skipped(NamedTuple):
+    where: str
+    why: str
+
+
+@dataclass(slots=True)
+class Example:
+    """One photo and its captions, as written."""
+
+    id: ImageId
+    photo: Path
+    """As the annotations name it; absolute once the photo has been found."""
+    where: str
+    split: str | None = None
+    captions: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Dataset:
+    layout: str
+    source: Path
+    examples: list[Example]
+    skipped: list[Skipped]
+    missing: list[Example] = field(default_factory=list)
+    """The examples whose photos were not found."""
+    has_own_splits: bool = True
+    notes: list[str] = field(default_factory=list)
+
+    def split_sizes(self) -> dict[str, int]:
+        return dict(Counter(str(example.split) for example in self.examples))
+
+    def split(self, name: str) -> list[Example]:
+        """Returns the examples of one split, or of every split for `all`."""
+        chosen = [example for example in self.examples if name in (example.split, "all")]
+        if not chosen:
+            choices = suggest(name, [*self.split_sizes(), "all"])
+            raise InputError(f"{self.source} has no photos in a '{name}' split. {choices}")
+        return chosen
+
+
+def too_many_lost(lost: Sequence[object], total: int) -> bool:
+    """A few lost photos are skipped, but more than 5% point to a mistake. One is always let go."""
+    return len(lost) == total or len(lost) > max(1, 0.05 * total)

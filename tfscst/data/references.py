@@ -1,0 +1,64 @@
+"""The images' reference captions, as token ids."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tfscst.data.tokenizer import tokenize
+from tfscst.data.vocabulary import EOS, PAD, Vocabulary
+
+
+def count_words(captions: Iterable[Sequence[str]]) -> Counter[str]:
+    """Counts the tokens in each image's captions."""
+    return Counter(word for image in captions for caption in image for word in tokenize(caption))
+
+
+class References:
+    """Whole references, each ending in EOS, stored end to end.
+
+    A word outside the vocabulary keeps an id of its own, from `len(vocabulary)` up, so that the
+    reward sees the references as they were written. XE maps those ids to the unknown token.
+
+    Args:
+        captions: for each image, its captions as written.
+        vocabulary: the model's words.
+    """
+
+    def __init__(self, captions: Iterable[Sequence[str]], vocabulary: Vocabulary) -> None:
+        ids, rare = vocabulary.ids, dict[str, int]()
+        tokens, caption_starts, image_starts = array("i"), [0], [0]
+        for image in captions:
+            for caption in image:
+                tokens.extend(
+                    ids.get(word) or rare.setdefault(word, len(vocabulary) + len(rare))
+                    for word in tokenize(caption)
+                )
+                tokens.append(EOS)
+                caption_starts.append(len(tokens))
+            image_starts.append(len(caption_starts) - 1)
+        self.tokens = np.asarray(tokens, np.int32)
+        self.caption_starts = np.asarray(caption_starts)
+        self.image_starts = np.asarray(image_starts)
+        self.lengths = np.diff(self.caption_starts)
+        self.shape = (int(np.diff(self.image_starts).max()), int(self.lengths.max()))
+        """The most captions of an image, and the most tokens of a caption."""
+
+    def __len__(self) -> int:
+        return len(self.image_starts) - 1
+
+    def padded(self, images: Sequence[int], shuffle_seed: Sequence[int] = ()) -> np.ndarray:
+        """Returns ids [images, references, length], padded with `PAD` to `self.shape`.
+
+        With a `shuffle_seed`, each image's references come in an order of its own.
+        """
+        padded = np.full((len(images), *self.shape), PAD, np.int32)
+        for rows, image in zip(padded, images, strict=True):
+            captions = np.arange(self.image_starts[image], self.image_starts[image + 1])
+            if shuffle_seed:
+                np.random.default_rng([*shuffle_seed, image]).shuffle(captions)
+            for row, caption in zip(rows, captions, strict=False):
+                start, length = self.caption_starts[caption], self.lengths[caption]
+                row[:length] = self.tokens[start : start + length]
+        return padded

@@ -1,0 +1,74 @@
+"""Lower-case Penn Treebank tokens without punctuation, as the COCO scorer makes them in Java.
+
+Training and scoring share it, so a model learns the tokens that it is scored on.
+"""
+
+import unicodedata
+
+import regex
+
+_LETTER = r"[\p{L}\p{M}\u200c\u200d]"
+_ALNUM = r"[\p{L}\p{M}\p{Nd}\u200c\u200d]"
+_END = rf"(?!{_ALNUM})"
+_CLITIC = rf"(?:'(?:s|m|d|re|ve|ll)|n't){_END}"
+_PIECE = rf"(?:[dol]'(?={_ALNUM}{{2}}))?{_ALNUM}+"  # o'clock stays whole
+_ABBREVIATIONS = (
+    "mr|mrs|ms|dr|prof|st|ste|mt|ft|jr|sr|vs|etc|inc|co|corp|ltd|bros|ave|blvd|rd|dept|univ"
+    "|lt|sgt|capt|col|gen|gov|sen|rev|jan|feb|apr|jun|jul|aug|sep|sept|oct|nov|dec|calif"
+)
+
+# As in a lexer, the longest match wins, and then the earliest rule.
+_RULES = [
+    rf"{_LETTER}+?(?=n't{_END})",  # do|n't
+    _CLITIC,
+    rf"'n'|'n{_END}|'em{_END}|'till?{_END}|'cause{_END}|'[2-9]0s{_END}",
+    rf"{_PIECE}(?:[-_]{_PIECE})*",  # well-known
+    rf"{_ALNUM}+(?:-{_LETTER}+)*(?:/{_ALNUM}+(?:-{_LETTER}+)*){{1,2}}",  # black/white
+    rf"{_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)+",  # a missing space does not split
+    rf"{_ALNUM}[a-z0-9.,]*(?:-[a-z0-9]+)+",  # 1.5-litre
+    r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",  # 1,000 and 3:30
+    rf"[a-z](?:\.[a-z])*\.|(?:{_ABBREVIATIONS})\.",  # u.s. and st.
+    r"(?-i:[A-Z]+(?:[+&][A-Z]+)+)",  # AT&T
+    rf"{_LETTER}+[aeiouy]'(?-i:[aeiouA-Z]){_LETTER}*",  # ma'am
+    rf"[#@]{_LETTER}+",
+    r"[?!]+|\.+|-+|_+|\*+|\X",
+]
+_MATCHERS = [regex.compile(rule, regex.IGNORECASE) for rule in _RULES]
+_CLITIC_AT = regex.compile(_CLITIC, regex.IGNORECASE).match
+_TWO_WORDS = {"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"}  # split after three letters
+_PUNCTUATION = regex.compile(r"""[?!,:;'`"]|\.+|-+|\p{C}+""")
+# The scorer means to drop brackets, but compares their names before lower-casing, so they stay.
+_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_PLAIN_FORMS = str.maketrans(
+    {"’": "'", "‘": "`", "“": '"', "”": '"', "«": '"', "»": '"', "\xad": ""}
+    | {"–": " ", "—": " ", "…": " "}
+)
+
+
+def tokenize(caption: str) -> list[str]:
+    """Splits a caption: `A dog's well-worn toy.` gives `a dog 's well-worn toy`."""
+    if not caption.isascii():
+        caption = unicodedata.normalize("NFC", caption).translate(_PLAIN_FORMS)
+    tokens = []
+    for chunk in caption.replace("&amp;", "&").split():
+        word = chunk.lower()
+        if word in _TWO_WORDS:
+            tokens += [word[:3], word[3:]]
+        elif word.isalpha() or word in _BRACKETS.values():
+            tokens.append(word)
+        elif not _PUNCTUATION.fullmatch(word):
+            tokens += _split_chunk(chunk)
+    return tokens
+
+
+def _split_chunk(chunk: str) -> list[str]:
+    tokens, start = [], 0
+    while start < len(chunk):
+        ends = [match.end() for rule in _MATCHERS if (match := rule.match(chunk, start))]
+        # A word that stops before a clitic counts the clitic towards its length.
+        end = max(ends, key=lambda end: (found.end() if (found := _CLITIC_AT(chunk, end)) else end))
+        token = chunk[start:end].lower()
+        if not _PUNCTUATION.fullmatch(token):
+            tokens.append(_BRACKETS.get(token, token))
+        start = end
+    return tokens
