@@ -1,0 +1,1 @@
+"""From photos to cached features to batches."""

@@ -1,0 +1,45 @@
+"""Streams cached features and references through tf.data, in batches of one fixed shape."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfscst.data.references import References
+from tfscst.features.cache import CachedFeatures
+
+_BATCHES_AHEAD = 4
+
+
+def batches(
+    features: CachedFeatures,
+    order: Sequence[int] | np.ndarray,
+    batch_size: int,
+    with_regions: bool,
+    references: References | None = None,
+    shuffle_seed: Sequence[int] = (),
+    replicas: int = 1,
+) -> tf.data.Dataset:
+    """Returns the images of `order` as `Captioner` batches.
+
+    Rows of weight 0 fill up the last batch, and make every batch divide among the replicas, so
+    that the step is compiled once.
+    """
+    rows = -(-batch_size // replicas) * replicas
+
+    def read(start: int) -> dict[str, np.ndarray]:
+        chosen = np.asarray(order[start : start + batch_size])
+        images = np.resize(chosen, rows).tolist()
+        batch = features.read(images, with_regions)
+        batch["example_id"] = np.array(images, np.int32)
+        batch["weight"] = (np.arange(rows) < len(chosen)).astype(np.float32)
+        if references is not None:
+            batch["references"] = references.padded(images, shuffle_seed)
+        return batch
+
+    starts = range(0, len(order), batch_size)
+    signature = {name: tf.TensorSpec(it.shape, it.dtype) for name, it in read(0).items()}
+    dataset = tf.data.Dataset.from_generator(lambda: map(read, starts), output_signature=signature)
+    return dataset.apply(tf.data.experimental.assert_cardinality(len(starts))).prefetch(
+        _BATCHES_AHEAD
+    )

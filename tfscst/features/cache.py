@@ -1,0 +1,168 @@
+"""The float16 feature cache that runs share. No TensorFlow.
+
+Each encoder has a folder of shards, which never change once written. `NAME.f16` holds, for each
+photo, its mean feature and then its regions. `NAME.json` lists the photos, by a hash of their
+bytes. It is written last, so a shard without one was never finished.
+"""
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from tfscst.support import files
+from tfscst.support.errors import InputError, TrainingError
+from tfscst.support.terminal import log
+
+FORMAT_VERSION = 1
+DTYPE = np.dtype("<f2")
+_ABOUT = "encoder.json"
+
+
+class Entry(NamedTuple):
+    shard: Path
+    offset: int
+    """In bytes."""
+    regions: int
+
+
+class PhotoFeatures(NamedTuple):
+    digest: str
+    mean: np.ndarray
+    """[size]"""
+    regions: np.ndarray
+    """[regions, size]"""
+
+
+class FeatureCache:
+    """One encoder's features. While this object lives, `remove_store` leaves them alone.
+
+    Args:
+        root: the cache folder.
+        identity: everything that decides the features, including their `size`.
+        name: the encoder's name, for people.
+    """
+
+    def __init__(self, root: Path, identity: dict[str, Any], name: str) -> None:
+        about = {"format": FORMAT_VERSION, **identity}
+        self.folder = root / "features" / files.json_digest(about)[:12]
+        self.size: int = identity["size"]
+        try:
+            (self.folder / "users").mkdir(parents=True, exist_ok=True)
+            self._use = FileLock(self.folder / "users" / uuid.uuid4().hex, thread_local=False)
+            self._use.acquire()
+            files.write_json(self.folder / _ABOUT, {**about, "preset": name})
+        except OSError as error:
+            raise InputError(
+                f"The feature cache {root} cannot be written ({error.strerror}). "
+                "Choose another with TFSCST_CACHE or cache_dir."
+            ) from None
+
+    def entries(self) -> dict[str, Entry]:
+        """Returns the place of each cached photo, by digest."""
+        return _read_entries(self.folder, self.size)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Takes turns with other runs, so that no photo is encoded twice."""
+        lock = FileLock(self.folder / "writing.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Another run is writing to the feature cache. Waiting for it.")
+            lock.acquire()
+        try:
+            whole = {entry.shard.stem for entry in self.entries().values()}
+            for path in list((self.folder / "shards").glob("*")):
+                if path.stem not in whole:
+                    files.remove(path)
+            yield
+        finally:
+            lock.release()
+
+    def add_shard(self, photos: Iterable[PhotoFeatures]) -> None:
+        shard = self.folder / "shards" / f"{uuid.uuid4().hex}.f16"
+        listed = []
+        with files.atomic(shard) as scratch:
+            with scratch.open("wb") as file:
+                for photo in photos:
+                    file.write(np.vstack([photo.mean, photo.regions]).astype(DTYPE).tobytes())
+                    listed.append((photo.digest, len(photo.regions)))
+            files.flush_to_disk(scratch)
+        files.write_json(shard.with_suffix(".json"), {"photos": listed})
+
+
+class CachedFeatures:
+    """The features of a list of photos, read from disk as they are asked for."""
+
+    def __init__(self, cache: FeatureCache, entries: Sequence[Entry]) -> None:
+        self._cache, self._entries = cache, entries
+        self.size = cache.size
+        self.most_regions = max(entry.regions for entry in entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def read(self, photos: Sequence[int], with_regions: bool) -> dict[str, np.ndarray]:
+        """Returns `mean` [n, size], and if asked `regions` [n, most, size], `region_count` [n]."""
+        entries = [self._entries[photo] for photo in photos]
+        rows = np.zeros((len(entries), 1 + with_regions * self.most_regions, self.size), DTYPE)
+        for entry, target in zip(entries, rows, strict=True):
+            wanted = target[: 1 + entry.regions]
+            # Plain reads: mapped pages would count towards the process's memory.
+            with entry.shard.open("rb") as file:
+                file.seek(entry.offset)
+                if file.readinto(wanted.data) != wanted.nbytes:
+                    raise TrainingError(f"{entry.shard} was cut short. Run the command again.")
+        if not with_regions:
+            return {"mean": rows[:, 0]}
+        counts = np.array([entry.regions for entry in entries], np.int32)
+        return {"mean": rows[:, 0], "regions": rows[:, 1:], "region_count": counts}
+
+
+def list_stores(root: Path) -> list[dict[str, Any]]:
+    """Describes each encoder's part of the cache. `last_used` is in seconds since 1970."""
+    stores = []
+    for path in sorted(root.glob(f"features/*/{_ABOUT}")):
+        about = files.read_json(path)
+        stores.append(
+            {
+                "id": path.parent.name,
+                **{key: about[key] for key in ("preset", "image_size", "grid")},
+                "photos": len(_read_entries(path.parent, about["size"])),
+                "bytes": sum(it.stat().st_size for it in path.parent.glob("shards/*")),
+                "last_used": path.stat().st_mtime,
+            }
+        )
+    return stores
+
+
+def remove_store(root: Path, store: str) -> bool:
+    """Deletes one encoder's features, unless a process is using them. Returns whether it did."""
+    folder = root / "features" / store
+    try:
+        for user in folder.glob("users/*"):
+            with FileLock(user, blocking=False):
+                pass
+    except Timeout:
+        return False
+    files.remove(folder)
+    return True
+
+
+def _read_entries(folder: Path, size: int) -> dict[str, Entry]:
+    entries = {}
+    for index in sorted(folder.glob("shards/[!.]*.json")):
+        # A damaged shard counts as absent, so its photos are encoded again.
+        with suppress(InputError, OSError, KeyError, TypeError, ValueError):
+            shard, offset, found = index.with_suffix(".f16"), 0, {}
+            for digest, regions in files.read_json(index)["photos"]:
+                found[digest] = Entry(shard, offset, regions)
+                offset += (1 + regions) * size * DTYPE.itemsize
+            if shard.stat().st_size == offset:
+                entries.update(found)
+    return entries

@@ -1,0 +1,59 @@
+"""A JPEG's EXIF orientation, read and applied by TensorFlow ops so that it can be exported."""
+
+import tensorflow as tf
+
+_APP1, _START_OF_SCAN, _FILL = 0xE1, 0xDA, 0xFF
+_ORIENTATION_TAG = 0x0112
+_ENTRY_BYTES = 12
+_UPRIGHT = 1
+
+
+def jpeg_orientation(encoded: tf.Tensor) -> tf.Tensor:
+    """Returns the orientation, 1 to 8, of a JPEG's bytes: 1 if it has none or a damaged one."""
+    tiff = tf.io.decode_raw(_exif_block(encoded), tf.uint8, fixed_length=2**16)
+    little_endian = tf.equal(tiff[0], ord("I"))
+
+    def short_at(offset: tf.Tensor | int) -> tf.Tensor:
+        offset = tf.minimum(offset, 2**16 - 2)
+        first, second = (tf.cast(tf.gather(tiff, offset + it), tf.int32) for it in (0, 1))
+        return tf.where(little_endian, first + 256 * second, 256 * first + second)
+
+    # The block is under 64 KiB, so only the low half of the directory's offset matters.
+    directory = tf.where(little_endian, short_at(4), short_at(6))
+    entries = directory + 2 + _ENTRY_BYTES * tf.range(short_at(directory))
+    values = tf.where(tf.equal(short_at(entries), _ORIENTATION_TAG), short_at(entries + 8), 0)
+    orientation = tf.reduce_max(values)
+    return tf.where((orientation >= 1) & (orientation <= 8), orientation, _UPRIGHT)
+
+
+def turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    """Turns and mirrors `pixels` [height, width, channels] as a viewer would."""
+
+    def among(*orientations: int) -> tf.Tensor:
+        return tf.reduce_any(tf.equal(orientation, orientations))
+
+    turned = tf.cond(among(5, 6, 7, 8), lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
+    mirrored = tf.cond(among(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
+    return tf.cond(among(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)
+
+
+def _exif_block(encoded: tf.Tensor) -> tf.Tensor:
+    """Walks the segments before the pixels, and returns the TIFF block of the EXIF one."""
+
+    def part(start: tf.Tensor, length: tf.Tensor | int) -> tf.Tensor:
+        return tf.strings.substr(encoded, tf.minimum(start, tf.strings.length(encoded)), length)
+
+    def header(start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        head = tf.cast(tf.io.decode_raw(part(start, 4), tf.uint8, fixed_length=4), tf.int32)
+        marker = tf.where(tf.equal(head[0], _FILL), head[1], _START_OF_SCAN)
+        return marker, tf.where(tf.equal(marker, _FILL), 1, 2 + 256 * head[2] + head[3])
+
+    def is_exif(start: tf.Tensor) -> tf.Tensor:
+        return tf.equal(header(start)[0], _APP1) & tf.equal(part(start + 4, 6), b"Exif\0\0")
+
+    (start,) = tf.while_loop(
+        lambda start: tf.not_equal(header(start)[0], _START_OF_SCAN) & ~is_exif(start),
+        lambda start: (start + header(start)[1],),
+        (tf.constant(2),),
+    )
+    return tf.where(is_exif(start), part(start + 10, tf.maximum(header(start)[1] - 10, 0)), b"")
