@@ -1,0 +1,1 @@
+"""The commands: thin wrappers of the estimator."""

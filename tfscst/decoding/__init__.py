@@ -1,0 +1,1 @@
+"""One decoding loop, and the strategies that plug into it."""

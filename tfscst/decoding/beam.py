@@ -1,0 +1,103 @@
+"""Batched beam search, as in the SCST paper's supplement. A width of 1 is greedy decoding."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfscst.data.vocabulary import EOS, PAD
+from tfscst.decoding.loop import IMPOSSIBLE, Strategy, decode, without_banned
+from tfscst.models.decoder import Decoder, Nest, Step
+
+PRUNING_MARGIN = 5.0
+
+
+class Hypotheses(NamedTuple):
+    ids: tf.Tensor
+    """[images, n, positions], `PAD` after EOS."""
+    scores: tf.Tensor
+    """[images, n] summed log probabilities, EOS included; `IMPOSSIBLE` marks an empty place."""
+
+
+class _Search(NamedTuple):
+    partial: Hypotheses
+    finished: Hypotheses
+
+
+def beam_search(
+    decoder: Decoder,
+    batch: Mapping[str, tf.Tensor],
+    width: int,
+    max_length: int,
+    top: int = 1,
+    margin: float = PRUNING_MARGIN,
+) -> Hypotheses:
+    """Returns each image's `top` captions, best first. Unfinished ones rank after finished ones.
+
+    Args:
+        margin: drop hypotheses this far below the best partial one in log probability.
+    """
+    search, _ = decode(decoder, *decoder.begin(batch), _Beam(width, max_length, top, margin))
+    # The finished ones are sorted, so putting the empty places last is all that is left.
+    both = _join(search.finished, _best(search.partial, top))
+    places = tf.range(2 * top) + tf.where(_is_real(both.scores), 0, 2 * top)
+    return _take(both, tf.math.top_k(-places, top).indices)
+
+
+@dataclass
+class _Beam(Strategy):
+    rows: int
+    length: int
+    top: int
+    margin: float
+
+    def begin(self, images: tf.Tensor | int) -> _Search:
+        def empty(count: int) -> Hypotheses:
+            ids = tf.fill([images, count, self.length], PAD)
+            return Hypotheses(ids, tf.fill([images, count], IMPOSSIBLE))
+
+        ids, scores = empty(self.rows)
+        root = Hypotheses(ids, tf.where(tf.range(self.rows) > 0, scores, 0.0))
+        return _Search(root, empty(self.top))
+
+    def unfinished(self, search: _Search) -> tf.Tensor:
+        # Scores only fall, so an image is settled once no partial caption leads its last result.
+        best_partial = tf.reduce_max(search.partial.scores, axis=1)
+        return tf.reduce_any(best_partial > search.finished.scores[:, -1])
+
+    def advance(
+        self, decoder: Decoder, position: tf.Tensor, step: Step, search: _Search
+    ) -> tuple[tf.Tensor, Nest, _Search]:
+        log_p = tf.nn.log_softmax(without_banned(decoder.logits(step.output, tf.ones([]))))
+        extended = search.partial.scores[:, :, None] + log_p
+        scores, choice = tf.math.top_k(
+            tf.reshape(extended, [-1, self.rows * decoder.words]), self.rows
+        )
+        parents, words = choice // decoder.words, choice % decoder.words
+        ids = _take(search.partial.ids, parents)
+        ids = tf.where(tf.equal(tf.range(self.length), position), words[:, :, None], ids)
+
+        ended = tf.equal(words, EOS)
+        best_partial = tf.reduce_max(tf.where(ended, IMPOSSIBLE, scores), axis=1, keepdims=True)
+        kept = _is_real(scores) & (scores >= best_partial - self.margin)
+        partial = Hypotheses(ids, tf.where(kept & ~ended, scores, IMPOSSIBLE))
+        just_finished = Hypotheses(ids, tf.where(kept & ended, scores, IMPOSSIBLE))
+        finished = _best(_join(search.finished, just_finished), self.top)
+        return decoder.embed(words), _take(step.state, parents), _Search(partial, finished)
+
+
+def _is_real(scores: tf.Tensor) -> tf.Tensor:
+    return scores > IMPOSSIBLE / 2
+
+
+def _take(tensors: Nest, rows: tf.Tensor) -> Nest:
+    return tf.nest.map_structure(lambda it: tf.gather(it, rows, batch_dims=1), tensors)
+
+
+def _join(first: Hypotheses, second: Hypotheses) -> Hypotheses:
+    return tf.nest.map_structure(lambda *both: tf.concat(both, axis=1), first, second)
+
+
+def _best(hypotheses: Hypotheses, count: int) -> Hypotheses:
+    return _take(hypotheses, tf.math.top_k(hypotheses.scores, count).indices)

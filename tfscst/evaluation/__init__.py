@@ -1,0 +1,1 @@
+"""The reported COCO metrics. No TensorFlow."""

@@ -1,0 +1,1 @@
+"""The decoders and the layers that they share."""

@@ -1,0 +1,64 @@
+"""The layers that the decoders share. They know their sizes, so they are built when made."""
+
+import keras
+import tensorflow as tf
+
+from tfscst.models.products import step_product
+
+
+class Linear(keras.layers.Layer):
+    """W x + b on the last axis."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
+        super().__init__()
+        self.kernel = self.add_weight((inputs, outputs), "glorot_uniform", name="kernel")
+        self.bias = self.add_weight((outputs,), "zeros", name="bias") if bias else None
+        self.built = True
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        outputs = step_product(inputs, self.kernel)
+        return outputs if self.bias is None else outputs + self.bias
+
+
+class WordEmbedding(keras.layers.Layer):
+    """E 1_w."""
+
+    def __init__(self, words: int, units: int) -> None:
+        super().__init__()
+        initializer = keras.initializers.RandomNormal(stddev=1.0)
+        self.table = self.add_weight((words, units), initializer, name="table")
+        self.built = True
+
+    def call(self, words: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self.table, words)
+
+
+class MaxoutLSTM(keras.layers.Layer):
+    """The paper's LSTM, whose cell input is a maxout of two units.
+
+    Its five pre-activations lie side by side: the input, forget and output gates, then the two
+    units of the cell input. Decoders add up the terms that do not depend on the state, so that
+    only W_h h is left for the time loop.
+    """
+
+    GATES, CELL_INPUTS = 3, 2
+
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.width = (self.GATES + self.CELL_INPUTS) * units
+        self.from_input = Linear(units, self.width, bias=True)
+        self.from_hidden = Linear(units, self.width)
+        self.built = True
+
+    def call(
+        self, drive: tf.Tensor, hidden: tf.Tensor, cell: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns h_t and c_t.
+
+        Args:
+            drive: [images, rows, 5 units], `from_input(x_t)` plus any term for the image.
+            hidden, cell: h_(t-1) and c_(t-1), each [images, rows, units].
+        """
+        i, f, o, z_1, z_2 = tf.split(drive + self.from_hidden(hidden), 5, axis=-1)
+        cell = tf.sigmoid(i) * tf.maximum(z_1, z_2) + tf.sigmoid(f) * cell
+        return tf.sigmoid(o) * tf.tanh(cell), cell

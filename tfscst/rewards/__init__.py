@@ -1,0 +1,1 @@
+"""Rewards on token ids, as tensor code."""

@@ -1,0 +1,72 @@
+"""The document frequencies of the training split's n-grams, and their lookup in tensor code.
+
+Four word ids do not fit one 64-bit key once a vocabulary passes 2^16 words. So an n-gram's key is
+made of its last word and the place of its first n-1 words in the table, which is always exact.
+"""
+
+import numpy as np
+import tensorflow as tf
+
+from tfscst.data.references import References
+from tfscst.data.vocabulary import EOS
+
+ORDERS = 4
+_WORD_RANGE = 2**31
+_SENTINEL = np.iinfo(np.int64).max  # ends each table, so that none is empty
+
+
+class InverseDocumentFrequencies:
+    """log(images) - log(max(1, images whose references hold the n-gram)). EOS counts as a word."""
+
+    def __init__(self, references: References) -> None:
+        self._of_unseen = float(np.log(len(references)))
+        self._keys: list[tf.Variable] = []
+        self._values: list[tf.Variable] = []
+        tokens = references.tokens.astype(np.int64)
+        tokens_per_image = np.diff(references.caption_starts[references.image_starts])
+        image = np.repeat(np.arange(len(references), dtype=np.int32), tokens_per_image)
+        last, prefix = np.arange(len(tokens)), np.zeros_like(tokens)
+        for _ in range(ORDERS):
+            keys, place = np.unique(prefix * _WORD_RANGE + tokens[last], return_inverse=True)
+            pairs = np.sort(place * len(references) + image[last])
+            distinct = pairs[np.diff(pairs, prepend=-1) > 0]
+            values = self._of_unseen - np.log(np.bincount(distinct // len(references)))
+            # Variables, because a constant of this size would be compiled into the step.
+            self._keys.append(tf.Variable(np.append(keys, _SENTINEL), trainable=False))
+            self._values.append(tf.Variable(np.append(values, 0).astype("f4"), trainable=False))
+            goes_on = tokens[last] != EOS
+            last, prefix = last[goes_on] + 1, place[goes_on]
+
+    def __call__(self, ids: tf.Tensor) -> list[tf.Tensor]:
+        """For n from 1 to 4, returns the weight of the n-gram at each of `ids` [..., length]."""
+        words = tf.cast(ids, tf.int64)
+        prefix, weights = tf.zeros_like(words), []
+        for keys, values in zip(self._keys, self._values, strict=True):
+            key = prefix * _WORD_RANGE + words
+            place = _binary_search(keys, key)
+            seen = tf.equal(tf.gather(keys, place), key)
+            weights.append(tf.where(seen, tf.gather(values, place), self._of_unseen))
+            prefix, words = tf.cast(tf.where(seen, place, -1), tf.int64), shift_left(words, [-1])
+        return weights
+
+
+def shift_left(tensor: tf.Tensor, axes: list[int]) -> tf.Tensor:
+    """Moves each element one place towards the start of each of `axes`, filling with zeros."""
+    moved = [int(axis - tensor.shape.rank in axes) for axis in range(tensor.shape.rank)]
+    rest = tensor[tuple(slice(step, None) for step in moved)]
+    return tf.pad(rest, [[0, step] for step in moved], constant_values=tf.zeros([], tensor.dtype))
+
+
+def _binary_search(table: tf.Variable, wanted: tf.Tensor) -> tf.Tensor:
+    """Returns the last place whose key is at most `wanted`, or 0.
+
+    Under XLA, `tf.searchsorted` compares each value with the whole table.
+    """
+    size = table.shape[0]
+
+    def halve(stride: tf.Tensor, place: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        further = tf.minimum(place + stride, size - 1)
+        return stride // 2, tf.where(tf.gather(table, further) <= wanted, further, place)
+
+    start = (tf.constant(1 << (size.bit_length() - 1)), tf.zeros_like(wanted, tf.int32))
+    return tf.while_loop(lambda stride, _: stride > 0, halve, start)[1]

@@ -1,0 +1,1 @@
+"""The Keras train step, its objectives, and the stages of a run."""

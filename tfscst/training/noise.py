@@ -1,0 +1,40 @@
+"""Stateless random draws, so that resuming and the number of replicas change nothing."""
+
+import enum
+from typing import NamedTuple
+
+import tensorflow as tf
+
+
+class Purpose(enum.IntEnum):
+    DROPOUT = 0
+    WORD = 1
+    FEEDBACK = 2
+
+
+class Noise(NamedTuple):
+    """Draws that depend on the seed, the step, the example, the row and the position alone."""
+
+    seed: int
+    step: tf.Tensor
+    example_ids: tf.Tensor
+    """[images]"""
+
+    def uniform(self, purpose: Purpose, positions: int, rows: int, *rest: int) -> tf.Tensor:
+        """Returns [positions, images, rows, *rest], in [0, 1)."""
+        stream = tf.constant(self.seed * 2**4 + purpose, tf.int64)
+        keys = tf.cast(self.step, tf.int64) * 2**32 + tf.cast(self.example_ids, tf.int64)
+        draws = tf.map_fn(
+            # Philox gives the same numbers with and without XLA.
+            lambda key: tf.random.stateless_uniform(
+                [positions, rows, *rest], tf.stack([stream, key]), alg="philox"
+            ),
+            keys,
+            fn_output_signature=tf.float32,
+        )
+        return tf.experimental.numpy.swapaxes(draws, 0, 1)
+
+    def dropout(self, rate: float, positions: int, rows: int, units: int) -> tf.Tensor:
+        """Returns masks [positions, images, rows, units] whose mean is 1."""
+        kept = self.uniform(Purpose.DROPOUT, positions, rows, units) >= rate
+        return tf.cast(kept, tf.float32) / (1 - rate)
