@@ -1,0 +1,55 @@
+"""Image captioners trained by Self-critical Sequence Training.
+
+The names in `__all__` are the public interface. They load on first use, because TensorFlow is
+slow to import.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfscst.data.references import References as References
+    from tfscst.data.vocabulary import Vocabulary as Vocabulary
+    from tfscst.decoding.beam import beam_search as beam_search
+    from tfscst.estimator import CaptionEstimator as CaptionEstimator
+    from tfscst.models.att2all import Att2all as Att2all
+    from tfscst.models.att2in import Att2in as Att2in
+    from tfscst.models.decoder import Decoder as Decoder
+    from tfscst.models.decoder import Step as Step
+    from tfscst.models.fc import FC as FC
+    from tfscst.rewards.cider import CiderD as CiderD
+    from tfscst.support.errors import InputError as InputError
+    from tfscst.support.errors import TrainingError as TrainingError
+    from tfscst.training.captioner import Captioner as Captioner
+    from tfscst.training.objectives import CrossEntropy as CrossEntropy
+    from tfscst.training.objectives import SelfCritical as SelfCritical
+
+_WITHOUT_TENSORFLOW = {
+    "CaptionEstimator": "estimator",
+    "InputError": "support.errors",
+    "TrainingError": "support.errors",
+    "References": "data.references",
+    "Vocabulary": "data.vocabulary",
+}
+_WITH_TENSORFLOW = {
+    "Captioner": "training.captioner",
+    "CrossEntropy": "training.objectives",
+    "SelfCritical": "training.objectives",
+    "CiderD": "rewards.cider",
+    "Decoder": "models.decoder",
+    "Step": "models.decoder",
+    "FC": "models.fc",
+    "Att2in": "models.att2in",
+    "Att2all": "models.att2all",
+    "beam_search": "decoding.beam",
+}
+_MODULES = _WITHOUT_TENSORFLOW | _WITH_TENSORFLOW
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tfscst' has no attribute '{name}'")
+    if name in _WITH_TENSORFLOW:
+        import_module("tfscst.backend").load_tensorflow()
+    return getattr(import_module(f"tfscst.{_MODULES[name]}"), name)

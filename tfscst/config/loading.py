@@ -8,17 +8,16 @@ import yaml
 from pydantic import ValidationError
 
 from tfscst.config.problems import Layer, describe_problem
-from tfscst.config.settings import Config
+from tfscst.config.settings import HUB_PREFIX, Config
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import read_text
 
 _OVERRIDES = "--set"
+_BUILTIN_PREFIX = "builtin:"
 _MOST_VALUES = 10_000  # bounds what YAML aliases can expand to
 
 
-def load_config(
-    source: str | Path, overrides: Mapping[str, Any] | None = None
-) -> Config:
+def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """Reads a config file, or a shipped config by name.
 
     `overrides` maps dotted keys to values, and wins over the files and the demo overlay.
@@ -42,6 +41,16 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"--set {assignment}: write KEY=VALUE, such as stages.xe.epochs=5.")
         overrides[key.strip()] = _parse_yaml(value, f"--set {key}")
     return overrides
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """Returns a config that means the same from any working folder."""
+    values = config.model_dump()
+    places = (values["data"], "path"), (values["data"], "images"), (values["encoder"], "preset")
+    for section, key in (*places, (values, "cache_dir"), (values, "init_from")):
+        if section[key] and not section[key].startswith((_BUILTIN_PREFIX, HUB_PREFIX)):
+            section[key] = str(Path(section[key]).expanduser().resolve())
+    return Config.model_validate(values)
 
 
 def dump_config(config: Config) -> str:

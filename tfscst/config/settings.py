@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 DEMO_DATA = "builtin:demo"
 DEMO_ENCODER = "builtin:random"
+HUB_PREFIX = "hf://"
 
 
 def _refuse_booleans(value: Any) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfscst.support.errors import InputError, suggest
+from tfscst.support.files import json_digest
 
 ImageId = int | str
 
@@ -49,6 +50,13 @@ class Dataset:
             choices = suggest(name, [*self.split_sizes(), "all"])
             raise InputError(f"{self.source} has no photos in a '{name}' split. {choices}")
         return chosen
+
+    def digests(self) -> dict[str, str]:
+        """Hashes the splits that training reads. Moving the dataset changes nothing."""
+        return {
+            name: json_digest([(it.photo.name, sorted(it.captions)) for it in self.split(name)])
+            for name in ("train", "val")
+        }
 
 
 def too_many_lost(lost: Sequence[object], total: int) -> bool:

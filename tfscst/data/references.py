@@ -24,10 +24,17 @@ class References:
     Args:
         captions: for each image, its captions as written.
         vocabulary: the model's words.
+        like: other references, whose rare words keep their ids here.
     """
 
-    def __init__(self, captions: Iterable[Sequence[str]], vocabulary: Vocabulary) -> None:
-        ids, rare = vocabulary.ids, dict[str, int]()
+    def __init__(
+        self,
+        captions: Iterable[Sequence[str]],
+        vocabulary: Vocabulary,
+        like: "References | None" = None,
+    ) -> None:
+        self._rare: dict[str, int] = dict(like._rare) if like else {}
+        ids, rare = vocabulary.ids, self._rare
         tokens, caption_starts, image_starts = array("i"), [0], [0]
         for image in captions:
             for caption in image:

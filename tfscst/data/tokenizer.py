@@ -66,7 +66,7 @@ def _split_chunk(chunk: str) -> list[str]:
     while start < len(chunk):
         ends = [match.end() for rule in _MATCHERS if (match := rule.match(chunk, start))]
         # A word that stops before a clitic counts the clitic towards its length.
-        end = max(ends, key=lambda end: (found.end() if (found := _CLITIC_AT(chunk, end)) else end))
+        end = max(ends, key=lambda end: found.end() if (found := _CLITIC_AT(chunk, end)) else end)
         token = chunk[start:end].lower()
         if not _PUNCTUATION.fullmatch(token):
             tokens.append(_BRACKETS.get(token, token))

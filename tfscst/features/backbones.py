@@ -6,10 +6,9 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from tfscst.config.settings import DEMO_ENCODER
+from tfscst.config.settings import DEMO_ENCODER, HUB_PREFIX
 from tfscst.support.errors import InputError
 
-_HUB_PREFIX = "hf://"
 _HUB_FILES = ("*.json", "*.safetensors", "*.weights.h5")
 
 
@@ -24,7 +23,7 @@ class Backbone(NamedTuple):
 def load_backbone(preset: str) -> Backbone:
     if preset == DEMO_ENCODER:
         return _random_backbone()
-    folder = _download(preset) if preset.startswith(_HUB_PREFIX) else Path(preset).expanduser()
+    folder = _download(preset) if preset.startswith(HUB_PREFIX) else Path(preset).expanduser()
     if not folder.is_dir():
         raise InputError(
             f"encoder.preset: '{preset}' is not a folder. Give a local model's folder, or a "
@@ -56,7 +55,7 @@ def _download(preset: str) -> Path:
     """Returns the model's folder. One that is already on disk needs no network."""
     import huggingface_hub
 
-    name = preset.removeprefix(_HUB_PREFIX)
+    name = preset.removeprefix(HUB_PREFIX)
     try:
         for weights in ("model.safetensors", "model.weights.h5"):
             if isinstance(found := huggingface_hub.try_to_load_from_cache(name, weights), str):

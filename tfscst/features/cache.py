@@ -5,6 +5,7 @@ photo, its mean feature and then its regions. `NAME.json` lists the photos, by a
 bytes. It is written last, so a shard without one was never finished.
 """
 
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,11 +17,12 @@ from filelock import FileLock, Timeout
 
 from tfscst.support import files
 from tfscst.support.errors import InputError, TrainingError
-from tfscst.support.terminal import log
+from tfscst.support.terminal import log, readable_size
 
 FORMAT_VERSION = 1
 DTYPE = np.dtype("<f2")
 _ABOUT = "encoder.json"
+_SECONDS_A_DAY = 86_400
 
 
 class Entry(NamedTuple):
@@ -39,7 +41,7 @@ class PhotoFeatures(NamedTuple):
 
 
 class FeatureCache:
-    """One encoder's features. While this object lives, `remove_store` leaves them alone.
+    """One encoder's features. While this object lives, `prune` leaves them alone.
 
     Args:
         root: the cache folder.
@@ -141,9 +143,21 @@ def list_stores(root: Path) -> list[dict[str, Any]]:
     return stores
 
 
-def remove_store(root: Path, store: str) -> bool:
-    """Deletes one encoder's features, unless a process is using them. Returns whether it did."""
-    folder = root / "features" / store
+def prune(root: Path, ids: Sequence[str], unused_days: float | None) -> None:
+    """Deletes the stores with these ids or unused for so long, except those in use now."""
+    stores = {store["id"]: store for store in list_stores(root)}
+    if unknown := [it for it in ids if it not in stores]:
+        raise InputError(f"{root} has no features with the id {unknown[0]}. See `tfscst cache`.")
+    for name, store in stores.items():
+        days = (time.time() - store["last_used"]) / _SECONDS_A_DAY
+        if name in ids or (unused_days is not None and days >= unused_days):
+            if _remove_if_unused(root / "features" / name):
+                log.info(f"Removed {name} ({readable_size(store['bytes'])}).")
+            else:
+                log.warning(f"{name} is kept, because a running process uses it.")
+
+
+def _remove_if_unused(folder: Path) -> bool:
     try:
         for user in folder.glob("users/*"):
             with FileLock(user, blocking=False):

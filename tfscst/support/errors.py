@@ -12,10 +12,6 @@ class TrainingError(Exception):
     """A run that cannot go on, such as one whose loss is NaN. Exit status 1."""
 
 
-class Interrupted(KeyboardInterrupt):
-    """A run that was stopped by a signal, after its checkpoint. Exit status 130."""
-
-
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Returns a sentence that offers the nearest of `choices`, or else all of them."""
     choices = list(choices)

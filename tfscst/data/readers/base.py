@@ -22,6 +22,14 @@ def standard_split(name: str) -> str | None:
     return _SPLIT_NAMES.get(name.strip().lower())
 
 
+def check_length(caption: str, where: str) -> None:
+    if len(caption) > LONGEST_CAPTION:
+        raise InputError(
+            f"{where}: a caption of {len(caption):,} characters; the limit is "
+            f"{LONGEST_CAPTION:,}. Shorten or remove it."
+        )
+
+
 class AnnotationFile:
     """A file that is decoded at most once, and the rows of it that had to be skipped."""
 
@@ -56,11 +64,7 @@ class AnnotationFile:
         return record[key]
 
     def add_caption(self, example: Example, caption: str, where: str) -> None:
-        if len(caption) > LONGEST_CAPTION:
-            raise InputError(
-                f"{where}: a caption of {len(caption):,} characters; the limit is "
-                f"{LONGEST_CAPTION:,}. Shorten or remove it."
-            )
+        check_length(caption, where)
         if caption.strip():
             example.captions.append(caption)
         else:

@@ -1,0 +1,184 @@
+"""The commands' options and exit statuses. Each imports what it needs, so that help is quick."""
+
+import io
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import tfscst
+from tfscst.cli import reports
+from tfscst.support.errors import InputError, TrainingError
+from tfscst.support.terminal import log
+
+Config = Annotated[str, Argument(help="A YAML file, or a shipped config: fc, att2in, att2all.")]
+Run = Annotated[Path, Argument(help="A run's folder.")]
+Data = Annotated[str | None, Option(metavar="PATH", help="An annotation file or dataset folder.")]
+Images = Annotated[str | None, Option(metavar="DIR", help="The photos' folder, if not found.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+]
+Beam = Annotated[int, Option(metavar="N", help="The beam's width. 1 is greedy decoding.")]
+Stage = Annotated[
+    str | None, Option(metavar="NAME", help="Use this stage's best weights, not the last stage's.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def _new_app() -> typer.Typer:
+    return typer.Typer(
+        help="Train image captioners by cross-entropy and SCST, and use them.",
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+app = _new_app()
+
+
+@app.command()
+def fit(
+    config: Config,
+    data: Data = None,
+    images: Images = None,
+    run_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="The run's folder. An unfinished run resumes.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Train a captioner. Without --data, run the demo."""
+    from tfscst.runs.folder import RunFolder
+
+    estimator = _estimator(config, run_dir, overrides).fit(data, images=images)
+    reports.show_run(RunFolder(str(estimator.run_dir)))
+
+
+@app.command("data")
+def describe_data(
+    path: Annotated[str, Argument(help="An annotation file or dataset folder.")],
+    images: Images = None,
+    as_json: AsJson = False,
+    as_list: Annotated[bool, Option("--list", help="Print a line of JSON for each image.")] = False,
+) -> None:
+    """Show how a dataset is understood."""
+    from tfscst.config.settings import DataSettings
+    from tfscst.data.loading import load_dataset, require_photos
+
+    if as_json and as_list:
+        raise InputError("--json and --list are two forms of output. Choose one.")
+    dataset = load_dataset(DataSettings(path=path, images=images))
+    require_photos(dataset, ["train", "val"] if dataset.examples else ["all"])
+    if as_list:
+        reports.list_dataset(dataset)
+    else:
+        reports.show_dataset(dataset, as_json)
+
+
+@app.command()
+def caption(
+    run: Run,
+    photos: Annotated[list[Path], Argument(help="Photos, or folders of photos.")],
+    beam: Beam = 1,
+    stage: Stage = None,
+    as_json: AsJson = False,
+) -> None:
+    """Caption photos with a trained run."""
+    results = tfscst.CaptionEstimator.load(run).predict(photos, beam=beam, stage=stage)
+    reports.show_captions(results, as_json)
+
+
+@app.command()
+def evaluate(
+    run: Run,
+    data: Data = None,
+    images: Images = None,
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="train, val (the default), test or all.")
+    ] = None,
+    beam: Beam = 1,
+    stage: Stage = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a run on a split of its own dataset, or of another."""
+    estimator = tfscst.CaptionEstimator.load(run)
+    scores = estimator.evaluate(data, images=images, split=split, beam=beam, stage=stage)
+    reports.show_scores(scores, as_json)
+
+
+@app.command()
+def score(
+    results: Annotated[Path, Argument(help="Captions in COCO's results format.")],
+    references: Annotated[Path, Option(metavar="PATH", help="An annotation file or folder.")],
+    as_json: AsJson = False,
+) -> None:
+    """Score a file of captions against references."""
+    from tfscst.evaluation.results import score_results
+
+    reports.show_scores(score_results(results, references), as_json)
+
+
+@app.command()
+def features(
+    config: Config, data: Data = None, images: Images = None, overrides: Overrides = None
+) -> None:
+    """Extract a dataset's features ahead of training."""
+    counts = _estimator(config, None, overrides).extract_features(data, images=images)
+    reports.show(f"Cached: {' and '.join(f'{n:,} {split}' for split, n in counts.items())} photos.")
+
+
+@app.command()
+def cache(
+    remove: Annotated[
+        list[str] | None, Option(metavar="ID", help="Delete these features. Repeatable.")
+    ] = None,
+    older_than: Annotated[
+        float | None, Option(metavar="DAYS", min=0, help="Delete features unused for this long.")
+    ] = None,
+    cache_dir: Annotated[Path | None, Option(metavar="DIR", help="Another cache folder.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the feature cache, and prune it."""
+    from tfscst.config.settings import cache_folder
+    from tfscst.features.cache import list_stores, prune
+
+    root = cache_folder(cache_dir)
+    prune(root, remove or [], older_than)
+    reports.show_cache(root, list_stores(root), as_json)
+
+
+def main() -> None:
+    _run(app, "tfscst")
+
+
+def fit_main() -> None:
+    alone = _new_app()
+    alone.command(no_args_is_help=True)(fit)
+    _run(alone, "python -m tfscst.fit")
+
+
+def _run(command: Callable[..., object], name: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        command(prog_name=name)
+    except (InputError, TrainingError) as error:
+        log.error(str(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        log.error(f"{place}{error.strerror or error}. Mend that, and run the command again.")
+        sys.exit(1)
+
+
+def _estimator(
+    config: str, run_dir: Path | None, overrides: list[str] | None
+) -> "tfscst.CaptionEstimator":
+    from tfscst.config.loading import parse_overrides
+
+    return tfscst.CaptionEstimator(config, run_dir, overrides=parse_overrides(overrides or []))

@@ -1,0 +1,156 @@
+"""What the commands print on standard output: tables for people, JSON for programs."""
+
+import json
+import re
+import shlex
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tfscst.support.terminal import log, printable, readable_size
+
+if TYPE_CHECKING:
+    from tfscst.data.examples import Dataset
+    from tfscst.runs.folder import RunFolder
+
+_METRIC_NAMES = {
+    **{f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
+    "METEOR": "METEOR",
+    "ROUGE_L": "ROUGE-L",
+    "CIDEr": "CIDEr",
+}
+_STAGE_COLUMNS = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr", "CIDEr_shuffled")
+_SHOWN_IMAGES, _SHOWN_REFERENCES, _SHOWN_SKIPS = 4, 3, 10
+_RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def show(text: object = "") -> None:
+    print(printable(text))
+
+
+def show_run(run: "RunFolder") -> None:
+    """Prints each stage's best captions of a few validation images, and its best scores."""
+    results, is_demo = run.results(), run.about().demo
+    previews = {name: run.previews(name, it.best_epoch or 0) for name, it in results.items()}
+    kind = "Generated scenes" if is_demo else "Photos"
+    show(f"\n{kind} that were not trained on:")
+    width = max(map(len, ("reference", *results)))
+    for by_stage in list(zip(*previews.values(), strict=False))[:_SHOWN_IMAGES]:
+        show(f"\n{by_stage[0]['photo']}")
+        lines = [("reference", it) for it in by_stage[0]["references"][:_SHOWN_REFERENCES]]
+        lines += zip(results, (it["greedy"]["caption"] for it in by_stage), strict=True)
+        for label, text in lines:
+            show(f"  {label:{width}}  {' '.join(text.split())}")
+
+    show(f"\nGreedy validation scores ×100{' (demo)' if is_demo else ''}:")
+    names = {**_METRIC_NAMES, "CIDEr_shuffled": "CIDEr, images\nshuffled"}
+    _show_table(
+        ["Stage", "Best\nepoch", *(names[key] for key in _STAGE_COLUMNS), "ms a\nstep"],
+        (
+            [
+                name,
+                f"{result.best_epoch}/{result.epochs}",
+                *(_percent((result.best_scores or {})[key]) for key in _STAGE_COLUMNS),
+                f"{1000 * (result.seconds_per_step or 0):,.0f}",
+            ]
+            for name, result in results.items()
+        ),
+    )
+    for name, result in results.items():
+        if result.ends_below_its_start:
+            start = _percent((result.start_scores or {})[result.monitor])
+            log.warning(
+                f"{name} ends below the {result.monitor} of {start} that it started from. Train it "
+                "for longer or at a lower rate, or use the earlier weights (--stage)."
+            )
+    show(f"Next: tfscst caption {shlex.quote(str(run.path))} PHOTO_OR_FOLDER")
+
+
+def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        return _show_json(scores)
+    details = [f"{key} {scores[key]}" for key in ("split", "stage", "beam") if key in scores]
+    show(", ".join([f"Scores ×100 on {scores['images']:,} images", *details]) + ":")
+    keys = [key for key in _METRIC_NAMES if key in scores]
+    return _show_table([_METRIC_NAMES[it] for it in keys], [[_percent(scores[it]) for it in keys]])
+
+
+def show_captions(results: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+    if as_json:
+        _show_json(results)
+        return
+    for result in results:
+        print(printable(result["image_id"]), printable(result["caption"]), sep="\t")
+
+
+def show_dataset(dataset: "Dataset", as_json: bool) -> None:
+    examples, splits = dataset.examples, dataset.split_sizes()
+    captions = sum(len(example.captions) for example in examples)
+    if as_json:
+        counts = {"images": len(examples), "captions": captions, "splits": splits}
+        skipped = [entry._asdict() for entry in dataset.skipped]
+        _show_json({**counts, "skipped": skipped, "layout": dataset.layout, "notes": dataset.notes})
+        return
+    show(f"{dataset.source}: {dataset.layout}")
+    show(f"{len(examples):,} images, {captions:,} captions")
+    show("Splits: " + ", ".join(f"{name} {count:,}" for name, count in splits.items()))
+    for note in dataset.notes:
+        show(note)
+    if dataset.skipped:
+        more = ", of which --json lists all" if len(dataset.skipped) > _SHOWN_SKIPS else ""
+        show(f"Skipped {len(dataset.skipped):,}{more}:")
+        for where, why in dataset.skipped[:_SHOWN_SKIPS]:
+            show(f"  {where}: {why}")
+
+
+def list_dataset(dataset: "Dataset") -> None:
+    for where, why in dataset.skipped:
+        log.warning(f"Skipped {where}: {why}.")
+    for it in dataset.examples:
+        _show_json({"image": str(it.photo), "split": it.split, "captions": it.captions})
+
+
+def show_cache(root: Path, stores: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+    if as_json:
+        _show_json(stores)
+        return
+    show(f"{root}: {readable_size(sum(store['bytes'] for store in stores))} of features")
+    if stores:
+        _show_table(
+            ["ID", "Encoder", "Side", "Grid", "Photos", "Size", "Last used"],
+            (
+                [
+                    *(store[key] for key in ("id", "preset", "image_size", "grid")),
+                    f"{store['photos']:,}",
+                    readable_size(store["bytes"]),
+                    time.strftime("%Y-%m-%d", time.localtime(store["last_used"])),
+                ]
+                for store in stores
+            ),
+        )
+
+
+def _percent(score: float) -> str:
+    return f"{100 * score:.1f}"
+
+
+def _show_json(value: Any) -> None:
+    text = json.dumps(value, ensure_ascii=False)
+    print(_RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+
+
+def _show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200  # a file or a pipe has no width to fold to
+    console.print(table)

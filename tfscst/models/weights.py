@@ -1,0 +1,40 @@
+"""A layer's weights by name, as runs store them.
+
+A name is a path of attributes, such as `attention.to_key.kernel`. Renaming a shipped decoder's
+attribute therefore changes the run format.
+"""
+
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+
+from tfscst.support.errors import InputError
+
+
+def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
+    named = {}
+    for name, value in vars(layer).items():
+        if isinstance(value, keras.Variable):
+            named[name] = value
+        elif isinstance(value, keras.layers.Layer):
+            named |= {f"{name}.{inner}": weight for inner, weight in named_weights(value).items()}
+    return named
+
+
+def values_of(variables: Mapping[str, keras.Variable]) -> dict[str, np.ndarray]:
+    return {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
+
+
+def assign(variables: Mapping[str, keras.Variable], values: Mapping[str, np.ndarray]) -> None:
+    for name in sorted({*variables, *values}):
+        stored, needed = (
+            tuple(it[name].shape) if name in it else None for it in (values, variables)
+        )
+        if stored != needed:
+            raise InputError(
+                f"The run's weights don't fit its model: {name} is {stored or 'absent'}, not "
+                f"{needed or 'absent'}. Undo any edit to its config.yaml or vocabulary.json."
+            )
+    for name, variable in variables.items():
+        variable.assign(values[name])

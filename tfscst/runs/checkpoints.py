@@ -1,0 +1,98 @@
+"""Checkpoints that appear whole or not at all, and files of named arrays."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from tfscst.runs.folder import FORMAT_VERSION, RunFolder
+from tfscst.runs.state import TrainingState
+from tfscst.support import files
+from tfscst.support.errors import InputError
+from tfscst.support.terminal import log
+
+Arrays = Mapping[str, np.ndarray]
+_WEIGHTS, _OPTIMIZER, _STATE = "weights.safetensors", "optimizer.safetensors", "state.json"
+_KEPT = 2  # the newest, and one to fall back on
+
+
+class Checkpoint(NamedTuple):
+    folder: Path
+    state: TrainingState
+
+    def weights(self) -> Arrays:
+        return read_arrays(self.folder / _WEIGHTS)
+
+    def optimizer(self) -> Arrays:
+        return read_arrays(self.folder / _OPTIMIZER)
+
+    def publish(self, run: RunFolder) -> None:
+        """Brings the run's best weights and results up to this checkpoint. Safe to repeat."""
+        stage = str(self.state.stage)
+        result = self.state.stages[stage]
+        if result.best_epoch == result.epochs and not self.state.images_done:
+            with files.atomic(run.weights_file(stage)) as scratch:
+                shutil.copyfile(self.folder / _WEIGHTS, scratch)
+                files.flush_to_disk(scratch)
+        run.write_results(self.state.stages)
+
+
+def save_checkpoint(
+    run: RunFolder, state: TrainingState, weights: Arrays, optimizer: Arrays
+) -> Checkpoint:
+    earlier = _folders(run)
+    folder = run.checkpoints / f"{int(earlier[-1].name) + 1 if earlier else 1:06}"
+    with files.atomic(folder) as scratch:
+        scratch.mkdir()
+        digests = {}
+        for name, arrays in ((_WEIGHTS, weights), (_OPTIMIZER, optimizer)):
+            about = {"format": str(FORMAT_VERSION)}
+            (scratch / name).write_bytes(safetensors.numpy.save(dict(arrays), about))
+            files.flush_to_disk(scratch / name)
+            digests[name] = files.file_digest(scratch / name)
+        files.write_json(scratch / _STATE, {"digests": digests, **state.model_dump()})
+        files.flush_to_disk(scratch / _STATE)
+    for old in [*earlier, folder][:-_KEPT]:
+        files.remove(old)
+    return Checkpoint(folder, state)
+
+
+def latest_checkpoint(run: RunFolder) -> Checkpoint | None:
+    """Returns the newest whole checkpoint, after setting newer damaged ones aside."""
+    damaged: list[Path] = []
+    for folder in reversed(_folders(run)):
+        if (state := _verified_state(folder)) is None:
+            damaged.append(folder)
+            continue
+        for newer in damaged:
+            log.warning(f"The checkpoint {newer} is damaged, so {folder.name} is used.")
+            files.remove(newer.with_suffix(".damaged"))
+            newer.rename(newer.with_suffix(".damaged"))
+        return Checkpoint(folder, state)
+    if damaged or run.results():
+        remedy = f"Start another run from its best weights: --set init_from={run.path}"
+        raise InputError(f"{run.checkpoints} holds no whole checkpoint. {remedy}")
+    return None
+
+
+def read_arrays(path: Path) -> Arrays:
+    try:
+        return safetensors.numpy.load_file(path)
+    except (OSError, safetensors.SafetensorError):
+        raise InputError(f"{path} is missing or damaged. Restore it from a copy.") from None
+
+
+def _folders(run: RunFolder) -> list[Path]:
+    return sorted(path for path in run.checkpoints.glob("*") if path.name.isdecimal())
+
+
+def _verified_state(folder: Path) -> TrainingState | None:
+    try:
+        stored = files.read_json(folder / _STATE)
+        digests = {name: files.file_digest(folder / name) for name in (_WEIGHTS, _OPTIMIZER)}
+        return TrainingState.model_validate(stored) if stored["digests"] == digests else None
+    except (InputError, OSError, KeyError, TypeError, ValueError):
+        return None

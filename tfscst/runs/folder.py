@@ -1,0 +1,155 @@
+"""A run's folder: all that the trainer, the other commands and any viewer share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from tfscst.config.loading import dump_config, load_config
+from tfscst.config.settings import Config
+from tfscst.runs.state import StageResult
+from tfscst.support import files
+from tfscst.support.errors import InputError, suggest
+
+FORMAT_VERSION = 1
+_ABOUT, _LOCK = "run.json", ".lock"
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+class About(BaseModel):
+    """What the weights depend on beyond the config."""
+
+    format: int = FORMAT_VERSION
+    demo: bool
+    dataset: dict[str, str]
+    """A hash of the photos' names and captions, by split."""
+    encoder_weights: str
+    """A hash."""
+    feature_size: int
+    regions: int
+
+
+class _Results(BaseModel):
+    stages: dict[str, StageResult]
+
+
+class _Words(BaseModel):
+    words: list[str]
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.config_file = self.path / "config.yaml"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.status_file = self.path / "status.json"
+        self.log_file = self.path / "log.txt"
+        self.checkpoints = self.path / "checkpoints"
+        self.tensorboard = self.path / "tensorboard"
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        """Returns a run that exists, in a format that this version knows."""
+        run = cls(path)
+        if not run.exists():
+            raise InputError(f"{path} is not a run: it has no {_ABOUT}. Give a folder made by fit.")
+        run.about()
+        return run
+
+    def exists(self) -> bool:
+        return (self.path / _ABOUT).is_file()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder if need be, and keeps other trainers out while this process lives."""
+        is_new = not self.path.exists()
+        lock = FileLock(self.path / _LOCK)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not self.exists() and self._holds_other_files():
+                raise InputError(f"{self.path} holds files, but no run. Choose another --run-dir.")
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another process is training {self.path}. Stop it, or choose another --run-dir."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"{self.path} cannot be written ({error.strerror}). Choose another --run-dir."
+            ) from None
+        try:
+            files.remove_partial_files(self.path)
+            yield
+        finally:
+            lock.release()
+            if is_new and not self.exists():
+                files.remove(self.path)
+
+    def initialize(self, about: About, config: Config, words: Sequence[str]) -> None:
+        files.write_json(self.path / _ABOUT, about.model_dump())
+        files.write_json(self.path / "vocabulary.json", {"words": words})
+        self.write_config(config)
+
+    def about(self) -> About:
+        stored = files.read_json(self.path / _ABOUT)
+        version = stored.get("format") if isinstance(stored, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.path} has run format {version}, and this tfscst reads up to "
+                f"{FORMAT_VERSION}. Upgrade tfscst."
+            )
+        return self._read(_ABOUT, About)
+
+    def config(self) -> Config:
+        return load_config(self.config_file)
+
+    def write_config(self, config: Config) -> None:
+        files.write_text(self.config_file, dump_config(config))
+
+    def words(self) -> list[str]:
+        return self._read("vocabulary.json", _Words).words
+
+    def results(self) -> dict[str, StageResult]:
+        """Returns the stages that have best weights, in order."""
+        if not (self.path / "results.json").exists():
+            return {}
+        return self._read("results.json", _Results).stages
+
+    def write_results(self, stages: dict[str, StageResult]) -> None:
+        validated = {name: result for name, result in stages.items() if result.epochs}
+        files.write_json(self.path / "results.json", _Results(stages=validated).model_dump())
+
+    def trained_stage(self, name: str | None) -> str:
+        """Checks that the stage has weights. The default is the last one that has."""
+        if not (stages := list(self.results())):
+            raise InputError(f"{self.path} has no weights yet. Let fit finish its first epoch.")
+        if name is not None and name not in stages:
+            raise InputError(f"{self.path} has no trained stage '{name}'. {suggest(name, stages)}")
+        return name or stages[-1]
+
+    def weights_file(self, stage: str) -> Path:
+        return self.path / "weights" / f"{stage}.safetensors"
+
+    def write_previews(self, stage: str, epoch: int, images: list[dict[str, Any]]) -> None:
+        previews = {"stage": stage, "epoch": epoch, "images": images}
+        files.write_json(self._previews_file(stage, epoch), previews)
+
+    def previews(self, stage: str, epoch: int) -> list[dict[str, Any]]:
+        with suppress(InputError):
+            return list(files.read_json(self._previews_file(stage, epoch))["images"])
+        return []
+
+    def _previews_file(self, stage: str, epoch: int) -> Path:
+        return self.path / "previews" / f"{stage}-{epoch:04}.json"
+
+    def _holds_other_files(self) -> bool:
+        return any(not path.name.startswith(".") for path in self.path.iterdir())
+
+    def _read(self, name: str, model: type[_Model]) -> _Model:
+        try:
+            return model.model_validate(files.read_json(self.path / name))
+        except ValidationError:
+            raise InputError(f"{self.path / name} is damaged. Restore it from a copy.") from None

@@ -1,0 +1,48 @@
+"""Writes a run's records to `metrics.jsonl`, and their numbers to TensorBoard."""
+
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+from tfscst.runs.folder import RunFolder
+from tfscst.support import files
+
+_COORDINATES = ("epoch", "step", "time")
+
+
+class MetricsLog:
+    """Keeps the first `length` bytes of the file: what a checkpoint vouches for."""
+
+    def __init__(self, run: RunFolder, length: int) -> None:
+        from tensorboard.summary import Writer  # slow to import
+
+        self._file = run.metrics_file.open("a+b")
+        self._file.seek(0)
+        kept = self._file.read(length)
+        self.length = self._file.truncate(kept.rfind(b"\n") + 1)
+        # Event files cannot be cut, so they are made again from the records.
+        files.remove(run.tensorboard)
+        self._board = Writer(str(run.tensorboard))
+        for line in kept.splitlines():
+            with suppress(ValueError):
+                self._plot(json.loads(line))
+
+    def write(self, kind: str, stage: str, epoch: int, step: int, **values: Any) -> None:
+        record = {"kind": kind, "stage": stage, "epoch": epoch, "step": step, **values}
+        record["time"] = round(time.time(), 3)
+        self.length += self._file.write(json.dumps(record, allow_nan=False).encode() + b"\n")
+        self._file.flush()
+        self._plot(record)
+        self._board.flush()
+
+    def close(self) -> None:
+        self._file.close()
+        self._board.close()
+
+    def _plot(self, record: dict[str, Any]) -> None:
+        group = "validation" if record["kind"] == "validation" else record["stage"]
+        for name, value in record.items():
+            if isinstance(value, float) and name not in _COORDINATES:
+                tag = f"{group}/{name}"
+                self._board.add_scalar(tag, value, record["step"], wall_time=record["time"])

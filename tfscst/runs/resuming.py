@@ -1,0 +1,117 @@
+"""Decides whether settings fit a run that exists: to resume it, or to start from its weights."""
+
+import shlex
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfscst.config.settings import Config
+from tfscst.runs.folder import RunFolder
+from tfscst.runs.state import TrainingState
+from tfscst.runs.status import last_state
+from tfscst.support.errors import InputError
+from tfscst.support.terminal import log
+
+_RUNS = Path("runs")
+# The encoder's name is not among these: its weights are compared instead.
+_SHAPES_THE_WEIGHTS = (
+    "encoder.image_size",
+    "encoder.grid",
+    "decoder.kind",
+    "decoder.units",
+    "decoder.standardize",
+)
+_FIXED_IN_A_RUN = (*_SHAPES_THE_WEIGHTS, "decoder", "seed", "data.min_word_count", "data.limit")
+
+Changes = dict[str, tuple[Any, Any]]
+"""The old and new value of each dotted key."""
+
+
+class Origin(NamedTuple):
+    """The weights that `init_from` names."""
+
+    run: RunFolder
+    stage: str
+
+
+def new_run_folder(name: str, config: Config) -> RunFolder:
+    """Names a folder under `runs/`, and points out unfinished runs with the same settings."""
+    for path in sorted(_RUNS.glob("*")):
+        with suppress(InputError):
+            run = RunFolder.open(path)
+            if last_state(run) != "done" and run.config() == config:
+                log.warning(
+                    f"{path} has the same settings and is unfinished. To resume it instead: "
+                    + resume_command(run)
+                )
+    stem = f"{name}{'-demo' * config.is_demo}-{time.strftime('%Y%m%d-%H%M%S')}"
+    paths = (_RUNS / (stem + f"-{number}" * (number > 1)) for number in count(1))
+    return RunFolder(next(path for path in paths if not path.exists()))
+
+
+def resume_command(run: RunFolder) -> str:
+    return shlex.join(
+        ["python", "-m", "tfscst.fit", str(run.config_file), "--run-dir", str(run.path)]
+    )
+
+
+def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Changes:
+    """Refuses settings that contradict what was trained. Returns the other changes."""
+    *finished, current = begun = list(state.stages)
+    fixed = [
+        *_FIXED_IN_A_RUN,
+        *(f"stages.{name}" for name in finished),
+        *(f"stages.{current}.{key}" for key in ("objective", "monitor")),
+        *["order"] * (config.order[: len(begun)] != begun),
+    ]
+    changes = _changes(run.config(), config)
+    if refused := _describe(changes, fixed):
+        raise InputError(
+            f"{run.path} was trained with other settings: {refused}. Choose another --run-dir, "
+            f"or resume it as it was: {resume_command(run)}"
+        )
+    return changes
+
+
+def find_origin(config: Config) -> Origin | None:
+    if config.init_from is None:
+        return None
+    path, _, stage = config.init_from.rpartition(":")
+    if not path or Path(config.init_from).is_dir():
+        path, stage = config.init_from, ""
+    try:
+        run = RunFolder.open(path)
+        origin = Origin(run, run.trained_stage(stage or None))
+    except InputError as error:
+        raise InputError(f"init_from: {error}") from None
+    if refused := _describe(_changes(run.config(), config), _SHAPES_THE_WEIGHTS):
+        raise InputError(f"init_from: {path} has another model: {refused}. Use its settings.")
+    return origin
+
+
+def _changes(old: Config, new: Config) -> Changes:
+    before, after = _flatten(old.model_dump()), _flatten(new.model_dump())
+    pairs = {key: (before.get(key), after.get(key)) for key in before | after}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _describe(changes: Changes, sections: Iterable[str]) -> str:
+    prefixes = tuple(f"{section}." for section in sections)
+    return "; ".join(
+        f"{key} is {old} there and {new} here"
+        for key, (old, new) in changes.items()
+        if f"{key}.".startswith(prefixes)
+    )

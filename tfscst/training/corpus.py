@@ -1,0 +1,50 @@
+"""The training and validation splits, as features and tokens."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from tfscst.data.examples import Dataset, Example
+from tfscst.data.references import References
+from tfscst.data.vocabulary import Vocabulary
+from tfscst.features.cache import CachedFeatures
+from tfscst.features.encoder import Encoder
+from tfscst.features.extraction import cached_features
+from tfscst.models.decoder import Decoder
+
+_IMAGES_FOR_STATISTICS, _IMAGES_AT_ONCE = 5_000, 32
+
+
+@dataclass
+class Corpus:
+    vocabulary: Vocabulary
+    features: CachedFeatures
+    references: References
+    validation: list[Example]
+    validation_features: CachedFeatures
+
+    @classmethod
+    def load(cls, dataset: Dataset, vocabulary: Vocabulary, encoder: Encoder, cache: Path) -> Self:
+        training, features = cached_features(dataset.split("train"), encoder, cache, "train")
+        references = References((example.captions for example in training), vocabulary)
+        validation = cached_features(dataset.split("val"), encoder, cache, "val")
+        return cls(vocabulary, features, references, *validation)
+
+    def standardize(self, decoder: Decoder) -> None:
+        """Gives the decoder the statistics of an even spread of the training images."""
+        decoder.standardize_mean.adapt(part["mean"] for part in self._spread(with_regions=False))
+        if decoder.attends:
+            decoder.standardize_regions.adapt(
+                regions[:count]
+                for part in self._spread(with_regions=True)
+                for regions, count in zip(part["regions"], part["region_count"], strict=True)
+            )
+
+    def _spread(self, with_regions: bool) -> Iterator[dict[str, np.ndarray]]:
+        count = len(self.features)
+        images = range(0, count, -(-count // _IMAGES_FOR_STATISTICS))
+        for start in range(0, len(images), _IMAGES_AT_ONCE):
+            yield self.features.read(images[start : start + _IMAGES_AT_ONCE], with_regions)

@@ -1,0 +1,114 @@
+"""Sets a run up: devices, encoder, vocabulary, features and the first weights."""
+
+from contextlib import closing
+
+import keras
+import tensorflow as tf
+
+from tfscst.config.settings import Config, cache_folder
+from tfscst.data.examples import Dataset
+from tfscst.data.references import count_words
+from tfscst.data.vocabulary import Vocabulary
+from tfscst.features.encoder import Encoder
+from tfscst.inference.trained import check_encoder
+from tfscst.models.kinds import build_decoder
+from tfscst.models.weights import assign, named_weights
+from tfscst.runs.checkpoints import Checkpoint, read_arrays
+from tfscst.runs.folder import About, RunFolder
+from tfscst.runs.metrics import MetricsLog
+from tfscst.runs.resuming import Changes, Origin
+from tfscst.runs.state import TrainingState
+from tfscst.runs.status import reporting
+from tfscst.support.errors import TrainingError, some
+from tfscst.support.terminal import log
+from tfscst.training.corpus import Corpus
+from tfscst.training.stages import Trainer
+from tfscst.training.strategy import choose_strategy
+
+
+def train_run(
+    run: RunFolder,
+    config: Config,
+    dataset: Dataset,
+    start: Checkpoint | Origin | None,
+    changes: Changes,
+) -> None:
+    """Trains what is left of the run, whose lock the caller holds.
+
+    Args:
+        start: the run's own checkpoint, another run's weights, or nothing.
+        changes: how `config` differs from the one that the checkpoint was trained with.
+    """
+    strategy, devices = choose_strategy(config)
+    encoder = Encoder(config.encoder)
+    checkpoint = start if isinstance(start, Checkpoint) else None
+    origin = start if isinstance(start, Origin) else None
+    if checkpoint:
+        check_encoder(run, encoder)
+        run.write_config(config)
+    else:
+        _initialize(run, config, dataset, encoder, origin)
+    state = checkpoint.state if checkpoint else TrainingState()
+
+    with reporting(run) as status, closing(MetricsLog(run, state.metrics_bytes)) as metrics:
+        log.info(f"{'Resuming' if checkpoint else 'Training'} {run.path} on {devices}.")
+        if changes and (stage := state.stage):
+            for key, (old, new) in changes.items():
+                log.info(f"{key} changes from {old} to {new}.")
+            metrics.write("change", stage, state.stages[stage].epochs, state.step, settings=changes)
+        vocabulary = Vocabulary(run.words())
+        corpus = Corpus.load(dataset, vocabulary, encoder, cache_folder(config.cache_dir))
+        _describe(corpus, config)
+
+        keras.utils.set_random_seed(config.seed)
+        with strategy.scope():
+            decoder = build_decoder(config.decoder, len(vocabulary), encoder.size, encoder.regions)
+        del encoder
+        if origin:
+            log.info(f"Starting from the best {origin.stage} weights of {origin.run.path}.")
+            assign(named_weights(decoder), read_arrays(origin.run.weights_file(origin.stage)))
+        elif config.decoder.standardize and not checkpoint:
+            corpus.standardize(decoder)
+        try:
+            Trainer(run, config, corpus, decoder, strategy, state, metrics, status).train(
+                checkpoint
+            )
+        except (tf.errors.ResourceExhaustedError, MemoryError):
+            raise TrainingError(
+                f"Out of memory. Lower stages.{state.stage or config.order[0]}.batch_size and "
+                "resume, or start again with a smaller encoder.grid."
+            ) from None
+
+
+def _initialize(
+    run: RunFolder, config: Config, dataset: Dataset, encoder: Encoder, origin: Origin | None
+) -> None:
+    counts = count_words(example.captions for example in dataset.split("train"))
+    words = list(Vocabulary.from_counts(counts, config.data.min_word_count).words)
+    if origin:
+        check_encoder(origin.run, encoder)
+        known = set(inherited := origin.run.words())
+        if new := [word for word in words if word not in known]:
+            log.warning(
+                f"init_from keeps the vocabulary of {origin.run.path}, which lacks {some(new)}. "
+                "The model will not write these words."
+            )
+        words = inherited
+    about = About(
+        demo=config.is_demo,
+        dataset=dataset.digests(),
+        encoder_weights=encoder.weights_digest,
+        feature_size=encoder.size,
+        regions=encoder.regions,
+    )
+    run.initialize(about, config, words)
+
+
+def _describe(corpus: Corpus, config: Config) -> None:
+    lengths, limit = corpus.references.lengths - 1, config.decoder.max_length
+    log.info(
+        f"{len(corpus.features):,} training photos with {len(lengths):,} captions, "
+        f"{len(corpus.validation):,} validation photos, {len(corpus.vocabulary.words):,} words."
+    )
+    if long := int((lengths > limit).sum()):
+        log.info(f"{long:,} captions have over {limit} words (decoder.max_length): XE cuts them.")
