@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfscst.data.vocabulary import BOS, NEVER_GENERATED
 from tfscst.models.decoder import Decoder, Nest, Step
-from tfscst.models.products import intercepted
+from tfscst.models.products import intercepted, plain_product
 
 IMPOSSIBLE = -1e9
 """The log probability of what cannot happen. It is finite, so that sums never become NaN."""
@@ -73,7 +73,7 @@ def decode(
         products = []
 
         def noting(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-            products.append(tf.matmul(inputs, matrix))
+            products.append(plain_product(inputs, matrix))
             return products[-1]
 
         with intercepted(noting):

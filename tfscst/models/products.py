@@ -12,7 +12,14 @@ from contextvars import ContextVar
 import tensorflow as tf
 
 Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-_product: ContextVar[Product] = ContextVar("product", default=tf.matmul)
+
+
+def plain_product(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    # `tf.matmul` would broadcast a weight over the leading axes, and make a gradient for each.
+    return tf.tensordot(inputs, matrix, 1) if matrix.shape.rank == 2 else tf.matmul(inputs, matrix)
+
+
+_product: ContextVar[Product] = ContextVar("product", default=plain_product)
 
 
 def step_product(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
