@@ -62,19 +62,17 @@ class CaptionEstimator:
     def fit(self, data: StrPath | None = None, *, images: StrPath | None = None) -> Self:
         """Trains all the stages, or what is left of them. With no data, it runs the demo."""
         config = self._config(data, images)
-        dataset = None if self._run and self._run.exists() else _training_data(config)
+        dataset = _training_data(config)
         run = self._run = self._run or new_run_folder(Path(self._source).stem, config)
         with run.locked(), interruptible():
-            checkpoint, changes = _resume_point(run, config)
+            checkpoint, changes = _resume_point(run, config, dataset)
             if checkpoint and not checkpoint.state.stages_left(config):
                 log.info(f"{run.path} is finished, and is left as it is.")
                 if last_state(run) != "done":  # it was killed after its last checkpoint
                     with reporting(run):
                         checkpoint.publish(run)
                 return self
-            dataset = dataset or _training_data(config)
             if checkpoint:
-                _check_same_data(run, dataset)
                 checkpoint.publish(run)
             start = checkpoint or find_origin(config)
             try:
@@ -217,10 +215,14 @@ def _report_skipped(dataset: Dataset) -> None:
         )
 
 
-def _resume_point(run: RunFolder, config: Config) -> tuple[Checkpoint | None, Changes]:
+def _resume_point(
+    run: RunFolder, config: Config, dataset: Dataset
+) -> tuple[Checkpoint | None, Changes]:
     """A run without a checkpoint has trained nothing, so it takes any settings."""
     if run.exists() and (checkpoint := latest_checkpoint(RunFolder.open(run.path))):
-        return checkpoint, check_resume(run, checkpoint.state, config)
+        changes = check_resume(run, checkpoint.state, config)
+        _check_same_data(run, dataset)
+        return checkpoint, changes
     return None, {}
 
 

@@ -28,6 +28,7 @@ _RULES = [
     rf"{_ALNUM}[a-z0-9.,]*(?:-[a-z0-9]+)+",  # 1.5-litre
     r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",  # 1,000 and 3:30
     rf"[a-z](?:\.[a-z])*\.|(?:{_ABBREVIATIONS})\.",  # u.s. and st.
+    rf"{_PIECE}(?:-{_PIECE})*\.(?=[,;:])",  # a full stop inside a sentence marks an abbreviation
     r"(?-i:[A-Z]+(?:[+&][A-Z]+)+)",  # AT&T
     rf"{_LETTER}+[aeiouy]'(?-i:[aeiouA-Z]){_LETTER}*",  # ma'am
     rf"[#@]{_LETTER}+",
@@ -52,13 +53,11 @@ def tokenize(caption: str) -> list[str]:
     tokens = []
     for chunk in caption.replace("&amp;", "&").split():
         word = chunk.lower()
-        if word in _TWO_WORDS:
-            tokens += [word[:3], word[3:]]
-        elif word.isalpha() or word in _BRACKETS.values():
+        if word.isalpha() or word in _BRACKETS.values():
             tokens.append(word)
         elif not _PUNCTUATION.fullmatch(word):
             tokens += _split_chunk(chunk)
-    return tokens
+    return [part for it in tokens for part in ((it[:3], it[3:]) if it in _TWO_WORDS else (it,))]
 
 
 def _split_chunk(chunk: str) -> list[str]:

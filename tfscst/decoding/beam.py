@@ -38,6 +38,8 @@ def beam_search(
     Args:
         margin: drop hypotheses this far below the best partial one in log probability.
     """
+    if not 1 <= top <= width:
+        raise ValueError(f"top is {top}, but must be from 1 to the beam's width, {width}.")
     search, _ = decode(decoder, *decoder.begin(batch), _Beam(width, max_length, top, margin))
     # The finished ones are sorted, so putting the empty places last is all that is left.
     both = _join(search.finished, _best(search.partial, top))

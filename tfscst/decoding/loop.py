@@ -49,7 +49,7 @@ class Frame(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """The activations of a rollout, from which its gradient is taken. They are zero past `steps`."""
+    """The activations of a rollout, which give its gradient. They are zero past `steps`."""
 
     frames: Frame
     steps: tf.Tensor

@@ -29,7 +29,7 @@ def meteor_score(pairs: Sequence[tuple[str, Sequence[str]]]) -> float:
     with _started() as java, progress("METEOR", len(pairs)) as bar:
         statistics = []
         for caption, references in pairs:
-            # Bars separate the fields. An empty last field would be dropped, so a space follows.
+            # Bars separate the fields, so the text may hold none.
             fields = [text.replace("|", " ") for text in (*references, caption)]
             statistics += _ask(java, _SEPARATOR.join(["SCORE", *fields]), lines=1)
             bar.advance()
@@ -52,11 +52,14 @@ def _started() -> Iterator[subprocess.Popen[str]]:
         )
     except OSError as error:
         raise MeteorUnavailable(f"Java does not start ({error.strerror})") from None
-    with suppress(BrokenPipeError), java:
-        try:
-            yield java
-        finally:
-            java.kill()
+    try:
+        yield java
+    finally:
+        java.kill()
+        java.wait()
+        for pipe in filter(None, (java.stdin, java.stdout)):
+            with suppress(BrokenPipeError):  # a dead Java leaves a request unsent
+                pipe.close()
 
 
 def _ask(java: subprocess.Popen[str], request: str, lines: int) -> list[str]:

@@ -27,6 +27,8 @@ class Captioner(keras.Model):
         seed: decides dropout and sampling, with the optimizer's step count.
     """
 
+    train_function: Callable[..., Logs] | None
+
     def __init__(self, decoder: Decoder, seed: int = 0) -> None:
         super().__init__()
         self.decoder, self.seed = decoder, seed

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+_BITS = 23  # a float32 holds so many exactly
+
 
 class Purpose(enum.IntEnum):
     DROPOUT = 0
@@ -24,15 +26,16 @@ class Noise(NamedTuple):
         """Returns [positions, images, rows, *rest], in [0, 1)."""
         stream = tf.constant(self.seed * 2**4 + purpose, tf.int64)
         keys = tf.cast(self.step, tf.int64) * 2**32 + tf.cast(self.example_ids, tf.int64)
-        draws = tf.map_fn(
-            # Philox gives the same numbers with and without XLA.
+        # Philox gives the same integers with and without XLA, but they are made into other floats.
+        bits = tf.map_fn(
             lambda key: tf.random.stateless_uniform(
-                [positions, rows, *rest], tf.stack([stream, key]), alg="philox"
+                [positions, rows, *rest], [stream, key], None, None, tf.uint32, alg="philox"
             ),
             keys,
-            fn_output_signature=tf.float32,
+            fn_output_signature=tf.uint32,
         )
-        return tf.experimental.numpy.swapaxes(draws, 0, 1)
+        draws = tf.cast(tf.bitwise.right_shift(bits, 32 - _BITS), tf.float32) / 2**_BITS
+        return tf.transpose(draws, [1, 0, *range(2, draws.shape.rank)])
 
     def dropout(self, rate: float, positions: int, rows: int, units: int) -> tf.Tensor:
         """Returns masks [positions, images, rows, units] whose mean is 1."""

@@ -1,0 +1,84 @@
+"""Small datasets that tests write, and a model small enough to train on them in seconds."""
+
+import json
+import subprocess
+import sys
+
+from PIL import Image
+
+COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
+TINY = {
+    "encoder.preset": "builtin:random",
+    "encoder.image_size": 32,
+    "encoder.grid": 2,
+    "decoder.units": 16,
+    "decoder.max_length": 6,
+    "log_every": 2,
+    "stages.xe.epochs": 3,
+    "stages.xe.batch_size": 4,
+    "stages.xe.learning_rate": 0.02,
+    "stages.xe.scheduled_sampling": {"increase": 0.1, "every": 1},
+    "stages.scst.epochs": 2,
+    "stages.scst.batch_size": 4,
+    "stages.scst.samples": 3,
+    "stages.scst.learning_rate": 0.002,
+}
+
+
+def write_photo(path, colour=(0, 0, 0), size=(20, 16)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, colour).save(path)
+    return path
+
+
+def write_json(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value), encoding="utf-8")
+    return path
+
+
+def write_colour_dataset(folder, train=19, val=6, noun="wall"):
+    """Plain colours in Karpathy's layout. 19 training photos leave the last batch uneven."""
+    images = []
+    for index in range(train + val):
+        name, colour = list(COLOURS.items())[index % 3]
+        write_photo(folder / "images" / f"{index:02}.png", tuple(it + index for it in colour))
+        captions = [f"A {name} {noun}.", f"the {noun} is {name}", f"all {name}"][: 2 + index % 2]
+        images.append(
+            {
+                "filename": f"{index:02}.png",
+                "split": "train" if index < train else "val",
+                "sentences": [{"raw": caption} for caption in captions],
+            }
+        )
+    write_json(folder / "dataset.json", {"images": images})
+    return folder
+
+
+def records(run_dir, kind=None):
+    """Returns `metrics.jsonl` without what depends on the clock."""
+    lines = map(json.loads, (run_dir / "metrics.jsonl").read_text().splitlines())
+    return [
+        {key: value for key, value in line.items() if key not in ("time", "seconds_per_step")}
+        for line in lines
+        if kind in (None, line["kind"])
+    ]
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def set_options(overrides):
+    return [part for key, it in overrides.items() for part in ("--set", f"{key}={json.dumps(it)}")]
+
+
+def command(*arguments, module="tfscst"):
+    return [sys.executable, "-m", module, *map(str, arguments)]
+
+
+def run_command(*arguments, module="tfscst", **options):
+    return subprocess.run(
+        command(*arguments, module=module), capture_output=True, text=True, timeout=900, **options
+    )

@@ -1,0 +1,118 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tiny_models import (
+    PUBLISHED,
+    as_tensors,
+    ban,
+    caption_log_probability,
+    features,
+    padded,
+    plain_greedy,
+    plain_logits,
+    tiny,
+)
+
+from tfscst import Att2all, Decoder, Step, beam_search
+from tfscst.data.vocabulary import BOS, EOS, PAD
+from tfscst.decoding.loop import IMPOSSIBLE
+
+
+def search(decoder, batch, *args, **kwargs):
+    function = tf.function(
+        lambda batch: beam_search(decoder, batch, *args, **kwargs),
+        jit_compile=True,
+        autograph=False,
+    )
+    return [it.numpy() for it in function(as_tensors(batch))]
+
+
+def trimmed(ids):
+    ids = [int(it) for it in ids if it != PAD]
+    return ids[: ids.index(EOS) + 1] if EOS in ids else ids
+
+
+class Bigrams(Decoder):
+    """Takes each word's successors and their probabilities from a dictionary."""
+
+    def __init__(self, successors):
+        super().__init__(words=8, feature_size=6, units=1)
+        table = np.full((8, 8), IMPOSSIBLE, "f4")
+        for word, following in successors.items():
+            table[word, list(following)] = np.log(list(following.values()))
+        self.table = tf.constant(table)
+
+    def prepare(self, features):
+        return features.mean
+
+    def embed(self, words):
+        return tf.gather(self.table, words)
+
+    def start(self, image, hidden):
+        return hidden
+
+    def step(self, image, state, word):
+        return Step(state, word, state)
+
+    def logits(self, output, keep):
+        return output
+
+
+@pytest.mark.parametrize("kind", PUBLISHED)
+def test_a_beam_of_one_is_greedy(kind):
+    decoder, batch = tiny(kind, seed=3), features(20)
+    ids, _ = search(decoder, batch, 1, 6)
+    expected = [trimmed(it) for it in plain_greedy(decoder, batch, 6)[:, :, 0].T]
+    assert [[word for word in it if word != PAD] for it in ids[:, 0]] == expected
+
+
+@pytest.mark.parametrize("kind", PUBLISHED)
+def test_a_wide_beam_without_pruning_is_exhaustive_search(kind):
+    decoder, batch = tiny(kind, words=7), features(4)
+    captions = [[*words, EOS] for length in range(4) for words in product((4, 5, 6), repeat=length)]
+    words = padded([captions] * 4, 4).transpose(2, 0, 1)
+    exact = caption_log_probability(ban(plain_logits(decoder, batch, words)), words).numpy()
+
+    ids, scores = search(decoder, batch, 4 * 27, 4, top=10, margin=1e6)
+    for image in range(4):
+        ranked = np.argsort(-exact[image])[:10]
+        assert [trimmed(it) for it in ids[image]] == [captions[it] for it in ranked]
+        np.testing.assert_allclose(scores[image], exact[image, ranked], atol=1e-4)
+
+
+def test_results_do_not_depend_on_the_batch():
+    decoder, batch = tiny(Att2all, seed=5), features(6)
+    ids, scores = search(decoder, batch, 3, 8, top=2)
+    assert len({len(trimmed(it)) for it in ids[:, 0]}) > 1
+    alone = tf.function(lambda batch: beam_search(decoder, batch, 3, 8, top=2), autograph=False)
+    for image in range(6):
+        found = alone({name: tf.constant(it[image : image + 1]) for name, it in batch.items()})
+        np.testing.assert_array_equal(found.ids[0], ids[image])
+        np.testing.assert_allclose(found.scores[0], scores[image], atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_model_that_never_ends_still_gives_its_best_caption(width):
+    decoder = Bigrams({BOS: {4: 0.7, 5: 0.3}, 4: {5: 0.9, 4: 0.1}, 5: {4: 0.8, 5: 0.2}})
+    ids, scores = search(decoder, features(1), width, 4)
+    assert ids.tolist() == [[[4, 5, 4, 5]]]
+    assert scores[0, 0] == pytest.approx(np.log(0.7 * 0.9 * 0.8 * 0.9), abs=1e-5)
+
+
+def test_a_beam_finds_what_greedy_misses_and_a_finished_caption_keeps_its_score():
+    decoder = Bigrams(
+        {BOS: {4: 0.6, 5: 0.4}, 4: {6: 0.55, 7: 0.45}, 5: {EOS: 1}, 6: {7: 1}, 7: {EOS: 1}}
+    )
+    assert trimmed(search(decoder, features(1), 1, 6)[0][0, 0]) == [4, 6, 7, EOS]
+    ids, scores = search(decoder, features(1), 2, 6, top=2)
+    assert [trimmed(it) for it in ids[0]] == [[5, EOS], [4, 6, 7, EOS]]
+    np.testing.assert_allclose(np.exp(scores[0]), [0.4, 0.6 * 0.55], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("gap", "kept"), [(4.9, True), (5.1, False)])
+def test_hypotheses_more_than_5_below_the_best_are_dropped(gap, kept):
+    decoder = Bigrams({BOS: {4: 1, 5: np.exp(-gap)}, 4: {4: 1}, 5: {EOS: 1}})
+    ids, _ = search(decoder, features(1), 2, 3)
+    assert trimmed(ids[0, 0]) == ([5, EOS] if kept else [4, 4, 4])

@@ -1,0 +1,158 @@
+"""The commands as users run them."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from small_data import TINY, command, records, run_command, set_options, write_json
+
+import tfscst
+from tfscst.config.loading import load_config
+from tfscst.runs.resuming import new_run_folder
+
+ROOT = Path(__file__).parents[1]
+
+
+def fit_arguments(data, run_dir, **overrides):
+    return ["att2all", "--data", data, "--run-dir", run_dir, *set_options(TINY | overrides)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["--help"], 0),
+        (["data", "{data}"], 0),
+        (["score", "{results}", "--references", "{data}"], 0),
+        (["cache"], 0),
+        (["fit", "fc", "--set", "decoder.unit=3"], 2),
+        (["fit", "fc", "--data", "absent"], 2),
+        (["caption", "{run}", "absent.jpg"], 2),
+        (["evaluate", "{run}", "--split", "vall"], 2),
+    ],
+)
+def test_tensorflow_is_not_imported_for(arguments, status, colours, trained, tmp_path):
+    results = write_json(tmp_path / "results.json", [{"image_id": "00.png", "caption": "red"}])
+    arguments = [it.format(data=colours, results=results, run=trained) for it in arguments]
+    ended = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "tfscst", *arguments],
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+        env={"TFSCST_CACHE": str(tmp_path)},
+    )
+    imported = re.findall(r"^import time:.*\| +(\w+)", ended.stderr, re.MULTILINE)
+    assert ended.returncode == status
+    assert "typer" in imported
+    assert not {"tensorflow", "keras"} & set(imported)
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", "att2al"], "Did you mean 'att2all'"),
+        (["fit", "fc", "--images", "{data}"], "Add --data"),
+        (["fit", "fc", "--data", "{data}", "--set", "encoder.preset=absent"], "not a folder"),
+        (
+            ["fit", "fc", "--data", "{data}", "--run-dir", "{data}/dataset.json"],
+            "cannot be written",
+        ),
+        (["data", "{data}/images"], "no captions in a known layout"),
+        (["data", "[/]\x1b[31m"], r"[/]\x1b[31m: no such file"),
+        (["caption", "{data}", "{data}"], "is not a run"),
+        (["caption", "{run}", "{data}", "--beam", "0"], "from 1 to"),
+        (["caption", "{run}", "{data}/dataset.json"], "No photo can be read"),
+        (["evaluate", "{run}", "--stage", "sct"], "Did you mean 'scst'"),
+        (["score", "{data}/dataset.json", "--references", "{data}"], "results are a list"),
+    ],
+)
+def test_bad_input_gets_one_message(
+    arguments, message, cli, colours, trained, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    status, output, errors = cli(*(it.format(data=colours, run=trained) for it in arguments))
+    assert (status, output) == (2, "")
+    assert errors.startswith("Error: ")
+    assert errors.count("\n") == 1
+    assert message in errors
+    assert not list(tmp_path.glob("runs/*"))
+
+
+def test_features_fills_the_cache_that_cache_lists(cli, colours, tmp_path, monkeypatch):
+    monkeypatch.setenv("TFSCST_CACHE", str(tmp_path))
+    status, output, _ = cli("features", "fc", "--data", colours, *set_options(TINY))
+    assert (status, output) == (0, "Cached: 19 train and 6 val photos.\n")
+    assert re.search(r"builtin:random +32 +2 +25 ", cli("cache")[1])
+
+
+def test_an_unfinished_twin_is_pointed_out(run_copy, tmp_path, monkeypatch, messages):
+    monkeypatch.chdir(tmp_path)
+    Path("runs").mkdir()
+    twin = run_copy.rename("runs/twin")
+    config = load_config(twin / "config.yaml")
+    assert new_run_folder("att2all", config).path.name.startswith("att2all-2")
+    assert not messages
+    write_json(twin / "status.json", {"state": "running"})
+    new_run_folder("att2all", config)
+    assert messages[0].endswith("--run-dir runs/twin")
+
+
+@pytest.mark.slow
+def test_two_replicas_train_as_one_device(trained, colours, tmp_path):
+    """With dropout, clipping, scheduled sampling and an uneven last batch."""
+    mirrored = {"distribute": "mirrored", "cpu_replicas": 2}
+    ended = run_command(*fit_arguments(colours, tmp_path, **mirrored), module="tfscst.fit")
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stderr.startswith(f"Training {tmp_path} on 2 mirrored CPU replicas.")
+    for two, one in zip(records(tmp_path), records(trained), strict=True):
+        assert two == pytest.approx(one, abs=1e-4)
+    two, one = (load_file(it / "weights/scst.safetensors") for it in (tmp_path, trained))
+    for name in one:
+        np.testing.assert_allclose(two[name], one[name], atol=1e-3, err_msg=name)
+
+
+@pytest.mark.slow
+def test_the_same_command_resumes_after_kill_9(trained, colours, tmp_path):
+    arguments = fit_arguments(colours, tmp_path)
+    for sign in ("run.json", "previews/xe-0002.json", "previews/scst-0001.json"):
+        with subprocess.Popen(command("fit", *arguments)) as process:
+            while process.poll() is None and not (tmp_path / sign).exists():
+                time.sleep(0.002)
+            process.kill()
+        assert process.returncode == -9
+    assert run_command("fit", *arguments).returncode == 0
+    assert records(tmp_path) == records(trained)
+    for stage in ("xe", "scst"):
+        name = f"weights/{stage}.safetensors"
+        assert (tmp_path / name).read_bytes() == (trained / name).read_bytes()
+
+
+@pytest.mark.slow
+def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path):
+    ended = run_command(ROOT / "configs/att2all.yaml", module="tfscst.fit", cwd=tmp_path)
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stderr.startswith("No dataset was given")
+    assert re.search(r"reference +\w.*\n +xe +\w.*\n +scst +\w", ended.stdout)
+    (results,) = tmp_path.glob("runs/att2all-demo-*/results.json")
+    xe, scst = (it["best_scores"] for it in json.loads(results.read_text())["stages"].values())
+    assert xe["CIDEr"] > 2.5 * xe["CIDEr_shuffled"]
+    assert scst["CIDEr"] > xe["CIDEr"] + 0.1
+
+
+def test_the_manual_lists_exactly_the_public_names():
+    listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(tfscst.__all__)
+    assert all(getattr(tfscst, name).__name__ == name for name in listed)
+
+
+def test_the_manuals_keras_example_runs():
+    page = (ROOT / "docs/python.md").read_text().split("## Keras")[1]
+    namespace = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], namespace)
+    assert namespace["written"] == ["a red wall", "a green door", "the blue sky"]

@@ -1,0 +1,106 @@
+import re
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from tfscst import InputError
+from tfscst.config.loading import dump_config, load_config, parse_overrides, with_absolute_paths
+from tfscst.config.settings import Config, CrossEntropyStage, PolicyGradientStage
+
+REAL = {"data.path": "photos"}
+
+
+@pytest.mark.parametrize("name", ["fc", "att2in", "att2all"])
+def test_shipped_configs_hold_the_papers_recipe(name):
+    config = load_config(name, REAL)
+    xe, scst = config.stages["xe"], config.stages["scst"]
+    assert (config.decoder.kind, config.decoder.units) == (name, 512)
+    assert [xe.rate(epoch) for epoch in (1, 3, 4, 7)] == pytest.approx([5e-4, 5e-4, 4e-4, 3.2e-4])
+    chances = [xe.scheduled_sampling.probability(epoch) for epoch in (5, 6, 11, 40)]
+    assert chances == pytest.approx([0, 0.05, 0.1, 0.25])
+    assert scst.rate(1) == 5e-5
+    assert (scst.rate(4) < 5e-5) == (name == "att2all")
+
+
+def test_a_file_wins_over_its_parent_and_set_over_both(tmp_path):
+    (tmp_path / "parent.yaml").write_text("extends: fc\nseed: 1\ndecoder: {units: 8}")
+    (tmp_path / "child.yaml").write_text("extends: parent.yaml\nseed: 2\nlog_every: 3")
+    overrides = parse_overrides(["log_every=4", "stages.xe.learning_rate=1e-3", "order=[xe]"])
+    config = load_config(tmp_path / "child.yaml", REAL | overrides)
+    assert (config.decoder.kind, config.decoder.units, config.seed) == ("fc", 8, 2)
+    assert (config.log_every, config.order, config.stages["xe"].rate(1)) == (4, ["xe"], 1e-3)
+
+
+def test_the_demo_overlay_covers_every_stage_and_yields_to_set(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text("extends: fc\nstages: {more: {objective: xe, epochs: 99}}")
+    config = load_config(path, {"decoder.units": 7})
+    assert config.is_demo
+    assert config.decoder.units == 7
+    assert config.stages["more"].epochs == config.stages["xe"].epochs < 20
+    assert not load_config(path, REAL).is_demo
+
+
+def test_a_resolved_config_reads_back_the_same_from_any_folder(tmp_path, monkeypatch):
+    config = with_absolute_paths(load_config("att2all", REAL | {"init_from": "runs/a:xe"}))
+    assert config.data.path == str(Path("photos").resolve())
+    assert config.init_from == f"{Path('runs/a').resolve()}:xe"
+    monkeypatch.chdir(tmp_path)
+    Path("config.yaml").write_text(dump_config(config))
+    assert with_absolute_paths(load_config("config.yaml")) == config
+
+
+ALIASES = "a: &a [1, 1]\n" + "".join(
+    f"{b}: &{b} [*{a}, *{a}, *{a}]\n"
+    for a, b in zip("abcdefghijklmnopq", "bcdefghijklmnopqr", strict=True)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("extends: fc\ndecoder: {unit: 3}", r"bad.yaml: decoder.unit: .*Did you mean 'units'"),
+        ("extends: fc\nstages: {xe: {epoch: 3}}", r"stages.xe.epoch: .*'epochs'"),
+        ("extends: fc\nstages: {xee: {epochs: 3}}", r"stages.xee: .*Did you mean 'xe'"),
+        ("extends: fc\ndecoder: {kind: att2al}", r"decoder.kind: .*'att2all'"),
+        ("extends: fc\ndecoder: {units: many}", r"decoder.units: .*integer.*'many'"),
+        ("extends: fc\ndecoder: {units: no}", r"decoder.units: .*true or false"),
+        ("extends: fc\ndecoder: 3", r"decoder: this is a section"),
+        ("extends: fc\nstages: {xe: {learning_rate: .nan}}", r"learning_rate: .*finite"),
+        ("extends: fc\norder: [xe, rl]", r"order names 'rl'"),
+        ("extends: fc\ndecoder:\n\tunits: 3", r"bad.yaml, line 3: .*spaces, not tabs"),
+        ("extends: fc\nseed: 1\nseed: 2", r"line 3: .*'seed' is repeated"),
+        ("extends: att2al", r"extends: 'att2al' .*Did you mean 'att2all'"),
+        ("extends: other.yaml", r"circle"),
+        ("extends: fc\ndata: {required: true}", r"--data PATH"),
+        ("", r"key: value"),
+        (ALIASES, r"aliases"),
+    ],
+)
+def test_a_bad_config_is_refused_with_its_place_and_cause(tmp_path, text, message):
+    (tmp_path / "other.yaml").write_text("extends: bad.yaml")
+    (tmp_path / "bad.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_config(tmp_path / "bad.yaml")
+
+
+def test_a_bad_override_is_blamed_on_set():
+    with pytest.raises(InputError, match="KEY=VALUE"):
+        parse_overrides(["seed"])
+    with pytest.raises(InputError, match=r"^--set: stages.xe.epochs: .*greater than or equal to 1"):
+        load_config("fc", {"stages.xe.epochs": 0})
+
+
+def keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def test_the_manual_lists_exactly_the_settings():
+    page = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
+    settings = {*keys(Config), *keys(CrossEntropyStage), *keys(PolicyGradientStage), "extends"}
+    assert set(re.findall(r"^\| `([a-z_.]+)` \|", page, re.MULTILINE)) == settings

@@ -1,0 +1,170 @@
+import json
+from collections import Counter
+
+import pytest
+from small_data import write_json, write_photo
+
+from tfscst import InputError, References, Vocabulary
+from tfscst.config.settings import DataSettings
+from tfscst.data.loading import load_dataset, require_photos
+from tfscst.data.vocabulary import EOS, PAD
+
+CAPTIONS = {
+    "a.jpg": ("train", ["A dog, running.", "Un café « noir »"]),
+    "b.jpg": ("train", ["[bold]A cat[/] \x1b[2J"]),
+    "c.jpg": ("val", ["A bird", "Two birds", "Three birds"]),
+}
+
+
+def flickr(root, encoding="utf-8", newline="\n"):
+    lines = [
+        f"{name}#{n}\t{it}" for name, (_, all_) in CAPTIONS.items() for n, it in enumerate(all_)
+    ]
+    (root / "Flickr8k.token.txt").write_text("\n".join(lines), encoding, newline=newline)
+    (root / "Flickr_8k.trainImages.txt").write_text("a.jpg\nb.jpg\n", encoding, newline=newline)
+    (root / "Flickr_8k.devImages.txt").write_text("c.jpg\n", encoding, newline=newline)
+    for name in CAPTIONS:
+        write_photo(root / "Flicker8k_Dataset" / name)
+
+
+def coco(root):
+    for split in ("train", "val"):
+        names = [name for name in CAPTIONS if CAPTIONS[name][0] == split]
+        images = [{"id": index, "file_name": name} for index, name in enumerate(names)]
+        annotations = [
+            {"image_id": str(index), "caption": caption}
+            for index, name in enumerate(names)
+            for caption in CAPTIONS[name][1]
+        ]
+        path = root / f"annotations/captions_{split}2017.json"
+        write_json(path, {"images": images, "annotations": annotations})
+        for name in names:
+            write_photo(root / f"{split}2017" / name)
+    write_json(root / "annotations/instances_val2017.json", {"images": [], "annotations": [{}]})
+
+
+def karpathy(root):
+    images = [
+        {
+            "filename": name,
+            "filepath": "val2014",
+            "split": "restval" if name == "b.jpg" else split,
+            "sentences": [{"raw": caption, "tokens": []} for caption in captions],
+        }
+        for name, (split, captions) in CAPTIONS.items()
+    ]
+    write_json(root / "dataset_coco.json", {"images": images})
+    for name in CAPTIONS:
+        write_photo(root / "val2014" / name)
+
+
+def load(path, **settings):
+    return load_dataset(DataSettings(path=str(path), **settings))
+
+
+def token_file(root, count):
+    (root / "captions.txt").write_text("".join(f"{n}.jpg#0 photo {n}\n" for n in range(count)))
+    return [write_photo(root / "Images" / f"{n}.jpg") for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        flickr,
+        lambda root: flickr(root, "utf-8-sig", "\r\n"),
+        lambda root: flickr(root, "utf-16", "\r"),
+        coco,
+        karpathy,
+    ],
+)
+def test_every_layout_lists_the_same_dataset(tmp_path, cli, write):
+    write(tmp_path)
+    status, output, _ = cli("data", tmp_path, "--list")
+    listed = [json.loads(line) for line in output.splitlines()]
+    assert status == 0
+    assert "\x1b" not in output
+    assert {it["image"][-5:]: (it["split"], it["captions"]) for it in listed} == CAPTIONS
+    summary = json.loads(cli("data", tmp_path, "--json")[1])
+    expected = {"images": 3, "captions": 6, "splits": {"train": 2, "val": 1}, "skipped": []}
+    assert summary.items() >= expected.items()
+
+
+def test_photos_elsewhere_need_images(tmp_path):
+    (tmp_path / "text").mkdir()
+    (tmp_path / "text/set").mkdir()
+    token_file(tmp_path / "text/set", 3)
+    (tmp_path / "text/set/Images").rename(tmp_path / "elsewhere")
+    with pytest.raises(InputError, match=r"3 of 3 photos were not found.*--images"):
+        require_photos(load(tmp_path / "text/set"), ["train"])
+    assert len(load(tmp_path / "text/set", images=str(tmp_path / "elsewhere")).examples) == 3
+
+
+def test_a_few_missing_photos_are_listed_and_more_than_5_percent_refused(tmp_path):
+    photos = token_file(tmp_path, 40)
+    for photo in photos[:2]:
+        photo.unlink()
+    require_photos(dataset := load(tmp_path), ["train", "val"])
+    assert dataset.skipped[1] == ("captions.txt, line 2", "the photo 1.jpg was not found")
+    photos[2].unlink()
+    with pytest.raises(InputError, match="3 of 40"):
+        require_photos(load(tmp_path), ["train", "val"])
+
+
+def test_without_splits_validation_is_held_out_whatever_the_order_of_rows(tmp_path):
+    token_file(tmp_path, 40)
+    first = load(tmp_path)
+    lines = (tmp_path / "captions.txt").read_text().splitlines()
+    (tmp_path / "captions.txt").write_text("\n".join(reversed(lines)))
+    assert first.split_sizes() == {"train": 36, "val": 4}
+    assert "held out" in first.notes[0]
+    assert load(tmp_path).digests() == first.digests()
+    assert load(tmp_path, limit=3).split_sizes() == {"train": 3, "val": 3}
+
+
+IMAGE = {"filename": "a.jpg", "split": "train", "sentences": [{"raw": "a dog"}]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"images": [{"id": 1,', r"line 1, column \d+: not valid JSON"),
+        ({"cats": 1}, "no captions in a known layout"),
+        ({"images": [IMAGE, {**IMAGE, "split": "val"}]}, r"in two splits: a\.jpg"),
+        ({"images": [IMAGE, {"sentences": []}]}, r"images\[1\]: 'filename' is missing"),
+        ({"images": [{**IMAGE, "sentences": [{"raw": 3}]}]}, "'raw' is 3, but must be str"),
+        ({"images": [{**IMAGE, "sentences": [{"raw": "a " * 3000}]}]}, "the limit is 5,000"),
+        ({"images": [{"id": 1}, {"id": "1"}], "annotations": []}, "the id 1 is repeated"),
+        ({"images": [{"id": 1}], "annotations": []}, "holds no captions"),
+    ],
+)
+def test_bad_annotations_are_refused_with_their_place(tmp_path, content, message):
+    write_photo(tmp_path / "a.jpg")
+    path = tmp_path / "captions.json"
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    with pytest.raises(InputError, match=message):
+        load(path)
+
+
+def test_flickr8k(real_data):
+    dataset = load(real_data / "flickr8k")
+    assert dataset.split_sizes() == {"train": 6000, "val": 1000}
+    assert Counter(why.split(" ", 1)[1] for _, why in dataset.skipped) == {
+        "is in no split": 91,
+        "photo 2258277193_586949ec62.jpg.1 was not found": 1,
+    }
+
+
+def test_rare_words_are_dropped_unless_too_little_would_be_left(messages):
+    assert Vocabulary.from_counts(Counter(a=50, dog=5, yak=4)).words == ("a", "dog")
+    assert not messages
+    assert Vocabulary.from_counts(Counter(a=5, dog=2, cat=2, yak=1)).words == ("a", "cat", "dog")
+    assert "lowered to 2" in messages[0]
+
+
+def test_references_are_whole_and_shuffled_only_among_themselves():
+    references = References([["a b a", "b"], ["a yak"]], Vocabulary(["a", "b"]))
+    expected = [[[4, 5, 4, EOS], [5, EOS, PAD, PAD]], [[4, 6, EOS, PAD], [PAD] * 4]]
+    assert references.padded([0, 1]).tolist() == expected
+    shuffled = [references.padded([0, 1], (0, epoch)).tolist() for epoch in range(8)]
+    assert all(sorted(it[0]) == expected[0] and it[1] == expected[1] for it in shuffled)
+    assert len({str(it) for it in shuffled}) == 2

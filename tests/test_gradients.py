@@ -1,0 +1,223 @@
+"""The gradients that training takes, against plain differentiation and exact enumeration."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tiny_models import (
+    PUBLISHED,
+    UNITS,
+    UsersGRU,
+    as_tensors,
+    ban,
+    caption_log_probability,
+    compiled,
+    features,
+    padded,
+    plain_greedy,
+    plain_logits,
+    tiny,
+)
+
+from tfscst import FC, Att2all, CrossEntropy, SelfCritical
+from tfscst.data.vocabulary import EOS, PAD, UNKNOWN
+from tfscst.decoding.sampling import sample
+from tfscst.training.noise import Noise, Purpose
+
+KINDS = (*PUBLISHED, UsersGRU)
+# Uneven in number and length. 20 is outside the vocabulary, and the last is over the limit of 5.
+REFERENCES = padded(
+    [
+        [[4, 5, EOS], [6, 20, 7, 8, EOS]],
+        [[8, EOS]],
+        [[5, 5, 6, EOS], [4, 5, 6, 7, 8, 4, EOS]],
+    ],
+    length=7,
+)
+
+
+def made_up_reward(captions, batch):
+    """Differs for every caption, and depends on order and on EOS."""
+    places = tf.range(1.0, captions.shape[-1] + 1)
+    return 1 + tf.sin(tf.reduce_sum(tf.cast(captions, tf.float32) ** 1.3 * places, axis=-1))
+
+
+def reward_of(words):
+    return made_up_reward(tf.transpose(words, [1, 2, 0]), None)
+
+
+def until_eos(words):
+    return np.where(np.cumsum(words == EOS, axis=0) - (words == EOS) > 0, PAD, words)
+
+
+def training_gradients(decoder, objective, batch):
+    """What `train_step` computes on a replica, under XLA."""
+    return tf.function(compiled(decoder, objective).gradients, jit_compile=True, autograph=False)(
+        as_tensors(batch)
+    )
+
+
+def assert_gradients_of(loss, decoder, gradients):
+    with tf.GradientTape() as tape:
+        value = loss()
+    expected = tape.gradient(value, decoder.trainable_weights)
+    for weight, found, wanted in zip(decoder.trainable_weights, gradients, expected, strict=True):
+        wanted = tf.convert_to_tensor(wanted).numpy()
+        assert np.abs(wanted).max() > 1e-4, weight.path
+        np.testing.assert_allclose(found, wanted, atol=1e-4 * np.abs(wanted).max() + 1e-6)
+    return float(value)
+
+
+def noise_of(example_ids):
+    return Noise(0, tf.constant(0), tf.constant(example_ids))
+
+
+def xe_targets():
+    return np.where(REFERENCES < 9, REFERENCES, UNKNOWN)[:, :, :5].transpose(2, 0, 1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_cross_entropy_matches_plain_differentiation(kind):
+    decoder, weight = tiny(kind), np.array([1, 1, 0.5], "f4")
+    batch = {**features(3), "references": REFERENCES, "weight": weight}
+    gradients, means = training_gradients(decoder, CrossEntropy(max_length=5), batch)
+
+    targets, keep = xe_targets(), noise_of([0, 1, 2]).dropout(0.25, 5, 2, UNITS)
+
+    def loss():
+        log_p = caption_log_probability(plain_logits(decoder, batch, targets, keep), targets)
+        return -tf.reduce_sum(log_p * weight[:, None])
+
+    total = assert_gradients_of(loss, decoder, gradients)
+    assert float(means["loss"].total) == pytest.approx(total, rel=1e-5)
+    assert float(means["loss"].count) == 3 + 5 + 2 + 0.5 * (4 + 5)
+
+
+@pytest.mark.parametrize("feed", ["sample", "greedy"])
+def test_scheduled_sampling_reads_its_own_words_but_predicts_the_references(feed):
+    decoder, batch = tiny(Att2all), {**features(3), "references": REFERENCES}
+    objective = CrossEntropy(max_length=5, feed=feed)
+    objective.feedback.assign(0.6)
+    gradients, _ = training_gradients(decoder, objective, batch)
+
+    noise, targets = noise_of([0, 1, 2]), xe_targets()
+    keep, draws = noise.dropout(0.25, 5, 2, UNITS), noise.uniform(Purpose.WORD, 5, 2, 2)
+    fed_back, fed = noise.uniform(Purpose.FEEDBACK, 5, 2) < 0.6, targets.copy()
+    for position in range(5):
+        logits = ban(plain_logits(decoder, batch, fed, keep))[position]
+        own = sample(logits, draws[position]) if feed == "sample" else np.argmax(logits, -1)
+        fed[position] = np.where(fed_back[position], own, targets[position])
+    assert ((fed != targets)[:-1] & (targets[1:] != PAD)).sum() > 3
+
+    def loss():
+        logits = plain_logits(decoder, batch, fed, keep)
+        return -tf.reduce_sum(caption_log_probability(logits, targets))
+
+    assert_gradients_of(loss, decoder, gradients)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_scst_samples_from_and_differentiates_one_distribution(kind):
+    """The same masks, temperature and bans on both sides, and none for the greedy caption."""
+    decoder, batch = tiny(kind), {**features(3), "references": REFERENCES}
+    objective = SelfCritical(made_up_reward, max_length=4, samples=3, temperature=1.5)
+    gradients, means = training_gradients(decoder, objective, batch)
+
+    noise, sampled = noise_of([0, 1, 2]), np.zeros((4, 3, 3), np.int32)
+    keep, draws = noise.dropout(0.25, 4, 3, UNITS), noise.uniform(Purpose.WORD, 4, 3, 2)
+
+    def logits():
+        return ban(plain_logits(decoder, batch, sampled, keep) / 1.5)
+
+    for position in range(4):
+        sampled[position] = sample(logits()[position], draws[position])
+    sampled = until_eos(sampled)
+    reward, baseline = reward_of(sampled), reward_of(until_eos(plain_greedy(decoder, batch, 4)))
+
+    def loss():
+        return -tf.reduce_sum((reward - baseline) * caption_log_probability(logits(), sampled))
+
+    total = assert_gradients_of(loss, decoder, gradients)
+    assert {name: float(it.total / it.count) for name, it in means.items()} == pytest.approx(
+        {
+            "loss": total / 9,
+            "reward": np.mean(reward),
+            "baseline_reward": np.mean(baseline),
+            "advantage": np.mean(reward - baseline),
+            "length": np.sum(sampled > EOS) / 9,
+        },
+        abs=1e-4,
+    )
+
+
+def test_the_gradient_at_the_logits_is_equation_9():
+    class Probed(FC):
+        """Adds zeros to the logits that are differentiated, and so receives their gradient."""
+
+        def logits(self, output, keep):
+            logits = super().logits(output, keep)
+            return logits + probe if logits.shape.rank == 4 else logits
+
+    probe = tf.Variable(tf.zeros([5, 1, 2, 9]))
+    decoder, batch = tiny(Probed, dropout=0), features(1)
+    words = padded([[[5, 7, EOS], [4, 4, 8, 6, 5]]], 5).transpose(2, 0, 1)
+    # What is forced after the first EOS must not be read.
+    forced = np.where(words == PAD, 6, words)
+    objective = SelfCritical(made_up_reward, max_length=5, samples=2)
+    with tf.GradientTape() as tape:
+        means = objective(
+            decoder, as_tensors({**batch, "forced": forced, "weight": [1.0]}), noise_of([0])
+        )
+    gradient = tape.gradient(means["loss"].total, probe).numpy()
+
+    advantage = reward_of(words) - reward_of(until_eos(plain_greedy(decoder, batch, 5)))
+    p = tf.nn.softmax(ban(plain_logits(decoder, batch, words))).numpy()
+    equation_9 = advantage.numpy()[..., None] * (p - np.eye(9)[words])
+    np.testing.assert_allclose(gradient[words != PAD], equation_9[words != PAD], atol=1e-5)
+    assert abs(gradient[2, 0, 0, EOS]) > 0.01
+    assert not gradient[3:, 0, 0].any()
+
+
+@pytest.mark.parametrize("kind", PUBLISHED)
+def test_the_expected_gradient_is_the_exact_gradient_of_the_expected_reward(kind):
+    """Three words and a limit of three: 40 captions, each weighted by its probability."""
+    captions = [
+        [*words, EOS][:3] for length in range(4) for words in product((4, 5, 6), repeat=length)
+    ]
+    words = padded([[caption] for caption in captions], 3).transpose(2, 0, 1)
+    decoder, same_masks = tiny(kind, words=7), [0] * len(captions)
+    batch = {name: np.repeat(it, len(captions), axis=0) for name, it in features(1).items()}
+    keep = noise_of(same_masks).dropout(0.25, 3, 1, UNITS)
+
+    def probabilities():
+        logits = ban(plain_logits(decoder, batch, words, keep) / 0.8)
+        return tf.exp(caption_log_probability(logits, words))
+
+    assert float(tf.reduce_sum(probabilities())) == pytest.approx(1, abs=1e-5)
+    gradients, _ = training_gradients(
+        decoder,
+        SelfCritical(made_up_reward, max_length=3, samples=1, temperature=0.8),
+        {
+            **batch,
+            "references": np.zeros((len(captions), 1, 1), np.int32),
+            "forced": words,
+            "example_id": same_masks,
+            "weight": probabilities()[:, 0].numpy(),
+        },
+    )
+    assert_gradients_of(
+        lambda: -tf.reduce_sum(probabilities() * reward_of(words)), decoder, gradients
+    )
+
+
+@pytest.mark.parametrize(
+    ("objective", "count"), [(CrossEntropy(5), 19), (SelfCritical(made_up_reward, 4, 2), 6)]
+)
+def test_fit_divides_by_the_tokens_for_xe_and_by_the_captions_for_scst(objective, count):
+    decoder, batch = tiny(FC), {**features(3), "references": REFERENCES}
+    gradients, _ = training_gradients(decoder, objective, batch)
+    before = [weight.numpy() for weight in decoder.trainable_weights]
+    compiled(decoder, objective).fit(tf.data.Dataset.from_tensors(batch), shuffle=False, verbose=0)
+    for old, new, gradient in zip(before, decoder.trainable_weights, gradients, strict=True):
+        np.testing.assert_allclose(old - new.numpy(), gradient / count, atol=1e-5)

@@ -1,0 +1,241 @@
+"""A run's life cycle, through `CaptionEstimator`."""
+
+import json
+import re
+import shutil
+import signal
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from small_data import TINY, contents, records, write_colour_dataset, write_json
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tfscst import CaptionEstimator, InputError, TrainingError
+from tfscst.runs.folder import RunFolder
+from tfscst.runs.state import StageResult
+from tfscst.support.terminal import Progress
+from tfscst.training.validation import Validator
+
+
+def fit(run_dir, data, config="att2all", **changes):
+    overrides = TINY | {key.replace("__", "."): value for key, value in changes.items()}
+    return CaptionEstimator(config, run_dir, overrides=overrides).fit(data)
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def last_weights(run_dir):
+    return (max(run_dir.glob("checkpoints/*[0-9]")) / "weights.safetensors").read_bytes()
+
+
+def test_a_run_records_each_part_of_the_signal_and_its_schedules(trained):
+    training = records(trained, "train")
+    assert [it["step"] for it in training[:6]] == [2, 4, 5, 6, 8, 10]
+    xe = {it["epoch"]: it["scheduled_sampling"] for it in training if it["stage"] == "xe"}
+    assert xe == pytest.approx({1: 0, 2: 0.1, 3: 0.2})
+    assert training[0]["loss"] > 1.3 * training[8]["loss"]
+    last = training[-1]
+    assert (last["stage"], last["epoch"], last["step"]) == ("scst", 2, 25)
+    assert last["advantage"] == pytest.approx(last["reward"] - last["baseline_reward"], abs=1e-5)
+    assert last["learning_rate"] == 0.002
+    assert 1 < last["length"] <= 6
+
+    events = EventAccumulator(str(trained / "tensorboard")).Reload()
+    plotted = [event.step for event in events.Tensors("scst/advantage")]
+    assert plotted == [it["step"] for it in training if it["stage"] == "scst"]
+    assert read(trained / "status.json")["state"] == "done"
+    assert len(list(trained.glob("checkpoints/*"))) == 2
+
+
+def test_a_new_stage_has_a_new_optimizer(trained):
+    optimizer = load_file(max(trained.glob("checkpoints/*")) / "optimizer.safetensors")
+    assert (optimizer["0"], optimizer["1"]) == (10, np.float32(0.002))
+
+
+def test_run_format_1(trained):
+    """These names are stored in users' runs. Changing one needs a new format and a migration."""
+    assert read(trained / "run.json")["format"] == 1
+    assert sorted(load_file(trained / "weights/scst.safetensors")) == [
+        *(f"attention.{it}" for it in ("location_bias", "score", "to_key.bias", "to_key.kernel")),
+        *(f"attention.{it}" for it in ("to_query.kernel", "to_value.kernel")),
+        "embedding.table",
+        *(f"lstm.{it}" for it in ("from_hidden.kernel", "from_input.bias", "from_input.kernel")),
+        *(f"standardize_{it}.{part}" for it in ("mean", "regions") for part in ("centre", "scale")),
+        "to_logits.kernel",
+    ]
+
+
+def test_evaluate_repeats_the_best_epoch(trained, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    estimator = CaptionEstimator.load(trained)
+    best = max(records(trained, "validation")[:3], key=lambda it: it["CIDEr"])
+    scores = estimator.evaluate(stage="xe")
+    assert (scores["CIDEr"], scores["images"]) == (pytest.approx(best["CIDEr"]), 6)
+    assert best["CIDEr"] > 1.5 * best["CIDEr_shuffled"]
+
+
+def test_a_moved_run_captions_without_its_dataset_or_cache(run_copy, colours, tmp_path, cli):
+    config = run_copy / "config.yaml"
+    config.write_text(config.read_text().replace(str(colours), str(tmp_path / "deleted")))
+    shutil.rmtree(run_copy / "checkpoints")
+    best = RunFolder(run_copy).results()["scst"].best_epoch
+    (photos := tmp_path / "photos").mkdir()
+    expected = {}
+    for index, preview in enumerate(RunFolder(run_copy).previews("scst", best)):
+        shutil.copy(preview["photo"], photos / f"[bold]{index}.png")
+        expected[f"[bold]{index}.png"] = preview["greedy"]["caption"]
+    (photos / "broken.jpg").touch()
+    status, output, errors = cli("caption", run_copy, photos, "--json")
+    assert status == 0
+    assert {it["image_id"]: it["caption"] for it in json.loads(output)} == expected
+    assert len(set(expected.values())) > 1
+    assert "broken.jpg: it is empty" in errors
+
+
+@pytest.mark.slow
+def test_interruptions_change_nothing(trained, colours, tmp_path, monkeypatch, messages):
+    """Mid-epoch in XE, during a validation, and mid-epoch in SCST."""
+    stops = [("xe epoch 2/3", 2), ("Validating", 1), ("scst epoch 1/2", 2)]
+    advance = Progress.advance
+
+    def advance_and_stop(bar, *args, **kwargs):
+        advance(bar, *args, **kwargs)
+        if stops and bar._task == stops[0][0] and bar._done >= stops[0][1]:
+            stops.pop(0)
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Progress, "advance", advance_and_stop)
+    for step in (7, 10, 17):
+        with pytest.raises(KeyboardInterrupt):
+            fit(tmp_path, colours)
+        assert read(max(tmp_path.glob("checkpoints/*")) / "state.json")["step"] == step
+        assert read(tmp_path / "status.json")["state"] == "stopped"
+        assert messages[-1].endswith(f"{tmp_path}/config.yaml --run-dir {tmp_path}")
+    CaptionEstimator.load(tmp_path).fit()
+    assert records(tmp_path) == records(trained)
+    assert last_weights(tmp_path) == last_weights(trained)
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, run_copy, colours, messages):
+    newest = max(run_copy.glob("checkpoints/*")) / "optimizer.safetensors"
+    newest.write_bytes(newest.read_bytes()[:-4] + b"oops")
+    fit(run_copy, colours)
+    assert "is damaged" in messages[0]
+    assert records(run_copy) == records(trained)
+    assert last_weights(run_copy) == last_weights(trained)
+
+
+def test_a_finished_run_is_left_as_it_is(run_copy, colours, messages):
+    before = contents(run_copy)
+    fit(run_copy, colours)
+    assert contents(run_copy) == before
+    assert messages == [f"{run_copy} is finished, and is left as it is."]
+
+
+def test_more_epochs_and_another_batch_size_are_taken_and_recorded(run_copy, colours):
+    fit(run_copy, colours, stages__scst__epochs=3, stages__scst__batch_size=10)
+    (change,) = records(run_copy, "change")
+    assert change["settings"] == {"stages.scst.epochs": [2, 3], "stages.scst.batch_size": [4, 10]}
+    assert [(it["epoch"], it["step"]) for it in records(run_copy, "validation")][-2:] == [
+        (2, 25),
+        (3, 27),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"config": "fc"}, "decoder.kind is att2all there and fc here"),
+        ({"encoder__grid": 3}, "encoder.grid is 2 there and 3 here"),
+        ({"stages__xe__epochs": 9}, "stages.xe.epochs is 3 there and 9 here"),
+        ({"order": ["scst"]}, "order is"),
+        ({"noun": "door"}, "the train and val photos or captions"),
+    ],
+)
+def test_resuming_as_something_else_is_refused(run_copy, tmp_path, changes, message):
+    changes = dict(changes)
+    data = write_colour_dataset(tmp_path / "data", noun=changes.pop("noun", "wall"))
+    before = contents(run_copy)
+    with pytest.raises(InputError, match=message):
+        fit(run_copy, data, **changes)
+    assert contents(run_copy) == before
+
+
+def test_branching_from_xe_repeats_the_runs_own_scst(trained, colours, tmp_path):
+    fit(tmp_path, colours, init_from=f"{trained}:xe", order=["scst"])
+    assert last_weights(tmp_path) == last_weights(trained)
+    start = read(tmp_path / "results.json")["stages"]["scst"]["start_scores"]
+    assert start == read(trained / "results.json")["stages"]["xe"]["best_scores"]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "units", "message"),
+    [(":x", 16, "no trained stage 'x'.*'xe'"), ("", 8, "decoder.units"), ("-not", 16, "not a run")],
+)
+def test_a_bad_init_from_leaves_no_folder(trained, colours, tmp_path, suffix, units, message):
+    with pytest.raises(InputError, match=f"init_from: .*{message}"):
+        fit(tmp_path / "run", colours, init_from=f"{trained}{suffix}", decoder__units=units)
+    assert not (tmp_path / "run").exists()
+
+
+def test_early_stopping_keeps_the_best_epochs_weights(colours, tmp_path, monkeypatch):
+    ciders, weights = iter([0.3, 0.5, 0.4, 0.5]), []
+
+    def scripted(validator):
+        weights.append(validator._decoder.to_logits.kernel.numpy())
+        return {"CIDEr": next(ciders), "Bleu_4": 0.0}
+
+    monkeypatch.setattr(Validator, "scores", scripted)
+    fit(tmp_path, colours, "fc", order=["xe"], stages__xe__epochs=9, stages__xe__patience=2)
+    result = RunFolder(tmp_path).results()["xe"]
+    assert (result.best_epoch, result.epochs) == (2, 4)
+    best = load_file(tmp_path / "weights/xe.safetensors")["to_logits.kernel"]
+    assert [np.array_equal(best, it) for it in weights] == [False, True, False, False]
+
+
+def test_a_stage_that_ends_below_its_start_is_flagged(run_copy, colours, cli):
+    run = RunFolder(run_copy)
+    results = run.results()
+    results["scst"].start_scores = {"CIDEr": 9.0}
+    run.write_results(results)
+    status, output, errors = cli("fit", run.config_file, "--run-dir", run_copy)
+    assert status == 0
+    assert re.search(r"^ *scst +\d/2 ", output, re.MULTILINE)
+    assert "scst ends below the CIDEr of 900.0" in errors
+    assert not StageResult(monitor="CIDEr", best_scores={"CIDEr": 0}).ends_below_its_start
+
+
+def test_nan_stops_the_run_and_overwrites_nothing(run_copy, colours, tmp_path):
+    weights = load_file(run_copy / "weights/xe.safetensors")
+    weights["to_logits.kernel"][0, 5] = np.nan
+    save_file(weights, run_copy / "weights/scst.safetensors")
+    before = {it: contents(run_copy / it) for it in ("weights", "checkpoints")}
+    more = {"order": ["xe", "scst", "more"], "stages__more": {"objective": "xe"}}
+    with pytest.raises(TrainingError, match=r"NaN.*stages\.more\.learning_rate"):
+        fit(run_copy, colours, **more)
+    assert {it: contents(run_copy / it) for it in before} == before
+    assert read(run_copy / "status.json")["state"] == "failed"
+
+
+def test_a_run_takes_one_trainer_and_never_a_folder_of_other_files(colours, tmp_path):
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(InputError, match="Another process"):
+        fit(tmp_path / "run", colours)
+    with pytest.raises(InputError, match="holds files, but no run"):
+        fit(colours, colours)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "run format 2.*Upgrade"),
+        ({"encoder_weights": "other"}, "other encoder weights"),
+        ({"regions": None}, r"run\.json is damaged"),
+    ],
+)
+def test_a_run_that_cannot_be_trusted_is_refused(run_copy, colours, change, message):
+    write_json(run_copy / "run.json", read(run_copy / "run.json") | change)
+    with pytest.raises(InputError, match=message):
+        CaptionEstimator.load(run_copy).predict(colours / "images/00.png")

@@ -1,0 +1,108 @@
+import json
+import os
+import shutil
+
+import pytest
+from small_data import write_json
+
+from tfscst import InputError
+from tfscst.evaluation import meteor
+from tfscst.evaluation.metrics import Scorer
+from tfscst.evaluation.results import score_results
+
+needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
+CAPTIONS = {
+    1: "A brown dog runs on grass.",
+    2: "Two cats sleep on a sofa.",
+    3: "One red bus waits.",
+}
+KNOWN = {
+    "Bleu_1": 0.579400,
+    "Bleu_2": 0.404391,
+    "Bleu_3": 0.278536,
+    "Bleu_4": 0.190829,
+    "METEOR": 0.195255,
+    "ROUGE_L": 0.396253,
+    "CIDEr": 0.599791,
+}
+
+
+@pytest.fixture
+def without_java(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+
+@pytest.fixture
+def score(tmp_path):
+    references = {
+        "images": [{"id": key, "file_name": f"photos/{key}.jpg"} for key in CAPTIONS],
+        "annotations": [{"image_id": key, "caption": it} for key, it in CAPTIONS.items()],
+    }
+
+    def score(*results):
+        listed = [{"image_id": key, "caption": caption} for key, caption in results]
+        return score_results(
+            write_json(tmp_path / "results.json", listed),
+            write_json(tmp_path / "references.json", references),
+        )
+
+    return score
+
+
+def test_the_known_scores_of_cocos_example(real_data, cli):
+    results, references = (
+        real_data / f"coco/fakecap_{it}.json" for it in ("results", "references")
+    )
+    scores = json.loads(cli("score", results, "--references", references, "--json")[1])
+    known = {key: it for key, it in KNOWN.items() if key != "METEOR" or shutil.which("java")}
+    assert {key: scores[key] for key in known} == pytest.approx(known, abs=5e-5)
+
+
+def test_ids_are_numbers_strings_or_file_names(score, without_java, messages):
+    scores = score((1, CAPTIONS[1]), ("2", CAPTIONS[2].upper()), ("3.jpg", CAPTIONS[3]))
+    assert (scores["CIDEr"], scores["Bleu_4"], scores["ROUGE_L"]) == pytest.approx((10, 1, 1))
+    assert "METEOR" not in scores
+    assert messages == ["METEOR is skipped: it needs Java, which is not on the PATH."]
+
+
+def test_an_empty_caption_scores_zero(score, without_java):
+    scores = score((1, CAPTIONS[1]), (2, ""))
+    assert (scores["CIDEr"], scores["ROUGE_L"]) == pytest.approx((5, 0.5))
+
+
+def test_a_single_image_comes_with_an_explanation(score, without_java, messages):
+    assert score((1, CAPTIONS[1]))["CIDEr"] == 0
+    assert "CIDEr is 0 on a single image" in messages[0]
+
+
+@pytest.mark.parametrize(
+    ("results", "message"),
+    [
+        ([(1, "a"), (77, "b")], "not in .*: 77"),
+        ([(1, "a"), ("1.jpg", "b")], "repeated: 1"),
+        ([(1, None)], "item 0: 'caption' is None"),
+        ([], "results are a list"),
+    ],
+)
+def test_bad_results_are_refused_by_name(score, results, message):
+    with pytest.raises(InputError, match=message):
+        score(*results)
+
+
+@needs_java
+def test_meteor_survives_separators_empty_captions_and_a_german_locale(monkeypatch):
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
+    scorer = Scorer([["a dog ||| runs"], ["a café\nat night"], ["a bus", "..."]])
+    scores = scorer.scores(["a dog ||| runs", "a café at night", ""], with_meteor=True)
+    assert 0.4 < scores["METEOR"] < 1
+
+
+@pytest.mark.parametrize("script", ["exit 1", "echo Error; exec sleep 60", "exec sleep 60"])
+def test_a_broken_java_costs_only_meteor(tmp_path, monkeypatch, messages, script):
+    (tmp_path / "java").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "java").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(meteor, "_PATIENCE_SECONDS", 0.5)
+    scores = Scorer([["a dog"], ["a cat"]]).scores(["a dog", "a cat"], with_meteor=True)
+    assert scores.keys() == KNOWN.keys() - {"METEOR"}
+    assert "METEOR is skipped: Java stopped" in messages[0]
