@@ -218,6 +218,7 @@ def test_fit_divides_by_the_tokens_for_xe_and_by_the_captions_for_scst(objective
     decoder, batch = tiny(FC), {**features(3), "references": REFERENCES}
     gradients, _ = training_gradients(decoder, objective, batch)
     before = [weight.numpy() for weight in decoder.trainable_weights]
-    compiled(decoder, objective).fit(tf.data.Dataset.from_tensors(batch), shuffle=False, verbose=0)
+    of_unknown_size = tf.data.Dataset.from_tensor_slices(batch).batch(8)
+    compiled(decoder, objective).fit(of_unknown_size, shuffle=False, verbose=0)
     for old, new, gradient in zip(before, decoder.trainable_weights, gradients, strict=True):
         np.testing.assert_allclose(old - new.numpy(), gradient / count, atol=1e-5)

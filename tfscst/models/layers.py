@@ -25,7 +25,7 @@ class WordEmbedding(keras.layers.Layer):
 
     def __init__(self, words: int, units: int) -> None:
         super().__init__()
-        initializer = keras.initializers.RandomNormal(stddev=1.0)
+        initializer = keras.initializers.RandomUniform(-0.1, 0.1)
         self.table = self.add_weight((words, units), initializer, name="table")
         self.built = True
 

@@ -1,10 +1,10 @@
 """Decides whether settings fit a run that exists: to resume it, or to start from its weights."""
 
+import secrets
 import shlex
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,9 +47,9 @@ def new_run_folder(name: str, config: Config) -> RunFolder:
                     f"{path} has the same settings and is unfinished. To resume it instead: "
                     + resume_command(run)
                 )
-    stem = f"{name}{'-demo' * config.is_demo}-{time.strftime('%Y%m%d-%H%M%S')}"
-    paths = (_RUNS / (stem + f"-{number}" * (number > 1)) for number in count(1))
-    return RunFolder(next(path for path in paths if not path.exists()))
+    # The random ending keeps apart runs that start together, such as a loop over seeds.
+    ending = f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(3)}"
+    return RunFolder(_RUNS / f"{name}{'-demo' * config.is_demo}-{ending}")
 
 
 def resume_command(run: RunFolder) -> str:

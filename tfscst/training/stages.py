@@ -94,8 +94,6 @@ class Trainer:
         try:
             if self.state.images_done < len(self.corpus.features):
                 self._fit(name, stage, epoch, captioner)
-            if not all(np.isfinite(weight.numpy()).all() for weight in self.decoder.weights):
-                raise diverged("The weights", self.state)
             scores = self._validator.scores()
             self.run.write_previews(name, epoch, self._validator.previews(self.state.step))
         except KeyboardInterrupt:
@@ -143,9 +141,12 @@ class Trainer:
             state.stages[name].seconds_per_step = median(recorder.durations)
 
     def _save(self, captioner: Captioner) -> Checkpoint:
+        weights = values_of(named_weights(self.decoder))
+        if not all(np.isfinite(values).all() for values in weights.values()):
+            raise diverged("The weights", self.state)
         self.state.metrics_bytes = self.metrics.length
-        weights, optimizer = named_weights(self.decoder), _optimizer_variables(captioner)
-        return save_checkpoint(self.run, self.state, values_of(weights), values_of(optimizer))
+        optimizer = values_of(_optimizer_variables(captioner))
+        return save_checkpoint(self.run, self.state, weights, optimizer)
 
 
 def _optimizer_variables(captioner: Captioner) -> dict[str, keras.Variable]:
