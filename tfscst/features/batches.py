@@ -37,9 +37,14 @@ def batches(
             batch["references"] = references.padded(images, shuffle_seed)
         return batch
 
-    starts = range(0, len(order), batch_size)
-    signature = {name: tf.TensorSpec(it.shape, it.dtype) for name, it in read(0).items()}
-    dataset = tf.data.Dataset.from_generator(lambda: map(read, starts), output_signature=signature)
-    return dataset.apply(tf.data.experimental.assert_cardinality(len(starts))).prefetch(
-        _BATCHES_AHEAD
-    )
+    example = read(0)
+
+    def load(start: tf.Tensor) -> dict[str, tf.Tensor]:
+        types = [it.dtype for it in example.values()]
+        values = tf.numpy_function(lambda start: list(read(start).values()), [start], types)
+        return {
+            name: tf.ensure_shape(value, example[name].shape)
+            for name, value in zip(example, values, strict=True)
+        }
+
+    return tf.data.Dataset.range(0, len(order), batch_size).map(load).prefetch(_BATCHES_AHEAD)

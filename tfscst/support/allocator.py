@@ -1,0 +1,18 @@
+"""Keeps glibc's malloc from asking the kernel for every large buffer.
+
+On Python 3.11, each tf.distribute input iterator lowers malloc's mmap threshold to 128 KiB. The
+scratch buffers of a CPU step are then mapped, faulted in and unmapped for every product.
+"""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGEST_REUSED = 32 * 2**20  # the most that glibc would reach by itself
+
+
+def reuse_large_buffers() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_REUSED)
