@@ -1,6 +1,5 @@
 # With no dataset, `fit` lays this over your config and trains on generated scenes.
 # `--set` wins over it.
-data: {path: "builtin:demo"}
 encoder: {preset: "builtin:random", image_size: 64, grid: 4}
 decoder: {units: 96, dropout: 0.1}
 # Each stage takes the entry of its objective.

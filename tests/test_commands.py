@@ -65,6 +65,7 @@ def test_tensorflow_is_not_imported_for(arguments, status, colours, trained, tmp
         ),
         (["data", "{data}/images"], "no captions in a known layout"),
         (["data", "[/]\x1b[31m"], r"[/]\x1b[31m: no such file"),
+        (["data", "~nobody-here/x"], "no such file"),
         (["caption", "{data}", "{data}"], "is not a run"),
         (["caption", "{run}", "{data}", "--beam", "0"], "from 1 to"),
         (["caption", "{run}", "{data}/dataset.json"], "No photo can be read"),

@@ -40,6 +40,7 @@ def test_the_demo_overlay_covers_every_stage_and_yields_to_set(tmp_path):
     assert config.decoder.units == 7
     assert config.stages["more"].epochs == config.stages["xe"].epochs < 20
     assert not load_config(path, REAL).is_demo
+    assert load_config(path, {"data.path": None}).is_demo
 
 
 def test_a_resolved_config_reads_back_the_same_from_any_folder(tmp_path, monkeypatch):
@@ -74,6 +75,7 @@ ALIASES = "a: &a [1, 1]\n" + "".join(
         ("extends: att2al", r"extends: 'att2al' .*Did you mean 'att2all'"),
         ("extends: other.yaml", r"circle"),
         ("extends: fc\ndata: {required: true}", r"--data PATH"),
+        ("seed: !!timestamp x", r"not valid YAML"),
         ("", r"key: value"),
         (ALIASES, r"aliases"),
     ],

@@ -6,7 +6,8 @@ from small_data import write_json, write_photo
 
 from tfscst import InputError, References, Vocabulary
 from tfscst.config.settings import DataSettings
-from tfscst.data.loading import load_dataset, require_photos
+from tfscst.data.loading import load_dataset, load_references, require_photos
+from tfscst.data.photos import list_photos
 from tfscst.data.vocabulary import EOS, PAD
 
 CAPTIONS = {
@@ -94,20 +95,68 @@ def test_photos_elsewhere_need_images(tmp_path):
     (tmp_path / "text/set").mkdir()
     token_file(tmp_path / "text/set", 3)
     (tmp_path / "text/set/Images").rename(tmp_path / "elsewhere")
-    with pytest.raises(InputError, match=r"3 of 3 photos were not found.*--images"):
+    with pytest.raises(InputError, match=r"2 of 2 train photos were not found.*--images"):
         require_photos(load(tmp_path / "text/set"), ["train"])
     assert len(load(tmp_path / "text/set", images=str(tmp_path / "elsewhere")).examples) == 3
 
 
 def test_a_few_missing_photos_are_listed_and_more_than_5_percent_refused(tmp_path):
     photos = token_file(tmp_path, 40)
+    whole = load(tmp_path)
     for photo in photos[:2]:
         photo.unlink()
-    require_photos(dataset := load(tmp_path), ["train", "val"])
+    require_photos(dataset := load(tmp_path), ["all"])
     assert dataset.skipped[1] == ("captions.txt, line 2", "the photo 1.jpg was not found")
+    assert dataset.digests() == whole.digests()
     photos[2].unlink()
     with pytest.raises(InputError, match="3 of 40"):
+        require_photos(load(tmp_path), ["all"])
+
+
+def test_a_small_split_cannot_go_missing_behind_a_large_one(tmp_path):
+    for photo in token_file(tmp_path, 60)[:2]:
+        photo.unlink()
+    (tmp_path / "train.txt").write_text("\n".join(map(str, range(2, 60))))
+    (tmp_path / "val.txt").write_text("0\n1\n")
+    with pytest.raises(InputError, match="2 of 2 val photos"):
         require_photos(load(tmp_path), ["train", "val"])
+
+
+def test_a_missing_photo_is_never_replaced_by_its_namesake(tmp_path):
+    names = [f"{kind}/{n}.jpg" for kind in ("cats", "dogs") for n in range(5)]
+    (tmp_path / "captions.txt").write_text("".join(f"{name}#0 {name}\n" for name in names))
+    for name in names[:-1]:
+        write_photo(tmp_path / name)
+    found = {str(it.photo.relative_to(tmp_path)): it.captions for it in load(tmp_path).examples}
+    assert found == {name: [name] for name in names[:-1]}
+
+
+def test_a_linked_annotation_file_keeps_what_lies_beside_the_link(tmp_path):
+    (root := tmp_path / "dataset").mkdir()
+    flickr(root)
+    (link := root / "Flickr8k.token.txt").symlink_to(link.rename(tmp_path / "blob"))
+    assert [it.split for it in load(link).examples] == ["train", "train", "val"]
+
+
+def test_a_splits_unreadable_file_is_not_passed_over(tmp_path):
+    (tmp_path / "train.txt").write_text("a.jpg#0 a dog")
+    (tmp_path / "val.txt").write_text("b.jpg#0 a café", encoding="cp1252")
+    with pytest.raises(InputError, match=r"val\.txt, line 1: not UTF-8"):
+        load(tmp_path)
+
+
+def test_skipped_references_are_reported(tmp_path, messages):
+    (tmp_path / "references.txt").write_text("a.jpg#0 a dog\na.jpg#1 ...\na.jpg#2 🐕\noops")
+    assert load_references(tmp_path)[0].captions == ["a dog", "🐕"]
+    assert "Skipped 2" in messages[0]
+    assert "line 2: the caption has no words" in messages[0]
+
+
+def test_a_folders_other_files_are_named_and_its_clutter_is_not(tmp_path, messages):
+    for name in ("a.jfif", "b.PNG", "notes.pdf", "._a.jpg", "Thumbs.db"):
+        (tmp_path / name).touch()
+    assert list(list_photos([tmp_path]).values()) == ["a.jfif", "b.PNG"]
+    assert messages[0].endswith(f": {tmp_path}/notes.pdf.")
 
 
 def test_without_splits_validation_is_held_out_whatever_the_order_of_rows(tmp_path):

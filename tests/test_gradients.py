@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -20,7 +21,7 @@ from tiny_models import (
     tiny,
 )
 
-from tfscst import FC, Att2all, CrossEntropy, SelfCritical
+from tfscst import FC, Att2all, Captioner, CrossEntropy, SelfCritical
 from tfscst.data.vocabulary import EOS, PAD, UNKNOWN
 from tfscst.decoding.sampling import sample
 from tfscst.training.noise import Noise, Purpose
@@ -222,3 +223,25 @@ def test_fit_divides_by_the_tokens_for_xe_and_by_the_captions_for_scst(objective
     compiled(decoder, objective).fit(of_unknown_size, shuffle=False, verbose=0)
     for old, new, gradient in zip(before, decoder.trainable_weights, gradients, strict=True):
         np.testing.assert_allclose(old - new.numpy(), gradient / count, atol=1e-5)
+
+
+def test_a_loss_scaling_optimizer_takes_the_same_step():
+    batch, steps = {**features(3), "references": REFERENCES}, []
+    for wrap in (lambda optimizer: optimizer, keras.optimizers.LossScaleOptimizer):
+        captioner = Captioner(tiny(FC))
+        captioner.compile(wrap(keras.optimizers.SGD(1.0)), CrossEntropy(5), run_eagerly=True)
+        captioner.fit(tf.data.Dataset.from_tensors(batch), shuffle=False, verbose=0)
+        steps.append(captioner.decoder.to_logits.kernel - tiny(FC).to_logits.kernel)
+    assert np.abs(steps[0]).max() > 0.01
+    np.testing.assert_allclose(*steps, atol=1e-5)
+
+
+def test_a_layer_that_was_not_built_is_named_as_the_cause():
+    class Unbuilt(FC):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.image_embedding = keras.layers.Dense(self.units)
+
+    batch = as_tensors({**features(3), "references": REFERENCES})
+    with pytest.raises(ValueError, match=r"build\(input_shape\)"):
+        compiled(tiny(Unbuilt), CrossEntropy(5)).gradients(batch)

@@ -12,8 +12,9 @@ from small_data import TINY, contents, records, write_colour_dataset, write_json
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tfscst import CaptionEstimator, InputError, TrainingError
+from tfscst.runs.checkpoints import latest_checkpoint, save_checkpoint
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.state import StageResult
+from tfscst.runs.state import StageResult, TrainingState
 from tfscst.support.terminal import Progress
 from tfscst.training.validation import Validator
 
@@ -52,7 +53,8 @@ def test_a_run_records_each_part_of_the_signal_and_its_schedules(trained):
 
 def test_a_new_stage_has_a_new_optimizer(trained):
     optimizer = load_file(max(trained.glob("checkpoints/*")) / "optimizer.safetensors")
-    assert (optimizer["0"], optimizer["1"]) == (10, np.float32(0.002))
+    assert optimizer["iterations"] == 10
+    assert optimizer["attention.to_value.kernel.velocity"].shape == (192, 6 * 16)
 
 
 def test_run_format_1(trained):
@@ -130,9 +132,48 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, run_copy, col
 
 def test_a_finished_run_is_left_as_it_is(run_copy, colours, messages):
     before = contents(run_copy)
-    fit(run_copy, colours)
+    fit(run_copy, colours, log_every=5)
     assert contents(run_copy) == before
-    assert messages == [f"{run_copy} is finished, and is left as it is."]
+    assert messages == [
+        f"{run_copy} is finished, and is left as it is.",
+        "These have no effect: log_every is 2 there and 5 here.",
+    ]
+
+
+def test_a_resume_that_fails_on_bad_input_keeps_the_runs_settings(trained, run_copy, colours):
+    with pytest.raises(InputError, match="cannot be written"):
+        fit(run_copy, colours, stages__scst__epochs=3, cache_dir=colours / "dataset.json/cache")
+    assert RunFolder(run_copy).config() == RunFolder(trained).config()
+    assert records(run_copy) == records(trained)
+
+
+def test_falling_back_restores_that_checkpoints_best_weights(trained, tmp_path):
+    run, result = RunFolder(tmp_path), StageResult(monitor="CIDEr")
+    state = TrainingState(config=RunFolder(trained).config(), stages={"xe": result})
+    for epoch, cider in enumerate([0.2, 0.1, 0.3], start=1):
+        state.stages["xe"].add_epoch({"CIDEr": cider})
+        checkpoint = save_checkpoint(run, state, {"epoch": np.array([epoch])}, {})
+        checkpoint.publish(run)
+    assert load_file(run.weights_file("xe"))["epoch"] == 3
+    (checkpoint.folder / "weights.safetensors").unlink()
+    latest_checkpoint(run).publish(run)
+    assert load_file(run.weights_file("xe"))["epoch"] == run.results()["xe"].best_epoch == 1
+
+
+def test_other_data_without_splits_is_scored_whole(
+    run_copy, colours, tmp_path, messages, monkeypatch
+):
+    monkeypatch.setenv("PATH", "")
+    images = [{**it, "split": ""} for it in read(colours / "dataset.json")["images"][:12]]
+    other = write_json(tmp_path / "captions_val.json", {"images": images})
+    estimator = CaptionEstimator.load(run_copy)
+    scores = estimator.evaluate(other, images=colours / "images", split="val", beam=2)
+    assert (scores["images"], scores["split"]) == (12, "all")
+
+    config = run_copy / "config.yaml"
+    config.write_text(config.read_text().replace(str(colours), str(other)))
+    estimator.evaluate(images=colours / "images", beam=2)
+    assert any("has changed since training" in message for message in messages)
 
 
 def test_more_epochs_and_another_batch_size_are_taken_and_recorded(run_copy, colours):

@@ -8,12 +8,19 @@ from tfscst.backend import load_tensorflow
 from tfscst.config.loading import load_config, with_absolute_paths
 from tfscst.config.settings import Config, DataSettings, cache_folder
 from tfscst.data.examples import Dataset
-from tfscst.data.loading import load_dataset, require_photos
+from tfscst.data.loading import load_dataset, require_photos, warn_of_skipped
 from tfscst.data.photos import list_photos
 from tfscst.evaluation.metrics import Scorer
 from tfscst.runs.checkpoints import Checkpoint, latest_checkpoint
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.resuming import Changes, check_resume, find_origin, new_run_folder, resume_command
+from tfscst.runs.resuming import (
+    Changes,
+    check_resume,
+    describe_changes,
+    find_origin,
+    new_run_folder,
+    resume_command,
+)
 from tfscst.runs.status import last_state, reporting
 from tfscst.support.errors import InputError
 from tfscst.support.signals import interruptible
@@ -68,6 +75,8 @@ class CaptionEstimator:
             checkpoint, changes = _resume_point(run, config, dataset)
             if checkpoint and not checkpoint.state.stages_left(config):
                 log.info(f"{run.path} is finished, and is left as it is.")
+                if changes:
+                    log.warning(f"These have no effect: {describe_changes(changes, changes)}.")
                 if last_state(run) != "done":  # it was killed after its last checkpoint
                     with reporting(run):
                         checkpoint.publish(run)
@@ -107,7 +116,7 @@ class CaptionEstimator:
         data: StrPath | None = None,
         *,
         images: StrPath | None = None,
-        split: str | None = None,
+        split: str = "val",
         beam: int = 1,
         stage: str | None = None,
     ) -> dict[str, Any]:
@@ -115,21 +124,17 @@ class CaptionEstimator:
 
         Args:
             data: the default is the run's own dataset.
-            split: the default is `val`, or `all` for other data that names no splits.
+            split: a split's name, or `all`. Other data that names no splits is scored whole.
             stage: whose best weights to use. The default is the last.
         """
         run, stage = self._trained(stage, beam)
-        config = run.config()
-        settings = config.data if data is None else DataSettings(path=str(data))
-        if images is not None:
-            settings = settings.model_copy(update={"images": str(images)})
-        dataset = load_dataset(settings, config.cache_dir)
-        if split is None:
-            has_val = dataset.has_own_splits or _is_runs_dataset(run, dataset)
-            split = "val" if has_val else "all"
+        dataset = _evaluation_data(run, data, images)
+        if not (dataset.has_own_splits or dataset.holds_out_validation):
+            log.info(f"{dataset.source} names no splits, so all of it is scored.")
+            split = "all"
         require_photos(dataset, [split])
         examples = dataset.split(split)
-        _report_skipped(dataset)
+        warn_of_skipped(dataset.skipped)
         examples, captions = self._model(run, stage, beam).caption_examples(examples, split)
         scorer = Scorer([example.captions for example in examples])
         scores = scorer.scores([caption.text for caption in captions], with_meteor=True)
@@ -202,17 +207,24 @@ def _training_data(config: Config) -> Dataset:
         raise InputError(f"{dataset.source}: training needs at least two captioned photos.")
     for note in dataset.notes:
         log.info(note)
-    _report_skipped(dataset)
+    warn_of_skipped(dataset.skipped)
     return dataset
 
 
-def _report_skipped(dataset: Dataset) -> None:
-    if dataset.skipped:
-        where, why = dataset.skipped[0]
-        log.warning(
-            f"Skipped {len(dataset.skipped):,} of the annotations' entries, such as {where}: "
-            f"{why}. `tfscst data` lists them."
-        )
+def _evaluation_data(run: RunFolder, data: StrPath | None, images: StrPath | None) -> Dataset:
+    config = run.config()
+    settings = config.data if data is None else DataSettings(path=str(data))
+    if images is not None:
+        settings = settings.model_copy(update={"images": str(images)})
+    dataset = load_dataset(settings, config.cache_dir)
+    if dataset.digests() != run.about().dataset:
+        if data is None:
+            log.warning(
+                f"{dataset.source} has changed since training, so its splits may hold other photos."
+            )
+        elif str(dataset.source) != config.data.path:
+            dataset.return_held_out()  # only the run's own data has a part held out from training
+    return dataset
 
 
 def _resume_point(
@@ -224,13 +236,6 @@ def _resume_point(
         _check_same_data(run, dataset)
         return checkpoint, changes
     return None, {}
-
-
-def _is_runs_dataset(run: RunFolder, dataset: Dataset) -> bool:
-    same_place = str(dataset.source) == run.config().data.path
-    return same_place or (
-        "val" in dataset.split_sizes() and dataset.digests() == run.about().dataset
-    )
 
 
 def _check_same_data(run: RunFolder, dataset: Dataset) -> None:

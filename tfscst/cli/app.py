@@ -98,9 +98,7 @@ def evaluate(
     run: Run,
     data: Data = None,
     images: Images = None,
-    split: Annotated[
-        str | None, Option(metavar="NAME", help="train, val (the default), test or all.")
-    ] = None,
+    split: Annotated[str, Option(metavar="NAME", help="train, val, test or all.")] = "val",
     beam: Beam = 1,
     stage: Stage = None,
     as_json: AsJson = False,

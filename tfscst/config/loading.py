@@ -8,9 +8,9 @@ import yaml
 from pydantic import ValidationError
 
 from tfscst.config.problems import Layer, describe_problem
-from tfscst.config.settings import HUB_PREFIX, Config
+from tfscst.config.settings import DEMO_DATA, HUB_PREFIX, Config
 from tfscst.support.errors import InputError, suggest
-from tfscst.support.files import read_text
+from tfscst.support.files import absolute, read_text, user_path
 
 _OVERRIDES = "--set"
 _BUILTIN_PREFIX = "builtin:"
@@ -28,7 +28,8 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     if config.data.path is None:
         if config.data.required:
             raise InputError(f"{source} is a recipe for a named dataset. Give it with --data PATH.")
-        config = _validate([*files, _demo_overlay(config), *given])
+        scenes = Layer(_OVERRIDES, _nest("data.path", DEMO_DATA))
+        config = _validate([*files, _demo_overlay(config), *given, scenes])
     return config
 
 
@@ -49,7 +50,7 @@ def with_absolute_paths(config: Config) -> Config:
     places = (values["data"], "path"), (values["data"], "images"), (values["encoder"], "preset")
     for section, key in (*places, (values, "cache_dir"), (values, "init_from")):
         if section[key] and not section[key].startswith((_BUILTIN_PREFIX, HUB_PREFIX)):
-            section[key] = str(Path(section[key]).expanduser().resolve())
+            section[key] = str(absolute(section[key]))
     return Config.model_validate(values)
 
 
@@ -65,7 +66,7 @@ def shipped_folder() -> Path:
 
 def _locate(source: str | Path, beside: Path, named_by: Path | None = None) -> Path:
     shipped = shipped_folder()
-    for path in (beside / Path(source).expanduser(), shipped / source, shipped / f"{source}.yaml"):
+    for path in (beside / user_path(source), shipped / source, shipped / f"{source}.yaml"):
         if path.is_file() and path != named_by:
             return path
     names = sorted({path.stem for path in shipped.glob("*.yaml")} - {"base", "demo"})
@@ -114,7 +115,7 @@ def _parse_yaml(text: str, where: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
         raise InputError(f"{where}{line}: not valid YAML: {error.problem}.{remedy}") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except Exception as error:  # PyYAML's constructors raise errors of many kinds
         raise InputError(f"{where}: not valid YAML: {str(error).splitlines()[0]}.") from None
     pending = [value]
     for _ in range(_MOST_VALUES):

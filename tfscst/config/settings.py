@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 import platformdirs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from tfscst.support.files import absolute
+
 DEMO_DATA = "builtin:demo"
 DEMO_ENCODER = "builtin:random"
 HUB_PREFIX = "hf://"
@@ -180,4 +182,4 @@ class Config(Settings):
 
 def cache_folder(configured: str | Path | None = None) -> Path:
     chosen = configured or os.environ.get("TFSCST_CACHE") or platformdirs.user_cache_dir("tfscst")
-    return Path(chosen).expanduser().absolute()
+    return absolute(chosen)

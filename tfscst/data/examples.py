@@ -38,6 +38,7 @@ class Dataset:
     missing: list[Example] = field(default_factory=list)
     """The examples whose photos were not found."""
     has_own_splits: bool = True
+    holds_out_validation: bool = False
     notes: list[str] = field(default_factory=list)
 
     def split_sizes(self) -> dict[str, int]:
@@ -52,11 +53,21 @@ class Dataset:
         return chosen
 
     def digests(self) -> dict[str, str]:
-        """Hashes the splits that training reads. Moving the dataset changes nothing."""
+        """Hashes the splits that training reads. Moving or losing photos changes nothing."""
+        listed = self.examples + self.missing
         return {
-            name: json_digest([(it.photo.name, sorted(it.captions)) for it in self.split(name)])
+            name: json_digest(
+                sorted((it.photo.name, sorted(it.captions)) for it in listed if it.split == name)
+            )
             for name in ("train", "val")
         }
+
+    def return_held_out(self) -> None:
+        """Gives the splits back as the annotations name them."""
+        if self.holds_out_validation:
+            self.holds_out_validation = False
+            for example in self.examples + self.missing:
+                example.split = "train" if example.split == "val" else example.split
 
 
 def too_many_lost(lost: Sequence[object], total: int) -> bool:

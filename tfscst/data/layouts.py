@@ -23,8 +23,8 @@ def detect_layout(path: Path) -> tuple[Reader, list[AnnotationFile]]:
             if reader := next((it for it in READERS if it.recognizes(file)), None):
                 found.append((reader, file))
         except InputError as problem:
-            # A stray text file is harmless, but broken JSON may be one split's captions.
-            if file.path.suffix.lower() == ".json":
+            # A stray text file is harmless, but these may be one split's captions.
+            if file.path.suffix.lower() == ".json" or split_in_name(file.path):
                 raise
             problems.append(problem)
     if not found:

@@ -1,6 +1,6 @@
 """From a path to a `Dataset`: detect the layout, read it, find the photos, settle the splits."""
 
-from collections.abc import Collection
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tfscst.config.settings import DEMO_DATA, DataSettings, cache_folder
@@ -10,12 +10,14 @@ from tfscst.data.photos import locate_photos
 from tfscst.data.readers.base import AnnotationFile, Reader
 from tfscst.data.splits import assign_splits, in_order
 from tfscst.support.errors import InputError
+from tfscst.support.files import absolute
+from tfscst.support.terminal import log
 
 
 def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Dataset:
     """Reads the annotations and finds their photos. `require_photos` judges the missing ones."""
     source = _source(str(settings.path), cache_dir)
-    images = Path(settings.images).expanduser().resolve() if settings.images else None
+    images = absolute(settings.images) if settings.images else None
     if images and not images.is_dir():
         raise InputError(f"--images {images}: no such folder. Check the path.")
     reader, files = detect_layout(source)
@@ -24,6 +26,9 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
         examples = _read_captioned(reader, file)
         split = split_in_name(file.path)
         missing = locate_photos(examples, images or dataset_root(file.path), split)
+        folder = examples[0].photo.parent
+        if split and split_in_name(folder) not in (None, split):
+            dataset.notes.append(f"The photos of {file.path.name} are taken from {folder}.")
         if len(files) > 1:
             for example in examples:
                 example.split = example.split or split
@@ -47,22 +52,35 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
 def load_references(path: str | Path) -> list[Example]:
     """Reads annotations for scoring, which needs neither photos nor splits."""
     reader, files = detect_layout(_source(str(path), None))
-    return [example for file in files for example in _read_captioned(reader, file)]
+    examples = [example for file in files for example in _read_captioned(reader, file)]
+    warn_of_skipped([entry for file in files for entry in file.skipped])
+    return examples
 
 
-def require_photos(dataset: Dataset, splits: Collection[str]) -> None:
-    """Stops if too many photos of `splits`, which may hold `all`, were not found."""
-    found, missing = (
-        [example for example in examples if "all" in splits or example.split in splits]
-        for examples in (dataset.examples, dataset.missing)
-    )
-    total = len(found) + len(missing)
-    if missing and too_many_lost(missing, total):
-        raise InputError(
-            f"{dataset.source} ({dataset.layout}): {len(missing):,} of {total:,} photos were not "
-            f"found, such as {missing[0].photo}. Name their folder with "
-            "--images DIR, and check that the download is whole."
+def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
+    if skipped:
+        where, why = skipped[0]
+        log.warning(
+            f"Skipped {len(skipped):,} of the annotations' entries, such as {where}: {why}. "
+            "`tfscst data` lists them."
         )
+
+
+def require_photos(dataset: Dataset, splits: Iterable[str]) -> None:
+    """Stops if too many photos of one of `splits`, which may hold `all`, were not found."""
+    for split in splits:
+        found, missing = (
+            [example for example in examples if split in (example.split, "all")]
+            for examples in (dataset.examples, dataset.missing)
+        )
+        total = len(found) + len(missing)
+        if missing and too_many_lost(missing, total):
+            photos = "photos" if split == "all" else f"{split} photos"
+            raise InputError(
+                f"{dataset.source} ({dataset.layout}): {len(missing):,} of {total:,} {photos} were "
+                f"not found, such as {missing[0].photo}. Name their folder with --images DIR, and "
+                "check that the download is whole."
+            )
 
 
 def _source(path: str, cache_dir: str | None) -> Path:
@@ -70,7 +88,7 @@ def _source(path: str, cache_dir: str | None) -> Path:
         from tfscst.data.demo import demo_folder  # NumPy and Pillow are slow to import
 
         return demo_folder(cache_folder(cache_dir))
-    return Path(path).expanduser().resolve()
+    return absolute(path)
 
 
 def _read_captioned(reader: Reader, file: AnnotationFile) -> list[Example]:

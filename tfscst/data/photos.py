@@ -1,16 +1,20 @@
 """Finds photos on disk: those that annotations name, and those in a folder."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from tfscst.data.examples import Example
 from tfscst.data.layouts import split_in_name
 from tfscst.support.errors import InputError, some
+from tfscst.support.files import user_path
+from tfscst.support.terminal import log
 
-_PHOTO_SUFFIXES = {
-    *(".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".heif", ".avif")
-}
+_PHOTO_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jfif|jp2|png|gif|bmp|webp|tiff?|hei[cf]|avif|p[bgpn]m|tga)", re.IGNORECASE
+)
+_CLUTTER = re.compile(r"\..*|thumbs\.db|desktop\.ini", re.IGNORECASE)
 _NAMES_TRIED = 40
 _is_file = os.path.isfile  # unlike Path.is_file, it never raises on an impossible name
 
@@ -21,7 +25,10 @@ def locate_photos(examples: Sequence[Example], root: Path, split: str | None) ->
     One annotation file's photos share one folder, at most two levels under `root`. Choosing it
     once keeps `train/1.jpg` from being taken for `val/1.jpg`.
     """
-    forms: tuple[Callable[[Path], Path], ...] = (lambda name: name, lambda name: Path(name.name))
+    forms: list[Callable[[Path], Path]] = [lambda name: name]
+    written = {example.photo for example in examples}
+    if len({name.name for name in written}) == len(written):  # else cats/1.jpg becomes dogs/1.jpg
+        forms.append(lambda name: Path(name.name))
     tried = [example.photo for example in examples[:: max(1, len(examples) // _NAMES_TRIED)]]
     children = _subfolders([root])
     ranked = []
@@ -42,16 +49,9 @@ def locate_photos(examples: Sequence[Example], root: Path, split: str | None) ->
 def list_photos(paths: Iterable[str | Path]) -> dict[Path, str]:
     """Expands files and folders into each photo's path and a name that no other photo has."""
     names: dict[Path, str] = {}
-    for path in (Path(path).expanduser() for path in paths):
+    for path in map(user_path, paths):
         if path.is_dir():
-            found = {
-                photo: photo.relative_to(path).as_posix()
-                for photo in sorted(path.rglob("*"))
-                if photo.suffix.lower() in _PHOTO_SUFFIXES and not photo.name.startswith(".")
-            }
-            if not found:
-                raise InputError(f"{path}: the folder holds no photos.")
-            names |= found
+            names |= {photo: photo.relative_to(path).as_posix() for photo in _photos_under(path)}
         elif path.exists():
             names[path] = path.name
         else:
@@ -59,6 +59,18 @@ def list_photos(paths: Iterable[str | Path]) -> dict[Path, str]:
     if len(set(names.values())) < len(names):
         return {photo: str(photo) for photo in names}
     return names
+
+
+def _photos_under(folder: Path) -> list[Path]:
+    listed = sorted(
+        it for it in folder.rglob("*") if not (it.is_dir() or _CLUTTER.fullmatch(it.name))
+    )
+    photos = [path for path in listed if _PHOTO_SUFFIX.fullmatch(path.suffix)]
+    if not photos:
+        raise InputError(f"{folder}: the folder holds no photos.")
+    if others := sorted(set(listed) - set(photos)):
+        log.info(f"Left out, because their names are not photos': {some(others)}.")
+    return photos
 
 
 def _subfolders(folders: list[Path]) -> list[Path]:

@@ -40,12 +40,14 @@ def in_order(examples: list[Example], limit: int | None) -> list[Example]:
 
 
 def _hold_out_validation(dataset: Dataset) -> None:
-    training = [example for example in dataset.examples if example.split == "train"]
+    # Missing photos take part, so that losing one moves no other to another split.
+    training = [it for it in dataset.examples + dataset.missing if it.split == "train"]
     wanted = max(_FEWEST_VALIDATION_IMAGES, round(len(training) * _VALIDATION_SHARE))
     count = min(wanted, _MOST_VALIDATION_IMAGES, len(training) // 2)
     for example in sorted(training, key=lambda it: json_digest(it.photo.name))[:count]:
         example.split = "val"
     if count:
+        dataset.holds_out_validation = True
         dataset.notes.append(
             f"The data names no validation split, so {count:,} of its {len(training):,} training "
             "photos are held out, chosen by a hash of their names."

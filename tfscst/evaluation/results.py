@@ -8,12 +8,12 @@ from tfscst.data.loading import load_references
 from tfscst.data.readers.base import AnnotationFile, check_length
 from tfscst.evaluation.metrics import Scorer
 from tfscst.support.errors import InputError, some
-from tfscst.support.files import parse_json
+from tfscst.support.files import parse_json, user_path
 
 
 def score_results(results: str | Path, references: str | Path) -> dict[str, float]:
     """Scores the images that `results` names, by id or by file name."""
-    captions = _read_results(AnnotationFile(Path(results).expanduser()))
+    captions = _read_results(AnnotationFile(user_path(results)))
     by_key = _index(load_references(references))
     if unknown := [key for key, _ in captions if key not in by_key]:
         raise InputError(

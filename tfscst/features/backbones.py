@@ -8,6 +8,7 @@ import numpy as np
 
 from tfscst.config.settings import DEMO_ENCODER, HUB_PREFIX
 from tfscst.support.errors import InputError
+from tfscst.support.files import user_path
 
 _HUB_FILES = ("*.json", "*.safetensors", "*.weights.h5")
 
@@ -23,7 +24,7 @@ class Backbone(NamedTuple):
 def load_backbone(preset: str) -> Backbone:
     if preset == DEMO_ENCODER:
         return _random_backbone()
-    folder = _download(preset) if preset.startswith(HUB_PREFIX) else Path(preset).expanduser()
+    folder = _download(preset) if preset.startswith(HUB_PREFIX) else user_path(preset)
     if not folder.is_dir():
         raise InputError(
             f"encoder.preset: '{preset}' is not a folder. Give a local model's folder, or a "
@@ -58,7 +59,9 @@ def _download(preset: str) -> Path:
     name = preset.removeprefix(HUB_PREFIX)
     try:
         for weights in ("model.safetensors", "model.weights.h5"):
-            if isinstance(found := huggingface_hub.try_to_load_from_cache(name, weights), str):
+            found = huggingface_hub.try_to_load_from_cache(name, weights)
+            # Other libraries fetch the weights alone.
+            if isinstance(found, str) and Path(found).with_name("config.json").exists():
                 return Path(found).parent
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=list(_HUB_FILES)))
     except Exception as error:  # the hub, its HTTP client and the disk all raise their own

@@ -22,6 +22,7 @@ from tfscst.support.terminal import log, readable_size
 FORMAT_VERSION = 1
 DTYPE = np.dtype("<f2")
 _ABOUT = "encoder.json"
+_DESCRIBED = ("preset", "image_size", "grid")
 _SECONDS_A_DAY = 86_400
 
 
@@ -127,19 +128,19 @@ class CachedFeatures:
 
 
 def list_stores(root: Path) -> list[dict[str, Any]]:
-    """Describes each encoder's part of the cache. `last_used` is in seconds since 1970."""
+    """Describes each encoder's part of the cache. `last_used` is in seconds since 1970.
+
+    A damaged store, or one of a newer format, is listed too, so that it can be pruned.
+    """
     stores = []
     for path in sorted(root.glob(f"features/*/{_ABOUT}")):
-        about = files.read_json(path)
-        stores.append(
-            {
-                "id": path.parent.name,
-                **{key: about[key] for key in ("preset", "image_size", "grid")},
-                "photos": len(_read_entries(path.parent, about["size"])),
-                "bytes": sum(it.stat().st_size for it in path.parent.glob("shards/*")),
-                "last_used": path.stat().st_mtime,
-            }
-        )
+        store: dict[str, Any] = {"id": path.parent.name, **dict.fromkeys(_DESCRIBED), "photos": 0}
+        with suppress(InputError, KeyError, TypeError):
+            about = files.read_json(path)
+            store |= {key: about[key] for key in _DESCRIBED}
+            store["photos"] = len(_read_entries(path.parent, about["size"]))
+        store["bytes"] = sum(it.stat().st_size for it in path.parent.glob("shards/*"))
+        stores.append(store | {"last_used": path.stat().st_mtime})
     return stores
 
 

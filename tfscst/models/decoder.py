@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
 
 class Decoder(keras.Model):
-    """Subclasses make their layers in `__init__` and write the five methods below.
+    """Subclasses make and `build` their layers in `__init__`, and write the five methods below.
 
     Args:
         words: the size of the vocabulary, with its special tokens.

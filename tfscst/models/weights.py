@@ -22,6 +22,19 @@ def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
     return named
 
 
+def named_optimizer_variables(
+    optimizer: keras.optimizers.Optimizer, layer: keras.layers.Layer
+) -> dict[str, keras.Variable]:
+    """Names Adam's moments after their weights, such as `to_logits.kernel.momentum`."""
+    names = {id(weight): name for name, weight in named_weights(layer).items()}
+    named = {"iterations": optimizer.iterations}
+    for slot in ("momentum", "velocity"):
+        variables = [it for it in optimizer.variables if it.name.endswith(slot)]
+        for weight, variable in zip(layer.trainable_weights, variables, strict=True):
+            named[f"{names[id(weight)]}.{slot}"] = variable
+    return named
+
+
 def values_of(variables: Mapping[str, keras.Variable]) -> dict[str, np.ndarray]:
     return {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
 

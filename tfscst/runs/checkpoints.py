@@ -16,6 +16,7 @@ from tfscst.support.terminal import log
 
 Arrays = Mapping[str, np.ndarray]
 _WEIGHTS, _OPTIMIZER, _STATE = "weights.safetensors", "optimizer.safetensors", "state.json"
+_BEST = "best.safetensors"  # the stage's best weights, if they are earlier ones
 _KEPT = 2  # the newest, and one to fall back on
 
 
@@ -32,10 +33,10 @@ class Checkpoint(NamedTuple):
     def publish(self, run: RunFolder) -> None:
         """Brings the run's best weights and results up to this checkpoint. Safe to repeat."""
         stage = str(self.state.stage)
-        result = self.state.stages[stage]
-        if result.best_epoch == result.epochs and not self.state.images_done:
+        if self.state.stages[stage].best_epoch:
+            best = _WEIGHTS if _is_at_its_best(self.state) else _BEST
             with files.atomic(run.weights_file(stage)) as scratch:
-                shutil.copyfile(self.folder / _WEIGHTS, scratch)
+                shutil.copyfile(self.folder / best, scratch)
                 files.flush_to_disk(scratch)
         run.write_results(self.state.stages)
 
@@ -47,12 +48,14 @@ def save_checkpoint(
     folder = run.checkpoints / f"{int(earlier[-1].name) + 1 if earlier else 1:06}"
     with files.atomic(folder) as scratch:
         scratch.mkdir()
-        digests = {}
         for name, arrays in ((_WEIGHTS, weights), (_OPTIMIZER, optimizer)):
             about = {"format": str(FORMAT_VERSION)}
             (scratch / name).write_bytes(safetensors.numpy.save(dict(arrays), about))
-            files.flush_to_disk(scratch / name)
-            digests[name] = files.file_digest(scratch / name)
+        if state.stages[stage := str(state.stage)].best_epoch and not _is_at_its_best(state):
+            shutil.copyfile(run.weights_file(stage), scratch / _BEST)
+        for path in scratch.iterdir():
+            files.flush_to_disk(path)
+        digests = _digests(scratch)
         files.write_json(scratch / _STATE, {"digests": digests, **state.model_dump()})
         files.flush_to_disk(scratch / _STATE)
     for old in [*earlier, folder][:-_KEPT]:
@@ -89,10 +92,19 @@ def _folders(run: RunFolder) -> list[Path]:
     return sorted(path for path in run.checkpoints.glob("*") if path.name.isdecimal())
 
 
+def _is_at_its_best(state: TrainingState) -> bool:
+    result = state.stages[str(state.stage)]
+    return result.best_epoch == result.epochs and not state.images_done
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    return {path.name: files.file_digest(path) for path in folder.glob("[!.]*.safetensors")}
+
+
 def _verified_state(folder: Path) -> TrainingState | None:
     try:
         stored = files.read_json(folder / _STATE)
-        digests = {name: files.file_digest(folder / name) for name in (_WEIGHTS, _OPTIMIZER)}
-        return TrainingState.model_validate(stored) if stored["digests"] == digests else None
+        whole = stored["digests"] == _digests(folder)
+        return TrainingState.model_validate(stored) if whole else None
     except (InputError, OSError, KeyError, TypeError, ValueError):
         return None

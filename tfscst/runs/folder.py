@@ -42,7 +42,7 @@ class _Words(BaseModel):
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = files.user_path(path)
         self.config_file = self.path / "config.yaml"
         self.metrics_file = self.path / "metrics.jsonl"
         self.status_file = self.path / "status.json"

@@ -24,7 +24,14 @@ _SHAPES_THE_WEIGHTS = (
     "decoder.units",
     "decoder.standardize",
 )
-_FIXED_IN_A_RUN = (*_SHAPES_THE_WEIGHTS, "decoder", "seed", "data.min_word_count", "data.limit")
+_FIXED_IN_A_RUN = (
+    *_SHAPES_THE_WEIGHTS,
+    "decoder",
+    "seed",
+    "init_from",
+    "data.min_word_count",
+    "data.limit",
+)
 
 Changes = dict[str, tuple[Any, Any]]
 """The old and new value of each dotted key."""
@@ -67,8 +74,8 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
         *(f"stages.{current}.{key}" for key in ("objective", "monitor")),
         *["order"] * (config.order[: len(begun)] != begun),
     ]
-    changes = _changes(run.config(), config)
-    if refused := _describe(changes, fixed):
+    changes = _changes(state.config, config)
+    if refused := describe_changes(changes, fixed):
         raise InputError(
             f"{run.path} was trained with other settings: {refused}. Choose another --run-dir, "
             f"or resume it as it was: {resume_command(run)}"
@@ -87,7 +94,7 @@ def find_origin(config: Config) -> Origin | None:
         origin = Origin(run, run.trained_stage(stage or None))
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
-    if refused := _describe(_changes(run.config(), config), _SHAPES_THE_WEIGHTS):
+    if refused := describe_changes(_changes(run.config(), config), _SHAPES_THE_WEIGHTS):
         raise InputError(f"init_from: {path} has another model: {refused}. Use its settings.")
     return origin
 
@@ -108,7 +115,7 @@ def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _describe(changes: Changes, sections: Iterable[str]) -> str:
+def describe_changes(changes: Changes, sections: Iterable[str]) -> str:
     prefixes = tuple(f"{section}." for section in sections)
     return "; ".join(
         f"{key} is {old} there and {new} here"

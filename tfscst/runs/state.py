@@ -34,6 +34,8 @@ class StageResult(BaseModel):
 
 
 class TrainingState(BaseModel):
+    config: Config
+    """The settings in force, against which a resumed run's are compared."""
     stages: dict[str, StageResult] = {}
     """The stages that have begun, in order."""
     step: int = 0

@@ -16,6 +16,16 @@ from tfscst.support.errors import InputError
 PARTIAL_PREFIX = ".partial-"
 
 
+def user_path(path: str | Path) -> Path:
+    """Expands `~`. Unlike `Path.expanduser`, it leaves an unknown user's name as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def absolute(path: str | Path) -> Path:
+    """Follows no links, because what lies beside a linked file belongs to its dataset."""
+    return Path(os.path.abspath(user_path(path)))  # noqa: PTH100
+
+
 def read_text(path: Path) -> str:
     """Returns the text of a UTF-8 or UTF-16 file, with line ends as `\\n`."""
     try:

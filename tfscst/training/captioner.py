@@ -46,6 +46,7 @@ class Captioner(keras.Model):
         self.objective, self._use_xla = objective, jit_compile
         self._means = {name: keras.metrics.Mean(name=name) for name in objective.logged}
         self.optimizer.build(self.trainable_weights)
+        self._weights_when_compiled = len(self.trainable_weights)
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
@@ -69,8 +70,14 @@ class Captioner(keras.Model):
         noise = Noise(self.seed, self.optimizer.iterations, batch["example_id"])
         with tf.GradientTape() as tape:
             means = self.objective(self.decoder, batch, noise)
+            loss = self.optimizer.scale_loss(means["loss"].total)
+        if len(self.trainable_weights) != self._weights_when_compiled:
+            raise ValueError(
+                "The decoder made weights in its first step. Call `build(input_shape)` on each "
+                "of its layers in `__init__`."
+            )
         gradients = tape.gradient(
-            means["loss"].total,
+            loss,
             [weight.value for weight in self.trainable_weights],
             unconnected_gradients=tf.UnconnectedGradients.ZERO,
         )

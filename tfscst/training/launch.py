@@ -1,6 +1,7 @@
 """Sets a run up: devices, encoder, vocabulary, features and the first weights."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 import keras
 import tensorflow as tf
@@ -45,17 +46,12 @@ def train_run(
     origin = start if isinstance(start, Origin) else None
     if checkpoint:
         check_encoder(run, encoder)
-        run.write_config(config)
     else:
         _initialize(run, config, dataset, encoder, origin)
-    state = checkpoint.state if checkpoint else TrainingState()
+    state = checkpoint.state if checkpoint else TrainingState(config=config)
 
-    with reporting(run) as status, closing(MetricsLog(run, state.metrics_bytes)) as metrics:
+    with reporting(run) as status, _explaining_lack_of_memory():
         log.info(f"{'Resuming' if checkpoint else 'Training'} {run.path} on {devices}.")
-        if changes and (stage := state.stage):
-            for key, (old, new) in changes.items():
-                log.info(f"{key} changes from {old} to {new}.")
-            metrics.write("change", stage, state.stages[stage].epochs, state.step, settings=changes)
         vocabulary = Vocabulary(run.words())
         corpus = Corpus.load(dataset, vocabulary, encoder, cache_folder(config.cache_dir))
         _describe(corpus, config)
@@ -69,15 +65,32 @@ def train_run(
             assign(named_weights(decoder), read_arrays(origin.run.weights_file(origin.stage)))
         elif config.decoder.standardize and not checkpoint:
             corpus.standardize(decoder)
-        try:
-            Trainer(run, config, corpus, decoder, strategy, state, metrics, status).train(
-                checkpoint
-            )
-        except (tf.errors.ResourceExhaustedError, MemoryError):
-            raise TrainingError(
-                f"Out of memory. Lower stages.{state.stage or config.order[0]}.batch_size and "
-                "resume, or start again with a smaller encoder.grid."
-            ) from None
+
+        # Only now are the new settings known to work, and allowed to replace the run's.
+        run.write_config(config)
+        state.config = config
+        with closing(MetricsLog(run, state.metrics_bytes)) as metrics:
+            _record(changes, state, metrics)
+            trainer = Trainer(run, config, corpus, decoder, strategy, state, metrics, status)
+            trainer.train(checkpoint)
+
+
+@contextmanager
+def _explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError):
+        raise TrainingError(
+            "Out of memory. Lower the stage's batch_size and resume, or start again with a smaller "
+            "encoder.image_size, encoder.grid or decoder.units."
+        ) from None
+
+
+def _record(changes: Changes, state: TrainingState, metrics: MetricsLog) -> None:
+    if changes and (stage := state.stage):
+        for key, (old, new) in changes.items():
+            log.info(f"{key} changes from {old} to {new}.")
+        metrics.write("change", stage, state.stages[stage].epochs, state.step, settings=changes)
 
 
 def _initialize(

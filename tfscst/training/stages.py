@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfscst.config.settings import Config, CrossEntropyStage, Stage
 from tfscst.features.batches import batches
 from tfscst.models.decoder import Decoder
-from tfscst.models.weights import assign, named_weights, values_of
+from tfscst.models.weights import assign, named_optimizer_variables, named_weights, values_of
 from tfscst.rewards.cider import CiderD
 from tfscst.runs.checkpoints import Checkpoint, read_arrays, save_checkpoint
 from tfscst.runs.folder import RunFolder
@@ -48,7 +48,10 @@ class Trainer:
             captioner = self._compile(stage)
             if checkpoint and name == self.state.stage:
                 assign(named_weights(self.decoder), checkpoint.weights())
-                assign(_optimizer_variables(captioner), checkpoint.optimizer())
+                assign(
+                    named_optimizer_variables(captioner.optimizer, self.decoder),
+                    checkpoint.optimizer(),
+                )
             else:
                 self._begin(name, stage)
             result = self.state.stages[name]
@@ -145,12 +148,8 @@ class Trainer:
         if not all(np.isfinite(values).all() for values in weights.values()):
             raise diverged("The weights", self.state)
         self.state.metrics_bytes = self.metrics.length
-        optimizer = values_of(_optimizer_variables(captioner))
+        optimizer = values_of(named_optimizer_variables(captioner.optimizer, self.decoder))
         return save_checkpoint(self.run, self.state, weights, optimizer)
-
-
-def _optimizer_variables(captioner: Captioner) -> dict[str, keras.Variable]:
-    return {str(index): variable for index, variable in enumerate(captioner.optimizer.variables)}
 
 
 def _summary(scores: Scores, result: StageResult) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfscst.data.examples import Example, Skipped
+from tfscst.data.tokenizer import tokenize
 from tfscst.support.errors import InputError
 from tfscst.support.files import parse_json, read_text
 
@@ -65,10 +66,10 @@ class AnnotationFile:
 
     def add_caption(self, example: Example, caption: str, where: str) -> None:
         check_length(caption, where)
-        if caption.strip():
+        if any(map(str.isalnum, caption)) or tokenize(caption):
             example.captions.append(caption)
         else:
-            self.skip(where, "the caption is empty")
+            self.skip(where, "the caption has no words")
 
 
 class Reader(ABC):
