@@ -7,12 +7,14 @@ stages:
   xe:
     objective: xe
     epochs: 30
+    batch_size: 20
     learning_rate: 5e-4
     decay: {factor: 0.8, every: 3}
     scheduled_sampling: {increase: 0.05, every: 5, limit: 0.25}
   scst:
     objective: policy_gradient
     epochs: 10
+    batch_size: 10
     learning_rate: 5e-5
     baseline: greedy
     samples: 5

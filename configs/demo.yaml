@@ -1,7 +1,7 @@
 # With no dataset, `fit` lays this over your config and trains on generated scenes.
 # `--set` wins over it.
 encoder: {preset: "builtin:random", image_size: 64, grid: 4}
-decoder: {units: 96, dropout: 0.1}
+decoder: {units: 96, dropout: 0.1, standardize: true}
 # Each stage takes the entry of its objective.
 objectives:
   xe: {epochs: 12, batch_size: 20, learning_rate: 3e-3}

@@ -7,7 +7,7 @@ import signal
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 from small_data import TINY, contents, records, write_colour_dataset, write_json
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -249,14 +249,10 @@ def test_a_stage_that_ends_below_its_start_is_flagged(run_copy, colours, cli):
     assert not StageResult(monitor="CIDEr", best_scores={"CIDEr": 0}).ends_below_its_start
 
 
-def test_nan_stops_the_run_and_overwrites_nothing(run_copy, colours, tmp_path):
-    weights = load_file(run_copy / "weights/xe.safetensors")
-    weights["to_logits.kernel"][0, 5] = np.nan
-    save_file(weights, run_copy / "weights/scst.safetensors")
+def test_nan_stops_the_run_and_overwrites_nothing(run_copy, colours):
     before = {it: contents(run_copy / it) for it in ("weights", "checkpoints")}
-    more = {"order": ["xe", "scst", "more"], "stages__more": {"objective": "xe"}}
-    with pytest.raises(TrainingError, match=r"NaN.*stages\.more\.learning_rate"):
-        fit(run_copy, colours, **more)
+    with pytest.raises(TrainingError, match=r"NaN.*stages\.scst\.learning_rate"):
+        fit(run_copy, colours, stages__scst__epochs=3, stages__scst__learning_rate=1e38)
     assert {it: contents(run_copy / it) for it in before} == before
     assert read(run_copy / "status.json")["state"] == "failed"
 

@@ -67,7 +67,7 @@ class DecoderSettings(Settings):
     """The size of the LSTM, the embeddings and the attention."""
     dropout: Annotated[float, Field(ge=0, lt=1), _Number] = 0.5
     """Dropout on the hidden state, before the output layer."""
-    standardize: bool = True
+    standardize: bool = False
     """Centre and scale features by the training split's statistics, kept with the weights."""
     max_length: Annotated[int, Field(ge=1, le=512), _Number] = 20
     """The most words in a generated caption. Longer captions are shortened for XE."""
