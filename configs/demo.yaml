@@ -4,5 +4,5 @@ encoder: {preset: "builtin:random", image_size: 64, grid: 4}
 decoder: {units: 96, dropout: 0.1, standardize: true}
 # Each stage takes the entry of its objective.
 objectives:
-  xe: {epochs: 12, batch_size: 20, learning_rate: 3e-3}
-  policy_gradient: {epochs: 6, batch_size: 20, learning_rate: 3e-4}
+  xe: {epochs: 10, batch_size: 20, learning_rate: 3e-3}
+  policy_gradient: {epochs: 4, batch_size: 20, learning_rate: 3e-4}

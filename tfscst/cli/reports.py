@@ -65,8 +65,8 @@ def show_run(run: "RunFolder") -> None:
         if result.ends_below_its_start:
             start = _percent((result.start_scores or {})[result.monitor])
             log.warning(
-                f"{name} ends below the {result.monitor} of {start} that it started from. Train it "
-                "for longer or at a lower rate, or use the earlier weights (--stage)."
+                f"{name} ends below the {result.monitor} of {start} that it started from. Try a "
+                "lower learning_rate, or for SCST temperature 0.5. --stage picks earlier weights."
             )
     show(f"Next: tfscst caption {shlex.quote(str(run.path))} PHOTO_OR_FOLDER")
 
