@@ -37,7 +37,8 @@ def test_a_run_records_each_part_of_the_signal_and_its_schedules(trained):
     assert [it["step"] for it in training[:6]] == [2, 4, 5, 6, 8, 10]
     xe = {it["epoch"]: it["scheduled_sampling"] for it in training if it["stage"] == "xe"}
     assert xe == pytest.approx({1: 0, 2: 0.1, 3: 0.2})
-    assert training[0]["loss"] > 1.3 * training[8]["loss"]
+    blind_guess = np.log(4 + len(read(trained / "vocabulary.json")["words"]))
+    assert training[8]["loss"] < min(blind_guess, training[0]["loss"]) - 0.1
     last = training[-1]
     assert (last["stage"], last["epoch"], last["step"]) == ("scst", 2, 25)
     assert last["advantage"] == pytest.approx(last["reward"] - last["baseline_reward"], abs=1e-5)
