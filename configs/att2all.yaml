@@ -2,6 +2,8 @@
 #
 #   python -m tfscst.fit configs/att2all.yaml               # the demo
 #   python -m tfscst.fit configs/att2all.yaml --data PATH   # your photos
+#
+# docs/results.md has its scores and times on Flickr8k, and settings for small datasets.
 extends: base.yaml
 decoder: {kind: att2all}
 stages:
