@@ -152,6 +152,7 @@ class CaptionEstimator:
         names = list_photos([photos] if isinstance(photos, str | Path) else photos)
         if not names:
             return []
+        captions = self._model(run, stage, beam).caption_photos(list(names))
         return [
             {
                 "image_id": names[photo],
@@ -159,9 +160,7 @@ class CaptionEstimator:
                 "log_probability": score,
                 "image": str(photo),
             }
-            for photo, (text, score) in self._model(run, stage, beam)
-            .caption_photos(list(names))
-            .items()
+            for photo, (text, score) in captions.items()
         ]
 
     def _config(self, data: StrPath | None, images: StrPath | None) -> Config:

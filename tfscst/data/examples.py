@@ -41,6 +41,11 @@ class Dataset:
     holds_out_validation: bool = False
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def listed(self) -> list[Example]:
+        """Every example of the annotations, whether or not its photo was found."""
+        return self.examples + self.missing
+
     def split_sizes(self) -> dict[str, int]:
         return dict(Counter(str(example.split) for example in self.examples))
 
@@ -54,10 +59,11 @@ class Dataset:
 
     def digests(self) -> dict[str, str]:
         """Hashes the splits that training reads. Moving or losing photos changes nothing."""
-        listed = self.examples + self.missing
         return {
             name: json_digest(
-                sorted((it.photo.name, sorted(it.captions)) for it in listed if it.split == name)
+                sorted(
+                    (it.photo.name, sorted(it.captions)) for it in self.listed if it.split == name
+                )
             )
             for name in ("train", "val")
         }
@@ -66,7 +72,7 @@ class Dataset:
         """Gives the splits back as the annotations name them."""
         if self.holds_out_validation:
             self.holds_out_validation = False
-            for example in self.examples + self.missing:
+            for example in self.listed:
                 example.split = "train" if example.split == "val" else example.split
 
 

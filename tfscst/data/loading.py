@@ -42,7 +42,7 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
     ]
     assign_splits(dataset)
     # The limit applies to missing photos too, so that their share stays true.
-    kept = in_order(dataset.examples + dataset.missing, settings.limit)
+    kept = in_order(dataset.listed, settings.limit)
     lost = {example.photo for example in dataset.missing}
     dataset.examples = [example for example in kept if example.photo not in lost]
     dataset.missing = [example for example in kept if example.photo in lost]

@@ -13,9 +13,9 @@ _FEWEST_VALIDATION_IMAGES = 2  # CIDEr is zero on a single image
 
 def assign_splits(dataset: Dataset) -> None:
     _refuse_shared_photos(dataset)
-    dataset.has_own_splits = any(example.split for example in dataset.examples + dataset.missing)
+    dataset.has_own_splits = any(example.split for example in dataset.listed)
     if not dataset.has_own_splits:
-        for example in dataset.examples + dataset.missing:
+        for example in dataset.listed:
             example.split = "train"
     dataset.skipped += [
         Skipped(example.where, f"{example.photo.name} is in no split")
@@ -23,7 +23,7 @@ def assign_splits(dataset: Dataset) -> None:
         if example.split is None
     ]
     dataset.examples = [example for example in dataset.examples if example.split]
-    if all(example.split != "val" for example in dataset.examples + dataset.missing):
+    if all(example.split != "val" for example in dataset.listed):
         _hold_out_validation(dataset)
 
 
@@ -41,7 +41,7 @@ def in_order(examples: list[Example], limit: int | None) -> list[Example]:
 
 def _hold_out_validation(dataset: Dataset) -> None:
     # Missing photos take part, so that losing one moves no other to another split.
-    training = [it for it in dataset.examples + dataset.missing if it.split == "train"]
+    training = [it for it in dataset.listed if it.split == "train"]
     wanted = max(_FEWEST_VALIDATION_IMAGES, round(len(training) * _VALIDATION_SHARE))
     count = min(wanted, _MOST_VALIDATION_IMAGES, len(training) // 2)
     for example in sorted(training, key=lambda it: json_digest(it.photo.name))[:count]:
