@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # An NVIDIA driver brings TensorFlow's CUDA libraries.
 EXTRAS ?= dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
-.PHONY: demo install test test-slow lint
+.PHONY: demo install test test-slow lint bench-hsg
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
@@ -20,6 +20,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench-hsg: install
+	$(BIN)/python benchmarks/guidance.py
 
 install: $(VENV)/.installed
 

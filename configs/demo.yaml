@@ -6,3 +6,7 @@ decoder: {units: 96, dropout: 0.1, standardize: true}
 objectives:
   xe: {epochs: 10, batch_size: 20, learning_rate: 3e-3}
   policy_gradient: {epochs: 4, batch_size: 20, learning_rate: 3e-4}
+  teacher: {epochs: 8, batch_size: 20, learning_rate: 3e-3}
+  transformation: {epochs: 4, batch_size: 20, learning_rate: 1e-3}
+  guided_xe: {epochs: 8, batch_size: 20, learning_rate: 3e-3}
+  guided_policy_gradient: {epochs: 4, batch_size: 20, learning_rate: 3e-4}

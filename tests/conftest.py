@@ -1,17 +1,18 @@
 import logging
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from small_data import TINY, write_colour_dataset
+from small_data import TINY, TINY_HSG, write_colour_dataset
 
 from tfscst import CaptionEstimator
 from tfscst.backend import load_tensorflow
 from tfscst.cli.app import main
-from tfscst.support.terminal import log
+from tfscst.support.terminal import Progress, log
 
 load_tensorflow()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -54,6 +55,29 @@ def trained(colours, tmp_path_factory):
     run_dir = tmp_path_factory.mktemp("runs") / "trained"
     CaptionEstimator("att2all", run_dir, overrides=TINY).fit(colours)
     return run_dir
+
+
+@pytest.fixture(scope="session")
+def guided(colours, tmp_path_factory):
+    """The same, with HSG."""
+    run_dir = tmp_path_factory.mktemp("runs") / "guided"
+    CaptionEstimator("fc_hsg", run_dir, overrides=TINY_HSG).fit(colours)
+    return run_dir
+
+
+@pytest.fixture
+def stop_at(monkeypatch):
+    """Takes pairs of a progress bar's task and a count, and sends SIGTERM at each in turn."""
+    stops, advance = [], Progress.advance
+
+    def advance_and_stop(bar, *args, **kwargs):
+        advance(bar, *args, **kwargs)
+        if stops and bar._task == stops[0][0] and bar._done >= stops[0][1]:
+            stops.pop(0)
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Progress, "advance", advance_and_stop)
+    return lambda *places: stops.extend(places)
 
 
 @pytest.fixture

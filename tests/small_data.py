@@ -24,6 +24,12 @@ TINY = {
     "stages.scst.samples": 3,
     "stages.scst.learning_rate": 0.002,
 }
+TINY_HSG = TINY | {
+    "stages.teacher": {"epochs": 3, "batch_size": 4, "learning_rate": 0.01},
+    "stages.transformation": {"epochs": 2, "batch_size": 4, "learning_rate": 0.005},
+    "stages.xe.guidance": 0.3,
+    "stages.scst.guidance": 0.05,
+}
 
 
 def write_photo(path, colour=(0, 0, 0), size=(20, 16)):
@@ -64,6 +70,14 @@ def records(run_dir, kind=None):
         for line in lines
         if kind in (None, line["kind"])
     ]
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def last_weights(run_dir):
+    return (max(run_dir.glob("checkpoints/*[0-9]")) / "weights.safetensors").read_bytes()
 
 
 def contents(folder):

@@ -32,6 +32,7 @@ def fit_arguments(data, run_dir, **overrides):
         (["cache"], 0),
         (["fit", "fc", "--set", "decoder.unit=3"], 2),
         (["fit", "fc", "--data", "absent"], 2),
+        (["fit", "fc_hsg", "--data", "{data}", "--set", "order=[xe]"], 2),
         (["caption", "{run}", "absent.jpg"], 2),
         (["evaluate", "{run}", "--split", "vall"], 2),
     ],
@@ -50,7 +51,7 @@ def test_tensorflow_is_not_imported_for(arguments, status, colours, trained, tmp
     assert ended.returncode == status
     assert "typer" in imported
     assert not {"tensorflow", "keras"} & set(imported)
-    assert not (tmp_path / "runs").exists()
+    assert not list(tmp_path.glob("runs/*"))
 
 
 @pytest.mark.parametrize(
@@ -152,8 +153,11 @@ def test_the_manual_lists_exactly_the_public_names():
     assert all(getattr(tfscst, name).__name__ == name for name in listed)
 
 
-def test_the_manuals_keras_example_runs():
+@pytest.mark.slow
+def test_the_manuals_keras_examples_run():
     page = (ROOT / "docs/python.md").read_text().split("## Keras")[1]
+    plain, guided = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     namespace = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], namespace)
-    assert namespace["written"] == ["a red wall", "a green door", "the blue sky"]
+    for example in (plain, guided):
+        exec(example, namespace)
+        assert namespace.pop("written") == ["a red wall", "a green door", "the blue sky"]

@@ -1,17 +1,19 @@
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from pydantic import BaseModel
 
 from tfscst import InputError
 from tfscst.config.loading import dump_config, load_config, parse_overrides, with_absolute_paths
-from tfscst.config.settings import Config, CrossEntropyStage, PolicyGradientStage
+from tfscst.config.order import check_order
+from tfscst.config.settings import Config, Stage
 
 REAL = {"data.path": "photos"}
 
 
-@pytest.mark.parametrize("name", ["fc", "att2in", "att2all"])
+@pytest.mark.parametrize("name", ["fc", "att2in", "att2all", "updown"])
 def test_shipped_configs_hold_the_papers_recipe(name):
     config = load_config(name, REAL)
     xe, scst = config.stages["xe"], config.stages["scst"]
@@ -21,6 +23,32 @@ def test_shipped_configs_hold_the_papers_recipe(name):
     assert chances == pytest.approx([0, 0.05, 0.1, 0.25])
     assert scst.rate(1) == 5e-5
     assert (scst.rate(4) < 5e-5) == (name == "att2all")
+
+
+@pytest.mark.parametrize("kind", ["fc", "att2in", "att2all", "updown"])
+def test_each_decoder_has_an_hsg_config_that_the_demo_scales_down(kind):
+    plain, guided = (load_config(name, REAL) for name in (kind, f"{kind}_hsg"))
+    assert guided.decoder == plain.decoder
+    assert guided.stages["scst"].decay == plain.stages["scst"].decay
+    objectives = [guided.stages[name].objective for name in guided.order]
+    assert objectives == ["teacher", "transformation", "guided_xe", "guided_policy_gradient"]
+    check_order(guided, guided.order, "plain")
+    demo = load_config(f"{kind}_hsg")
+    assert all(demo.stages[name].epochs < guided.stages[name].epochs for name in guided.order)
+
+
+@pytest.mark.parametrize(
+    ("before", "order", "message"),
+    [
+        ("plain", ["xe"], "'xe' needs a trained teacher"),
+        ("plain", ["transformation", "teacher"], "'transformation' needs a trained teacher"),
+        ("plain", ["teacher", "scst"], "'scst' would start from a teacher"),
+        ("teacher", ["xe"], "Put a transformation stage before it"),
+    ],
+)
+def test_stages_out_of_order_are_refused(before, order, message):
+    with pytest.raises(InputError, match=message):
+        check_order(load_config("fc_hsg"), order, before)
 
 
 def test_a_file_wins_over_its_parent_and_set_over_both(tmp_path):
@@ -69,6 +97,9 @@ ALIASES = "a: &a [1, 1]\n" + "".join(
         ("extends: fc\ndecoder: {units: no}", r"decoder.units: .*true or false"),
         ("extends: fc\ndecoder: 3", r"decoder: this is a section"),
         ("extends: fc\nstages: {xe: {learning_rate: .nan}}", r"learning_rate: .*finite"),
+        ("extends: fc_hsg\nstages: {xe: {guidance: -1}}", r"stages.xe.guidance: .*greater"),
+        ("extends: fc_hsg\nstages: {teacher: {monitor: CIDEr}}", r"teacher.monitor: .*loss"),
+        ("extends: fc\nstages: {xe: {guidance: 1}}", r"xe.guidance: .*objective is guided_xe"),
         ("extends: fc\norder: [xe, rl]", r"order names 'rl'"),
         ("extends: fc\ndecoder:\n\tunits: 3", r"bad.yaml, line 3: .*spaces, not tabs"),
         ("extends: fc\nseed: 1\nseed: 2", r"line 3: .*'seed' is repeated"),
@@ -104,5 +135,5 @@ def keys(model, prefix=""):
 
 def test_the_manual_lists_exactly_the_settings():
     page = (Path(__file__).parents[1] / "docs/configuration.md").read_text()
-    settings = {*keys(Config), *keys(CrossEntropyStage), *keys(PolicyGradientStage), "extends"}
+    settings = {"extends", *(key for model in (Config, *get_args(Stage)) for key in keys(model))}
     assert set(re.findall(r"^\| `([a-z_.]+)` \|", page, re.MULTILINE)) == settings

@@ -1,12 +1,13 @@
-"""Each decoder against NumPy written from section 2 of Rennie et al. 2017."""
+"""Each decoder against NumPy written from the papers' equations."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from gradient_checks import REFERENCES
 from tiny_models import PUBLISHED, UNITS, as_tensors, features, tiny
 
-from tfscst import FC, Att2all, Att2in, InputError
-from tfscst.data.vocabulary import BOS
+from tfscst import FC, Att2all, Att2in, InputError, UpDown, as_student, as_teacher
+from tfscst.data.vocabulary import BOS, EOS, PAD, UNKNOWN
 from tfscst.decoding.loop import decode
 from tfscst.decoding.sampling import Rollout
 from tfscst.models.standardizer import Standardizer
@@ -17,8 +18,48 @@ def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
 
-def paper_logits(kind, w, mean, regions, caption):
-    """One image and one caption, with I_t as the weighted sum of the regions themselves."""
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum()
+
+
+def standard_lstm(W, b, x, h, c):
+    i, f, o, z = np.split(np.concatenate([*x, h]) @ np.concatenate(W) + b, 4)
+    c = sigmoid(i) * np.tanh(z) + sigmoid(f) * c
+    return sigmoid(o) * np.tanh(c), c
+
+
+def lstm_weights(w, name, *other_inputs):
+    kernels = [*other_inputs, f"{name}.from_input", f"{name}.from_hidden"]
+    return [w[f"{it}.kernel"] for it in kernels], w[f"{name}.from_input.bias"]
+
+
+def weights_and_images(decoder, batch):
+    """Returns the weights, and each image's standardised mean feature and real regions."""
+    w = {name: it.astype("f8") for name, it in values_of(named_weights(decoder)).items()}
+    mean = (batch["mean"] - w["standardize_mean.centre"]) * w["standardize_mean.scale"]
+    regions = (batch["regions"] - w["standardize_regions.centre"]) * w["standardize_regions.scale"]
+    return w, [(mean[i], regions[i, :count]) for i, count in enumerate(batch["region_count"])]
+
+
+def updown_logits(w, mean, regions, caption, h):
+    """Anderson et al. 2018, equations 2 to 7."""
+    first = lstm_weights(w, "attention_lstm", "from_language", "from_mean")
+    second = lstm_weights(w, "language_lstm", "attention.to_value")
+    (h1, h2), (c1, c2) = np.split(h, 2), np.zeros((2, UNITS))
+    logits = []
+    for word in [BOS, *caption[:-1]]:
+        h1, c1 = standard_lstm(*first, [h2, mean, w["embedding.table"][word]], h1, c1)
+        keys = regions @ w["attention.to_key.kernel"] + w["attention.to_key.bias"]
+        alpha = softmax(np.tanh(keys + h1 @ w["attention.to_query.kernel"]) @ w["attention.score"])
+        h2, c2 = standard_lstm(*second, [alpha @ regions, h1], h2, c2)
+        logits.append(h2 @ w["to_logits.kernel"] + w["to_logits.bias"])
+    return np.array(logits)
+
+
+def paper_logits(kind, w, mean, regions, caption, h):
+    """Rennie et al. 2017, section 2, with I_t as the weighted sum of the regions themselves."""
+    if kind is UpDown:
+        return updown_logits(w, mean, regions, caption, h)
     W_x = np.split(w["lstm.from_input.kernel"], 5, axis=1)
     W_h = np.split(w["lstm.from_hidden.kernel"], 5, axis=1)
     b = np.split(w["lstm.from_input.bias"], 5)
@@ -28,7 +69,7 @@ def paper_logits(kind, w, mean, regions, caption):
         c = sigmoid(i) * np.maximum(z1, z2) + sigmoid(f) * c
         return sigmoid(o) * np.tanh(c), c
 
-    h = c = np.zeros(UNITS)
+    c = np.zeros(UNITS)
     if kind is FC:
         h, c = lstm(mean @ w["image_embedding.kernel"], h, c)
     logits = []
@@ -39,8 +80,7 @@ def paper_logits(kind, w, mean, regions, caption):
         else:
             keys = regions @ w["attention.to_key.kernel"] + w["attention.to_key.bias"]
             a = np.tanh(keys + h @ w["attention.to_query.kernel"]) @ w["attention.score"]
-            alpha = np.exp(a + w["attention.location_bias"][: len(regions)])
-            I_t = (alpha / alpha.sum()) @ regions
+            I_t = softmax(a + w["attention.location_bias"][: len(regions)]) @ regions
             terms = list((I_t @ w["attention.to_value.kernel"]).reshape(-1, UNITS))
             if kind is Att2in:
                 h, c = lstm(x, h, c, [0, 0, 0, *terms])
@@ -51,21 +91,58 @@ def paper_logits(kind, w, mean, regions, caption):
     return np.array(logits)
 
 
+def transformed(w, mean):
+    inner = np.maximum(mean @ w["initial_state.first.kernel"] + w["initial_state.first.bias"], 0)
+    return inner @ w["initial_state.second.kernel"] + w["initial_state.second.bias"]
+
+
+def encoded(w, regions, captions):
+    """Wu and Mooney 2019: the pooled final states of the word LSTM and of the caption LSTM."""
+    word_lstm = lstm_weights(w, "initial_state.word_lstm")
+    caption_lstm = lstm_weights(w, "initial_state.caption_lstm")
+    finals = []
+    for caption in filter(None, captions):
+        h1 = c1 = h2 = c2 = np.zeros(UNITS)
+        for word in caption:
+            x = w["initial_state.embedding.table"][word if word < 9 else UNKNOWN]
+            h1, c1 = standard_lstm(*word_lstm, [x], h1, c1)
+            gate = softmax(regions @ w["initial_state.to_key.kernel"] @ h1).max()
+            h2, c2 = standard_lstm(*caption_lstm, [gate * x], h2, c2)
+        finals.append((h1, h2))
+    return np.max(finals, axis=0)
+
+
+@pytest.mark.parametrize("is_student", [False, True])
 @pytest.mark.parametrize("kind", PUBLISHED)
-def test_the_decoding_loop_computes_the_papers_equations(kind):
-    decoder, batch = tiny(kind), features(3)
+def test_the_decoding_loop_computes_the_papers_equations(kind, is_student):
+    decoder, batch = tiny(kind, role=as_student) if is_student else tiny(kind), features(3)
     words = np.random.default_rng(1).integers(3, 9, (5, 3, 2), np.int32)
     rollout = Rollout(2, 5, forced=tf.constant(words))
     _, trace = decode(decoder, *decoder.begin(as_tensors(batch)), rollout, traced_rows=2)
     logits = decoder.logits(trace.frames.output, 1.0).numpy()
 
-    w = {name: it.astype("f8") for name, it in values_of(named_weights(decoder)).items()}
-    mean = (batch["mean"] - w["standardize_mean.centre"]) * w["standardize_mean.scale"]
-    regions = (batch["regions"] - w["standardize_regions.centre"]) * w["standardize_regions.scale"]
+    w, images = weights_and_images(decoder, batch)
     for image, row in np.ndindex(3, 2):
-        real = regions[image, : batch["region_count"][image]]
-        expected = paper_logits(kind, w, mean[image], real, words[:, image, row])
+        mean, regions = images[image]
+        h = transformed(w, mean) if is_student else np.zeros(UNITS * (1 + (kind is UpDown)))
+        expected = paper_logits(kind, w, mean, regions, words[:, image, row], h)
         np.testing.assert_allclose(logits[:, image, row], expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("kind", [FC, UpDown])
+def test_the_teacher_starts_from_all_of_an_images_references(kind):
+    teacher = tiny(kind, role=lambda decoder: as_teacher(decoder, max_length=5))
+    table = teacher.initial_state.embedding.table
+    table.assign(table / 10)  # else the LSTMs saturate, and hide the gate
+    batch = {**features(3), "references": REFERENCES}
+    found = teacher.initial_hidden(as_tensors(batch))
+
+    w, images = weights_and_images(teacher, batch)
+    for (_, regions), references, state in zip(images, REFERENCES, found, strict=True):
+        captions = [[it for it in row[:5] if it not in (PAD, EOS)] for row in references]
+        of_words, of_captions = encoded(w, regions, captions)
+        expected = np.concatenate([of_words, of_captions]) if kind is UpDown else of_captions
+        np.testing.assert_allclose(state[0], expected, atol=2e-5)
 
 
 def test_dropout_masks_the_hidden_state_but_not_the_attended_feature():

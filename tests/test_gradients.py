@@ -1,11 +1,19 @@
 """The gradients that training takes, against plain differentiation and exact enumeration."""
 
-from itertools import product
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from gradient_checks import (
+    REFERENCES,
+    assert_gradients_of,
+    made_up_reward,
+    noise_of,
+    reward_of,
+    training_gradients,
+    until_eos,
+    xe_targets,
+)
 from tiny_models import (
     PUBLISHED,
     UNITS,
@@ -14,6 +22,7 @@ from tiny_models import (
     ban,
     caption_log_probability,
     compiled,
+    every_caption,
     features,
     padded,
     plain_greedy,
@@ -22,60 +31,11 @@ from tiny_models import (
 )
 
 from tfscst import FC, Att2all, Captioner, CrossEntropy, SelfCritical
-from tfscst.data.vocabulary import EOS, PAD, UNKNOWN
+from tfscst.data.vocabulary import EOS, PAD
 from tfscst.decoding.sampling import sample
-from tfscst.training.noise import Noise, Purpose
+from tfscst.training.noise import Purpose
 
 KINDS = (*PUBLISHED, UsersGRU)
-# Uneven in number and length. 20 is outside the vocabulary, and the last is over the limit of 5.
-REFERENCES = padded(
-    [
-        [[4, 5, EOS], [6, 20, 7, 8, EOS]],
-        [[8, EOS]],
-        [[5, 5, 6, EOS], [4, 5, 6, 7, 8, 4, EOS]],
-    ],
-    length=7,
-)
-
-
-def made_up_reward(captions, batch):
-    """Differs for every caption, and depends on order and on EOS."""
-    places = tf.range(1.0, captions.shape[-1] + 1)
-    return 1 + tf.sin(tf.reduce_sum(tf.cast(captions, tf.float32) ** 1.3 * places, axis=-1))
-
-
-def reward_of(words):
-    return made_up_reward(tf.transpose(words, [1, 2, 0]), None)
-
-
-def until_eos(words):
-    return np.where(np.cumsum(words == EOS, axis=0) - (words == EOS) > 0, PAD, words)
-
-
-def training_gradients(decoder, objective, batch):
-    """What `train_step` computes on a replica, under XLA."""
-    return tf.function(compiled(decoder, objective).gradients, jit_compile=True, autograph=False)(
-        as_tensors(batch)
-    )
-
-
-def assert_gradients_of(loss, decoder, gradients):
-    with tf.GradientTape() as tape:
-        value = loss()
-    expected = tape.gradient(value, decoder.trainable_weights)
-    for weight, found, wanted in zip(decoder.trainable_weights, gradients, expected, strict=True):
-        wanted = tf.convert_to_tensor(wanted).numpy()
-        assert np.abs(wanted).max() > 1e-4, weight.path
-        np.testing.assert_allclose(found, wanted, atol=1e-4 * np.abs(wanted).max() + 1e-6)
-    return float(value)
-
-
-def noise_of(example_ids):
-    return Noise(0, tf.constant(0), tf.constant(example_ids))
-
-
-def xe_targets():
-    return np.where(REFERENCES < 9, REFERENCES, UNKNOWN)[:, :, :5].transpose(2, 0, 1)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -182,13 +142,9 @@ def test_the_gradient_at_the_logits_is_equation_9():
 
 @pytest.mark.parametrize("kind", PUBLISHED)
 def test_the_expected_gradient_is_the_exact_gradient_of_the_expected_reward(kind):
-    """Three words and a limit of three: 40 captions, each weighted by its probability."""
-    captions = [
-        [*words, EOS][:3] for length in range(4) for words in product((4, 5, 6), repeat=length)
-    ]
-    words = padded([[caption] for caption in captions], 3).transpose(2, 0, 1)
-    decoder, same_masks = tiny(kind, words=7), [0] * len(captions)
-    batch = {name: np.repeat(it, len(captions), axis=0) for name, it in features(1).items()}
+    words = every_caption()
+    decoder, same_masks = tiny(kind, words=7), [0] * 40
+    batch = {name: np.repeat(it, 40, axis=0) for name, it in features(1).items()}
     keep = noise_of(same_masks).dropout(0.25, 3, 1, UNITS)
 
     def probabilities():
@@ -201,7 +157,7 @@ def test_the_expected_gradient_is_the_exact_gradient_of_the_expected_reward(kind
         SelfCritical(made_up_reward, max_length=3, samples=1, temperature=0.8),
         {
             **batch,
-            "references": np.zeros((len(captions), 1, 1), np.int32),
+            "references": np.zeros((40, 1, 1), np.int32),
             "forced": words,
             "example_id": same_masks,
             "weight": probabilities()[:, 0].numpy(),

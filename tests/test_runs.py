@@ -3,33 +3,23 @@
 import json
 import re
 import shutil
-import signal
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from small_data import TINY, contents, records, write_colour_dataset, write_json
+from small_data import TINY, contents, last_weights, read, records, write_colour_dataset, write_json
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tfscst import CaptionEstimator, InputError, TrainingError
 from tfscst.runs.checkpoints import latest_checkpoint, save_checkpoint
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import StageResult, TrainingState
-from tfscst.support.terminal import Progress
 from tfscst.training.validation import Validator
 
 
 def fit(run_dir, data, config="att2all", **changes):
     overrides = TINY | {key.replace("__", "."): value for key, value in changes.items()}
     return CaptionEstimator(config, run_dir, overrides=overrides).fit(data)
-
-
-def read(path):
-    return json.loads(path.read_text())
-
-
-def last_weights(run_dir):
-    return (max(run_dir.glob("checkpoints/*[0-9]")) / "weights.safetensors").read_bytes()
 
 
 def test_a_run_records_each_part_of_the_signal_and_its_schedules(trained):
@@ -99,18 +89,9 @@ def test_a_moved_run_captions_without_its_dataset_or_cache(run_copy, colours, tm
 
 
 @pytest.mark.slow
-def test_interruptions_change_nothing(trained, colours, tmp_path, monkeypatch, messages):
+def test_interruptions_change_nothing(trained, colours, tmp_path, stop_at, messages):
     """Mid-epoch in XE, during a validation, and mid-epoch in SCST."""
-    stops = [("xe epoch 2/3", 2), ("Validating", 1), ("scst epoch 1/2", 2)]
-    advance = Progress.advance
-
-    def advance_and_stop(bar, *args, **kwargs):
-        advance(bar, *args, **kwargs)
-        if stops and bar._task == stops[0][0] and bar._done >= stops[0][1]:
-            stops.pop(0)
-            signal.raise_signal(signal.SIGTERM)
-
-    monkeypatch.setattr(Progress, "advance", advance_and_stop)
+    stop_at(("xe epoch 2/3", 2), ("Validating", 1), ("scst epoch 1/2", 2))
     for step in (7, 10, 17):
         with pytest.raises(KeyboardInterrupt):
             fit(tmp_path, colours)
@@ -226,8 +207,8 @@ def test_a_bad_init_from_leaves_no_folder(trained, colours, tmp_path, suffix, un
 def test_early_stopping_keeps_the_best_epochs_weights(colours, tmp_path, monkeypatch):
     ciders, weights = iter([0.3, 0.5, 0.4, 0.5]), []
 
-    def scripted(validator):
-        weights.append(validator._decoder.to_logits.kernel.numpy())
+    def scripted(validator, stage):
+        weights.append(validator.decoder.to_logits.kernel.numpy())
         return {"CIDEr": next(ciders), "Bleu_4": 0.0}
 
     monkeypatch.setattr(Validator, "scores", scripted)
@@ -246,7 +227,7 @@ def test_a_stage_that_ends_below_its_start_is_flagged(run_copy, colours, cli):
     status, output, errors = cli("fit", run.config_file, "--run-dir", run_copy)
     assert status == 0
     assert re.search(r"^ *scst +\d/2 ", output, re.MULTILINE)
-    assert "scst ends below the CIDEr of 900.0" in errors
+    assert "scst ends worse than the CIDEr of 900.0" in errors
     assert not StageResult(monitor="CIDEr", best_scores={"CIDEr": 0}).ends_below_its_start
 
 

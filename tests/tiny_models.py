@@ -1,11 +1,13 @@
 """Small decoders, and the plainest way to run one: a Python loop that TensorFlow differentiates."""
 
+from itertools import product
+
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfscst import FC, Att2all, Att2in, Captioner, Decoder, Step
-from tfscst.data.vocabulary import BOS, NEVER_GENERATED, PAD
+from tfscst import FC, Att2all, Att2in, Captioner, Decoder, Step, UpDown
+from tfscst.data.vocabulary import BOS, EOS, NEVER_GENERATED, PAD
 
 FEATURE_SIZE, REGIONS, UNITS = 6, 4, 5
 
@@ -42,12 +44,12 @@ class UsersGRU(Decoder):
         return self.out(output * keep)
 
 
-PUBLISHED = (FC, Att2in, Att2all)
+PUBLISHED = (FC, Att2in, Att2all, UpDown)
 
 
-def tiny(kind, words=9, dropout=0.25, seed=0):
+def tiny(kind, words=9, dropout=0.25, seed=0, role=lambda decoder: decoder):
     """No weight is left at zero or one, where a term that is missing would not show."""
-    decoder = kind(words, FEATURE_SIZE, REGIONS, UNITS, dropout)
+    decoder = role(kind(words, FEATURE_SIZE, REGIONS, UNITS, dropout))
     chance = np.random.default_rng(seed)
     for weight in decoder.weights:
         if weight.dtype == "float32":
@@ -73,16 +75,33 @@ def padded(captions, length):
     return ids
 
 
-def plain_logits(decoder, batch, words, keep=None):
-    """Returns the logits [positions, images, rows, words] of reading BOS and then `words`."""
+def every_caption():
+    """Three words and a limit of three give 40 captions: ids [positions, 40, 1]."""
+    captions = [
+        [*words, EOS][:3] for length in range(4) for words in product((4, 5, 6), repeat=length)
+    ]
+    return padded([[caption] for caption in captions], 3).transpose(2, 0, 1)
+
+
+def plain_steps(decoder, batch, words):
+    """Returns the `Step` of reading BOS, and then each of `words` but the last."""
     image, state = decoder.begin(batch)
     state = tf.nest.map_structure(lambda it: tf.repeat(it, words.shape[2], axis=1), state)
-    logits = []
-    for position, previous in enumerate([np.full(words.shape[1:], BOS), *words[:-1]]):
-        step = decoder.step(image, state, decoder.embed(tf.constant(previous, tf.int32)))
-        state = step.state
-        logits.append(decoder.logits(step.output, 1.0 if keep is None else keep[position]))
-    return tf.stack(logits)
+    steps = []
+    for previous in [np.full(words.shape[1:], BOS), *words[:-1]]:
+        steps.append(decoder.step(image, state, decoder.embed(tf.constant(previous, tf.int32))))
+        state = steps[-1].state
+    return steps
+
+
+def plain_logits(decoder, batch, words, keep=None):
+    """Returns the logits [positions, images, rows, words] of reading BOS and then `words`."""
+    return tf.stack(
+        [
+            decoder.logits(step.output, 1.0 if keep is None else keep[position])
+            for position, step in enumerate(plain_steps(decoder, batch, words))
+        ]
+    )
 
 
 def ban(logits):

@@ -17,12 +17,17 @@ if TYPE_CHECKING:
     from tfscst.models.decoder import Decoder as Decoder
     from tfscst.models.decoder import Step as Step
     from tfscst.models.fc import FC as FC
+    from tfscst.models.student import as_student as as_student
+    from tfscst.models.teacher import as_teacher as as_teacher
+    from tfscst.models.updown import UpDown as UpDown
     from tfscst.rewards.cider import CiderD as CiderD
     from tfscst.support.errors import InputError as InputError
     from tfscst.support.errors import TrainingError as TrainingError
     from tfscst.training.captioner import Captioner as Captioner
+    from tfscst.training.guidance import Guidance as Guidance
     from tfscst.training.objectives import CrossEntropy as CrossEntropy
     from tfscst.training.objectives import SelfCritical as SelfCritical
+    from tfscst.training.objectives import Transformation as Transformation
 
 _WITHOUT_TENSORFLOW = {
     "CaptionEstimator": "estimator",
@@ -35,12 +40,17 @@ _WITH_TENSORFLOW = {
     "Captioner": "training.captioner",
     "CrossEntropy": "training.objectives",
     "SelfCritical": "training.objectives",
+    "Transformation": "training.objectives",
+    "Guidance": "training.guidance",
     "CiderD": "rewards.cider",
     "Decoder": "models.decoder",
     "Step": "models.decoder",
     "FC": "models.fc",
     "Att2in": "models.att2in",
     "Att2all": "models.att2all",
+    "UpDown": "models.updown",
+    "as_teacher": "models.teacher",
+    "as_student": "models.student",
     "beam_search": "decoding.beam",
 }
 _MODULES = _WITHOUT_TENSORFLOW | _WITH_TENSORFLOW

@@ -177,7 +177,7 @@ class CaptionEstimator:
         if self._run is None:
             raise InputError("There is no run yet. Call fit, or CaptionEstimator.load(run_dir).")
         run = RunFolder.open(self._run.path)
-        stage = run.trained_stage(stage)
+        stage = run.captioning_stage(stage)
         if run.about().demo:
             log.info(f"{run.path} is a demo run: it knows generated scenes of shapes only.")
         return run, stage

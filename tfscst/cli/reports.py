@@ -12,11 +12,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from tfscst.support.terminal import log, printable, readable_size
+from tfscst.support.terminal import log, printable, readable_score, readable_size
 
 if TYPE_CHECKING:
     from tfscst.data.examples import Dataset
     from tfscst.runs.folder import RunFolder
+    from tfscst.runs.state import StageResult
 
 _METRIC_NAMES = {
     **{f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
@@ -24,7 +25,12 @@ _METRIC_NAMES = {
     "ROUGE_L": "ROUGE-L",
     "CIDEr": "CIDEr",
 }
-_STAGE_COLUMNS = ("Bleu_1", "Bleu_4", "ROUGE_L", "CIDEr", "CIDEr_shuffled")
+_STAGE_COLUMNS = {
+    "loss": "Loss",
+    "state_loss": "State\nloss",
+    **{key: _METRIC_NAMES[key] for key in ("Bleu_4", "ROUGE_L", "CIDEr")},
+    "CIDEr_shuffled": "Shuffled\nCIDEr",
+}
 _SHOWN_IMAGES, _SHOWN_REFERENCES, _SHOWN_SKIPS = 4, 3, 10
 _RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -36,39 +42,55 @@ def show(text: object = "") -> None:
 def show_run(run: "RunFolder") -> None:
     """Prints each stage's best captions of a few validation images, and its best scores."""
     results, is_demo = run.results(), run.about().demo
-    previews = {name: run.previews(name, it.best_epoch or 0) for name, it in results.items()}
-    kind = "Generated scenes" if is_demo else "Photos"
-    show(f"\n{kind} that were not trained on:")
-    width = max(map(len, ("reference", *results)))
+    previews = {
+        name: run.previews(name, it.best_epoch or 0) for name, it in results.items() if it.captions
+    }
+    if previews:
+        show(f"\n{'Generated scenes' if is_demo else 'Photos'} that were not trained on:")
+        _show_previews(previews)
+
+    show(f"\nValidation losses, and greedy scores ×100{' (demo)' if is_demo else ''}:")
+    _show_stages(results)
+    for name, result in results.items():
+        if result.ends_below_its_start:
+            start = readable_score(result.monitor, (result.start_scores or {})[result.monitor])
+            log.warning(
+                f"{name} ends worse than the {result.monitor} of {start} that it started from. "
+                "Try a lower learning_rate, or for SCST temperature 0.5. --stage picks earlier "
+                "weights."
+            )
+    path = shlex.quote(str(run.path))
+    if previews:
+        show(f"Next: tfscst caption {path} PHOTO_OR_FOLDER")
+    else:
+        show(f"Next: train the stages that follow, here or with --set init_from={path}")
+
+
+def _show_previews(previews: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+    width = max(map(len, ("reference", *previews)))
     for by_stage in list(zip(*previews.values(), strict=False))[:_SHOWN_IMAGES]:
         show(f"\n{by_stage[0]['photo']}")
         lines = [("reference", it) for it in by_stage[0]["references"][:_SHOWN_REFERENCES]]
-        lines += zip(results, (it["greedy"]["caption"] for it in by_stage), strict=True)
+        lines += zip(previews, (it["greedy"]["caption"] for it in by_stage), strict=True)
         for label, text in lines:
             show(f"  {label:{width}}  {' '.join(text.split())}")
 
-    show(f"\nGreedy validation scores ×100{' (demo)' if is_demo else ''}:")
-    names = {**_METRIC_NAMES, "CIDEr_shuffled": "CIDEr, images\nshuffled"}
+
+def _show_stages(results: Mapping[str, "StageResult"]) -> None:
+    scores = {name: result.best_scores or {} for name, result in results.items()}
+    keys = [key for key in _STAGE_COLUMNS if any(key in it for it in scores.values())]
     _show_table(
-        ["Stage", "Best\nepoch", *(names[key] for key in _STAGE_COLUMNS), "ms a\nstep"],
+        ["Stage", "Best\nepoch", *(_STAGE_COLUMNS[key] for key in keys), "ms a\nstep"],
         (
             [
                 name,
                 f"{result.best_epoch}/{result.epochs}",
-                *(_percent((result.best_scores or {})[key]) for key in _STAGE_COLUMNS),
+                *_cells(scores[name], keys),
                 f"{1000 * (result.seconds_per_step or 0):,.0f}",
             ]
             for name, result in results.items()
         ),
     )
-    for name, result in results.items():
-        if result.ends_below_its_start:
-            start = _percent((result.start_scores or {})[result.monitor])
-            log.warning(
-                f"{name} ends below the {result.monitor} of {start} that it started from. Try a "
-                "lower learning_rate, or for SCST temperature 0.5. --stage picks earlier weights."
-            )
-    show(f"Next: tfscst caption {shlex.quote(str(run.path))} PHOTO_OR_FOLDER")
 
 
 def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
@@ -77,7 +99,7 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
     details = [f"{key} {scores[key]}" for key in ("split", "stage", "beam") if key in scores]
     show(", ".join([f"Scores ×100 on {scores['images']:,} images", *details]) + ":")
     keys = [key for key in _METRIC_NAMES if key in scores]
-    return _show_table([_METRIC_NAMES[it] for it in keys], [[_percent(scores[it]) for it in keys]])
+    return _show_table([_METRIC_NAMES[it] for it in keys], [_cells(scores, keys)])
 
 
 def show_captions(results: Sequence[Mapping[str, Any]], as_json: bool) -> None:
@@ -135,8 +157,8 @@ def show_cache(root: Path, stores: Sequence[Mapping[str, Any]], as_json: bool) -
         )
 
 
-def _percent(score: float) -> str:
-    return f"{100 * score:.1f}"
+def _cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
+    return [readable_score(key, scores[key]) if key in scores else "" for key in keys]
 
 
 def _show_json(value: Any) -> None:

@@ -69,7 +69,7 @@ def _locate(source: str | Path, beside: Path, named_by: Path | None = None) -> P
     for path in (beside / user_path(source), shipped / source, shipped / f"{source}.yaml"):
         if path.is_file() and path != named_by:
             return path
-    names = sorted({path.stem for path in shipped.glob("*.yaml")} - {"base", "demo"})
+    names = sorted({path.stem for path in shipped.glob("*.yaml")} - {"base", "demo", "hsg"})
     where = f"{named_by}: extends: " if named_by else ""
     raise InputError(
         f"{where}'{source}' is neither a file nor a shipped config. "

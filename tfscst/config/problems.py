@@ -28,7 +28,9 @@ def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[s
     # Inside a stage, pydantic puts the objective into the location.
     keys = [*location[:2], *location[3:]] if location[:1] == ("stages",) else list(location)
 
-    if kind == "extra_forbidden":
+    if kind == "extra_forbidden" and (owners := _objectives_with(keys)):
+        cause = f"this is a setting of stages whose objective is {' or '.join(owners)}."
+    elif kind == "extra_forbidden":
         cause = "no such setting. " + suggest(str(keys[-1]), _section(location[:-1]).model_fields)
     elif kind == "literal_error":
         choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
@@ -38,7 +40,7 @@ def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[s
         tag = problem["ctx"]["tag"]
         cause = f"'{tag}' is not known. " + suggest(tag, _STAGE_TYPES)
     elif kind == "union_tag_not_found":
-        cause = f"a new stage needs an objective ({' or '.join(_STAGE_TYPES)})."
+        cause = f"a new stage needs an objective ({', '.join(_STAGE_TYPES)})."
         if others := [str(name) for name in merged["stages"] if name != keys[-1]]:
             cause += " For an existing stage: " + suggest(str(keys[-1]), others)
     elif kind == "missing":
@@ -53,6 +55,12 @@ def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[s
     keys = keys or ["order"]
     source = next((it.source for it in reversed(layers) if _holds(it.values, keys)), None)
     return f"{source or layers[0].source}: {'.'.join(map(str, keys))}: {cause}"
+
+
+def _objectives_with(keys: Sequence[Any]) -> list[str]:
+    if len(keys) != 3 or keys[0] != "stages":
+        return []
+    return [name for name, stage in _STAGE_TYPES.items() if keys[2] in stage.model_fields]
 
 
 def _section(location: Sequence[Any]) -> type[Settings]:

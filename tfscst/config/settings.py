@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import platformdirs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -23,9 +23,10 @@ def _refuse_booleans(value: Any) -> Any:
 _Number = BeforeValidator(_refuse_booleans)
 Count = Annotated[int, Field(ge=1), _Number]
 Positive = Annotated[float, Field(gt=0), _Number]
+Weight = Annotated[float, Field(ge=0), _Number]
 Probability = Annotated[float, Field(ge=0, le=1), _Number]
 StageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=64)]
-Metric = Literal["CIDEr", "Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L"]
+Metric = Literal["CIDEr", "Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "loss"]
 
 
 class Settings(BaseModel):
@@ -61,7 +62,7 @@ class EncoderSettings(Settings):
 
 
 class DecoderSettings(Settings):
-    kind: Literal["fc", "att2in", "att2all"] = "att2all"
+    kind: Literal["fc", "att2in", "att2all", "updown"] = "att2all"
     """Where the image enters the LSTM."""
     units: Count = 512
     """The size of the LSTM, the embeddings and the attention."""
@@ -96,6 +97,9 @@ class ScheduledSampling(Settings):
 
 
 class StageSettings(Settings):
+    captions: ClassVar[bool] = True
+    """Whether the stage's weights can caption a photo."""
+
     epochs: Count = 20
     """Passes over the training images."""
     batch_size: Count = 10
@@ -115,12 +119,15 @@ class StageSettings(Settings):
         return self.learning_rate * self.decay.factor ** ((epoch - 1) // self.decay.every)
 
 
-class CrossEntropyStage(StageSettings):
-    objective: Literal["xe"]
-    """Cross-entropy on the references."""
+class CrossEntropySettings(StageSettings):
     captions_per_image: Count = 5
     """An image with more captions gives another choice of them each epoch."""
     scheduled_sampling: ScheduledSampling = ScheduledSampling()
+
+
+class CrossEntropyStage(CrossEntropySettings):
+    objective: Literal["xe"]
+    """Cross-entropy on the references."""
 
 
 class RewardWeights(Settings):
@@ -128,9 +135,7 @@ class RewardWeights(Settings):
     """The weight of CIDEr-D, in which EOS counts as a word."""
 
 
-class PolicyGradientStage(StageSettings):
-    objective: Literal["policy_gradient"]
-    """Policy gradient on a reward."""
+class PolicyGradientSettings(StageSettings):
     learning_rate: Positive = 5e-5
     """Adam's rate in the first epoch."""
     baseline: Literal["greedy"] = "greedy"
@@ -142,7 +147,43 @@ class PolicyGradientStage(StageSettings):
     reward: RewardWeights = RewardWeights()
 
 
-Stage = CrossEntropyStage | PolicyGradientStage
+class PolicyGradientStage(PolicyGradientSettings):
+    objective: Literal["policy_gradient"]
+    """Policy gradient on a reward."""
+
+
+class TeacherStage(CrossEntropySettings):
+    captions = False
+    objective: Literal["teacher"]
+    """HSG's teacher: cross-entropy for a decoder that starts from an encoding of the references."""
+    monitor: Literal["loss"] = "loss"
+    """The validation loss chooses the best epoch."""
+
+
+class TransformationStage(StageSettings):
+    captions = False
+    objective: Literal["transformation"]
+    """Trains the network that estimates the teacher's initial state from the image."""
+    monitor: Literal["loss"] = "loss"
+    """The validation loss chooses the best epoch."""
+
+
+class GuidedCrossEntropyStage(CrossEntropySettings):
+    objective: Literal["guided_xe"]
+    """Cross-entropy, plus the distance of the hidden states from the teacher's."""
+    guidance: Weight = 0.01
+    """λ, the weight of the state losses."""
+
+
+class GuidedPolicyGradientStage(PolicyGradientSettings):
+    objective: Literal["guided_policy_gradient"]
+    """Policy gradient on a reward, less the distance of the hidden states from the teacher's."""
+    guidance: Weight = 0.001
+    """λ, the weight of the state losses."""
+
+
+GuidedStage = GuidedCrossEntropyStage | GuidedPolicyGradientStage
+Stage = CrossEntropyStage | PolicyGradientStage | TeacherStage | TransformationStage | GuidedStage
 
 
 class Config(Settings):

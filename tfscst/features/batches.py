@@ -19,6 +19,7 @@ def batches(
     references: References | None = None,
     shuffle_seed: Sequence[int] = (),
     replicas: int = 1,
+    teacher_states: np.ndarray | None = None,
 ) -> tf.data.Dataset:
     """Returns the images of `order` as `Captioner` batches.
 
@@ -35,6 +36,8 @@ def batches(
         batch["weight"] = (np.arange(rows) < len(chosen)).astype(np.float32)
         if references is not None:
             batch["references"] = references.padded(images, shuffle_seed)
+        if teacher_states is not None:
+            batch["teacher_state"] = teacher_states[images]
         return batch
 
     example = read(0)

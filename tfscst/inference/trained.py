@@ -35,8 +35,8 @@ class TrainedModel:
     def __init__(self, run: RunFolder, stage: str, beam: int) -> None:
         self._config, about = run.config(), run.about()
         weights, vocabulary = read_arrays(run.weights_file(stage)), Vocabulary(run.words())
-        settings = self._config.decoder
-        decoder = build_decoder(settings, len(vocabulary), about.feature_size, about.regions)
+        settings, role = self._config.decoder, run.results()[stage].role
+        decoder = build_decoder(settings, len(vocabulary), about.feature_size, about.regions, role)
         assign(named_weights(decoder), weights)
         self._writer = CaptionWriter(decoder, vocabulary, settings.max_length, beam)
         self._encoder = Encoder(self._config.encoder)

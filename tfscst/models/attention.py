@@ -52,7 +52,7 @@ class Attention(keras.layers.Layer):
         return Regions(self.to_key(regions), self.to_value(regions), bias)
 
     def call(self, regions: Regions, hidden: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Maps h_(t-1) [images, rows, units] to W_I I_t [.., outputs] and α_t [.., regions]."""
+        """Maps h [images, rows, units] to W_I I_t [.., outputs] and α_t [.., regions]."""
         joint = tf.tanh(regions.keys[:, None] + self.to_query(hidden)[:, :, None])
         scores = tf.reduce_sum(joint * self.score, axis=-1)
         weights = tf.nn.softmax(scores + regions.bias[:, None])

@@ -14,6 +14,7 @@ from tfscst.models.standardizer import Standardizer
 
 Nest = Any
 """A tensor, or tuples and dictionaries of tensors."""
+Batch = Mapping[str, tf.Tensor]
 
 
 class Features(NamedTuple):
@@ -31,9 +32,19 @@ class Step(NamedTuple):
     output: Nest
     """What `logits` takes: tensors [images, rows, ...]."""
     hidden: tf.Tensor
-    """The hidden states, side by side, for losses on them: [images, rows, n]."""
+    """The hidden states that HSG guides, side by side: [images, rows, depth × units]."""
     attention: tf.Tensor | None = None
     """[images, rows, regions], if the decoder `attends`."""
+
+
+class InitialState(keras.layers.Layer):
+    """Computes the hidden state that a decoder starts from, in place of zeros."""
+
+    attends = False
+
+    def call(self, features: Features, references: tf.Tensor | None) -> tf.Tensor:
+        """Returns [images, depth × units]."""
+        raise NotImplementedError
 
 
 class Decoder(keras.Model):
@@ -49,6 +60,8 @@ class Decoder(keras.Model):
 
     attends = False
     """Whether the decoder reads regions. If not, they are never loaded."""
+    depth = 1
+    """How many hidden states of `units` it has."""
 
     def __init__(
         self,
@@ -63,6 +76,7 @@ class Decoder(keras.Model):
         self.units, self.dropout = units, dropout
         self.standardize_mean = Standardizer(feature_size)
         self.standardize_regions = Standardizer(feature_size)
+        self.initial_state: InitialState | None = None
         self.built = True
 
     def prepare(self, features: Features) -> Nest:
@@ -74,7 +88,7 @@ class Decoder(keras.Model):
         raise NotImplementedError
 
     def start(self, image: Nest, hidden: tf.Tensor) -> Nest:
-        """Returns the state that reads BOS, from `hidden` [images, 1, units]: usually zeros."""
+        """Returns the state that reads BOS, from `hidden` [images, 1, depth × units]."""
         raise NotImplementedError
 
     def step(self, image: Nest, state: Nest, word: tf.Tensor) -> Step:
@@ -88,18 +102,27 @@ class Decoder(keras.Model):
         """
         raise NotImplementedError
 
-    def begin(
-        self, batch: Mapping[str, tf.Tensor], hidden: tf.Tensor | None = None
-    ) -> tuple[Nest, Nest]:
+    @property
+    def reads_regions(self) -> bool:
+        return self.attends or (self.initial_state is not None and self.initial_state.attends)
+
+    def begin(self, batch: Batch, hidden: tf.Tensor | None = None) -> tuple[Nest, Nest]:
         """Returns the prepared images of a batch, and their state before BOS (one row each)."""
+        image = self.prepare(self._features(batch, self.attends))
+        return image, self.start(image, self.initial_hidden(batch) if hidden is None else hidden)
+
+    def initial_hidden(self, batch: Batch) -> tf.Tensor:
+        """Returns [images, 1, depth × units]: zeros, except in HSG's teacher and student."""
+        if self.initial_state is None:
+            return tf.zeros([tf.shape(batch["mean"])[0], 1, self.depth * self.units])
+        features = self._features(batch, self.initial_state.attends)
+        return self.initial_state(features, batch.get("references"))[:, None]
+
+    def _features(self, batch: Batch, with_regions: bool) -> Features:
         mean = self.standardize_mean(tf.cast(batch["mean"], tf.float32))
-        regions = mask = None
-        if self.attends:
-            regions = self.standardize_regions(tf.cast(batch["regions"], tf.float32))
-            most = regions.shape[1]
-            count = batch.get("region_count", tf.fill(tf.shape(mean)[:1], most))
-            mask = tf.sequence_mask(count, most)
-        image = self.prepare(Features(mean, regions, mask))
-        if hidden is None:
-            hidden = tf.zeros([tf.shape(mean)[0], 1, self.units])
-        return image, self.start(image, hidden)
+        if not with_regions:
+            return Features(mean, None, None)
+        regions = self.standardize_regions(tf.cast(batch["regions"], tf.float32))
+        most = regions.shape[1]
+        count = batch.get("region_count", tf.fill(tf.shape(mean)[:1], most))
+        return Features(mean, regions, tf.sequence_mask(count, most))

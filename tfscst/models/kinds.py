@@ -1,15 +1,28 @@
 """The decoders that a config can name."""
 
+from tfscst.config.order import Role
 from tfscst.config.settings import DecoderSettings
 from tfscst.models.att2all import Att2all
 from tfscst.models.att2in import Att2in
 from tfscst.models.decoder import Decoder
 from tfscst.models.fc import FC
+from tfscst.models.student import as_student
+from tfscst.models.teacher import as_teacher
+from tfscst.models.updown import UpDown
 
-DECODERS: dict[str, type[Decoder]] = {"fc": FC, "att2in": Att2in, "att2all": Att2all}
+DECODERS: dict[str, type[Decoder]] = {
+    "fc": FC,
+    "att2in": Att2in,
+    "att2all": Att2all,
+    "updown": UpDown,
+}
 
 
 def build_decoder(
-    settings: DecoderSettings, words: int, feature_size: int, locations: int | None
+    settings: DecoderSettings, words: int, feature_size: int, locations: int | None, role: Role
 ) -> Decoder:
-    return DECODERS[settings.kind](words, feature_size, locations, settings.units, settings.dropout)
+    kind = DECODERS[settings.kind]
+    decoder = kind(words, feature_size, locations, settings.units, settings.dropout)
+    if role == "teacher":
+        return as_teacher(decoder, settings.max_length)
+    return as_student(decoder) if role == "student" else decoder

@@ -23,9 +23,9 @@ class Linear(keras.layers.Layer):
 class WordEmbedding(keras.layers.Layer):
     """E 1_w."""
 
-    def __init__(self, words: int, units: int) -> None:
+    def __init__(self, words: int, units: int, initial_range: float = 0.1) -> None:
         super().__init__()
-        initializer = keras.initializers.RandomUniform(-0.1, 0.1)
+        initializer = keras.initializers.RandomUniform(-initial_range, initial_range)
         self.table = self.add_weight((words, units), initializer, name="table")
         self.built = True
 
@@ -33,20 +33,22 @@ class WordEmbedding(keras.layers.Layer):
         return tf.gather(self.table, words)
 
 
-class MaxoutLSTM(keras.layers.Layer):
-    """The paper's LSTM, whose cell input is a maxout of two units.
+class LSTM(keras.layers.Layer):
+    """Its pre-activations lie side by side: the input, forget and output gates, the cell input.
 
-    Its five pre-activations lie side by side: the input, forget and output gates, then the two
-    units of the cell input. Decoders add up the terms that do not depend on the state, so that
-    only W_h h is left for the time loop.
+    Decoders add up the terms that do not depend on the state, so that only W_h h is left for the
+    time loop.
+
+    Args:
+        inputs: the size of x_t, if it is not `units`.
     """
 
-    GATES, CELL_INPUTS = 3, 2
+    GATES, CELL_INPUTS = 3, 1
 
-    def __init__(self, units: int) -> None:
+    def __init__(self, units: int, inputs: int | None = None) -> None:
         super().__init__()
-        self.width = (self.GATES + self.CELL_INPUTS) * units
-        self.from_input = Linear(units, self.width, bias=True)
+        self.units, self.width = units, (self.GATES + self.CELL_INPUTS) * units
+        self.from_input = Linear(inputs or units, self.width, bias=True)
         self.from_hidden = Linear(units, self.width)
         self.built = True
 
@@ -56,9 +58,22 @@ class MaxoutLSTM(keras.layers.Layer):
         """Returns h_t and c_t.
 
         Args:
-            drive: [images, rows, 5 units], `from_input(x_t)` plus any term for the image.
+            drive: [images, rows, width], `from_input(x_t)` plus any term for the image.
             hidden, cell: h_(t-1) and c_(t-1), each [images, rows, units].
         """
-        i, f, o, z_1, z_2 = tf.split(drive + self.from_hidden(hidden), 5, axis=-1)
-        cell = tf.sigmoid(i) * tf.maximum(z_1, z_2) + tf.sigmoid(f) * cell
+        parts = self.GATES + self.CELL_INPUTS
+        i, f, o, *z = tf.split(drive + self.from_hidden(hidden), parts, axis=-1)
+        cell = tf.sigmoid(i) * self.cell_input(z) + tf.sigmoid(f) * cell
         return tf.sigmoid(o) * tf.tanh(cell), cell
+
+    def cell_input(self, z: list[tf.Tensor]) -> tf.Tensor:
+        return tf.tanh(*z)
+
+
+class MaxoutLSTM(LSTM):
+    """The SCST paper's LSTM, whose cell input is a maxout of two units."""
+
+    CELL_INPUTS = 2
+
+    def cell_input(self, z: list[tf.Tensor]) -> tf.Tensor:
+        return tf.maximum(*z)

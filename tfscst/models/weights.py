@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import keras
 import numpy as np
 
+from tfscst.models.decoder import Decoder
 from tfscst.support.errors import InputError
 
 
@@ -51,3 +52,17 @@ def assign(variables: Mapping[str, keras.Variable], values: Mapping[str, np.ndar
             )
     for name, variable in variables.items():
         variable.assign(values[name])
+
+
+def copy_decoder(source: Decoder, target: Decoder) -> None:
+    """Copies every weight but those that compute the initial state."""
+    theirs, ours = _without_initial_state(source), _without_initial_state(target)
+    if [it.shape for it in theirs] != [it.shape for it in ours]:
+        raise ValueError("A student and its teacher must be decoders of one class and size.")
+    for weight, copy in zip(theirs, ours, strict=True):
+        copy.assign(weight.numpy())
+
+
+def _without_initial_state(decoder: Decoder) -> list[keras.Variable]:
+    left_out = [] if decoder.initial_state is None else decoder.initial_state.weights
+    return [weight for weight in decoder.weights if all(weight is not it for it in left_out)]

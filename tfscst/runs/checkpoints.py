@@ -48,13 +48,11 @@ def save_checkpoint(
     folder = run.checkpoints / f"{int(earlier[-1].name) + 1 if earlier else 1:06}"
     with files.atomic(folder) as scratch:
         scratch.mkdir()
-        for name, arrays in ((_WEIGHTS, weights), (_OPTIMIZER, optimizer)):
-            about = {"format": str(FORMAT_VERSION)}
-            (scratch / name).write_bytes(safetensors.numpy.save(dict(arrays), about))
+        write_arrays(scratch / _WEIGHTS, weights)
+        write_arrays(scratch / _OPTIMIZER, optimizer)
         if state.stages[stage := str(state.stage)].best_epoch and not _is_at_its_best(state):
             shutil.copyfile(run.weights_file(stage), scratch / _BEST)
-        for path in scratch.iterdir():
-            files.flush_to_disk(path)
+            files.flush_to_disk(scratch / _BEST)
         digests = _digests(scratch)
         files.write_json(scratch / _STATE, {"digests": digests, **state.model_dump()})
         files.flush_to_disk(scratch / _STATE)
@@ -86,6 +84,12 @@ def read_arrays(path: Path) -> Arrays:
         return safetensors.numpy.load_file(path)
     except (OSError, safetensors.SafetensorError):
         raise InputError(f"{path} is missing or damaged. Restore it from a copy.") from None
+
+
+def write_arrays(path: Path, arrays: Arrays) -> None:
+    with files.atomic(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(dict(arrays), {"format": str(FORMAT_VERSION)}))
+        files.flush_to_disk(scratch)
 
 
 def _folders(run: RunFolder) -> list[Path]:

@@ -47,6 +47,7 @@ class RunFolder:
         self.metrics_file = self.path / "metrics.jsonl"
         self.status_file = self.path / "status.json"
         self.log_file = self.path / "log.txt"
+        self.inherited_teacher = self.path / "teacher.safetensors"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
 
@@ -130,8 +131,30 @@ class RunFolder:
             raise InputError(f"{self.path} has no trained stage '{name}'. {suggest(name, stages)}")
         return name or stages[-1]
 
+    def captioning_stage(self, name: str | None) -> str:
+        """Checks that the stage can caption. The default is the last one that can."""
+        able = [stage for stage, result in self.results().items() if result.captions]
+        stage = self.trained_stage(name or next(reversed(able), None))
+        if stage not in able:
+            remedy = f"Choose {' or '.join(able)}." if able else "Train the stages that follow it."
+            raise InputError(
+                f"{self.path}: the stage '{stage}' only prepares HSG's student, and cannot "
+                f"caption. {remedy}"
+            )
+        return stage
+
     def weights_file(self, stage: str) -> Path:
         return self.path / "weights" / f"{stage}.safetensors"
+
+    def teacher_file(self, stage: str) -> Path:
+        """Returns the weights of the last teacher up to `stage`, which may not have begun."""
+        teacher = self.inherited_teacher
+        for name, result in self.results().items():
+            if result.role == "teacher":
+                teacher = self.weights_file(name)
+            if name == stage:
+                break
+        return teacher
 
     def write_previews(self, stage: str, epoch: int, images: list[dict[str, Any]]) -> None:
         previews = {"stage": stage, "epoch": epoch, "images": images}

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfscst.config.order import Role, check_order
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import TrainingState
@@ -38,10 +39,14 @@ Changes = dict[str, tuple[Any, Any]]
 
 
 class Origin(NamedTuple):
-    """The weights that `init_from` names."""
+    """The weights that a stage starts from."""
 
     run: RunFolder
     stage: str
+
+    @property
+    def role(self) -> Role:
+        return self.run.results()[self.stage].role
 
 
 def new_run_folder(name: str, config: Config) -> RunFolder:
@@ -80,11 +85,14 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
             f"{run.path} was trained with other settings: {refused}. Choose another --run-dir, "
             f"or resume it as it was: {resume_command(run)}"
         )
+    check_order(config, config.order[len(begun) :], state.stages[current].role)
     return changes
 
 
 def find_origin(config: Config) -> Origin | None:
+    """Returns what `init_from` names, having checked that the stages can start from it."""
     if config.init_from is None:
+        check_order(config, config.order, "plain")
         return None
     path, _, stage = config.init_from.rpartition(":")
     if not path or Path(config.init_from).is_dir():
@@ -96,6 +104,7 @@ def find_origin(config: Config) -> Origin | None:
         raise InputError(f"init_from: {error}") from None
     if refused := describe_changes(_changes(run.config(), config), _SHAPES_THE_WEIGHTS):
         raise InputError(f"init_from: {path} has another model: {refused}. Use its settings.")
+    check_order(config, config.order, origin.role)
     return origin
 
 

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from tfscst.config.order import Role
 from tfscst.config.settings import Config, Stage
 
 Scores = dict[str, float]
@@ -9,6 +10,10 @@ Scores = dict[str, float]
 
 class StageResult(BaseModel):
     monitor: str
+    role: Role = "plain"
+    """What the stage's weights are."""
+    captions: bool = True
+    """Whether they can caption a photo."""
     epochs: int = 0
     """Epochs that were trained and validated."""
     start_scores: Scores | None = None
@@ -20,7 +25,7 @@ class StageResult(BaseModel):
 
     def add_epoch(self, scores: Scores) -> None:
         self.epochs += 1
-        if self.best_scores is None or scores[self.monitor] > self.best_scores[self.monitor]:
+        if self.best_scores is None or self._is_better(scores, self.best_scores):
             self.best_epoch, self.best_scores = self.epochs, scores
 
     def is_over(self, stage: Stage) -> bool:
@@ -30,7 +35,11 @@ class StageResult(BaseModel):
     @property
     def ends_below_its_start(self) -> bool:
         start, best = self.start_scores, self.best_scores
-        return bool(start and best and best[self.monitor] < start[self.monitor])
+        return bool(start and best and self._is_better(start, best))
+
+    def _is_better(self, these: Scores, those: Scores) -> bool:
+        gain = these[self.monitor] - those[self.monitor]
+        return gain < 0 if self.monitor == "loss" else gain > 0
 
 
 class TrainingState(BaseModel):

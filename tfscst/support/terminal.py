@@ -89,3 +89,8 @@ def progress(task: str, total: int, done: int = 0) -> Iterator[Progress]:
     )
     with bar:
         yield Progress(task, total, done, bar)
+
+
+def readable_score(name: str, value: float) -> str:
+    """Losses are shown as they are, and the scores of captions ×100."""
+    return f"{value:.3f}" if name.endswith("loss") else f"{100 * value:.1f}"

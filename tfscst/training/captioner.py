@@ -6,9 +6,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfscst.models.decoder import Decoder
+from tfscst.models.decoder import Batch, Decoder
 from tfscst.training.noise import Noise
-from tfscst.training.objectives import Batch, Mean, Objective
+from tfscst.training.objectives import Mean, Objective
 
 Logs = dict[str, tf.Tensor]
 
@@ -18,7 +18,8 @@ class Captioner(keras.Model):
 
     A batch is a dictionary, whose axes after the first have fixed sizes:
 
-    - `mean` [images, size], and `regions` [images, regions, size] if the decoder attends;
+    - `mean` [images, size], and `regions` [images, regions, size] if the decoder attends or
+      has an HSG teacher;
     - `references` [images, references, length]: ids, then EOS, then padding;
     - optionally `region_count`, `weight` (0 for a row that pads the batch) and `example_id`
       (which keys the random draws), each [images].

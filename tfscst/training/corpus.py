@@ -25,18 +25,20 @@ class Corpus:
     references: References
     validation: list[Example]
     validation_features: CachedFeatures
+    validation_references: References
 
     @classmethod
     def load(cls, dataset: Dataset, vocabulary: Vocabulary, encoder: Encoder, cache: Path) -> Self:
         training, features = cached_features(dataset.split("train"), encoder, cache, "train")
         references = References((example.captions for example in training), vocabulary)
-        validation = cached_features(dataset.split("val"), encoder, cache, "val")
-        return cls(vocabulary, features, references, *validation)
+        validation, their_features = cached_features(dataset.split("val"), encoder, cache, "val")
+        their_references = References((it.captions for it in validation), vocabulary, references)
+        return cls(vocabulary, features, references, validation, their_features, their_references)
 
     def standardize(self, decoder: Decoder) -> None:
         """Gives the decoder the statistics of an even spread of the training images."""
         decoder.standardize_mean.adapt(part["mean"] for part in self._spread(with_regions=False))
-        if decoder.attends:
+        if decoder.reads_regions:
             decoder.standardize_regions.adapt(
                 regions[:count]
                 for part in self._spread(with_regions=True)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-import keras
 import tensorflow as tf
 
 from tfscst.config.settings import Config, cache_folder
@@ -12,9 +11,7 @@ from tfscst.data.references import count_words
 from tfscst.data.vocabulary import Vocabulary
 from tfscst.features.encoder import Encoder
 from tfscst.inference.trained import check_encoder
-from tfscst.models.kinds import build_decoder
-from tfscst.models.weights import assign, named_weights
-from tfscst.runs.checkpoints import Checkpoint, read_arrays
+from tfscst.runs.checkpoints import Checkpoint, read_arrays, write_arrays
 from tfscst.runs.folder import About, RunFolder
 from tfscst.runs.metrics import MetricsLog
 from tfscst.runs.resuming import Changes, Origin
@@ -56,23 +53,17 @@ def train_run(
         corpus = Corpus.load(dataset, vocabulary, encoder, cache_folder(config.cache_dir))
         _describe(corpus, config)
 
-        keras.utils.set_random_seed(config.seed)
-        with strategy.scope():
-            decoder = build_decoder(config.decoder, len(vocabulary), encoder.size, encoder.regions)
         del encoder
         if origin:
             log.info(f"Starting from the best {origin.stage} weights of {origin.run.path}.")
-            assign(named_weights(decoder), read_arrays(origin.run.weights_file(origin.stage)))
-        elif config.decoder.standardize and not checkpoint:
-            corpus.standardize(decoder)
 
         # Only now are the new settings known to work, and allowed to replace the run's.
         run.write_config(config)
         state.config = config
         with closing(MetricsLog(run, state.metrics_bytes)) as metrics:
             _record(changes, state, metrics)
-            trainer = Trainer(run, config, corpus, decoder, strategy, state, metrics, status)
-            trainer.train(checkpoint)
+            trainer = Trainer(run, config, corpus, strategy, state, metrics, status)
+            trainer.train(checkpoint, origin)
 
 
 @contextmanager
@@ -98,6 +89,7 @@ def _initialize(
 ) -> None:
     counts = count_words(example.captions for example in dataset.split("train"))
     words = list(Vocabulary.from_counts(counts, config.data.min_word_count).words)
+    teacher = None
     if origin:
         check_encoder(origin.run, encoder)
         known = set(inherited := origin.run.words())
@@ -107,6 +99,8 @@ def _initialize(
                 "The model will not write these words."
             )
         words = inherited
+        if origin.role != "plain":
+            teacher = read_arrays(origin.run.teacher_file(origin.stage))
     about = About(
         demo=config.is_demo,
         dataset=dataset.digests(),
@@ -115,6 +109,8 @@ def _initialize(
         regions=encoder.regions,
     )
     run.initialize(about, config, words)
+    if teacher:  # a copy, so that this run resumes after the other is deleted
+        write_arrays(run.inherited_teacher, teacher)
 
 
 def _describe(corpus: Corpus, config: Config) -> None:

@@ -21,6 +21,8 @@ class Noise(NamedTuple):
     step: tf.Tensor
     example_ids: tf.Tensor
     """[images]"""
+    training: bool = True
+    """If not, there is no dropout."""
 
     def uniform(self, purpose: Purpose, positions: int, rows: int, *rest: int) -> tf.Tensor:
         """Returns [positions, images, rows, *rest], in [0, 1)."""
@@ -39,5 +41,7 @@ class Noise(NamedTuple):
 
     def dropout(self, rate: float, positions: int, rows: int, units: int) -> tf.Tensor:
         """Returns masks [positions, images, rows, units] whose mean is 1."""
+        if not self.training:
+            return tf.ones([positions, 1, 1, units])
         kept = self.uniform(Purpose.DROPOUT, positions, rows, units) >= rate
         return tf.cast(kept, tf.float32) / (1 - rate)

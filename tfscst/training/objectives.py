@@ -1,10 +1,10 @@
-"""The two losses. Each rolls captions out, then weights the log probabilities of their words.
+"""The losses. XE and SCST roll captions out, then weight the log probabilities of their words.
 
 Tensors of words are [positions, images, rows].
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import tensorflow as tf
@@ -13,10 +13,10 @@ from tfscst.data.vocabulary import EOS, PAD, UNKNOWN
 from tfscst.decoding.loop import decode, without_banned
 from tfscst.decoding.replay import replay
 from tfscst.decoding.sampling import FREE, GREEDY, Rollout
-from tfscst.models.decoder import Decoder
+from tfscst.models.decoder import Batch, Decoder
+from tfscst.training.guidance import Guidance, squared_distance, teacher_state
 from tfscst.training.noise import Noise, Purpose
 
-Batch = Mapping[str, tf.Tensor]
 Reward = Callable[[tf.Tensor, Batch], tf.Tensor]
 """Maps ids [images, rows, positions], padded after EOS, and their batch to [images, rows]."""
 
@@ -48,21 +48,23 @@ class CrossEntropy(Objective):
         max_length: longer references are cut here, and get no EOS.
         captions_per_image: train on each image's first so many references.
         feed: what scheduled sampling feeds back.
+        guidance: adds each caption's λ Σ_t L_t to the sum that is divided by the tokens.
 
     Attributes:
         feedback: a variable, the chance of feeding back the model's own word. It starts at 0.
     """
-
-    logged = ("loss", "length")
 
     def __init__(
         self,
         max_length: int = 20,
         captions_per_image: int = 5,
         feed: Literal["sample", "greedy"] = "sample",
+        guidance: Guidance | None = None,
     ) -> None:
         self.max_length, self.captions_per_image, self.feed = max_length, captions_per_image, feed
+        self.guidance = guidance
         self.feedback = tf.Variable(0.0, trainable=False)
+        self.logged = ("loss", "length", *(("word_loss", "state_loss") if guidance else ()))
 
     def __call__(self, decoder: Decoder, batch: Batch, noise: Noise) -> dict[str, Mean]:
         references = batch["references"][:, : self.captions_per_image, : self.max_length]
@@ -85,16 +87,21 @@ class CrossEntropy(Objective):
             embedded=decoder.embed(targets),
             lengths=lengths,
         )
-        image, state = decoder.begin(batch)
+        start = decoder.initial_hidden(batch)
+        image, state = decoder.begin(batch, start)
         fed, trace = decode(decoder, image, state, rollout, traced_rows=rows)
 
-        outputs, _ = replay(decoder, image, state, fed.ids, trace)
+        outputs, hidden = replay(decoder, image, state, fed.ids, trace)
         log_p = _log_probability(decoder.logits(outputs, keep), targets)
         weight = batch["weight"][:, None]
-        return {
-            "loss": Mean.of(-log_p, present * weight),
-            "length": Mean.of(_count_words(targets), present[0] * weight),
-        }
+        loss = Mean.of(-log_p, present * weight)
+        means = {"length": Mean.of(_count_words(targets), present[0] * weight)}
+        if self.guidance:
+            states = self.guidance.state_losses(batch, start, hidden, fed.ids)
+            state_loss = Mean.of(states.values, states.present * weight)
+            means |= {"word_loss": loss, "state_loss": state_loss}
+            loss = Mean(loss.total + self.guidance.weight * state_loss.total, loss.count)
+        return {"loss": loss, **means}
 
 
 class SelfCritical(Objective):
@@ -107,15 +114,21 @@ class SelfCritical(Objective):
         max_length: a caption that is cut off here has no EOS.
         samples: captions sampled for each image.
         temperature: divides the logits that are sampled from and differentiated.
+        guidance: minimise -E[r] + λ E[Σ_t L_t], with the teacher reading the samples.
     """
 
-    logged = ("loss", "reward", "baseline_reward", "advantage", "length")
-
     def __init__(
-        self, reward: Reward, max_length: int = 20, samples: int = 5, temperature: float = 1.0
+        self,
+        reward: Reward,
+        max_length: int = 20,
+        samples: int = 5,
+        temperature: float = 1.0,
+        guidance: Guidance | None = None,
     ) -> None:
         self.reward, self.max_length = reward, max_length
-        self.samples, self.temperature = samples, temperature
+        self.samples, self.temperature, self.guidance = samples, temperature, guidance
+        self.logged = ("loss", "reward", "baseline_reward", "advantage", "length")
+        self.logged += ("state_loss", "state_penalty", "state_share") if guidance else ()
 
     def __call__(self, decoder: Decoder, batch: Batch, noise: Noise) -> dict[str, Mean]:
         """`batch["forced"]`, [positions, images, samples], replaces samples where not `FREE`."""
@@ -130,7 +143,8 @@ class SelfCritical(Objective):
             keep=_add_row(keep, 1.0),
             forced=_add_row(batch["forced"], FREE) if "forced" in batch else None,
         )
-        image, state = decoder.begin(batch)
+        start = decoder.initial_hidden(batch)
+        image, state = decoder.begin(batch, start)
         words, trace = decode(decoder, image, state, rollout, traced_rows=samples)
         sampled = words.ids[:, :, :samples]
 
@@ -138,17 +152,44 @@ class SelfCritical(Objective):
         reward, baseline = rewards[:, :samples], rewards[:, samples:]
         advantage = reward - baseline
 
-        outputs, _ = replay(decoder, image, state, sampled, trace)
+        outputs, hidden = replay(decoder, image, state, sampled, trace)
         logits = without_banned(decoder.logits(outputs, keep) / self.temperature)
-        log_p = tf.reduce_sum(_log_probability(logits, sampled) * _is_token(sampled), axis=0)
+        log_p = _log_probability(logits, sampled) * _is_token(sampled)
+        loss = -advantage * tf.reduce_sum(log_p, axis=0)
         weight = batch["weight"][:, None]
-        return {
-            "loss": Mean.of(-advantage * log_p, weight),
+        means = {
             "reward": Mean.of(reward, weight),
             "baseline_reward": Mean.of(baseline, weight),
             "advantage": Mean.of(advantage, weight),
             "length": Mean.of(_count_words(sampled), weight),
         }
+        if self.guidance:
+            states = self.guidance.state_losses(batch, start, hidden, sampled)
+            # L_t depends on the weights through the words that were drawn, and directly.
+            penalty = self.guidance.weight * tf.stop_gradient(states.from_each_word_on())
+            loss += tf.reduce_sum(penalty * log_p, axis=0)
+            loss += self.guidance.weight * tf.reduce_sum(states.values, axis=0)
+            tokens = _is_token(sampled) * weight
+            charged, earned = Mean.of(penalty, tokens), tf.reduce_sum(tf.abs(advantage) * tokens)
+            means |= {
+                "state_loss": Mean.of(states.values, states.present * weight),
+                "state_penalty": charged,
+                "state_share": Mean(charged.total, charged.total + earned),
+            }
+        return {"loss": Mean.of(loss, weight), **means}
+
+
+class Transformation(Objective):
+    """The mean over images of L_0. Only a student's state transformation network affects it."""
+
+    logged = ("loss",)
+
+    def __init__(self, teacher: Decoder) -> None:
+        self.teacher = teacher
+
+    def __call__(self, decoder: Decoder, batch: Batch, noise: Noise) -> dict[str, Mean]:
+        losses = squared_distance(decoder.initial_hidden(batch), teacher_state(self.teacher, batch))
+        return {"loss": Mean.of(losses[:, 0], batch["weight"])}
 
 
 def _log_probability(logits: tf.Tensor, words: tf.Tensor) -> tf.Tensor:

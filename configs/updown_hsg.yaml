@@ -1,0 +1,5 @@
+# Up-Down with Hidden State Guidance: teacher, transformation, guided XE and guided SCST.
+#
+#   python -m tfscst.fit configs/updown_hsg.yaml --data PATH
+extends: hsg.yaml
+decoder: {kind: updown}

@@ -1,0 +1,253 @@
+"""HSG's gradients, against plain differentiation and exact enumeration."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from gradient_checks import (
+    REFERENCES,
+    assert_gradients_of,
+    made_up_reward,
+    noise_of,
+    reward_of,
+    training_gradients,
+    until_eos,
+    xe_targets,
+)
+from tiny_models import (
+    PUBLISHED,
+    UNITS,
+    UsersGRU,
+    as_tensors,
+    ban,
+    caption_log_probability,
+    compiled,
+    every_caption,
+    features,
+    padded,
+    plain_greedy,
+    plain_logits,
+    plain_steps,
+    tiny,
+)
+
+from tfscst import (
+    FC,
+    Att2all,
+    Att2in,
+    CrossEntropy,
+    Guidance,
+    SelfCritical,
+    Transformation,
+    UpDown,
+    as_student,
+    as_teacher,
+    beam_search,
+)
+from tfscst.data.vocabulary import EOS, PAD
+from tfscst.models.weights import named_weights, values_of
+from tfscst.training import guidance
+from tfscst.training.guidance import StateLosses
+from tfscst.training.noise import Purpose
+
+LAMBDA = 0.3
+BATCH = {**features(3), "references": REFERENCES}
+
+
+def student_and_teacher(kind, words=9):
+    return tiny(kind, words, role=as_student), tiny(kind, words, seed=1, role=as_teacher)
+
+
+def plain_state_losses(student, teacher, batch, words):
+    """Returns L_t [1 + positions, images, rows]: at the start, after BOS, and after each word."""
+    rows, tensors = words.shape[2], as_tensors(batch)
+    ours, theirs = (
+        tf.stack(
+            [
+                tf.repeat(decoder.initial_hidden(tensors), rows, axis=1),
+                *(step.hidden for step in plain_steps(decoder, tensors, words)),
+            ]
+        )
+        for decoder in (student, teacher)
+    )
+    exists = np.concatenate([words[:1], words]) != PAD
+    return tf.where(exists, tf.reduce_sum((ours - tf.stop_gradient(theirs)) ** 2, axis=-1), 0.0)
+
+
+def check_by_enumeration(kind, differentiate=training_gradients):
+    """Weights each caption's gradient by its probability, and compares with the exact one."""
+    (student, teacher), words = student_and_teacher(kind, words=7), every_caption()
+    image = {**features(1), "references": padded([[[4, 6, EOS], [5, 5, 4, EOS]]], 4)}
+    batch, same_masks = {name: np.repeat(it, 40, axis=0) for name, it in image.items()}, [0] * 40
+    keep = noise_of(same_masks).dropout(0.25, 3, 1, UNITS)
+
+    def probabilities():
+        logits = ban(plain_logits(student, as_tensors(batch), words, keep) / 0.8)
+        return tf.exp(caption_log_probability(logits, words))
+
+    def exact():
+        states = tf.reduce_sum(plain_state_losses(student, teacher, batch, words), axis=0)
+        return tf.reduce_sum(probabilities() * (-reward_of(words) + LAMBDA * states))
+
+    objective = SelfCritical(made_up_reward, 3, 1, 0.8, Guidance(teacher, LAMBDA))
+    given = {"forced": words, "example_id": same_masks, "weight": probabilities()[:, 0].numpy()}
+    assert given["weight"].sum() == pytest.approx(1, abs=1e-5)
+    assert_gradients_of(exact, student, differentiate(student, objective, batch | given)[0])
+
+
+def eager_gradients(decoder, objective, batch):
+    return compiled(decoder, objective).gradients(as_tensors(batch))
+
+
+@pytest.mark.parametrize("kind", [*PUBLISHED, UsersGRU])
+def test_the_expected_gradient_is_the_exact_gradient_of_the_guided_objective(kind):
+    check_by_enumeration(kind)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault"),
+    [
+        pytest.param(StateLosses, "from_each_word_on", lambda it: 0 * it, id="no reward term"),
+        pytest.param(guidance, "squared_distance", tf.stop_gradient, id="no direct term"),
+        pytest.param(
+            StateLosses,
+            "from_each_word_on",
+            lambda it: tf.concat([it[1:], 0 * it[:1]], axis=0),
+            id="the sum starts a step late",
+        ),
+    ],
+)
+def test_the_enumeration_catches(owner, name, fault, monkeypatch):
+    check_by_enumeration(FC, eager_gradients)
+    right = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: fault(right(*arguments)))
+    with pytest.raises(AssertionError, match="Mismatched elements"):
+        check_by_enumeration(FC, eager_gradients)
+
+
+def test_a_word_is_charged_for_the_states_that_have_read_it_and_no_others():
+    """Charging for earlier states adds noise but no bias, so the enumeration cannot see it."""
+    student, teacher = student_and_teacher(FC)
+    captions = [[[5, 7, EOS], [EOS]], [[4, 4, 8, 6], [6, EOS]], [[8, 7, 6, EOS], [5, EOS]]]
+    words = padded(captions, 4).transpose(2, 0, 1)
+    objective = SelfCritical(made_up_reward, 4, 2, guidance=Guidance(teacher, LAMBDA))
+    _, means = eager_gradients(student, objective, BATCH | {"forced": words})
+
+    losses = plain_state_losses(student, teacher, BATCH, words).numpy()
+    # losses[0] is the initial state's, losses[1] has read BOS, and losses[2] the first word.
+    penalty = sum(LAMBDA * losses[2 + position :].sum() for position in range(4))
+    greedy = until_eos(plain_greedy(student, as_tensors(BATCH), 4))
+    tokens = (words != PAD).sum(axis=0)
+    earned = np.sum(np.abs(reward_of(words) - reward_of(greedy)) * tokens)
+    logs = {name: float(it.total / it.count) for name, it in means.items() if "state" in name}
+    assert logs == pytest.approx(
+        {
+            "state_loss": losses.sum() / (tokens + 1).sum(),
+            "state_penalty": penalty / tokens.sum(),
+            "state_share": penalty / (penalty + earned),
+        },
+        rel=1e-4,
+    )
+
+
+@pytest.mark.parametrize("kind", [FC, UpDown])
+def test_guided_xe_has_both_decoders_read_the_same_words(kind):
+    """With scheduled sampling, those are partly the student's own."""
+    student, teacher = student_and_teacher(kind)
+    objective = CrossEntropy(5, feed="greedy", guidance=Guidance(teacher, LAMBDA))
+    objective.feedback.assign(0.5)
+    gradients, means = training_gradients(student, objective, BATCH)
+
+    noise, targets, batch = noise_of([0, 1, 2]), xe_targets(), as_tensors(BATCH)
+    keep, fed = noise.dropout(0.25, 5, 2, UNITS), targets.copy()
+    fed_back = (noise.uniform(Purpose.FEEDBACK, 5, 2) < 0.5) & (targets != PAD)
+    for position in range(4):
+        own = np.argmax(ban(plain_logits(student, batch, fed, keep))[position], axis=-1)
+        fed[position] = np.where(fed_back[position], own, targets[position])
+    assert ((fed != targets)[:-1] & (targets[1:] != PAD)).sum() > 2
+
+    def word_loss():
+        logits = plain_logits(student, batch, fed, keep)
+        return -tf.reduce_sum(caption_log_probability(logits, targets))
+
+    def loss():
+        states = plain_state_losses(student, teacher, BATCH, fed)
+        return word_loss() + LAMBDA * tf.reduce_sum(states)
+
+    total = assert_gradients_of(loss, student, gradients)
+    assert list(map(float, means["loss"])) == pytest.approx([total, 19], rel=1e-5)
+    assert list(map(float, means["word_loss"])) == pytest.approx([float(word_loss()), 19], rel=1e-5)
+
+
+def test_xe_trains_every_weight_of_the_teacher():
+    teacher, targets = tiny(FC, role=as_teacher), xe_targets()
+    gradients, _ = training_gradients(teacher, CrossEntropy(5), BATCH)
+    keep = noise_of([0, 1, 2]).dropout(0.25, 5, 2, UNITS)
+
+    def loss():
+        logits = plain_logits(teacher, as_tensors(BATCH), targets, keep)
+        return -tf.reduce_sum(caption_log_probability(logits, targets))
+
+    assert_gradients_of(loss, teacher, gradients)
+
+
+def changed_by_fit(decoder, objective, *others):
+    """Takes two steps. Returns the change of each weight that changed, in each of the models."""
+    before = [values_of(named_weights(it)) for it in (decoder, *others)]
+    of_unknown_size = tf.data.Dataset.from_tensor_slices(BATCH).batch(8).repeat(2)
+    compiled(decoder, objective).fit(of_unknown_size, shuffle=False, verbose=0)
+    after = [values_of(named_weights(it)) for it in (decoder, *others)]
+    return [
+        {name: new[name] - old[name] for name in old if (new[name] != old[name]).any()}
+        for old, new in zip(before, after, strict=True)
+    ]
+
+
+def test_without_weight_guided_scst_is_plain_scst_and_the_teacher_never_changes():
+    def steps(weight):
+        student, teacher = student_and_teacher(FC)
+        guide = None if weight is None else Guidance(teacher, weight)
+        objective = SelfCritical(made_up_reward, 4, 3, guidance=guide)
+        of_student, of_teacher = changed_by_fit(student, objective, teacher)
+        assert len(of_student) == len(student.trainable_weights)
+        assert not of_teacher
+        return np.concatenate([it.ravel() for it in of_student.values()])
+
+    plain = steps(None)
+    np.testing.assert_allclose(steps(0), plain, atol=1e-5)
+    assert np.abs(steps(LAMBDA) - plain).max() > 0.1
+
+
+def test_the_transformation_stage_trains_that_network_alone_on_l_0():
+    student, teacher = student_and_teacher(UpDown)
+    _, means = eager_gradients(student, Transformation(teacher), BATCH)
+    first = plain_state_losses(student, teacher, BATCH, xe_targets())[0, :, 0]
+    assert list(map(float, means["loss"])) == pytest.approx([np.sum(first), 3])
+    of_student, of_teacher = changed_by_fit(student, Transformation(teacher), teacher)
+    assert sorted(of_student) == [
+        f"initial_state.{layer}.{it}" for layer in ("first", "second") for it in ("bias", "kernel")
+    ]
+    assert not of_teacher
+
+
+@pytest.mark.parametrize("kind", PUBLISHED)
+def test_the_teachers_captions_depend_on_the_references_and_the_students_do_not(kind):
+    student, teacher = student_and_teacher(kind)
+    replaced = BATCH | {"references": REFERENCES[::-1]}
+
+    def captions(decoder, batch):
+        ids, scores = beam_search(decoder, as_tensors(batch), width=2, max_length=4)
+        return ids.numpy().tolist(), scores.numpy().tolist()
+
+    assert captions(student, BATCH) == captions(student, replaced) == captions(student, features(3))
+    assert captions(teacher, BATCH) != captions(teacher, replaced)
+
+
+@pytest.mark.parametrize("kind", [Att2all, UsersGRU])
+def test_a_new_student_is_the_teachers_decoder(kind):
+    teacher, batch = tiny(kind, seed=1, role=as_teacher), as_tensors(BATCH)
+    student, words = as_student(tiny(kind), teacher), tf.constant(xe_targets())
+    start = teacher.initial_hidden(batch)
+    ours, theirs = (guidance.read_words(it, batch, start, words) for it in (student, teacher))
+    np.testing.assert_array_equal(ours, theirs)
+    with pytest.raises(ValueError, match="one class and size"):
+        as_student(tiny(Att2in), teacher)

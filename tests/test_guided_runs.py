@@ -1,0 +1,174 @@
+"""The four stages of HSG as one run."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from safetensors.numpy import load_file
+from small_data import TINY_HSG, last_weights, read, records, run_command, set_options
+from tiny_models import as_tensors, caption_log_probability, plain_logits, plain_steps
+
+from tfscst import FC, CaptionEstimator, InputError, as_student, as_teacher
+from tfscst.data.loading import load_dataset
+from tfscst.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
+from tfscst.features.encoder import Encoder
+from tfscst.models.weights import assign, named_weights
+from tfscst.runs.folder import RunFolder
+from tfscst.runs.state import StageResult
+from tfscst.training.corpus import Corpus
+
+STAGES = ["teacher", "transformation", "xe", "scst"]
+
+
+def fit(run_dir, data, **changes):
+    return CaptionEstimator("fc_hsg", run_dir, overrides=TINY_HSG | changes).fit(data)
+
+
+def test_each_stage_logs_its_own_signal(guided):
+    training = {it["stage"]: it for it in records(guided, "train")}
+    assert list(training) == STAGES
+    assert training["xe"]["loss"] > training["xe"]["word_loss"] + 0.3 * training["xe"]["state_loss"]
+    assert {"state_loss", "state_penalty", "length", "reward"} < set(training["scst"])
+    assert 0 < training["scst"]["state_share"] < 1
+
+    results = RunFolder(guided).results()
+    for name in STAGES[:2]:
+        losses = [it["loss"] for it in records(guided, "validation") if it["stage"] == name]
+        assert results[name].best_scores == {"loss": min(losses)}
+        assert min(losses) < losses[0]
+    assert {path.name.split("-")[0] for path in guided.glob("previews/*")} == {"xe", "scst"}
+
+
+def test_a_loss_that_ends_above_its_start_is_flagged():
+    result = StageResult(monitor="loss", start_scores={"loss": 2.0})
+    result.add_epoch({"loss": 3.0})
+    assert result.ends_below_its_start
+    result.add_epoch({"loss": 1.0})
+    assert (result.best_epoch, result.ends_below_its_start) == (2, False)
+
+
+def test_hsg_in_run_format_1(guided):
+    """These names are stored in users' runs. Changing one needs a new format and a migration."""
+    teacher, estimate, student = (
+        load_file(guided / f"weights/{it}.safetensors") for it in (*STAGES[:2], "scst")
+    )
+    lstm = ("from_hidden.kernel", "from_input.bias", "from_input.kernel")
+    encoder = ["embedding.table", "to_key.kernel"]
+    encoder += [f"{layer}_lstm.{it}" for layer in ("word", "caption") for it in lstm]
+    network = [f"{layer}.{it}" for layer in ("first", "second") for it in ("bias", "kernel")]
+    assert set(teacher) - set(student) == {f"initial_state.{it}" for it in encoder}
+    assert set(student) - set(teacher) == {f"initial_state.{it}" for it in network}
+    assert teacher["initial_state.embedding.table"].shape[1] == 300
+    assert teacher["standardize_regions.centre"].any()
+    for name in set(teacher) & set(student):
+        np.testing.assert_array_equal(estimate[name], teacher[name])
+    stages = read(guided / "results.json")["stages"].values()
+    assert [it["role"] for it in stages] == ["teacher", "student", "student", "student"]
+    assert [it["captions"] for it in stages] == [False, False, True, True]
+
+
+def test_previews_and_validation_hold_what_the_stored_models_compute(guided, tmp_path):
+    run = RunFolder(guided)
+    config, vocabulary = run.config(), Vocabulary(run.words())
+    corpus = Corpus.load(
+        load_dataset(config.data, None), vocabulary, Encoder(config.encoder), tmp_path
+    )
+    batch = corpus.validation_features.read(range(6), with_regions=True)
+    batch = as_tensors(batch | {"references": corpus.validation_references.padded(range(6))})
+    student, teacher = (
+        role(FC(len(vocabulary), run.about().feature_size, units=16))
+        for role in (as_student, as_teacher)
+    )
+    assign(named_weights(student), load_file(run.weights_file("scst")))
+    assign(named_weights(teacher), load_file(run.weights_file("teacher")))
+    result = run.results()["scst"]
+
+    targets = batch["references"].numpy().transpose(2, 0, 1)
+    targets[targets >= len(vocabulary)] = UNKNOWN
+    log_p = caption_log_probability(plain_logits(student, batch, targets), targets)
+    assert result.best_scores["loss"] == pytest.approx(-np.sum(log_p) / np.sum(targets != PAD))
+
+    lengths = set()
+    for image, preview in enumerate(run.previews("scst", result.best_epoch)):
+        for shown in (preview["greedy"], preview["sample"]):
+            ids = [vocabulary.ids[word] for word in shown["caption"].split()]
+            words = np.tile(np.array([*ids, EOS])[:, None, None], (1, 6, 1))
+            ours, theirs = (
+                tf.stack([step.hidden[image, 0] for step in plain_steps(it, batch, words)])
+                for it in (student, teacher)
+            )
+            after_each_word = np.sum((ours - theirs) ** 2, axis=1)[1:]
+            np.testing.assert_allclose(shown["state_losses"], after_each_word, atol=1e-4)
+            lengths.add(len(ids))
+    assert min(lengths) < max(lengths) == config.decoder.max_length
+
+
+def test_the_student_captions_and_is_scored_without_its_teacher(
+    guided, colours, tmp_path, cli, monkeypatch
+):
+    monkeypatch.setenv("PATH", "")
+    run = RunFolder(shutil.copytree(guided, tmp_path / "run"))
+    shutil.rmtree(run.checkpoints)
+    run.weights_file("teacher").unlink()
+    result, estimator = run.results()["scst"], CaptionEstimator.load(run.path)
+    assert estimator.evaluate()["CIDEr"] == pytest.approx(result.best_scores["CIDEr"])
+    previews = run.previews("scst", result.best_epoch)
+    written = estimator.predict([it["photo"] for it in previews])
+    assert [it["caption"] for it in written] == [it["greedy"]["caption"] for it in previews]
+
+    for stage in STAGES[:2]:
+        status, _, errors = cli("evaluate", run.path, "--stage", stage)
+        assert status == 2
+        assert "cannot caption. Choose xe or scst" in errors
+    run.write_results({"teacher": run.results()["teacher"]})
+    with pytest.raises(InputError, match="Train the stages that follow"):
+        estimator.predict(colours / "images")
+
+
+def test_the_report_gives_no_caption_scores_for_the_teacher(guided, tmp_path, cli):
+    run = RunFolder(shutil.copytree(guided, tmp_path / "run"))
+    status, output, _ = cli("fit", run.config_file, "--run-dir", run.path)
+    assert status == 0
+    assert re.search(r"reference +\w.*\n +xe +\w.*\n +scst +\w", output)
+    cells = {line.split()[0]: len(line.split()) for line in output.splitlines() if "/" in line}
+    assert [cells[name] for name in STAGES] == [4, 4, 9, 9]
+
+
+@pytest.mark.slow
+def test_interruptions_in_each_stage_change_nothing(guided, colours, tmp_path, stop_at):
+    stop_at(
+        ("teacher epoch 2/3", 2),
+        ("transformation epoch 1/2", 3),
+        ("xe epoch 3/3", 1),
+        ("scst epoch 1/2", 2),
+    )
+    for stage in STAGES:
+        with pytest.raises(KeyboardInterrupt):
+            fit(tmp_path, colours)
+        assert read(tmp_path / "status.json")["stage"] == stage
+    CaptionEstimator.load(tmp_path).fit()
+    assert records(tmp_path) == records(guided)
+    assert last_weights(tmp_path) == last_weights(guided)
+
+
+@pytest.mark.slow
+def test_a_teacher_serves_other_runs_and_they_outlive_it(guided, colours, tmp_path):
+    first = shutil.copytree(guided, tmp_path / "first")
+    second, third = tmp_path / "second", tmp_path / "third"
+    reuse = {"init_from": f"{first}:teacher"}
+    fit(second, colours, **reuse, order=["transformation"])
+    shutil.rmtree(first)
+    fit(second, colours, **reuse, order=["transformation", "xe"])
+    fit(third, colours, init_from=str(second), order=["scst"])
+    assert last_weights(third) == last_weights(guided)
+
+
+@pytest.mark.slow
+def test_two_replicas_train_as_one_device(guided, colours, tmp_path):
+    options = set_options(TINY_HSG | {"distribute": "mirrored", "cpu_replicas": 2})
+    ended = run_command("fit", "fc_hsg", "--data", colours, "--run-dir", tmp_path, *options)
+    assert ended.returncode == 0, ended.stderr
+    for two, one in zip(records(tmp_path), records(guided), strict=True):
+        assert two == pytest.approx(one, abs=1e-3)
