@@ -2,4 +2,5 @@
 #
 #   python -m tfscst.fit configs/fc_hsg.yaml --data PATH
 extends: hsg.yaml
-decoder: {kind: fc, standardize: true}
+# Standardised features are so large that the image step drowns the initial state.
+decoder: {kind: fc, standardize: false}

@@ -28,7 +28,7 @@ def test_shipped_configs_hold_the_papers_recipe(name):
 @pytest.mark.parametrize("kind", ["fc", "att2in", "att2all", "updown"])
 def test_each_decoder_has_an_hsg_config_that_the_demo_scales_down(kind):
     plain, guided = (load_config(name, REAL) for name in (kind, f"{kind}_hsg"))
-    assert guided.decoder == plain.decoder
+    assert (guided.decoder.kind, guided.decoder.units) == (kind, 512)
     assert guided.stages["scst"].decay == plain.stages["scst"].decay
     objectives = [guided.stages[name].objective for name in guided.order]
     assert objectives == ["teacher", "transformation", "guided_xe", "guided_policy_gradient"]

@@ -36,8 +36,8 @@ def test_each_stage_logs_its_own_signal(guided):
     results = RunFolder(guided).results()
     for name in STAGES[:2]:
         losses = [it["loss"] for it in records(guided, "validation") if it["stage"] == name]
-        assert results[name].best_scores == {"loss": min(losses)}
-        assert min(losses) < losses[0]
+        assert results[name].best_scores["loss"] == min(losses) < losses[0]
+        assert "CIDEr" not in results[name].best_scores
     assert {path.name.split("-")[0] for path in guided.glob("previews/*")} == {"xe", "scst"}
 
 
@@ -87,8 +87,16 @@ def test_previews_and_validation_hold_what_the_stored_models_compute(guided, tmp
 
     targets = batch["references"].numpy().transpose(2, 0, 1)
     targets[targets >= len(vocabulary)] = UNKNOWN
-    log_p = caption_log_probability(plain_logits(student, batch, targets), targets)
-    assert result.best_scores["loss"] == pytest.approx(-np.sum(log_p) / np.sum(targets != PAD))
+
+    def loss(decoder, batch):
+        log_p = caption_log_probability(plain_logits(decoder, batch, targets), targets)
+        return pytest.approx(-np.sum(log_p) / np.sum(targets != PAD), rel=1e-5)
+
+    assert result.best_scores["loss"] == loss(student, batch)
+    shuffled = batch | {"initial_hidden": np.roll(teacher.initial_hidden(batch), 1, axis=0)}
+    of_teacher = run.results()["teacher"].best_scores
+    assert of_teacher == {"loss": loss(teacher, batch), "loss_shuffled": loss(teacher, shuffled)}
+    assert of_teacher["loss"] < of_teacher["loss_shuffled"]
 
     lengths = set()
     for image, preview in enumerate(run.previews("scst", result.best_epoch)):

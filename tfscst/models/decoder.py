@@ -112,7 +112,9 @@ class Decoder(keras.Model):
         return image, self.start(image, self.initial_hidden(batch) if hidden is None else hidden)
 
     def initial_hidden(self, batch: Batch) -> tf.Tensor:
-        """Returns [images, 1, depth × units]: zeros, except in HSG's teacher and student."""
+        """Returns [images, 1, depth × units]: zeros, unless HSG or the batch gives another."""
+        if "initial_hidden" in batch:
+            return batch["initial_hidden"]
         if self.initial_state is None:
             return tf.zeros([tf.shape(batch["mean"])[0], 1, self.depth * self.units])
         features = self._features(batch, self.initial_state.attends)

@@ -14,6 +14,7 @@ class FC(Decoder):
         self.embedding = WordEmbedding(self.words, self.units)
         self.image_embedding = Linear(self.feature_size, self.units)
         self.lstm = MaxoutLSTM(self.units)
+        self.lstm.lengthen_memory()  # it sees the image only once
         self.to_logits = Linear(self.units, self.words)
 
     def prepare(self, features: Features) -> tf.Tensor:

@@ -1,6 +1,7 @@
 """The layers that the decoders share. They know their sizes, so they are built when made."""
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfscst.models.products import step_product
@@ -68,6 +69,20 @@ class LSTM(keras.layers.Layer):
 
     def cell_input(self, z: list[tf.Tensor]) -> tf.Tensor:
         return tf.tanh(*z)
+
+    def lengthen_memory(self) -> None:
+        """Initialises an LSTM that must carry its first state through a whole caption.
+
+        With the usual first weights it halves its memory at each step, and learns to remember
+        only slowly.
+        """
+        self.set_gate_biases(input_gate=0, forget_gate=2)
+        kernel = self.from_hidden.kernel
+        kernel.assign(3 * keras.initializers.GlorotUniform()(kernel.shape))
+
+    def set_gate_biases(self, input_gate: float, forget_gate: float) -> None:
+        others = np.zeros(self.width - 2 * self.units)
+        self.from_input.bias.assign([*np.repeat([input_gate, forget_gate], self.units), *others])
 
 
 class MaxoutLSTM(LSTM):

@@ -25,6 +25,8 @@ class StateTransformation(InitialState):
         size = decoder.depth * decoder.units
         self.first = Linear(decoder.feature_size, size, bias=True)
         self.second = Linear(size, size, bias=True)
+        # A random layer would add noise that few images are not enough to train away.
+        self.second.kernel.assign(tf.zeros([size, size]))
         self.built = True
 
     def call(self, features: Features, references: tf.Tensor | None) -> tf.Tensor:

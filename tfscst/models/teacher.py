@@ -13,10 +13,13 @@ _MASKED = -1e9
 
 
 def as_teacher(decoder: Decoder, max_length: int = 20) -> Decoder:
-    """Gives `decoder` a caption encoder, and returns it. Train it with `CrossEntropy`.
+    """Gives an untrained `decoder` a caption encoder, and returns it. Train it by `CrossEntropy`.
 
     Its batches need `regions` and `references`, of which it reads the first `max_length` words.
     """
+    for layer in decoder.layers:
+        if isinstance(layer, LSTM):
+            layer.lengthen_memory()  # else the decoder learns to do without the encoder
     decoder.initial_state = CaptionEncoder(decoder, max_length)
     return decoder
 
@@ -31,6 +34,9 @@ class CaptionEncoder(InitialState):
         self.word_lstm = LSTM(decoder.units, _EMBEDDING_SIZE)
         self.to_key = Linear(decoder.feature_size, decoder.units)
         self.caption_lstm = LSTM(decoder.units, _EMBEDDING_SIZE)
+        for lstm in (self.word_lstm, self.caption_lstm):
+            # From the start, the final state is then a sum over all of the words.
+            lstm.set_gate_biases(input_gate=-1, forget_gate=3)
         self.built = True
 
     def call(self, features: Features, references: tf.Tensor) -> tf.Tensor:

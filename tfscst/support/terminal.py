@@ -93,4 +93,4 @@ def progress(task: str, total: int, done: int = 0) -> Iterator[Progress]:
 
 def readable_score(name: str, value: float) -> str:
     """Losses are shown as they are, and the scores of captions ×100."""
-    return f"{value:.3f}" if name.endswith("loss") else f"{100 * value:.1f}"
+    return f"{value:.3f}" if "loss" in name else f"{100 * value:.1f}"

@@ -169,7 +169,9 @@ class Trainer:
 
 
 def _summary(scores: Scores, result: StageResult) -> str:
-    shown = dict.fromkeys((result.monitor, "CIDEr", "Bleu_4", "loss", "state_loss"))
+    shown = dict.fromkeys(
+        (result.monitor, "CIDEr", "Bleu_4", "loss", "loss_shuffled", "state_loss")
+    )
     parts = (f"{it} {readable_score(it, scores[it])}" for it in shown if it in scores)
     best = " (best so far)" if result.best_epoch == result.epochs else ""
     return f"validation {', '.join(parts)}{best}"
