@@ -1,4 +1,5 @@
-# What the three SCST decoders share (Rennie et al. 2017). docs/configuration.md lists every key.
+# The recipe of Rennie et al. 2017, which every decoder shares.
+# docs/configuration.md lists every key.
 seed: 0
 encoder: {preset: "hf://timm/resnet50.a1_in1k", image_size: 224, grid: 7}
 decoder: {units: 512, dropout: 0.5}

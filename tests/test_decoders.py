@@ -42,7 +42,7 @@ def weights_and_images(decoder, batch):
 
 
 def updown_logits(w, mean, regions, caption, h):
-    """Anderson et al. 2018, equations 2 to 7."""
+    """Anderson et al. 2018, with each LSTM reading one concatenated input."""
     first = lstm_weights(w, "attention_lstm", "from_language", "from_mean")
     second = lstm_weights(w, "language_lstm", "attention.to_value")
     (h1, h2), (c1, c2) = np.split(h, 2), np.zeros((2, UNITS))

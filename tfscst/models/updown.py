@@ -1,4 +1,4 @@
-"""Up-Down (Anderson et al. 2018, section 3.2): an attention LSTM under a language LSTM."""
+"""Up-Down (Anderson et al. 2018): an attention LSTM under a language LSTM."""
 
 from typing import Any
 
