@@ -147,6 +147,18 @@ def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path):
     assert scst["CIDEr"] > xe["CIDEr"] + 0.1
 
 
+@pytest.mark.slow
+def test_the_hsg_demo_has_a_teacher_that_reads_and_a_student_that_follows(tmp_path):
+    ended = run_command(ROOT / "configs/updown_hsg.yaml", module="tfscst.fit", cwd=tmp_path)
+    assert ended.returncode == 0, ended.stderr
+    (results,) = tmp_path.glob("runs/updown_hsg-demo-*/results.json")
+    teacher, estimate, xe, scst = json.loads(results.read_text())["stages"].values()
+    assert teacher["best_scores"]["loss"] < 0.9 * teacher["best_scores"]["loss_shuffled"]
+    assert estimate["best_scores"]["loss"] < estimate["start_scores"]["loss"]
+    assert xe["best_scores"]["state_loss"] < xe["start_scores"]["state_loss"]
+    assert scst["best_scores"]["CIDEr"] > 2.5 * scst["best_scores"]["CIDEr_shuffled"]
+
+
 def test_the_manual_lists_exactly_the_public_names():
     listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(tfscst.__all__)

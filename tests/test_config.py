@@ -32,7 +32,7 @@ def test_each_decoder_has_an_hsg_config_that_the_demo_scales_down(kind):
     assert guided.stages["scst"].decay == plain.stages["scst"].decay
     objectives = [guided.stages[name].objective for name in guided.order]
     assert objectives == ["teacher", "transformation", "guided_xe", "guided_policy_gradient"]
-    check_order(guided, guided.order, "plain")
+    check_order(guided, guided.order, None)
     demo = load_config(f"{kind}_hsg")
     assert all(demo.stages[name].epochs < guided.stages[name].epochs for name in guided.order)
 
@@ -41,8 +41,10 @@ def test_each_decoder_has_an_hsg_config_that_the_demo_scales_down(kind):
     ("before", "order", "message"),
     [
         ("plain", ["xe"], "'xe' needs a trained teacher"),
-        ("plain", ["transformation", "teacher"], "'transformation' needs a trained teacher"),
-        ("plain", ["teacher", "scst"], "'scst' would start from a teacher"),
+        (None, ["transformation", "teacher"], "'transformation' needs a trained teacher"),
+        (None, ["teacher", "scst"], "'scst' would start from a teacher"),
+        ("plain", ["teacher"], "'teacher' would start from a captioner"),
+        ("student", ["xe", "teacher"], "'teacher' would start from a captioner"),
         ("teacher", ["xe"], "Put a transformation stage before it"),
     ],
 )

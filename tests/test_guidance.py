@@ -26,7 +26,7 @@ from tiny_models import (
     padded,
     plain_greedy,
     plain_logits,
-    plain_steps,
+    plain_state_losses,
     tiny,
 )
 
@@ -55,22 +55,6 @@ BATCH = {**features(3), "references": REFERENCES}
 
 def student_and_teacher(kind, words=9):
     return tiny(kind, words, role=as_student), tiny(kind, words, seed=1, role=as_teacher)
-
-
-def plain_state_losses(student, teacher, batch, words):
-    """Returns L_t [1 + positions, images, rows]: at the start, after BOS, and after each word."""
-    rows, tensors = words.shape[2], as_tensors(batch)
-    ours, theirs = (
-        tf.stack(
-            [
-                tf.repeat(decoder.initial_hidden(tensors), rows, axis=1),
-                *(step.hidden for step in plain_steps(decoder, tensors, words)),
-            ]
-        )
-        for decoder in (student, teacher)
-    )
-    exists = np.concatenate([words[:1], words]) != PAD
-    return tf.where(exists, tf.reduce_sum((ours - tf.stop_gradient(theirs)) ** 2, axis=-1), 0.0)
 
 
 def check_by_enumeration(kind, differentiate=training_gradients):
@@ -251,3 +235,13 @@ def test_a_new_student_is_the_teachers_decoder(kind):
     np.testing.assert_array_equal(ours, theirs)
     with pytest.raises(ValueError, match="one class and size"):
         as_student(tiny(Att2in), teacher)
+
+
+def test_roles_cannot_be_mixed_up():
+    student, teacher = student_and_teacher(FC)
+    for make, decoder in ((as_student, teacher), (as_teacher, student)):
+        with pytest.raises(ValueError, match="a teacher or a student already"):
+            make(decoder)
+    for make in (Transformation, lambda it: Guidance(it, LAMBDA)):
+        with pytest.raises(ValueError, match="as_teacher"):
+            make(student)

@@ -8,7 +8,13 @@ import pytest
 import tensorflow as tf
 from safetensors.numpy import load_file
 from small_data import TINY_HSG, last_weights, read, records, run_command, set_options
-from tiny_models import as_tensors, caption_log_probability, plain_logits, plain_steps
+from tiny_models import (
+    as_tensors,
+    caption_log_probability,
+    plain_logits,
+    plain_state_losses,
+    plain_steps,
+)
 
 from tfscst import FC, CaptionEstimator, InputError, as_student, as_teacher
 from tfscst.data.loading import load_dataset
@@ -17,6 +23,7 @@ from tfscst.features.encoder import Encoder
 from tfscst.models.weights import assign, named_weights
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import StageResult
+from tfscst.training import frozen_teacher
 from tfscst.training.corpus import Corpus
 
 STAGES = ["teacher", "transformation", "xe", "scst"]
@@ -66,24 +73,57 @@ def test_hsg_in_run_format_1(guided):
         np.testing.assert_array_equal(estimate[name], teacher[name])
     stages = read(guided / "results.json")["stages"].values()
     assert [it["role"] for it in stages] == ["teacher", "student", "student", "student"]
-    assert [it["captions"] for it in stages] == [False, False, True, True]
+    assert [it["can_caption"] for it in stages] == [False, False, True, True]
 
 
-def test_previews_and_validation_hold_what_the_stored_models_compute(guided, tmp_path):
-    run = RunFolder(guided)
+@pytest.fixture(scope="module")
+def stored(guided, tmp_path_factory):
+    """The run's corpus, and a function that loads a stage's best weights."""
+    run, cache = RunFolder(guided), tmp_path_factory.mktemp("features")
     config, vocabulary = run.config(), Vocabulary(run.words())
-    corpus = Corpus.load(
-        load_dataset(config.data, None), vocabulary, Encoder(config.encoder), tmp_path
-    )
-    batch = corpus.validation_features.read(range(6), with_regions=True)
-    batch = as_tensors(batch | {"references": corpus.validation_references.padded(range(6))})
-    student, teacher = (
-        role(FC(len(vocabulary), run.about().feature_size, units=16))
-        for role in (as_student, as_teacher)
-    )
-    assign(named_weights(student), load_file(run.weights_file("scst")))
-    assign(named_weights(teacher), load_file(run.weights_file("teacher")))
-    result = run.results()["scst"]
+    dataset = load_dataset(config.data, None)
+
+    def load(stage):
+        role = as_teacher if stage == "teacher" else as_student
+        decoder = role(FC(len(vocabulary), run.about().feature_size, units=16))
+        assign(named_weights(decoder), load_file(run.weights_file(stage)))
+        return decoder
+
+    return Corpus.load(dataset, vocabulary, Encoder(config.encoder), cache), load
+
+
+def whole(features, references):
+    images = range(len(features))
+    batch = features.read(images, with_regions=True)
+    return as_tensors(batch | {"references": references.padded(images)})
+
+
+def test_fit_guides_each_image_towards_its_own_state(
+    guided, stored, colours, tmp_path, monkeypatch
+):
+    """At a rate of almost 0, the logged loss is that of the weights that the stage starts from."""
+    monkeypatch.setattr(frozen_teacher, "_REFERENCES_A_BATCH", 12)  # several uneven batches
+    still = {"epochs": 1, "batch_size": 19, "learning_rate": 1e-12}
+    changes = {"init_from": f"{guided}:transformation", "stages.transformation": still}
+    fit(tmp_path, colours, order=["transformation"], **changes)
+
+    corpus, load = stored
+    student, teacher = load("transformation"), load("teacher")
+    for kind, batch in {
+        "train": whole(corpus.features, corpus.references),
+        "validation": whole(corpus.validation_features, corpus.validation_references),
+    }.items():
+        ours, theirs = (it.initial_hidden(batch).numpy() for it in (student, teacher))
+        right, mixed_up = (np.sum((ours - it) ** 2, axis=2).mean() for it in (theirs, theirs[::-1]))
+        assert records(tmp_path, kind)[0]["loss"] == pytest.approx(right, rel=1e-4)
+        assert mixed_up > 1.01 * right
+
+
+def test_previews_and_validation_hold_what_the_stored_models_compute(guided, stored):
+    run, (corpus, load) = RunFolder(guided), stored
+    config, vocabulary, result = run.config(), corpus.vocabulary, run.results()["scst"]
+    student, teacher = load("scst"), load("teacher")
+    batch = whole(corpus.validation_features, corpus.validation_references)
 
     targets = batch["references"].numpy().transpose(2, 0, 1)
     targets[targets >= len(vocabulary)] = UNKNOWN
@@ -93,7 +133,11 @@ def test_previews_and_validation_hold_what_the_stored_models_compute(guided, tmp
         return pytest.approx(-np.sum(log_p) / np.sum(targets != PAD), rel=1e-5)
 
     assert result.best_scores["loss"] == loss(student, batch)
-    shuffled = batch | {"initial_hidden": np.roll(teacher.initial_hidden(batch), 1, axis=0)}
+    state_loss = np.sum(plain_state_losses(student, teacher, batch, targets))
+    states = np.sum(targets != PAD) + np.sum(targets[0] != PAD)
+    assert result.best_scores["state_loss"] == pytest.approx(state_loss / states, rel=1e-4)
+    others = [3, 2, 5, 1, 0, 4]  # at random, since neighbours in a sorted file are alike
+    shuffled = batch | {"teacher_state": teacher.initial_hidden(batch).numpy()[others, 0]}
     of_teacher = run.results()["teacher"].best_scores
     assert of_teacher == {"loss": loss(teacher, batch), "loss_shuffled": loss(teacher, shuffled)}
     assert of_teacher["loss"] < of_teacher["loss_shuffled"]

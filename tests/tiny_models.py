@@ -104,6 +104,22 @@ def plain_logits(decoder, batch, words, keep=None):
     )
 
 
+def plain_state_losses(student, teacher, batch, words):
+    """Returns L_t [1 + positions, images, rows]: at the start, after BOS, and after each word."""
+    rows, tensors = words.shape[2], as_tensors(batch)
+    ours, theirs = (
+        tf.stack(
+            [
+                tf.repeat(decoder.initial_hidden(tensors), rows, axis=1),
+                *(step.hidden for step in plain_steps(decoder, tensors, words)),
+            ]
+        )
+        for decoder in (student, teacher)
+    )
+    exists = np.concatenate([words[:1], words]) != PAD
+    return tf.where(exists, tf.reduce_sum((ours - tf.stop_gradient(theirs)) ** 2, axis=-1), 0.0)
+
+
 def ban(logits):
     return logits - 1e9 * np.isin(np.arange(logits.shape[-1]), NEVER_GENERATED).astype("f4")
 

@@ -125,7 +125,7 @@ class CaptionEstimator:
         Args:
             data: the default is the run's own dataset.
             split: a split's name, or `all`. Other data that names no splits is scored whole.
-            stage: whose best weights to use. The default is the last.
+            stage: whose best weights to use. The default is the last that can caption.
         """
         run, stage = self._trained(stage, beam)
         dataset = _evaluation_data(run, data, images)

@@ -14,7 +14,7 @@ from tfscst.cli import reports
 from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.terminal import log
 
-Config = Annotated[str, Argument(help="A YAML file, or a shipped config: fc, att2in, att2all.")]
+Config = Annotated[str, Argument(help="A YAML file, or a shipped config, such as att2all.")]
 Run = Annotated[Path, Argument(help="A run's folder.")]
 Data = Annotated[str | None, Option(metavar="PATH", help="An annotation file or dataset folder.")]
 Images = Annotated[str | None, Option(metavar="DIR", help="The photos' folder, if not found.")]
@@ -22,9 +22,7 @@ Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
 ]
 Beam = Annotated[int, Option(metavar="N", help="The beam's width. 1 is greedy decoding.")]
-Stage = Annotated[
-    str | None, Option(metavar="NAME", help="Use this stage's best weights, not the last stage's.")
-]
+Stage = Annotated[str | None, Option(metavar="NAME", help="The stage whose best weights to use.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

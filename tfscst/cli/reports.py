@@ -42,9 +42,8 @@ def show(text: object = "") -> None:
 def show_run(run: "RunFolder") -> None:
     """Prints each stage's best captions of a few validation images, and its best scores."""
     results, is_demo = run.results(), run.about().demo
-    previews = {
-        name: run.previews(name, it.best_epoch or 0) for name, it in results.items() if it.captions
-    }
+    able = [name for name, result in results.items() if result.can_caption]
+    previews = {name: run.previews(name, results[name].best_epoch or 0) for name in able}
     if previews:
         show(f"\n{'Generated scenes' if is_demo else 'Photos'} that were not trained on:")
         _show_previews(previews)
@@ -56,14 +55,14 @@ def show_run(run: "RunFolder") -> None:
             start = readable_score(result.monitor, (result.start_scores or {})[result.monitor])
             log.warning(
                 f"{name} ends worse than the {result.monitor} of {start} that it started from. "
-                "Try a lower learning_rate, or for SCST temperature 0.5. --stage picks earlier "
-                "weights."
+                f"Try a lower learning_rate{' or guidance' * (result.role == 'student')}, or for "
+                f"SCST temperature 0.5.{' --stage picks earlier weights.' * (name in able[1:])}"
             )
     path = shlex.quote(str(run.path))
     if previews:
         show(f"Next: tfscst caption {path} PHOTO_OR_FOLDER")
     else:
-        show(f"Next: train the stages that follow, here or with --set init_from={path}")
+        show(f"Next: add stages to `order`, or start another run's with --set init_from={path}")
 
 
 def _show_previews(previews: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
@@ -78,6 +77,9 @@ def _show_previews(previews: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
 
 def _show_stages(results: Mapping[str, "StageResult"]) -> None:
     scores = {name: result.best_scores or {} for name, result in results.items()}
+    for name, result in results.items():
+        if result.role == "student" and not result.can_caption:  # its loss is L_0
+            scores[name] = {"state_loss": scores[name]["loss"]}
     keys = [key for key in _STAGE_COLUMNS if any(key in it for it in scores.values())]
     _show_table(
         ["Stage", "Best\nepoch", *(_STAGE_COLUMNS[key] for key in keys), "ms a\nstep"],

@@ -97,8 +97,7 @@ class ScheduledSampling(Settings):
 
 
 class StageSettings(Settings):
-    captions: ClassVar[bool] = True
-    """Whether the stage's weights can caption a photo."""
+    can_caption: ClassVar[bool] = True
 
     epochs: Count = 20
     """Passes over the training images."""
@@ -153,7 +152,7 @@ class PolicyGradientStage(PolicyGradientSettings):
 
 
 class TeacherStage(CrossEntropySettings):
-    captions = False
+    can_caption = False
     objective: Literal["teacher"]
     """HSG's teacher: cross-entropy for a decoder that starts from an encoding of the references."""
     monitor: Literal["loss"] = "loss"
@@ -161,7 +160,7 @@ class TeacherStage(CrossEntropySettings):
 
 
 class TransformationStage(StageSettings):
-    captions = False
+    can_caption = False
     objective: Literal["transformation"]
     """Trains the network that estimates the teacher's initial state from the image."""
     monitor: Literal["loss"] = "loss"

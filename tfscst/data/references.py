@@ -55,6 +55,10 @@ class References:
     def __len__(self) -> int:
         return len(self.image_starts) - 1
 
+    def images_within(self, rows: int) -> int:
+        """Returns how many images' padded references fit in so many rows. It is at least 1."""
+        return min(len(self), max(1, rows // self.shape[0]))
+
     def padded(self, images: Sequence[int], shuffle_seed: Sequence[int] = ()) -> np.ndarray:
         """Returns ids [images, references, length], padded with `PAD` to `self.shape`.
 

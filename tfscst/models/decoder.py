@@ -41,6 +41,8 @@ class InitialState(keras.layers.Layer):
     """Computes the hidden state that a decoder starts from, in place of zeros."""
 
     attends = False
+    batch_key: str | None = None
+    """Under this key a batch may bring the result, which is then not computed."""
 
     def call(self, features: Features, references: tf.Tensor | None) -> tf.Tensor:
         """Returns [images, depth × units]."""
@@ -112,13 +114,18 @@ class Decoder(keras.Model):
         return image, self.start(image, self.initial_hidden(batch) if hidden is None else hidden)
 
     def initial_hidden(self, batch: Batch) -> tf.Tensor:
-        """Returns [images, 1, depth × units]: zeros, unless HSG or the batch gives another."""
-        if "initial_hidden" in batch:
-            return batch["initial_hidden"]
+        """Returns [images, 1, depth × units]: zeros, unless the decoder is part of HSG."""
         if self.initial_state is None:
             return tf.zeros([tf.shape(batch["mean"])[0], 1, self.depth * self.units])
+        if (key := self.initial_state.batch_key) and key in batch:
+            return batch[key][:, None]
         features = self._features(batch, self.initial_state.attends)
         return self.initial_state(features, batch.get("references"))[:, None]
+
+    def set_initial_state(self, layer: InitialState) -> None:
+        if self.initial_state is not None:
+            raise ValueError("This decoder is a teacher or a student already. Give a new one.")
+        self.initial_state = layer
 
     def _features(self, batch: Batch, with_regions: bool) -> Features:
         mean = self.standardize_mean(tf.cast(batch["mean"], tf.float32))

@@ -13,7 +13,7 @@ def as_student(decoder: Decoder, teacher: Decoder | None = None) -> Decoder:
     Args:
         teacher: of the same class and sizes. Its decoder's weights are copied.
     """
-    decoder.initial_state = StateTransformation(decoder)
+    decoder.set_initial_state(StateTransformation(decoder))
     if teacher is not None:
         copy_decoder(teacher, decoder)
     return decoder

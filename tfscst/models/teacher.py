@@ -17,15 +17,21 @@ def as_teacher(decoder: Decoder, max_length: int = 20) -> Decoder:
 
     Its batches need `regions` and `references`, of which it reads the first `max_length` words.
     """
+    decoder.set_initial_state(CaptionEncoder(decoder, max_length))
     for layer in decoder.layers:
         if isinstance(layer, LSTM):
             layer.lengthen_memory()  # else the decoder learns to do without the encoder
-    decoder.initial_state = CaptionEncoder(decoder, max_length)
     return decoder
+
+
+def check_teacher(decoder: Decoder) -> None:
+    if not isinstance(decoder.initial_state, CaptionEncoder):
+        raise ValueError("The teacher has no caption encoder. Make it with `as_teacher`.")
 
 
 class CaptionEncoder(InitialState):
     attends = True
+    batch_key = "teacher_state"
 
     def __init__(self, decoder: Decoder, max_length: int) -> None:
         super().__init__()

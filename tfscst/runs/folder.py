@@ -133,7 +133,7 @@ class RunFolder:
 
     def captioning_stage(self, name: str | None) -> str:
         """Checks that the stage can caption. The default is the last one that can."""
-        able = [stage for stage, result in self.results().items() if result.captions]
+        able = [stage for stage, result in self.results().items() if result.can_caption]
         stage = self.trained_stage(name or next(reversed(able), None))
         if stage not in able:
             remedy = f"Choose {' or '.join(able)}." if able else "Train the stages that follow it."

@@ -41,7 +41,10 @@ class MetricsLog:
         self._board.close()
 
     def _plot(self, record: dict[str, Any]) -> None:
-        group = "validation" if record["kind"] == "validation" else record["stage"]
+        group = record["stage"]
+        if record["kind"] == "validation":
+            # Captioners share their curves. The losses of HSG's first stages are of other kinds.
+            group = "validation" if "CIDEr" in record else f"{group}_validation"
         for name, value in record.items():
             if isinstance(value, float) and name not in _COORDINATES:
                 tag = f"{group}/{name}"

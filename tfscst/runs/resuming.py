@@ -92,7 +92,7 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
 def find_origin(config: Config) -> Origin | None:
     """Returns what `init_from` names, having checked that the stages can start from it."""
     if config.init_from is None:
-        check_order(config, config.order, "plain")
+        check_order(config, config.order, None)
         return None
     path, _, stage = config.init_from.rpartition(":")
     if not path or Path(config.init_from).is_dir():

@@ -12,8 +12,7 @@ class StageResult(BaseModel):
     monitor: str
     role: Role = "plain"
     """What the stage's weights are."""
-    captions: bool = True
-    """Whether they can caption a photo."""
+    can_caption: bool = True
     epochs: int = 0
     """Epochs that were trained and validated."""
     start_scores: Scores | None = None

@@ -22,7 +22,9 @@ class Captioner(keras.Model):
       has an HSG teacher;
     - `references` [images, references, length]: ids, then EOS, then padding;
     - optionally `region_count`, `weight` (0 for a row that pads the batch) and `example_id`
-      (which keys the random draws), each [images].
+      (which keys the random draws), each [images];
+    - optionally `teacher_state` [images, n], a frozen teacher's initial state, which spares each
+      step its encoder.
 
     Args:
         seed: decides dropout and sampling, with the optimizer's step count.

@@ -13,7 +13,7 @@ from tfscst.models.decoder import Decoder
 from tfscst.support.terminal import progress
 from tfscst.training.corpus import Corpus
 
-_IMAGES_A_BATCH = 50
+_REFERENCES_A_BATCH = 250
 
 
 @dataclass
@@ -28,15 +28,15 @@ class FrozenTeacher:
 
     @cached_property
     def training_states(self) -> np.ndarray:
-        return self._states(self.corpus.features, self.corpus.references)
+        return self.encode(self.corpus.features, self.corpus.references)
 
     @cached_property
     def validation_states(self) -> np.ndarray:
-        return self._states(self.corpus.validation_features, self.corpus.validation_references)
+        return self.encode(self.corpus.validation_features, self.corpus.validation_references)
 
-    def _states(self, features: CachedFeatures, references: References) -> np.ndarray:
-        """Returns [images, n]."""
-        count, size = len(features), min(_IMAGES_A_BATCH, len(features))
+    def encode(self, features: CachedFeatures, references: References) -> np.ndarray:
+        """Returns the states [images, n] that the weights give now."""
+        count, size = len(features), references.images_within(_REFERENCES_A_BATCH)
         states = np.empty((count, self.decoder.depth * self.decoder.units), np.float32)
         with progress("Encoding the references", count) as bar:
             for index, batch in enumerate(batches(features, range(count), size, True, references)):

@@ -12,6 +12,7 @@ from tfscst.data.vocabulary import PAD
 from tfscst.decoding.loop import decode
 from tfscst.decoding.sampling import Rollout
 from tfscst.models.decoder import Batch, Decoder
+from tfscst.models.teacher import check_teacher
 
 
 class StateLosses(NamedTuple):
@@ -42,6 +43,9 @@ class Guidance:
     teacher: Decoder
     weight: float
 
+    def __post_init__(self) -> None:
+        check_teacher(self.teacher)
+
     def state_losses(
         self, batch: Batch, start: tf.Tensor, hidden: tf.Tensor, words: tf.Tensor
     ) -> StateLosses:
@@ -59,9 +63,7 @@ class Guidance:
 
 
 def teacher_state(teacher: Decoder, batch: Batch) -> tf.Tensor:
-    """Returns h̃_0 [images, 1, n]. It is constant, so a batch may bring it, as `teacher_state`."""
-    if "teacher_state" in batch:
-        return batch["teacher_state"][:, None]
+    """Returns h̃_0 [images, 1, n]."""
     return tf.stop_gradient(teacher.initial_hidden(batch))
 
 

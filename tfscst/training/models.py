@@ -39,6 +39,8 @@ class Models:
     def start(self, decoder: Decoder, role: Role, origin: Origin) -> None:
         """Gives `decoder` the origin's weights. In another role, its initial state stays new."""
         weights = origin.run.weights_file(origin.stage)
+        if origin.role == "teacher" and origin.run is not self.run:
+            weights = self.run.inherited_teacher  # the other run may have trained on since
         if role == origin.role:
             assign(named_weights(decoder), read_arrays(weights))
         else:

@@ -14,6 +14,7 @@ from tfscst.decoding.loop import decode, without_banned
 from tfscst.decoding.replay import replay
 from tfscst.decoding.sampling import FREE, GREEDY, Rollout
 from tfscst.models.decoder import Batch, Decoder
+from tfscst.models.teacher import check_teacher
 from tfscst.training.guidance import Guidance, squared_distance, teacher_state
 from tfscst.training.noise import Noise, Purpose
 
@@ -185,6 +186,7 @@ class Transformation(Objective):
     logged = ("loss",)
 
     def __init__(self, teacher: Decoder) -> None:
+        check_teacher(teacher)
         self.teacher = teacher
 
     def __call__(self, decoder: Decoder, batch: Batch, noise: Noise) -> dict[str, Mean]:

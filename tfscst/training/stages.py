@@ -89,9 +89,9 @@ class Trainer:
 
     def _begin(self, name: str, origin: Origin | None) -> None:
         stage = self.config.stages[name]
-        role = role_in(self.config, name, origin.role if origin else "plain")
+        role = role_in(self.config, name, origin.role if origin else None)
         self._take_role(role, name)
-        result = StageResult(monitor=stage.monitor, role=role, captions=stage.captions)
+        result = StageResult(monitor=stage.monitor, role=role, can_caption=stage.can_caption)
         if origin:
             self._models.start(self._decoder, role, origin)
             result.start_scores = self._validator.scores(stage)
@@ -110,7 +110,7 @@ class Trainer:
             scores = self._validator.scores(stage)
             if not np.isfinite(list(scores.values())).all():
                 raise diverged("The validation loss", self.state)
-            if stage.captions:
+            if stage.can_caption:
                 self.run.write_previews(name, epoch, self._validator.previews(self.state.step))
         except KeyboardInterrupt:
             with interrupts_deferred():

@@ -20,8 +20,8 @@ from tfscst.training.objectives import CrossEntropy, Mean, Reward, Transformatio
 from tfscst.training.previews import Previewer
 
 _PREVIEWED_IMAGES = 12
-_IMAGES_A_BATCH = 20
-_REPORTED = ("loss", "state_loss", "loss_shuffled")
+_REFERENCES_A_BATCH = 100
+_REPORTED = ("loss", "state_loss")
 
 _compiled = tf.function(jit_compile=True, autograph=False)
 
@@ -46,6 +46,7 @@ class Validator:
             captions_per_image=corpus.validation_references.shape[0],
             guidance=Guidance(teacher.decoder, 0) if teacher else None,
         )
+        self._encode = FrozenTeacher(decoder, corpus).encode
         cycle = np.random.RandomState(0).permutation(len(corpus.validation))
         self._other_image = np.roll(cycle, 1)[np.argsort(cycle)]
         previewed = sorted(cycle[:_PREVIEWED_IMAGES].tolist())
@@ -53,10 +54,19 @@ class Validator:
 
     def scores(self, stage: Stage) -> Scores:
         if isinstance(stage, TeacherStage):
-            return self._measure(self._teacher_losses)
+            return self._teacher_scores()
+        states = self.teacher.validation_states if self.teacher else None
         if isinstance(stage, TransformationStage):
-            return self._measure(self._transformation_loss)
-        return self._caption_scores() | self._measure(self._losses)
+            return self._measure(self._transformation_loss, states)
+        return self._caption_scores() | self._measure(self._losses, states)
+
+    def _teacher_scores(self) -> Scores:
+        """`loss_shuffled` is a control: the loss when each image starts from another's state."""
+        states = self._encode(self._corpus.validation_features, self._corpus.validation_references)
+        own, shuffled = (
+            self._measure(self._losses, it)["loss"] for it in (states, states[self._other_image])
+        )
+        return {"loss": own, "loss_shuffled": shuffled}
 
     def _caption_scores(self) -> Scores:
         """`CIDEr_shuffled` is a control: the score when each image is swapped for another."""
@@ -65,15 +75,17 @@ class Validator:
         shuffled = self._scorer.cider([captions[image] for image in self._other_image])
         return self._scorer.scores(captions) | {"CIDEr_shuffled": shuffled}
 
-    def _measure(self, losses: Callable[[Batch], dict[str, Mean]]) -> Scores:
+    def _measure(
+        self, losses: Callable[[Batch], dict[str, Mean]], teacher_states: np.ndarray | None
+    ) -> Scores:
         corpus, count = self._corpus, len(self._corpus.validation)
         dataset = batches(
             corpus.validation_features,
             range(count),
-            min(_IMAGES_A_BATCH, count),
-            self.decoder.reads_regions,
+            corpus.validation_references.images_within(_REFERENCES_A_BATCH),
+            self.decoder.attends,
             corpus.validation_references,
-            teacher_states=self.teacher.validation_states if self.teacher else None,
+            teacher_states=teacher_states,
         )
         parts = []
         with progress("Validation loss", len(dataset)) as bar:
@@ -86,16 +98,6 @@ class Validator:
     @_compiled
     def _losses(self, batch: Batch) -> dict[str, Mean]:
         return self._xe(self.decoder, batch, _no_dropout(batch))
-
-    @_compiled
-    def _teacher_losses(self, batch: Batch) -> dict[str, Mean]:
-        """`loss_shuffled` is a control: the loss when each image starts from another's state."""
-        states = self.decoder.initial_hidden(batch)
-        own, shuffled = (
-            self._losses({**batch, "initial_hidden": it})["loss"]
-            for it in (states, tf.roll(states, 1, axis=0))
-        )
-        return {"loss": own, "loss_shuffled": shuffled}
 
     @_compiled
     def _transformation_loss(self, batch: Batch) -> dict[str, Mean]:
