@@ -81,6 +81,7 @@ class LSTM(keras.layers.Layer):
         kernel.assign(3 * keras.initializers.GlorotUniform()(kernel.shape))
 
     def set_gate_biases(self, input_gate: float, forget_gate: float) -> None:
+        assert self.from_input.bias is not None
         others = np.zeros(self.width - 2 * self.units)
         self.from_input.bias.assign([*np.repeat([input_gate, forget_gate], self.units), *others])
 
