@@ -101,6 +101,12 @@ def test_the_cache_returns_what_the_encoder_gave(examples, tmp_path):
     np.testing.assert_array_equal(last["regions"][0], regions[1])
 
 
+def test_batches_start_no_tuner_thread(examples, tmp_path):
+    """It stalled the ends of epochs, by up to a minute each."""
+    _, features = cached_features(examples, CountingEncoder(), tmp_path, "train")
+    assert batches(features, [0], 1, with_regions=False).options().autotune.enabled is False
+
+
 def test_only_new_bytes_another_encoder_or_damage_are_encoded_again(examples, tmp_path):
     def encoded(encoder):
         cached_features(examples, encoder, tmp_path, "train")

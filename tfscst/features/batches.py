@@ -50,4 +50,9 @@ def batches(
             for name, value in zip(example, values, strict=True)
         }
 
-    return tf.data.Dataset.range(0, len(order), batch_size).map(load).prefetch(_BATCHES_AHEAD)
+    # Nothing here is tuned, and the tuner's thread can miss its call to stop. The end of an epoch
+    # then hangs until that thread wakes by itself.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    starts = tf.data.Dataset.range(0, len(order), batch_size)
+    return starts.map(load).prefetch(_BATCHES_AHEAD).with_options(options)
