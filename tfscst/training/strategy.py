@@ -17,6 +17,10 @@ def choose_strategy(config: Config) -> tuple[tf.distribute.Strategy, str]:
     several = split_cpu or len(gpus) > 1
     if config.distribute == "mirrored" or (config.distribute == "auto" and several):
         return tf.distribute.MirroredStrategy(devices), f"{len(devices)} mirrored {kind} replicas"
+    if not gpus:
+        # Other strategies' iterators prefetch to the device, with a tuner thread that cannot be
+        # turned off. It stalls the ends of epochs when cores are scarce (see `batches`).
+        return tf.distribute.get_strategy(), "one CPU"
     return tf.distribute.OneDeviceStrategy(devices[0]), f"one {kind}"
 
 
