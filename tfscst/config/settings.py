@@ -170,14 +170,14 @@ class TransformationStage(StageSettings):
 class GuidedCrossEntropyStage(CrossEntropySettings):
     objective: Literal["guided_xe"]
     """Cross-entropy, plus the distance of the hidden states from the teacher's."""
-    guidance: Weight = 0.01
+    guidance: Weight = 0.003
     """λ, the weight of the state losses."""
 
 
 class GuidedPolicyGradientStage(PolicyGradientSettings):
     objective: Literal["guided_policy_gradient"]
     """Policy gradient on a reward, less the distance of the hidden states from the teacher's."""
-    guidance: Weight = 0.001
+    guidance: Weight = 0.0003
     """λ, the weight of the state losses."""
 
 
