@@ -1,6 +1,7 @@
 """The commands as users run them."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -120,6 +121,20 @@ def test_two_replicas_train_as_one_device(trained, colours, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_stage_compiles_in_its_first_epoch_only(colours, tmp_path):
+    """With a short last batch, and schedules that change every epoch."""
+    run, programs = tmp_path / "run", tmp_path / "programs"
+    arguments = fit_arguments(colours, run, **{"stages.xe.decay": {"factor": 0.5, "every": 1}})
+    environment = os.environ | {"XLA_FLAGS": f"--xla_dump_to={programs}"}
+    assert run_command("fit", *arguments, env=environment).returncode == 0
+    compiled = [it.stat().st_mtime for it in programs.glob("*before_optimizations.txt")]
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    ends = [it["time"] for it in lines if it["kind"] == "validation"]
+    by_epoch, _ = np.histogram(compiled, [0, *ends])
+    assert (by_epoch > 0).tolist() == [True, False, False, True, False]
+
+
+@pytest.mark.slow
 def test_the_same_command_resumes_after_kill_9(trained, colours, tmp_path):
     arguments = fit_arguments(colours, tmp_path)
     for sign in ("run.json", "previews/xe-0002.json", "previews/scst-0001.json"):
@@ -157,7 +172,7 @@ def test_the_hsg_demo_has_a_teacher_that_reads_and_a_student_that_follows(tmp_pa
     teacher, estimate, xe, scst = json.loads(results.read_text())["stages"].values()
     assert teacher["best_scores"]["loss"] < 0.95 * teacher["best_scores"]["loss_shuffled"]
     assert estimate["best_scores"]["loss"] < estimate["start_scores"]["loss"]
-    assert xe["best_scores"]["state_loss"] < xe["start_scores"]["state_loss"]
+    assert xe["best_scores"]["CIDEr"] > xe["start_scores"]["CIDEr"]
     assert scst["best_scores"]["CIDEr"] > 2 * scst["best_scores"]["CIDEr_shuffled"]
 
 

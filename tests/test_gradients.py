@@ -33,6 +33,7 @@ from tiny_models import (
 from tfscst import FC, Att2all, Captioner, CrossEntropy, SelfCritical
 from tfscst.data.vocabulary import EOS, PAD
 from tfscst.decoding.sampling import sample
+from tfscst.models import attention
 from tfscst.training.noise import Purpose
 
 KINDS = (*PUBLISHED, UsersGRU)
@@ -116,12 +117,18 @@ def test_the_gradient_at_the_logits_is_equation_9():
     class Probed(FC):
         """Adds zeros to the logits that are differentiated, and so receives their gradient."""
 
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.probe = self.add_weight((5, 1, 2, 9))
+
         def logits(self, output, keep):
             logits = super().logits(output, keep)
-            return logits + probe if logits.shape.rank == 4 else logits
+            is_a_step = logits.shape.rank == 3
+            return logits if is_a_step else logits + tf.reshape(self.probe, logits.shape)
 
-    probe = tf.Variable(tf.zeros([5, 1, 2, 9]))
     decoder, batch = tiny(Probed, dropout=0), features(1)
+    probe = decoder.probe.value
+    probe.assign(tf.zeros_like(probe))
     words = padded([[[5, 7, EOS], [4, 4, 8, 6, 5]]], 5).transpose(2, 0, 1)
     # What is forced after the first EOS must not be read.
     forced = np.where(words == PAD, 6, words)
@@ -179,6 +186,23 @@ def test_fit_divides_by_the_tokens_for_xe_and_by_the_captions_for_scst(objective
     compiled(decoder, objective).fit(of_unknown_size, shuffle=False, verbose=0)
     for old, new, gradient in zip(before, decoder.trainable_weights, gradients, strict=True):
         np.testing.assert_allclose(old - new.numpy(), gradient / count, atol=1e-5)
+
+
+def test_the_attentions_own_gradient_is_that_of_its_formula():
+    """The plain references above share it, so it is checked here."""
+    chance = np.random.default_rng(0)
+    *inputs, upstream = (
+        tf.constant(chance.normal(size=it), tf.float32)
+        for it in [(2, 4, 5), (2, 3, 5), (5,), (2, 3, 4)]
+    )
+    keys, queries, w = inputs
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(inputs)
+        ours = attention._scores(*inputs)
+        plain = tf.einsum("irku,u->irk", tf.tanh(keys[:, None] + queries[:, :, None]), w)
+    gradients = (tape.gradient(it, inputs, upstream) for it in (ours, plain))
+    for found, wanted in zip(*gradients, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
 def test_a_loss_scaling_optimizer_takes_the_same_step():

@@ -7,8 +7,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfscst.data.vocabulary import EOS, PAD
+from tfscst.decoding.distinct_words import embed_distinct
+from tfscst.decoding.live_rows import LiveRows
 from tfscst.decoding.loop import IMPOSSIBLE, Strategy, decode, without_banned
 from tfscst.models.decoder import Decoder, Nest, Step
+from tfscst.models.products import intercepted
 
 PRUNING_MARGIN = 5.0
 
@@ -54,7 +57,7 @@ class _Beam(Strategy):
     top: int
     margin: float
 
-    def begin(self, images: tf.Tensor | int) -> _Search:
+    def begin(self, decoder: Decoder, images: tf.Tensor | int) -> _Search:
         def empty(count: int) -> Hypotheses:
             ids = tf.fill([images, count, self.length], PAD)
             return Hypotheses(ids, tf.fill([images, count], IMPOSSIBLE))
@@ -63,20 +66,23 @@ class _Beam(Strategy):
         root = Hypotheses(ids, tf.where(tf.range(self.rows) > 0, scores, 0.0))
         return _Search(root, empty(self.top))
 
-    def unfinished(self, search: _Search) -> tf.Tensor:
+    def live(self, search: _Search) -> tf.Tensor:
         # Scores only fall, so an image is settled once no partial caption leads its last result.
-        best_partial = tf.reduce_max(search.partial.scores, axis=1)
-        return tf.reduce_any(best_partial > search.finished.scores[:, -1])
+        leads = search.partial.scores > search.finished.scores[:, -1:]
+        return _is_real(search.partial.scores) & tf.reduce_any(leads, axis=1, keepdims=True)
 
     def advance(
         self, decoder: Decoder, position: tf.Tensor, step: Step, search: _Search
     ) -> tuple[tf.Tensor, Nest, _Search]:
-        log_p = tf.nn.log_softmax(without_banned(decoder.logits(step.output, tf.ones([]))))
-        extended = search.partial.scores[:, :, None] + log_p
-        scores, choice = tf.math.top_k(
-            tf.reshape(extended, [-1, self.rows * decoder.words]), self.rows
-        )
-        parents, words = choice // decoder.words, choice % decoder.words
+        with intercepted(LiveRows(self.live(search)).product):
+            logits = without_banned(decoder.logits(step.output, tf.ones([])))
+        # Only a row's best few words can enter the beam. On more than two axes, XLA's top_k sorts.
+        few, logits = min(self.rows, decoder.words), tf.reshape(logits, [-1, decoder.words])
+        best, candidates = tf.math.top_k(logits, few)
+        log_total = tf.math.log(tf.reduce_sum(tf.exp(logits - best[:, :1]), -1, keepdims=True))
+        extended = tf.reshape(search.partial.scores, [-1, 1]) + (best - best[:, :1] - log_total)
+        scores, choice = tf.math.top_k(tf.reshape(extended, [-1, self.rows * few]), self.rows)
+        parents, words = choice // few, _take(tf.reshape(candidates, [-1, self.rows * few]), choice)
         ids = _take(search.partial.ids, parents)
         ids = tf.where(tf.equal(tf.range(self.length), position), words[:, :, None], ids)
 
@@ -86,7 +92,9 @@ class _Beam(Strategy):
         partial = Hypotheses(ids, tf.where(kept & ~ended, scores, IMPOSSIBLE))
         just_finished = Hypotheses(ids, tf.where(kept & ended, scores, IMPOSSIBLE))
         finished = _best(_join(search.finished, just_finished), self.top)
-        return decoder.embed(words), _take(step.state, parents), _Search(partial, finished)
+        search = _Search(partial, finished)
+        word = embed_distinct(decoder, tf.where(self.live(search), words, PAD))
+        return word, _take(step.state, parents), search
 
 
 def _is_real(scores: tf.Tensor) -> tf.Tensor:

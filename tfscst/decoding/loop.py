@@ -7,8 +7,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfscst.data.vocabulary import BOS, NEVER_GENERATED
+from tfscst.decoding.live_rows import LiveRows
 from tfscst.models.decoder import Decoder, Nest, Step
-from tfscst.models.products import intercepted, plain_product
+from tfscst.models.products import intercepted
 
 IMPOSSIBLE = -1e9
 """The log probability of what cannot happen. It is finite, so that sums never become NaN."""
@@ -23,12 +24,12 @@ class Strategy(ABC):
     """The most positions to decode."""
 
     @abstractmethod
-    def begin(self, images: tf.Tensor | int) -> Nest:
+    def begin(self, decoder: Decoder, images: tf.Tensor | int) -> Nest:
         """Returns the search before the first word."""
 
     @abstractmethod
-    def unfinished(self, search: Nest) -> tf.Tensor:
-        """Returns whether any row needs another step."""
+    def live(self, search: Nest) -> tf.Tensor:
+        """Returns which rows need another step: [images, rows]. The others' steps mean nothing."""
 
     @abstractmethod
     def advance(
@@ -40,6 +41,7 @@ class Strategy(ABC):
 class Frame(NamedTuple):
     """What a step took and gave. In a `Trace`, each tensor gains a first axis of positions."""
 
+    live: tf.Tensor
     state: Nest
     word: tf.Tensor
     products: tuple[tf.Tensor, ...]
@@ -69,31 +71,36 @@ def decode(
     images = leading_size(tf.nest.flatten(state)[0])
     word = tf.tile(decoder.embed(tf.fill([1, 1], BOS)), [images, strategy.rows, 1])
 
-    def run_step(state: Nest, word: tf.Tensor) -> tuple[Step, Nest]:
-        products = []
+    def run_step(state: Nest, word: tf.Tensor, search: Nest) -> tuple[Step, Nest]:
+        live, products = strategy.live(search), []
 
         def noting(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-            products.append(plain_product(inputs, matrix))
+            products.append(LiveRows(live).product(inputs, matrix))
             return products[-1]
 
         with intercepted(noting):
             step = decoder.step(image, state, word)
-        frame = Frame(state, word, tuple(products), step.output, step.hidden) if traced_rows else ()
-        return step, tf.nest.map_structure(lambda it: it[:, :traced_rows], frame)
+        frame = Frame(live, state, word, tuple(products), step.output, step.hidden)
+        return step, tf.nest.map_structure(
+            lambda it: it[:, :traced_rows], frame if traced_rows else ()
+        )
 
     def body(position: tf.Tensor, word: tf.Tensor, state: Nest, search: Nest, frames: Nest) -> Nest:
-        step, frame = run_step(state, word)
+        step, frame = run_step(state, word, search)
         word, state, search = strategy.advance(decoder, position, step, search)
         return position + 1, word, state, search, write_at(frames, position, frame)
 
+    search = strategy.begin(decoder, images)
     # This step only shows the frames' shapes. Nothing uses its values, so it is never run.
-    frames = empty_sequence(run_step(state, word)[1], strategy.length)
+    frames = (
+        empty_sequence(run_step(state, word, search)[1], strategy.length) if traced_rows else ()
+    )
     steps, _, _, search, frames = tf.while_loop(
         lambda position, _word, _state, search, _frames: (
-            (position < strategy.length) & strategy.unfinished(search)
+            (position < strategy.length) & tf.reduce_any(strategy.live(search))
         ),
         keeping_shapes(body),
-        (tf.constant(0), word, state, strategy.begin(images), frames),
+        (tf.constant(0), word, state, search, frames),
     )
     return tf.nest.map_structure(tf.stop_gradient, (search, Trace(frames, steps)))
 
@@ -121,11 +128,11 @@ def empty_sequence(frame: Nest, length: int) -> Nest:
 
 
 def write_at(sequence: Nest, position: tf.Tensor, frame: Nest) -> Nest:
-    return tf.nest.map_structure(
-        lambda all_, one: tf.tensor_scatter_nd_update(all_, [[position]], one[None]),
-        sequence,
-        frame,
-    )
+    def write(all_: tf.Tensor, one: tf.Tensor) -> tf.Tensor:
+        is_empty = 0 in one.shape.as_list()
+        return all_ if is_empty else tf.tensor_scatter_nd_update(all_, [[position]], one[None])
+
+    return tf.nest.map_structure(write, sequence, frame)
 
 
 def keeping_shapes(body: Callable[..., Nest]) -> Callable[..., Nest]:

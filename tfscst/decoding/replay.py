@@ -9,11 +9,15 @@ the loop itself, it saves in three ways:
 - the gradient of a `step_product`'s matrix is one large product, after the loop.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import tensorflow as tf
 
 from tfscst.data.vocabulary import BOS
+from tfscst.decoding.distinct_words import embed_for_gradient
+from tfscst.decoding.known_gradients import those_used, with_gradient
+from tfscst.decoding.live_rows import OF_TOKENS, LiveRows
 from tfscst.decoding.loop import (
     Frame,
     Trace,
@@ -39,20 +43,13 @@ def replay(
         trace: from the `decode` call that chose them.
     """
     state = repeat_rows(state, words.shape[2])
-    embedded = decoder.embed(tf.concat([tf.fill(tf.shape(words[:1]), BOS), words[:-1]], axis=0))
+    read = tf.concat([tf.fill(tf.shape(words[:1]), BOS), words[:-1]], axis=0)
     matrices, others = _constants_of_a_step(decoder, image, _frame_at(trace.frames, 0))
-    sources = (state, embedded, matrices, [tf.convert_to_tensor(it) for it in others])
-    results = (trace.frames.output, trace.frames.hidden)
-
-    @tf.custom_gradient
-    def recorded(*_sources: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Nest]]:
-        def gradients(*upstream: tf.Tensor) -> list[tf.Tensor]:
-            d_results = tf.nest.pack_sequence_as(results, list(map(tf.convert_to_tensor, upstream)))
-            return tf.nest.flatten(_backward(decoder, image, trace, d_results, matrices, others))
-
-        return [tf.identity(it) for it in tf.nest.flatten(results)], gradients
-
-    return tf.nest.pack_sequence_as(results, recorded(*tf.nest.flatten(sources)))
+    return with_gradient(
+        (trace.frames.output, trace.frames.hidden),
+        (state, embed_for_gradient(decoder, read), matrices, others),
+        lambda d_results: _backward(decoder, image, trace, d_results, matrices, others),
+    )
 
 
 def _constants_of_a_step(
@@ -73,8 +70,7 @@ def _constants_of_a_step(
         tape.watch(list(floats.values()))
         step = decoder.step(image, frame.state, frame.word)
     candidates = [*floats.values(), *(weight.value for weight in decoder.trainable_weights)]
-    found = tape.gradient((step.state, step.output, step.hidden), candidates)
-    return matrices, [it for it, used in zip(candidates, found, strict=True) if used is not None]
+    return matrices, those_used(tape, (step.state, step.output, step.hidden), candidates)
 
 
 def _backward(
@@ -95,7 +91,8 @@ def _backward(
         products: list[tf.Tensor] = []
 
         def from_trace(operand: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-            products.append(_known_product(operand, matrix, frame.products[len(products)]))
+            backward = partial(LiveRows(frame.live).product, matrix=matrix, transpose=True)
+            products.append(with_gradient(frame.products[len(products)], operand, backward))
             inputs.append(operand)
             tape.watch(products[-1])
             return products[-1]
@@ -129,20 +126,21 @@ def _backward(
         (trace.steps, d_state, d_others, saved),
     )
     d_matrices = [
-        tf.einsum("tirm,tirn->mn" if matrix.shape.rank == 2 else "tirm,tirn->imn", *operands)
+        _matrix_gradient(matrix, *operands, LiveRows(trace.frames.live, OF_TOKENS))
         for matrix, *operands in zip(matrices, inputs, d_products, strict=True)
     ]
     return d_state, d_words, d_matrices, d_others
 
 
-def _known_product(inputs: tf.Tensor, matrix: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
-    """Returns `result`, which is `inputs @ matrix`, with a gradient for `inputs` alone."""
-
-    @tf.custom_gradient
-    def product(_inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        return tf.identity(result), lambda upstream: tf.matmul(upstream, matrix, transpose_b=True)
-
-    return product(inputs)
+def _matrix_gradient(
+    matrix: tf.Tensor, inputs: tf.Tensor, d_products: tf.Tensor, live: LiveRows
+) -> tf.Tensor:
+    if matrix.shape.rank > 2:
+        return tf.einsum("tirm,tirn->imn", inputs, d_products)
+    return live.run(
+        lambda front: tf.matmul(front.take(inputs), front.take(d_products), transpose_a=True),
+        matrix.shape.num_elements(),
+    )
 
 
 def _frame_at(sequence: Nest, position: tf.Tensor | int) -> Nest:

@@ -7,8 +7,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfscst.data.vocabulary import EOS, PAD
+from tfscst.decoding.distinct_words import embed_distinct
+from tfscst.decoding.live_rows import LiveRows
 from tfscst.decoding.loop import IMPOSSIBLE, Strategy, without_banned, write_at
 from tfscst.models.decoder import Decoder, Nest, Step
+from tfscst.models.products import intercepted
 
 FREE = -1
 """Among forced words: the model chooses here."""
@@ -21,6 +24,8 @@ class Words(NamedTuple):
     """[positions, images, rows], `PAD` after a row's end."""
     alive: tf.Tensor
     """[images, rows]"""
+    logits: tf.Tensor
+    """[positions, images, kept rows, words], after `adjust`."""
 
 
 @dataclass
@@ -34,6 +39,7 @@ class Rollout(Strategy):
         embedded: [.., n] the embedded forced words. With them, a position at which every word is
             forced computes no logits.
         lengths: [images, rows] each row's positions. Without them, a row ends at its EOS.
+        kept_rows: keep the logits of each image's first so many rows. Not with `embedded`.
     """
 
     rows: int
@@ -44,37 +50,56 @@ class Rollout(Strategy):
     forced: tf.Tensor | None = None
     embedded: tf.Tensor | None = None
     lengths: tf.Tensor | None = None
+    kept_rows: int = 0
 
-    def begin(self, images: tf.Tensor | int) -> Words:
+    def adjust(self, logits: tf.Tensor) -> tf.Tensor:
+        """Maps a decoder's logits to those of the distribution that words are chosen from."""
+        return without_banned(logits / self.temperature)
+
+    def begin(self, decoder: Decoder, images: tf.Tensor | int) -> Words:
         alive = tf.ones([images, self.rows], tf.bool) if self.lengths is None else self.lengths > 0
-        return Words(tf.fill([self.length, images, self.rows], PAD), alive)
+        logits = tf.zeros([self.length, images, self.kept_rows, decoder.words])
+        return Words(tf.fill([self.length, images, self.rows], PAD), alive, logits)
 
-    def unfinished(self, search: Words) -> tf.Tensor:
-        return tf.reduce_any(search.alive)
+    def live(self, search: Words) -> tf.Tensor:
+        return search.alive
 
     def advance(
         self, decoder: Decoder, position: tf.Tensor, step: Step, search: Words
     ) -> tuple[tf.Tensor, Nest, Words]:
         forced = FREE if self.forced is None else self.forced[position]
         free = search.alive & tf.equal(forced, FREE)
+        scored = search.alive if self.kept_rows else free
+        embedded = None if self.embedded is None else self.embedded[position]
 
-        def choose() -> tuple[tf.Tensor, tf.Tensor]:
+        def choose() -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             keep = tf.ones([]) if self.keep is None else self.keep[position]
-            logits = without_banned(decoder.logits(step.output, keep) / self.temperature)
-            chosen = tf.argmax(logits, axis=-1, output_type=tf.int32)
-            if self.draws is not None:
-                draws = self.draws[position]
-                chosen = tf.where(tf.equal(draws[..., 0], GREEDY), chosen, sample(logits, draws))
-            words = tf.where(free, chosen, tf.maximum(forced, PAD))
-            return words, decoder.embed(words)
+            with intercepted(LiveRows(scored).product):
+                logits = self.adjust(decoder.logits(step.output, keep))
+            words = tf.where(free, self._choice(logits, position), tf.maximum(forced, PAD))
+            if embedded is None:
+                word = embed_distinct(decoder, words)
+            else:
+                chosen = embed_distinct(decoder, tf.where(free, words, PAD))
+                word = tf.where(free[..., None], chosen, embedded)
+            return words, word, logits[:, : self.kept_rows]
 
-        if (embedded := self.embedded) is None:
-            words, word = choose()
+        if embedded is None:
+            words, word, logits = choose()
         else:
-            words, word = tf.cond(tf.reduce_any(free), choose, lambda: (forced, embedded[position]))
+            unchosen = (forced, embedded, tf.zeros_like(search.logits[0]))
+            words, word, logits = tf.cond(tf.reduce_any(free), choose, lambda: unchosen)
         going_on = tf.not_equal(words, EOS) if self.lengths is None else position + 1 < self.lengths
-        ids = write_at(search.ids, position, tf.where(search.alive, words, PAD))
-        return word, step.state, Words(ids, search.alive & going_on)
+        written = (tf.where(search.alive, words, PAD), logits)
+        ids, logits = write_at((search.ids, search.logits), position, written)
+        return word, step.state, Words(ids, search.alive & going_on, logits)
+
+    def _choice(self, logits: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        best = tf.argmax(logits, axis=-1, output_type=tf.int32)
+        if self.draws is None:
+            return best
+        draws = self.draws[position]
+        return tf.where(tf.equal(draws[..., 0], GREEDY), best, sample(logits, draws))
 
 
 def sample(logits: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:

@@ -42,9 +42,10 @@ class Encoder:
         self.size: int = self._backbone.network.output_shape[-1]
         self.regions = settings.grid**2
         self.weights_digest = self._digest_weights()
+        self.batch_size = _GPU_BATCH if tf.config.list_logical_devices("GPU") else _CPU_BATCH
         side = settings.image_size
         # Not compiled by XLA, which makes a ResNet slower on a CPU.
-        self._encode = tf.function(
+        self.encode_pixels = tf.function(
             self.__call__, input_signature=[tf.TensorSpec([None, side, side, 3])], autograph=False
         )
 
@@ -73,14 +74,14 @@ class Encoder:
 
     def encode_photos(self, photos: Sequence[Path]) -> Iterator[Encoded | UnreadablePhoto]:
         """Yields each photo's features, or the reason why it has none."""
-        size = _GPU_BATCH if tf.config.list_logical_devices("GPU") else _CPU_BATCH
+        size = self.batch_size
         with ThreadPoolExecutor() as pool:
             upcoming = pool.map(self._load, photos[:size])
             for start in range(size, len(photos) + size, size):
                 loaded = list(upcoming)
                 upcoming = pool.map(self._load, photos[start : start + size])
                 pixels = [it for it in loaded if isinstance(it, np.ndarray)]
-                outputs = map(np.asarray, self._encode(np.stack(pixels))) if pixels else ()
+                outputs = map(np.asarray, self.encode_pixels(np.stack(pixels))) if pixels else ()
                 encoded: Iterator[Encoded] = zip(*outputs, strict=True)
                 for item in loaded:
                     yield item if isinstance(item, UnreadablePhoto) else next(encoded)

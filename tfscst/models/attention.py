@@ -1,5 +1,6 @@
 """Additive attention over an image's regions."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import keras
@@ -53,7 +54,25 @@ class Attention(keras.layers.Layer):
 
     def call(self, regions: Regions, hidden: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Maps h [images, rows, units] to W_I I_t [.., outputs] and α_t [.., regions]."""
-        joint = tf.tanh(regions.keys[:, None] + self.to_query(hidden)[:, :, None])
-        scores = tf.reduce_sum(joint * self.score, axis=-1)
+        scores = _scores(regions.keys, self.to_query(hidden), tf.convert_to_tensor(self.score))
         weights = tf.nn.softmax(scores + regions.bias[:, None])
         return step_product(weights, regions.values), weights
+
+
+@tf.custom_gradient
+def _scores(
+    keys: tf.Tensor, queries: tf.Tensor, w: tf.Tensor
+) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[tf.Tensor]]]:
+    """Returns w · tanh(key + query): [images, rows, regions].
+
+    Tensors of [images, rows, regions, units] dominate a step's time. This gradient makes half as
+    many of them as TensorFlow's own.
+    """
+    joint = tf.tanh(keys[:, None] + queries[:, :, None])
+
+    def gradients(d_scores: tf.Tensor) -> list[tf.Tensor]:
+        d_sum = d_scores[..., None] * (1 - joint * joint)
+        d_w = tf.reshape(d_scores, [1, -1]) @ tf.reshape(joint, [-1, joint.shape[-1]])
+        return [w * tf.reduce_sum(d_sum, axis=1), w * tf.reduce_sum(d_sum, axis=2), d_w[0]]
+
+    return tf.reduce_sum(joint * w, axis=-1), gradients

@@ -9,10 +9,10 @@ import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_REUSED = 32 * 2**20  # the most that glibc would reach by itself
+_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def reuse_large_buffers() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
-        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_REUSED)
+    if _LIBC:
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_REUSED)

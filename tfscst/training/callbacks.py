@@ -9,7 +9,6 @@ from statistics import fmean
 import keras
 
 from tfscst.runs.state import TrainingState
-from tfscst.support.allocator import reuse_large_buffers
 from tfscst.support.errors import TrainingError
 from tfscst.support.terminal import Progress
 
@@ -48,8 +47,6 @@ class StepRecorder(keras.callbacks.Callback):
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         state, now = self._state, time.perf_counter()
-        if batch == 0:  # the epoch's iterator now exists
-            reuse_large_buffers()
         state.step += 1
         if not all(map(math.isfinite, logs.values())):
             raise diverged("The loss", state)

@@ -1,12 +1,13 @@
 """The Keras model that trains a decoder: one `train_step` for every objective."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfscst.models.decoder import Batch, Decoder
+from tfscst.support.allocator import reuse_large_buffers
 from tfscst.training.noise import Noise
 from tfscst.training.objectives import Mean, Objective
 
@@ -111,7 +112,12 @@ class Captioner(keras.Model):
             return strategy.experimental_local_results(strategy.run(self.train_step, (batch,)))[0]
 
         step = run if self.run_eagerly else tf.function(run, autograph=False)
-        self.train_function = lambda batches: step(next(batches))
+
+        def train_function(batches: Iterator[Batch]) -> Logs:
+            reuse_large_buffers()  # each epoch's iterator undoes it
+            return step(next(batches))
+
+        self.train_function = train_function
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         """The decoder is built when it is made."""

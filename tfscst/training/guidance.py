@@ -9,6 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfscst.data.vocabulary import PAD
+from tfscst.decoding.distinct_words import embed_distinct
 from tfscst.decoding.loop import decode
 from tfscst.decoding.sampling import Rollout
 from tfscst.models.decoder import Batch, Decoder
@@ -71,7 +72,8 @@ def read_words(decoder: Decoder, batch: Batch, start: tf.Tensor, words: tf.Tenso
     """Returns the hidden state that would write each of `words`, without a gradient."""
     positions, _, rows = words.shape
     lengths = tf.reduce_sum(tf.cast(words != PAD, tf.int32), axis=0)
-    rollout = Rollout(rows, positions, forced=words, embedded=decoder.embed(words), lengths=lengths)
+    embedded = embed_distinct(decoder, words)
+    rollout = Rollout(rows, positions, forced=words, embedded=embedded, lengths=lengths)
     _, trace = decode(decoder, *decoder.begin(batch, start), rollout, traced_rows=rows)
     return trace.frames.hidden
 

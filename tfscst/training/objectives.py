@@ -10,12 +10,14 @@ from typing import Literal, NamedTuple
 import tensorflow as tf
 
 from tfscst.data.vocabulary import EOS, PAD, UNKNOWN
-from tfscst.decoding.loop import decode, without_banned
+from tfscst.decoding.distinct_words import embed_distinct
+from tfscst.decoding.loop import decode
 from tfscst.decoding.replay import replay
 from tfscst.decoding.sampling import FREE, GREEDY, Rollout
 from tfscst.models.decoder import Batch, Decoder
 from tfscst.models.teacher import check_teacher
 from tfscst.training.guidance import Guidance, squared_distance, teacher_state
+from tfscst.training.likelihood import weighted_log_likelihood
 from tfscst.training.noise import Noise, Purpose
 
 Reward = Callable[[tf.Tensor, Batch], tf.Tensor]
@@ -85,7 +87,7 @@ class CrossEntropy(Objective):
             draws=noise.uniform(Purpose.WORD, positions, rows, 2) if sampled else None,
             keep=keep,
             forced=tf.where(fed_back & is_read, FREE, targets),
-            embedded=decoder.embed(targets),
+            embedded=embed_distinct(decoder, targets),
             lengths=lengths,
         )
         start = decoder.initial_hidden(batch)
@@ -93,9 +95,9 @@ class CrossEntropy(Objective):
         fed, trace = decode(decoder, image, state, rollout, traced_rows=rows)
 
         outputs, hidden = replay(decoder, image, state, fed.ids, trace)
-        log_p = _log_probability(decoder.logits(outputs, keep), targets)
         weight = batch["weight"][:, None]
-        loss = Mean.of(-log_p, present * weight)
+        total = weighted_log_likelihood(decoder, outputs, keep, targets, -weight)
+        loss = Mean(total, tf.reduce_sum(present * weight))
         means = {"length": Mean.of(_count_words(targets), present[0] * weight)}
         if self.guidance:
             states = self.guidance.state_losses(batch, start, hidden, fed.ids)
@@ -143,6 +145,7 @@ class SelfCritical(Objective):
             draws=_add_row(noise.uniform(Purpose.WORD, positions, samples, 2), GREEDY),
             keep=_add_row(keep, 1.0),
             forced=_add_row(batch["forced"], FREE) if "forced" in batch else None,
+            kept_rows=samples,
         )
         start = decoder.initial_hidden(batch)
         image, state = decoder.begin(batch, start)
@@ -154,9 +157,7 @@ class SelfCritical(Objective):
         advantage = reward - baseline
 
         outputs, hidden = replay(decoder, image, state, sampled, trace)
-        logits = without_banned(decoder.logits(outputs, keep) / self.temperature)
-        log_p = _log_probability(logits, sampled) * _is_token(sampled)
-        loss = -advantage * tf.reduce_sum(log_p, axis=0)
+        of_log_p, direct = -advantage, 0.0
         weight = batch["weight"][:, None]
         means = {
             "reward": Mean.of(reward, weight),
@@ -168,8 +169,8 @@ class SelfCritical(Objective):
             states = self.guidance.state_losses(batch, start, hidden, sampled)
             # L_t depends on the weights through the words that were drawn, and directly.
             penalty = self.guidance.weight * tf.stop_gradient(states.from_each_word_on())
-            loss += tf.reduce_sum(penalty * log_p, axis=0)
-            loss += self.guidance.weight * tf.reduce_sum(states.values, axis=0)
+            of_log_p += penalty
+            direct = self.guidance.weight * tf.reduce_sum(states.values * weight)
             tokens = _is_token(sampled) * weight
             charged, earned = Mean.of(penalty, tokens), tf.reduce_sum(tf.abs(advantage) * tokens)
             means |= {
@@ -177,7 +178,10 @@ class SelfCritical(Objective):
                 "state_penalty": charged,
                 "state_share": Mean(charged.total, charged.total + earned),
             }
-        return {"loss": Mean.of(loss, weight), **means}
+        total = direct + weighted_log_likelihood(
+            decoder, outputs, keep, sampled, of_log_p * weight, rollout.adjust, words.logits
+        )
+        return {"loss": Mean(total, means["reward"].count), **means}
 
 
 class Transformation(Objective):
@@ -192,11 +196,6 @@ class Transformation(Objective):
     def __call__(self, decoder: Decoder, batch: Batch, noise: Noise) -> dict[str, Mean]:
         losses = squared_distance(decoder.initial_hidden(batch), teacher_state(self.teacher, batch))
         return {"loss": Mean.of(losses[:, 0], batch["weight"])}
-
-
-def _log_probability(logits: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
-    chosen = tf.equal(tf.range(logits.shape[-1]), words[..., None])
-    return tf.reduce_sum(tf.where(chosen, logits, 0.0), axis=-1) - tf.reduce_logsumexp(logits, -1)
 
 
 def _is_token(words: tf.Tensor) -> tf.Tensor:
