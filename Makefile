@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # An NVIDIA driver brings TensorFlow's CUDA libraries.
 EXTRAS ?= dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
-.PHONY: demo install test test-slow lint bench-hsg
+.PHONY: demo install test test-slow lint bench bench-hsg
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
@@ -20,6 +20,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+DATA ?= $(or $(TFSCST_REAL_DATA),../shared/data)/flickr8k
+option = $(if $($2),--$1 '$($2)')
+
+bench: install
+	$(BIN)/python benchmarks/speed.py $(call option,data,DATA) $(call option,out,OUT) \
+	  $(call option,peer,PEER) $(call option,peer-python,PEER_PYTHON) \
+	  $(call option,only,ONLY) $(call option,keep,KEEP)
 
 bench-hsg: install
 	$(BIN)/python benchmarks/guidance.py

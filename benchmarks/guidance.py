@@ -11,7 +11,6 @@ from statistics import median
 import numpy as np
 
 import tfscst
-from tfscst.support.allocator import reuse_large_buffers
 
 IMAGES, REFERENCES, WORDS, REGIONS, FEATURE_SIZE = 10, 5, 2544, 49, 2048
 WARM_UP, TURNS = 3, 20
@@ -57,7 +56,6 @@ def median_seconds(steps: list[Callable[[], float]]) -> list[float]:
 def main() -> None:
     batch, references = made_up_batch()
     reward = tfscst.CiderD(references)
-    reuse_large_buffers()
     print(f"ms for {IMAGES} images × 5 samples, and the ratio to the plain step")
     print(f"{'Decoder':8}{'Plain':>8}{'Guided':>15}{'Encoding in the step':>23}")
     for kind in (tfscst.FC, tfscst.Att2in, tfscst.Att2all, tfscst.UpDown):

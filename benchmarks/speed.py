@@ -1,0 +1,155 @@
+"""Times tfscst against self-critical.pytorch. docs/performance.md gives the method."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfscst.backend import load_tensorflow
+
+load_tensorflow()
+
+import floor
+import tensorflow as tf
+import whole_jobs
+import workloads
+from turns import compare
+from worker import Work
+
+HERE = Path(__file__).parent
+MODELS = ("fc", "att2in")
+
+
+class Case(NamedTuple):
+    data: str
+    task: str
+    turns: int
+    runs: int
+    images: int = 10
+    feedback: float = 0.0
+
+
+CASES = {
+    "xe": Case("real", "xe", turns=10, runs=4),
+    "scst": Case("real", "scst", turns=8, runs=3),
+    "xe_sampling": Case("real", "xe", turns=5, runs=3, feedback=0.25),
+    "xe_50": Case("real", "xe", turns=4, runs=1, images=50),
+    "scst_50": Case("real", "scst", turns=4, runs=1, images=50),
+    "cider": Case("real", "cider", turns=5, runs=8),
+    "beam": Case("search", "beam", turns=3, runs=1, images=50),
+    "xe_coco": Case("made_up", "xe", turns=4, runs=2),
+    "scst_coco": Case("made_up", "scst", turns=4, runs=2),
+    "xe_coco_50": Case("made_up", "xe", turns=2, runs=1, images=50),
+    "scst_coco_50": Case("made_up", "scst", turns=2, runs=1, images=50),
+}
+_ROW = "{:22}{:>9}{:>9}{:>8}{:>7}{:>14}{:>12}{:>9}"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="Flickr8k's folder")
+    parser.add_argument("--peer", type=Path, help="a checkout of self-critical.pytorch")
+    parser.add_argument("--peer-python", default=sys.executable, help="its interpreter")
+    parser.add_argument("--out", type=Path, help="where to write the figures as JSON")
+    parser.add_argument("--only", type=re.compile, default="", help="a pattern of the rows to run")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the trained weights")
+    arguments = parser.parse_args()
+    if not arguments.data.exists():
+        parser.error(f"{arguments.data} does not exist. Name Flickr8k's folder with DATA=.")
+    for part in ("captioning", "cider/pyciderevalcap") if arguments.peer else ():
+        if not (arguments.peer / part).is_dir():
+            parser.error(f"{arguments.peer} has no {part}. Check the peer out with its submodules.")
+    if arguments.out and not arguments.out.parent.is_dir():
+        parser.error(f"{arguments.out.parent} is not a folder.")
+    return arguments
+
+
+def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    ours = [sys.executable, str(HERE / "our_side.py")]
+    peer = [arguments.peer_python, str(HERE / "peer_side.py"), str(arguments.peer)]
+    commands = {"ours": ours, "peer": peer if arguments.peer else [*ours, "--plain"]}
+    for model in MODELS:
+        cases = {f"{model}_{name}": it for name, it in CASES.items()}
+        if not (cases := {name: it for name, it in cases.items() if arguments.only.search(name)}):
+            continue
+        files = {it: folder / f"{model}_{it}.npz" for it in ("real", "search", "made_up")}
+        is_new = not (folder / model).exists()
+        run = whole_jobs.train_an_epoch(model, arguments.data, folder / model)
+        if not files["made_up"].exists():
+            workloads.write_real(run, files["real"], files["search"])
+            workloads.write_made_up(model, files["made_up"])
+        for name, case in cases.items():
+            work = Work(str(files[case.data]), model, case.task, case.images, case.feedback)
+            figures = compare(commands, work, case.turns, case.runs)
+            figures["made_up"] = case.data == "made_up"
+            if case.task in ("xe", "scst"):
+                figures["operations"] = floor.operations(work, figures["ours"]["words"])
+            if name == f"{model}_xe" and is_new:
+                figures["seconds_in_fit"] = whole_jobs.seconds_a_step(run)
+            yield name, figures
+
+
+def row(name: str, figures: dict[str, Any], rate: float) -> str:
+    ours, peer = figures["ours"], figures["peer"]
+    return _ROW.format(
+        name + "*" * figures["made_up"],
+        *(f"{1000 * it['seconds']:,.1f}" for it in (ours, peer)),
+        f"{peer['seconds'] / ours['seconds']:.2f}×",
+        f"{1000 * figures['operations'] / rate:,.0f}" if "operations" in figures else "",
+        "/".join(f"{it['words']:.1f}" for it in (ours, peer)),
+        "/".join(f"{it['peak_bytes'] / 1e9:.2f}" for it in (ours, peer)),
+        f"{ours['first_seconds'] - ours['seconds']:.1f}",
+    )
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    return f"{os.cpu_count()} × {named[1] if named else platform.processor()}, {gpus} GPUs"
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    for gpu in tf.config.list_physical_devices("GPU"):  # the two sides share it with this process
+        tf.config.experimental.set_memory_growth(gpu, True)
+    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    peer = "self-critical.pytorch" if arguments.peer else "tfscst without XLA (no PEER was given)"
+    rate, cases = floor.product_rate(), {}
+    report = {"peer": peer, "hardware": hardware(), "product_rate": rate, "cases": cases}
+    lines = [f"Peer: {peer}. {report['hardware']}. A large product: {rate / 1e9:.0f} GFLOP/s."]
+    lines += [_ROW.format("", "ms", "Peer ms", "Ratio", "Floor", "Words", "Peak GB", "Compile")]
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = arguments.keep or Path(temporary)
+        for name, figures in measure(arguments, folder):
+            cases[name] = figures
+            lines.append(row(name, figures, rate))
+            print(lines[-1], file=sys.stderr, flush=True)
+        lines.append("* Made-up data at COCO's size. Pairs are ours/the peer's. Compile is in s.")
+        if arguments.only.search("extraction"):
+            rates = report["photos_a_second"] = whole_jobs.extraction_rates(arguments.data)
+            lines.append(
+                "Extraction: {whole:.1f} photos/s; bare encoder {bare:.1f}".format(**rates)
+            )
+    for name, figures in cases.items():
+        if in_fit := figures.get("seconds_in_fit"):
+            bare = figures["ours"]["mean_seconds"]
+            lines.append(f"{name}, mean ms: {1000 * in_fit:.1f} in fit; bare {1000 * bare:.1f}")
+    report["help_seconds"] = whole_jobs.help_seconds()
+    lines.append(f"tfscst --help: {report['help_seconds']:.2f} s")
+    report["ratios"] = {
+        name: it["peer"]["seconds"] / it["ours"]["seconds"] for name, it in cases.items()
+    }
+    print("\n".join(lines))
+    if arguments.out:
+        arguments.out.write_text(json.dumps(report, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

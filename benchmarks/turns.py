@@ -1,0 +1,63 @@
+"""Has two sides do the same work in turns, so that both meet the machine's changing speed."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+from worker import Work, Worker
+
+TOLERANCE = 1e-4
+_PAUSE = 0.2  # idle threads spin for a while, and would slow the other side
+
+
+def compare(
+    commands: Mapping[str, Sequence[str]], work: Work, turns: int, runs: int
+) -> dict[str, Any]:
+    """Returns each side's figures, and how far apart their logits are.
+
+    Args:
+        runs: steps in each turn.
+    """
+    with ExitStack() as stack:
+        workers = {
+            side: stack.enter_context(closing(Worker(command, work)))
+            for side, command in commands.items()
+        }
+        for worker in workers.values():
+            worker.ask("memory")  # waits until it is loaded
+        first = {side: worker.ask("run", 0)["seconds"] for side, worker in workers.items()}
+        taken: dict[str, list[dict[str, float]]] = {side: [] for side in workers}
+        for turn in range(turns):
+            for side, worker in workers.items():
+                time.sleep(_PAUSE)
+                taken[side] += [worker.ask("run", 1 + turn * runs + it) for it in range(runs)]
+        figures: dict[str, Any] = {
+            side: {
+                "seconds": median(it["seconds"] for it in taken[side]),
+                "mean_seconds": fmean(it["seconds"] for it in taken[side]),
+                "first_seconds": first[side],
+                "words": fmean(it["words"] for it in taken[side]),
+                "peak_bytes": worker.ask("memory"),
+            }
+            for side, worker in workers.items()
+        }
+        if work.task == "xe":
+            figures["logit_difference"] = _difference(list(workers.values()))
+        return figures
+
+
+def _difference(workers: list[Worker]) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        path, logits = Path(folder, "logits.npy"), []
+        for worker in workers:
+            worker.ask("logits", str(path))
+            logits.append(np.load(path))
+    if not (difference := float(np.abs(np.subtract(*logits)).max())) <= TOLERANCE:
+        sys.exit(f"The two sides' logits differ by {difference}, so their work is not the same.")
+    return difference
