@@ -76,11 +76,11 @@ class _Beam(Strategy):
     ) -> tuple[tf.Tensor, Nest, _Search]:
         with intercepted(LiveRows(self.live(search)).product):
             logits = without_banned(decoder.logits(step.output, tf.ones([])))
-        # Only a row's best few words can enter the beam. On more than two axes, XLA's top_k sorts.
+        # Only a row's best few words can enter the beam. A slice of `best` would make XLA sort.
         few, logits = min(self.rows, decoder.words), tf.reshape(logits, [-1, decoder.words])
         best, candidates = tf.math.top_k(logits, few)
-        log_total = tf.math.log(tf.reduce_sum(tf.exp(logits - best[:, :1]), -1, keepdims=True))
-        extended = tf.reshape(search.partial.scores, [-1, 1]) + (best - best[:, :1] - log_total)
+        log_p = best - tf.reduce_logsumexp(logits, axis=-1, keepdims=True)
+        extended = tf.reshape(search.partial.scores, [-1, 1]) + log_p
         scores, choice = tf.math.top_k(tf.reshape(extended, [-1, self.rows * few]), self.rows)
         parents, words = choice // few, _take(tf.reshape(candidates, [-1, self.rows * few]), choice)
         ids = _take(search.partial.ids, parents)
