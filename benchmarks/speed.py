@@ -42,7 +42,7 @@ CASES = {
     "xe_50": Case("real", "xe", turns=4, runs=1, images=50),
     "scst_50": Case("real", "scst", turns=4, runs=1, images=50),
     "cider": Case("real", "cider", turns=5, runs=8),
-    "beam": Case("search", "beam", turns=3, runs=1, images=50),
+    "beam": Case("search", "beam", turns=2, runs=1, images=50),
     "xe_coco": Case("made_up", "xe", turns=4, runs=2),
     "scst_coco": Case("made_up", "scst", turns=4, runs=2),
     "xe_coco_50": Case("made_up", "xe", turns=2, runs=1, images=50),

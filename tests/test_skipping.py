@@ -31,6 +31,22 @@ def test_every_count_of_live_rows_gets_the_smallest_size_that_holds_it():
 
 
 @pytest.mark.usefixtures("skipping")
+def test_chunks_hold_each_live_row_once():
+    chance = np.random.default_rng(0)
+    values = tf.constant(chance.uniform(1, 2, (4, 3, 2)), tf.float32)
+
+    def copy(front):
+        return front.put_back(front.take(values))
+
+    total = tf.function(lambda live: LiveRows(live).sum(copy, cost=1), jit_compile=True)
+    for count in range(13):
+        live = chance.permutation(12).reshape(4, 3) < count
+        found = total(live).numpy()
+        np.testing.assert_array_equal(found[live], values.numpy()[live])
+        assert found.any(axis=-1).sum() == -(-count // 2) * 2
+
+
+@pytest.mark.usefixtures("skipping")
 @pytest.mark.parametrize(("kind", "shape"), [(FC, (2, 3, 2)), (UsersGRU, (5, 3, 2))])
 def test_embedding_each_word_once_changes_no_value_or_gradient(kind, shape):
     """With fewer tokens than the vocabulary has words, and with more."""

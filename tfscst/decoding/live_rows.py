@@ -16,6 +16,7 @@ from tfscst.models.decoder import Nest
 OF_A_STEP = (0.25, 0.5, 0.75)
 OF_TOKENS = (0.25, 0.5, 0.64, 0.8)
 OF_DISTINCT_WORDS = (0.2, 0.35, 0.6)
+_CHUNKS, _LARGEST_CHUNK = 6, 400
 _LEAST_SAVING = 16_000_000  # multiplications that a smaller size must save, to be worth compiling
 
 
@@ -46,14 +47,35 @@ class LiveRows:
         """
         if not (smaller := self._smaller_sizes(cost)):
             return function(Front(self._live))
-        order, places, count = self._sorted()
 
+        # Sorted in the branches: XLA's compiler would evaluate the sums in a switch's inputs.
         def branch(size: int) -> Nest:
-            rows = None if size == self._total else order[:size]
-            return function(Front(self._live, rows, places))
+            if size == self._total:
+                return function(Front(self._live))
+            order, places = self._sorted()
+            return function(Front(self._live, order[:size], places))
 
-        smallest = tf.reduce_sum(tf.cast(count > smaller, tf.int32))
+        smallest = tf.reduce_sum(tf.cast(self._count() > smaller, tf.int32))
         return tf.switch_case(smallest, [partial(branch, it) for it in (*smaller, self._most)])
+
+    def sum(self, function: Callable[["Front"], Nest], cost: int) -> Nest:
+        """As `run`, but adds up the results of chunks of rows, which takes less memory."""
+        if not self.skips(cost):
+            return function(Front(self._live))
+        wanted = min(self._total / _CHUNKS, _LARGEST_CHUNK)
+        divisors = (it for it in range(1, self._total + 1) if self._total % it == 0)
+        size = min(divisors, key=lambda it: abs(math.log(it / wanted)))
+        (order, places), count = self._sorted(), self._count()
+
+        def chunk(start: tf.Tensor | int) -> Nest:
+            rows = tf.ensure_shape(tf.slice(order, [start], [size]), [size])
+            return function(Front(self._live, rows, places - start))
+
+        def add(start: tf.Tensor, totals: Nest) -> tuple[tf.Tensor, Nest]:
+            return start + size, tf.nest.map_structure(tf.add, totals, chunk(start))
+
+        zeros = tf.nest.map_structure(lambda it: tf.zeros(it.shape), chunk(0))
+        return tf.while_loop(lambda start, _: start < count, add, (0, zeros))[1]
 
     def product(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose: bool = False) -> tf.Tensor:
         """Returns `inputs @ matrix` in the live rows. The others hold that, or zeros."""
@@ -72,13 +94,15 @@ class LiveRows:
         sizes = {math.ceil(share * self._most) for share in self._shares}
         return sorted(size for size in sizes if (self._most - size) * cost >= _LEAST_SAVING)
 
-    def _sorted(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Returns the rows with the live ones first, each row's place there, and the live count."""
-        live = tf.cast(tf.reshape(self._live, [-1]), tf.int32)
-        count, before = tf.reduce_sum(live), tf.cumsum(live, exclusive=True)
-        rows = tf.range(self._total)
-        places = tf.where(live > 0, before, count + rows - before)
-        return tf.scatter_nd(places[:, None], rows, [self._total]), places, count
+    def _count(self) -> tf.Tensor:
+        return tf.reduce_sum(tf.cast(self._live, tf.int32))
+
+    def _sorted(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the rows with the live ones first, and each row's place there."""
+        live, rows = tf.cast(tf.reshape(self._live, [-1]), tf.int32), tf.range(self._total)
+        before = tf.cumsum(live, exclusive=True)
+        places = tf.where(live > 0, before, self._count() + rows - before)
+        return tf.scatter_nd(places[:, None], rows, [self._total]), places
 
 
 class Front:
@@ -101,8 +125,8 @@ class Front:
     def put_back(self, values: tf.Tensor) -> tf.Tensor:
         """Maps [front, ...] to a tensor of all rows, with zeros for those that were left out."""
         if self._rows is not None:
-            last = self._rows.shape[0] - 1
-            computed = tf.reshape(self._places <= last, [-1, *[1] * (values.shape.rank - 1)])
-            values = tf.where(computed, tf.gather(values, tf.minimum(self._places, last)), 0.0)
+            places = tf.clip_by_value(self._places, 0, self._rows.shape[0] - 1)
+            computed = tf.reshape(self._places == places, [-1, *[1] * (values.shape.rank - 1)])
+            values = tf.where(computed, tf.gather(values, places), 0.0)
         shape = tf.concat([tf.shape(self._live), values.shape[1:]], axis=0)
         return tf.ensure_shape(tf.reshape(values, shape), self._live.shape + values.shape[1:])

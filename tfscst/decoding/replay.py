@@ -125,15 +125,13 @@ def _backward(
         keeping_shapes(body),
         (trace.steps, d_state, d_others, saved),
     )
-    d_matrices = [
-        _matrix_gradient(matrix, *operands, LiveRows(trace.frames.live, OF_TOKENS))
-        for matrix, *operands in zip(matrices, inputs, d_products, strict=True)
-    ]
+    tokens = LiveRows(trace.frames.live, OF_TOKENS)
+    d_matrices = list(map(partial(_matrix_gradient, tokens), matrices, inputs, d_products))
     return d_state, d_words, d_matrices, d_others
 
 
 def _matrix_gradient(
-    matrix: tf.Tensor, inputs: tf.Tensor, d_products: tf.Tensor, live: LiveRows
+    live: LiveRows, matrix: tf.Tensor, inputs: tf.Tensor, d_products: tf.Tensor
 ) -> tf.Tensor:
     if matrix.shape.rank > 2:
         return tf.einsum("tirm,tirn->imn", inputs, d_products)

@@ -49,7 +49,7 @@ def weighted_log_likelihood(
         return value, (tf.nest.map_structure(front.put_back, d_taken), dense)
 
     cost = decoder.units * decoder.words
-    value, gradients = LiveRows(words != PAD, OF_TOKENS).run(value_and_gradients, cost)
+    value, gradients = LiveRows(words != PAD, OF_TOKENS).sum(value_and_gradients, cost)
     return with_gradient(
         value,
         (outputs, parameters),
