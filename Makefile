@@ -4,16 +4,16 @@ BIN := $(VENV)/bin
 # An NVIDIA driver brings TensorFlow's CUDA libraries.
 EXTRAS ?= dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
-.PHONY: demo install test test-slow lint bench bench-hsg
+.PHONY: demo install test test-slow lint bench bench-hsg bench-variants
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
 
 test: install
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -n 2 -m "not slow"
 
 test-slow: install
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest -n 2 -m slow
 
 lint: install
 	$(BIN)/ruff check .
@@ -31,6 +31,9 @@ bench: install
 
 bench-hsg: install
 	$(BIN)/python benchmarks/guidance.py
+
+bench-variants: install
+	$(BIN)/python benchmarks/variants.py $(call option,keep,KEEP)
 
 install: $(VENV)/.installed
 

@@ -26,11 +26,15 @@ def operations(work: Work, words: float) -> float:
 
     A weight costs two operations forward, two for its input's gradient and two for its own.
     Features need no gradient. SCST's greedy caption is taken to be as long as a sample.
+    The words' projection is left out, because it is needed only once for each distinct word.
     """
     workload = np.load(work.workload)
     sizes = {name: workload[name].size for name in workload if name.endswith("kernel")}
+    sizes.pop("lstm.from_input.kernel")
     for_image = sizes.pop("image_embedding.kernel", 0)
     for_region = sum(sizes.pop(f"attention.to_{it}.kernel", 0) for it in ("key", "value"))
     for_token = sum(sizes.values()) * (6 * REFERENCES + 2 * (work.task == "scst"))
     tokens = min(words + 1, int(workload["max_length"]))
-    return work.images * (4 * (for_image + workload["shape"][1] * for_region) + tokens * for_token)
+    return work.images * (
+        4 * (for_image + int(workload["shape"][1]) * for_region) + tokens * for_token
+    )

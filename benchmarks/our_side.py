@@ -66,14 +66,14 @@ def make_side(work: Work, workload: Arrays) -> Side:
 
 
 def searching(decoder: Decoder, vocabulary: Vocabulary, length: int, batches: list[Arrays]) -> Side:
-    writer = CaptionWriter(decoder, vocabulary, length, beam=3)
+    writer = CaptionWriter([decoder], vocabulary, length, beam=3)
     plain = tf.function(lambda batch: beam_search(decoder, batch, 3, length), autograph=False)
 
     def run(_: int) -> float:
         if IS_PLAIN:
             return np.mean([np.sum(plain(batch).ids > EOS, axis=-1) for batch in batches])
-        captions = chain.from_iterable(map(writer.write, batches))
-        return np.mean([len(caption.text.split()) for caption in captions])
+        captions = chain.from_iterable(writer.write([batch]) for batch in batches)
+        return np.mean([len(best.text.split()) for (best,) in captions])
 
     return Side(run)
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from small_data import TINY, TINY_HSG, write_colour_dataset
 
@@ -14,6 +15,8 @@ from tfscst.backend import load_tensorflow
 from tfscst.cli.app import main
 from tfscst.support.terminal import Progress, log
 
+# Tiny models spend their time compiling, not running.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 load_tensorflow()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -45,24 +48,37 @@ def messages():
 
 
 @pytest.fixture(scope="session")
-def colours(tmp_path_factory):
-    return write_colour_dataset(tmp_path_factory.mktemp("colours"))
+def once(tmp_path_factory):
+    """Has the first worker that asks fill a folder, which all workers then share."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def folder(name, fill):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / name).exists():
+                fill(shared / name)
+        return shared / name
+
+    return folder
 
 
 @pytest.fixture(scope="session")
-def trained(colours, tmp_path_factory):
+def colours(once):
+    return once("colours", write_colour_dataset)
+
+
+@pytest.fixture(scope="session")
+def trained(colours, once):
     """The folder of a finished run, which tests must leave unchanged."""
-    run_dir = tmp_path_factory.mktemp("runs") / "trained"
-    CaptionEstimator("att2all", run_dir, overrides=TINY).fit(colours)
-    return run_dir
+    return once("trained", lambda it: CaptionEstimator("att2all", it, overrides=TINY).fit(colours))
 
 
 @pytest.fixture(scope="session")
-def guided(colours, tmp_path_factory):
+def guided(colours, once):
     """The same, with HSG."""
-    run_dir = tmp_path_factory.mktemp("runs") / "guided"
-    CaptionEstimator("fc_hsg", run_dir, overrides=TINY_HSG).fit(colours)
-    return run_dir
+    return once(
+        "guided", lambda it: CaptionEstimator("fc_hsg", it, overrides=TINY_HSG).fit(colours)
+    )
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ import sys
 
 from PIL import Image
 
+from tfscst import CaptionEstimator
+
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
 TINY = {
     "encoder.preset": "builtin:random",
@@ -60,6 +62,31 @@ def write_colour_dataset(folder, train=19, val=6, noun="wall"):
         )
     write_json(folder / "dataset.json", {"images": images})
     return folder
+
+
+def write_resnet(folder, blocks, width):
+    """A keras-hub preset with random weights. ResNet-101 is blocks [3, 4, 23, 3] of width 64."""
+    import keras
+    import keras_hub
+
+    keras.utils.set_random_seed(0)
+    keras_hub.models.ResNetBackbone(
+        input_conv_filters=[width],
+        input_conv_kernel_sizes=[7],
+        stackwise_num_filters=[width, 2 * width, 4 * width, 8 * width],
+        stackwise_num_blocks=blocks,
+        stackwise_num_strides=[1, 2, 2, 2],
+        block_type="bottleneck_block",
+    ).save_to_preset(folder)
+    keras_hub.layers.ResNetImageConverter(scale=1 / 255).save_to_preset(folder)
+    return folder
+
+
+def branch(run_dir, trained, data, **stage):
+    """Trains `TINY`'s SCST stage with other settings, from the XE weights of `trained`."""
+    changes = {f"stages.scst.{key}": value for key, value in stage.items()}
+    overrides = TINY | {"init_from": f"{trained}:xe", "order": ["scst"]} | changes
+    return CaptionEstimator("att2all", run_dir, overrides=overrides).fit(data)
 
 
 def records(run_dir, kind=None):

@@ -31,6 +31,7 @@ def fit_arguments(data, run_dir, **overrides):
         (["data", "{data}"], 0),
         (["score", "{results}", "--references", "{data}"], 0),
         (["cache"], 0),
+        (["compare", "{run}"], 0),
         (["fit", "fc", "--set", "decoder.unit=3"], 2),
         (["fit", "fc", "--data", "absent"], 2),
         (["fit", "fc_hsg", "--data", "{data}", "--set", "order=[xe]"], 2),
@@ -71,6 +72,14 @@ def test_tensorflow_is_not_imported_for(arguments, status, colours, trained, tmp
         (["caption", "{data}", "{data}"], "is not a run"),
         (["caption", "{run}", "{data}", "--beam", "0"], "from 1 to"),
         (["caption", "{run}", "{data}/dataset.json"], "No photo can be read"),
+        (["caption", "{run}", "{data}", "--beam", "wide"], "or auto"),
+        (["caption", "{run}", "{data}", "--beam", "2", "--top", "3"], "--top is 3"),
+        (["caption", "{run}", "{data}", "--ensemble", "absent"], "absent is not a run"),
+        (["evaluate", "{run}", "--results", "{data}"], "no file can be written"),
+        (["evaluate", "{run}", "--features", "{data}"], "trained on photos"),
+        (["fit", "fc", "--features", "{data}"], "Add --data"),
+        (["fit", "fc", "--data", "{data}", "--features", "{data}"], "holds no .npy"),
+        (["compare", "{run}:sct"], "Did you mean 'scst'"),
         (["evaluate", "{run}", "--stage", "sct"], "Did you mean 'scst'"),
         (["score", "{data}/dataset.json", "--references", "{data}"], "results are a list"),
     ],
@@ -151,7 +160,8 @@ def test_the_same_command_resumes_after_kill_9(trained, colours, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path):
+def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
     ended = run_command(ROOT / "configs/att2all.yaml", module="tfscst.fit", cwd=tmp_path)
     assert ended.returncode == 0, ended.stderr
     assert ended.stderr.startswith("No dataset was given")
@@ -163,7 +173,8 @@ def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_hsg_demo_has_a_teacher_that_reads_and_a_student_that_follows(tmp_path):
+def test_the_hsg_demo_has_a_teacher_that_reads_and_a_student_that_learns(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
     epochs = {"teacher": 4, "transformation": 1, "xe": 1, "scst": 1}
     shorter = set_options({f"stages.{name}.epochs": it for name, it in epochs.items()})
     ended = run_command("fit", ROOT / "configs/updown_hsg.yaml", *shorter, cwd=tmp_path)

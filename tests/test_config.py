@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from tfscst import InputError
 from tfscst.config.loading import dump_config, load_config, parse_overrides, with_absolute_paths
 from tfscst.config.order import check_order
-from tfscst.config.settings import Config, Stage
+from tfscst.config.settings import Config
+from tfscst.config.stages import Stage
 
 REAL = {"data.path": "photos"}
 
@@ -133,6 +134,42 @@ def keys(model, prefix=""):
             yield from keys(field.annotation, f"{prefix}{name}.")
         else:
             yield prefix + name
+
+
+@pytest.mark.parametrize(
+    ("settings", "reward", "metric"),
+    [
+        ([], {"cider": 1}, "CIDEr"),
+        (["reward=rouge"], {"rouge": 1}, "ROUGE_L"),
+        (["reward={bleu: 2}"], {"bleu": 2}, "Bleu_4"),
+        (["reward.bleu=0.5"], {"cider": 1, "bleu": 0.5}, "reward"),
+        (["reward.cider=0", "reward.meteor=1"], {"meteor": 1}, "METEOR"),
+        (
+            ["reward=bleu", "reward.my.own:score=2", "monitor=CIDEr"],
+            {"bleu": 1, "my.own:score": 2},
+            "CIDEr",
+        ),
+    ],
+)
+def test_a_reward_replaces_the_inherited_one_and_chooses_the_metric(settings, reward, metric):
+    overrides = parse_overrides(f"stages.scst.{it}" for it in settings)
+    stage = load_config("fc", REAL | overrides).stages["scst"]
+    assert (stage.reward, stage.metric) == (reward, metric)
+
+
+@pytest.mark.parametrize(
+    ("stage", "message"),
+    [
+        ({"reward": "CIDEr"}, "reward: 'CIDEr' is not known. Did you mean 'cider'"),
+        ({"reward": {"cider": 0}}, "no reward has a weight above 0"),
+        ({"reward": {"cider": -1}}, "reward.cider: Input should be greater"),
+        ({"baseline": "leave_one_out", "samples": 1}, "Set samples to 2"),
+        ({"variance_batches": 1}, "needs two batches"),
+    ],
+)
+def test_an_impossible_policy_gradient_stage_is_refused(stage, message):
+    with pytest.raises(InputError, match=message):
+        load_config("fc", REAL | {"stages.scst": stage})
 
 
 def test_the_manual_lists_exactly_the_settings():

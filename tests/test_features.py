@@ -15,7 +15,8 @@ from tfscst.features.batches import batches
 from tfscst.features.cache import list_stores, prune
 from tfscst.features.encoder import Encoder, adaptive_max_pool
 from tfscst.features.extraction import cached_features
-from tfscst.features.preprocessing import UnreadablePhoto, load_photo
+from tfscst.features.preprocessing import load_photo
+from tfscst.features.source import Unreadable
 
 
 class CountingEncoder(Encoder):
@@ -23,9 +24,9 @@ class CountingEncoder(Encoder):
         super().__init__(EncoderSettings(preset="builtin:random", image_size=32, grid=grid))
         self.encoded = []
 
-    def encode_photos(self, photos):
+    def encode_files(self, photos):
         self.encoded += photos
-        return super().encode_photos(photos)
+        return super().encode_files(photos)
 
 
 @pytest.fixture
@@ -73,7 +74,7 @@ def test_transparency_is_on_white(tmp_path):
 def test_a_truncated_photo_is_unreadable(tmp_path, suffix, share):
     Image.effect_noise((64, 64), 50).convert("RGB").save(path := tmp_path / f"photo.{suffix}")
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    with pytest.raises(UnreadablePhoto):
+    with pytest.raises(Unreadable):
         load_photo(path, 32)
 
 
@@ -92,7 +93,7 @@ def test_adaptive_max_pooling(height, width, grid):
 def test_the_cache_returns_what_the_encoder_gave(examples, tmp_path):
     encoder = CountingEncoder()
     _, features = cached_features(examples, encoder, tmp_path, "train")
-    means, regions = zip(*encoder.encode_photos([it.photo for it in examples]), strict=True)
+    means, regions = zip(*encoder.encode_files([it.photo for it in examples]), strict=True)
     first, last = batches(features, [4, 0, 2, 1], 3, with_regions=True, replicas=2)
     assert first["mean"].dtype == tf.float16
     assert first["example_id"].numpy()[:3].tolist() == [4, 0, 2]
@@ -180,7 +181,7 @@ def test_a_pretrained_encoder_by_name_and_from_a_folder(tmp_path):
     assert local.identity == by_name.identity
 
     quadrants().save(tmp_path / "photo.png")
-    ((mean, regions),) = local.encode_photos([tmp_path / "photo.png"])
+    ((mean, regions),) = local.encode_files([tmp_path / "photo.png"])
     assert regions.shape == (49, 512)
     assert mean.max() > 0.1
     np.testing.assert_allclose(mean, regions.astype("f4").mean(axis=0), atol=0.01)

@@ -101,12 +101,15 @@ def test_scst_samples_from_and_differentiates_one_distribution(kind):
         return -tf.reduce_sum((reward - baseline) * caption_log_probability(logits(), sampled))
 
     total = assert_gradients_of(loss, decoder, gradients)
+    entropy = -np.sum(tf.nn.softmax(logits()) * tf.nn.log_softmax(logits()), axis=-1)
     assert {name: float(it.total / it.count) for name, it in means.items()} == pytest.approx(
         {
             "loss": total / 9,
             "reward": np.mean(reward),
             "baseline_reward": np.mean(baseline),
             "advantage": np.mean(reward - baseline),
+            "zero_advantage": np.mean(np.abs(reward - baseline) < 1e-6),
+            "entropy": entropy[sampled != PAD].mean(),
             "length": np.sum(sampled > EOS) / 9,
         },
         abs=1e-4,

@@ -44,6 +44,7 @@ from tfscst import (
     beam_search,
 )
 from tfscst.data.vocabulary import EOS, PAD
+from tfscst.decoding.sampling import read_words
 from tfscst.models.weights import named_weights, values_of
 from tfscst.training import guidance
 from tfscst.training.guidance import StateLosses
@@ -231,7 +232,9 @@ def test_a_new_student_is_the_teachers_decoder(kind):
     teacher, batch = tiny(kind, seed=1, role=as_teacher), as_tensors(BATCH)
     student, words = as_student(tiny(kind), teacher), tf.constant(xe_targets())
     start = teacher.initial_hidden(batch)
-    ours, theirs = (guidance.read_words(it, batch, start, words) for it in (student, teacher))
+    ours, theirs = (
+        read_words(it, *it.begin(batch, start), words).hidden for it in (student, teacher)
+    )
     np.testing.assert_array_equal(ours, theirs)
     with pytest.raises(ValueError, match="one class and size"):
         as_student(tiny(Att2in), teacher)

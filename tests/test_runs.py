@@ -14,7 +14,7 @@ from tfscst import CaptionEstimator, InputError, TrainingError
 from tfscst.runs.checkpoints import latest_checkpoint, save_checkpoint
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import StageResult, TrainingState
-from tfscst.training.validation import Validator
+from tfscst.training.validation import Validation, Validator
 
 
 def fit(run_dir, data, config="att2all", **changes):
@@ -207,11 +207,11 @@ def test_a_bad_init_from_leaves_no_folder(trained, colours, tmp_path, suffix, un
 def test_early_stopping_keeps_the_best_epochs_weights(colours, tmp_path, monkeypatch):
     ciders, weights = iter([0.3, 0.5, 0.4, 0.5]), []
 
-    def scripted(validator, stage):
+    def scripted(validator, stage, reward):
         weights.append(validator.decoder.to_logits.kernel.numpy())
-        return {"CIDEr": next(ciders), "Bleu_4": 0.0}
+        return Validation({"CIDEr": next(ciders), "Bleu_4": 0.0})
 
-    monkeypatch.setattr(Validator, "scores", scripted)
+    monkeypatch.setattr(Validator, "validate", scripted)
     fit(tmp_path, colours, "fc", order=["xe"], stages__xe__epochs=9, stages__xe__patience=2)
     result = RunFolder(tmp_path).results()["xe"]
     assert (result.best_epoch, result.epochs) == (2, 4)
@@ -251,7 +251,7 @@ def test_a_run_takes_one_trainer_and_never_a_folder_of_other_files(colours, tmp_
     [
         ({"format": 2}, "run format 2.*Upgrade"),
         ({"encoder_weights": "other"}, "other encoder weights"),
-        ({"regions": None}, r"run\.json is damaged"),
+        ({"regions": "many"}, r"run\.json is damaged"),
     ],
 )
 def test_a_run_that_cannot_be_trusted_is_refused(run_copy, colours, change, message):

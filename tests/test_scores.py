@@ -93,7 +93,7 @@ def test_bad_results_are_refused_by_name(score, results, message):
 def test_meteor_survives_separators_empty_captions_and_a_german_locale(monkeypatch):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
     scorer = Scorer([["a dog ||| runs"], ["a café\nat night"], ["a bus", "..."]])
-    scores = scorer.scores(["a dog ||| runs", "a café at night", ""], with_meteor=True)
+    scores = scorer.all_scores(["a dog ||| runs", "a café at night", ""])
     assert 0.4 < scores["METEOR"] < 1
 
 
@@ -103,6 +103,6 @@ def test_a_broken_java_costs_only_meteor(tmp_path, monkeypatch, messages, script
     (tmp_path / "java").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(meteor, "_PATIENCE_SECONDS", 0.5)
-    scores = Scorer([["a dog"], ["a cat"]]).scores(["a dog", "a cat"], with_meteor=True)
-    assert scores.keys() == KNOWN.keys() - {"METEOR"}
+    scores = Scorer([["a dog"], ["a cat"]]).all_scores(["a dog", "a cat"])
+    assert KNOWN.keys() - scores.keys() == {"METEOR"}
     assert "METEOR is skipped: Java stopped" in messages[0]

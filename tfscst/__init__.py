@@ -20,14 +20,16 @@ if TYPE_CHECKING:
     from tfscst.models.student import as_student as as_student
     from tfscst.models.teacher import as_teacher as as_teacher
     from tfscst.models.updown import UpDown as UpDown
+    from tfscst.rewards.bleu import Bleu as Bleu
     from tfscst.rewards.cider import CiderD as CiderD
+    from tfscst.rewards.rouge import RougeL as RougeL
     from tfscst.support.errors import InputError as InputError
     from tfscst.support.errors import TrainingError as TrainingError
     from tfscst.training.captioner import Captioner as Captioner
     from tfscst.training.guidance import Guidance as Guidance
     from tfscst.training.objectives import CrossEntropy as CrossEntropy
-    from tfscst.training.objectives import SelfCritical as SelfCritical
     from tfscst.training.objectives import Transformation as Transformation
+    from tfscst.training.policy_gradient import SelfCritical as SelfCritical
 
 _WITHOUT_TENSORFLOW = {
     "CaptionEstimator": "estimator",
@@ -39,10 +41,12 @@ _WITHOUT_TENSORFLOW = {
 _WITH_TENSORFLOW = {
     "Captioner": "training.captioner",
     "CrossEntropy": "training.objectives",
-    "SelfCritical": "training.objectives",
+    "SelfCritical": "training.policy_gradient",
     "Transformation": "training.objectives",
     "Guidance": "training.guidance",
     "CiderD": "rewards.cider",
+    "Bleu": "rewards.bleu",
+    "RougeL": "rewards.rouge",
     "Decoder": "models.decoder",
     "Step": "models.decoder",
     "FC": "models.fc",

@@ -1,18 +1,25 @@
 """A captioner's life cycle. Settings and data are checked before TensorFlow is imported."""
 
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tfscst.backend import load_tensorflow
 from tfscst.config.loading import load_config, with_absolute_paths
-from tfscst.config.settings import Config, DataSettings, cache_folder
+from tfscst.config.settings import Config, cache_folder
+from tfscst.config.stages import PolicyGradientSettings
+from tfscst.config.values import WIDEST_BEAM
 from tfscst.data.examples import Dataset
-from tfscst.data.loading import load_dataset, require_photos, warn_of_skipped
+from tfscst.data.for_runs import check_same_data, evaluation_data, training_data
+from tfscst.data.loading import require_photos, warn_of_skipped
 from tfscst.data.photos import list_photos
 from tfscst.evaluation.metrics import Scorer
+from tfscst.evaluation.results import write_results
+from tfscst.evaluation.signature import signature
 from tfscst.runs.checkpoints import Checkpoint, latest_checkpoint
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.members import Member, open_ensemble
 from tfscst.runs.resuming import (
     Changes,
     check_resume,
@@ -22,15 +29,18 @@ from tfscst.runs.resuming import (
     resume_command,
 )
 from tfscst.runs.status import last_state, reporting
-from tfscst.support.errors import InputError
+from tfscst.support.errors import InputError, RewardError
+from tfscst.support.files import absolute, check_writable, user_path
+from tfscst.support.importing import import_callable, is_import_path
 from tfscst.support.signals import interruptible
 from tfscst.support.terminal import log
 
 if TYPE_CHECKING:
     from tfscst.inference.trained import TrainedModel
 
-_WIDEST_BEAM = 1000
 StrPath = str | Path
+StrPaths = StrPath | Iterable[StrPath]
+Beam = int | Literal["auto"]
 
 
 class CaptionEstimator:
@@ -66,10 +76,16 @@ class CaptionEstimator:
     def run_dir(self) -> Path | None:
         return self._run.path if self._run else None
 
-    def fit(self, data: StrPath | None = None, *, images: StrPath | None = None) -> Self:
+    def fit(
+        self,
+        data: StrPath | None = None,
+        *,
+        images: StrPath | None = None,
+        features: StrPath | None = None,
+    ) -> Self:
         """Trains all the stages, or what is left of them. With no data, it runs the demo."""
-        config = self._config(data, images)
-        dataset = _training_data(config)
+        config = self._config(data, images, features)
+        dataset = training_data(config)
         run = self._run = self._run or new_run_folder(Path(self._source).stem, config)
         with run.locked(), interruptible():
             checkpoint, changes = _resume_point(run, config, dataset)
@@ -85,13 +101,18 @@ class CaptionEstimator:
                 checkpoint.publish(run)
             start = checkpoint or find_origin(config)
             try:
-                load_tensorflow()
+                load_tensorflow()  # before users' code can import it in another way
                 from tfscst.training.launch import train_run
 
+                left = checkpoint.state.stages_left(config) if checkpoint else config.order
+                _check_what_stages_need(config, left)
                 train_run(run, config, dataset, start, changes)
             except KeyboardInterrupt:
                 if run.exists():
                     log.info(f"Stopped. To resume: {resume_command(run)}")
+                raise
+            except RewardError:
+                log.info(f"Stopped with a checkpoint. To resume: {resume_command(run)}")
                 raise
         return self
 
@@ -100,14 +121,13 @@ class CaptionEstimator:
     ) -> dict[str, int]:
         """Fills the feature cache ahead of `fit`. Returns the usable photos of each split."""
         config = self._config(data, images)
-        dataset = _training_data(config)
+        dataset = training_data(config)
         load_tensorflow()
-        from tfscst.features.encoder import Encoder
-        from tfscst.features.extraction import cached_features
+        from tfscst.features.extraction import cached_features, open_source
 
-        encoder, cache = Encoder(config.encoder), cache_folder(config.cache_dir)
+        source, cache = open_source(config), cache_folder(config.cache_dir)
         return {
-            split: len(cached_features(dataset.split(split), encoder, cache, split)[0])
+            split: len(cached_features(dataset.split(split), source, cache, split)[0])
             for split in ("train", "val")
         }
 
@@ -116,114 +136,136 @@ class CaptionEstimator:
         data: StrPath | None = None,
         *,
         images: StrPath | None = None,
+        features: StrPath | None = None,
         split: str = "val",
-        beam: int = 1,
+        beam: Beam = 1,
         stage: str | None = None,
+        ensemble: StrPaths = (),
+        results: StrPath | None = None,
     ) -> dict[str, Any]:
-        """Returns pycocoevalcap's scores, with `images`, `split`, `stage` and `beam`.
+        """Returns pycocoevalcap's scores, with `images`, `split`, `stage`, `beam` and `signature`.
 
         Args:
             data: the default is the run's own dataset.
+            features: that data's ready-made features, if the run was trained on such.
             split: a split's name, or `all`. Other data that names no splits is scored whole.
+            beam: a width, or `auto` for the best one on the run's validation split.
             stage: whose best weights to use. The default is the last that can caption.
+            ensemble: further runs, each `RUN` or `RUN:STAGE`.
+            results: a file to write the captions to, in COCO's results format.
         """
-        run, stage = self._trained(stage, beam)
-        dataset = _evaluation_data(run, data, images)
+        members = self._members(stage, ensemble, beam)
+        run, stage = members[0]
+        if features and not any(it.run.config().data.features for it in members):
+            raise InputError(f"{run.path} was trained on photos, so it cannot read --features.")
+        if results:
+            check_writable(user_path(results), "--results")
+        features = str(absolute(features)) if features else None
+        dataset = evaluation_data(run, data, images, features)
+        is_own = dataset.digests() == run.about().dataset
         if not (dataset.has_own_splits or dataset.holds_out_validation):
             log.info(f"{dataset.source} names no splits, so all of it is scored.")
             split = "all"
         require_photos(dataset, [split])
         examples = dataset.split(split)
         warn_of_skipped(dataset.skipped)
-        examples, captions = self._model(run, stage, beam).caption_examples(examples, split)
-        scorer = Scorer([example.captions for example in examples])
-        scores = scorer.scores([caption.text for caption in captions], with_meteor=True)
-        return {**scores, "images": len(examples), "split": split, "stage": stage, "beam": beam}
+        if beam == "auto":
+            beam = self._tuned(members, features, dataset) if is_own else self._tuned(members)
+        model = self._model(members, features)
+        examples, cached = model.features_of(examples, split)
+        captions = [caption.text for caption in model.caption_features(cached, beam)]
+        if results:
+            write_results(results, examples, captions)
+        scores = Scorer([example.captions for example in examples]).all_scores(captions)
+        about = {"images": len(examples), "split": split, "stage": stage, "beam": beam}
+        return {**scores, **about, "signature": signature([it.settings for it in members], beam)}
 
     def predict(
-        self, photos: StrPath | Iterable[StrPath], *, beam: int = 1, stage: str | None = None
+        self,
+        photos: StrPaths,
+        *,
+        beam: Beam | None = None,
+        top: int | None = None,
+        stage: str | None = None,
+        ensemble: StrPaths = (),
+        attention: StrPath | None = None,
     ) -> list[dict[str, Any]]:
         """Captions photos and folders of photos, in COCO's results format.
 
-        Each result has `image_id` (the photo's name), `caption`, `log_probability` and `image`
-        (its path). Photos that cannot be read are named in a warning and left out.
-        """
-        run, stage = self._trained(stage, beam)
-        names = list_photos([photos] if isinstance(photos, str | Path) else photos)
-        if not names:
-            return []
-        captions = self._model(run, stage, beam).caption_photos(list(names))
-        return [
-            {
-                "image_id": names[photo],
-                "caption": text,
-                "log_probability": score,
-                "image": str(photo),
-            }
-            for photo, (text, score) in captions.items()
-        ]
+        Each result has `image_id` (the photo's name), `caption`, `log_probability`,
+        `mean_log_probability` and `image` (its path). Photos that cannot be read are named in a
+        warning and left out. A run that was trained on ready-made features takes their files.
 
-    def _config(self, data: StrPath | None, images: StrPath | None) -> Config:
-        given = {"data.path": data, "data.images": images}
+        Args:
+            beam: a width or `auto`. The default is `top`, or greedy decoding.
+            top: adds `top`, a list of up to so many captions with their probabilities.
+            attention: a folder for a figure of each caption, whose path is added as `attention`.
+        """
+        if top is not None and not 1 <= top <= (beam if isinstance(beam, int) else WIDEST_BEAM):
+            raise InputError(f"--top is {top}. Choose from 1 to the beam's width, or widen that.")
+        beam = (top or 1) if beam is None else beam
+        members = self._members(stage, ensemble, beam)
+        reads_features = any(it.run.config().data.features for it in members)
+        if attention and reads_features:
+            raise InputError("--attention draws on photos, but the run reads ready-made features.")
+        if not (names := list_photos(_listed(photos), reads_features)):
+            return []
+        model = self._model(members)
+        if attention and not model.attends:
+            raise InputError("--attention needs a decoder that attends to regions. FC does not.")
+        beam = max(self._tuned(members), top or 1) if beam == "auto" else beam
+        from tfscst.inference.predictions import predictions
+
+        return predictions(model, names, beam, top, user_path(attention) if attention else None)
+
+    def _config(
+        self, data: StrPath | None, images: StrPath | None, features: StrPath | None = None
+    ) -> Config:
+        given = {"data.path": data, "data.images": images, "data.features": features}
         overrides = self._overrides | {key: it for key, it in given.items() if it is not None}
         config = with_absolute_paths(load_config(self._source, overrides))
         if config.is_demo and config.data.images:
             raise InputError("--images names photos, but no captions were given. Add --data PATH.")
         return config
 
-    def _trained(self, stage: str | None, beam: int) -> tuple[RunFolder, str]:
-        if not 1 <= beam <= _WIDEST_BEAM:
-            raise InputError(f"The beam is {beam}. Choose a width from 1 to {_WIDEST_BEAM}.")
+    def _members(self, stage: str | None, ensemble: StrPaths, beam: Beam) -> list[Member]:
+        if beam != "auto" and not (isinstance(beam, int) and 1 <= beam <= WIDEST_BEAM):
+            raise InputError(
+                f"The beam is {beam}. Choose a width from 1 to {WIDEST_BEAM}, or auto."
+            )
         if self._run is None:
             raise InputError("There is no run yet. Call fit, or CaptionEstimator.load(run_dir).")
-        run = RunFolder.open(self._run.path)
-        stage = run.captioning_stage(stage)
-        if run.about().demo:
-            log.info(f"{run.path} is a demo run: it knows generated scenes of shapes only.")
-        return run, stage
+        members = open_ensemble([self._run.path, *_listed(ensemble)], stage)
+        if self._run.about().demo:
+            log.info(f"{self._run.path} is a demo run: it knows generated scenes of shapes only.")
+        return members
 
-    def _model(self, run: RunFolder, stage: str, beam: int) -> "TrainedModel":
+    def _model(self, members: list[Member], features: str | None = None) -> "TrainedModel":
         """Keeps the last model, so that only the first of many calls loads and compiles."""
         load_tensorflow()
         from tfscst.inference.trained import TrainedModel
 
-        key = (stage, run.results()[stage].best_epoch, beam)
+        key = (features, [(it.run.path, it.stage, it.result.best_epoch) for it in members])
         if self._loaded is None or self._loaded[0] != key:
-            self._loaded = key, TrainedModel(run, stage, beam)
+            self._loaded = key, TrainedModel(members, features)
         return self._loaded[1]
 
+    def _tuned(
+        self, members: list[Member], features: str | None = None, dataset: Dataset | None = None
+    ) -> int:
+        try:
+            dataset = dataset or evaluation_data(members[0].run, None, None, None)
+            require_photos(dataset, ["val"])
+        except InputError as error:
+            raise InputError(f"--beam auto needs the run's validation photos. {error}") from None
+        model = self._model(members, features)
+        from tfscst.inference.beam_tuning import tune_beam
 
-def _training_data(config: Config) -> Dataset:
-    if config.is_demo:
-        log.info(
-            "No dataset was given (--data PATH), so this is the demo: generated scenes and "
-            "captions, and a model that configs/demo.yaml scales down."
-        )
-    dataset = load_dataset(config.data, config.cache_dir)
-    require_photos(dataset, ["train", "val"])
-    dataset.split("train")
-    if "val" not in dataset.split_sizes():
-        raise InputError(f"{dataset.source}: training needs at least two captioned photos.")
-    for note in dataset.notes:
-        log.info(note)
-    warn_of_skipped(dataset.skipped)
-    return dataset
+        return tune_beam(model, dataset.split("val"), members[0].result.monitor)
 
 
-def _evaluation_data(run: RunFolder, data: StrPath | None, images: StrPath | None) -> Dataset:
-    config = run.config()
-    settings = config.data if data is None else DataSettings(path=str(data))
-    if images is not None:
-        settings = settings.model_copy(update={"images": str(images)})
-    dataset = load_dataset(settings, config.cache_dir)
-    if dataset.digests() != run.about().dataset:
-        if data is None:
-            log.warning(
-                f"{dataset.source} has changed since training, so its splits may hold other photos."
-            )
-        elif str(dataset.source) != config.data.path:
-            dataset.return_held_out()  # only the run's own data has a part held out from training
-    return dataset
+def _listed(paths: StrPaths) -> list[StrPath]:
+    return [paths] if isinstance(paths, str | Path) else list(paths)
 
 
 def _resume_point(
@@ -232,16 +274,19 @@ def _resume_point(
     """A run without a checkpoint has trained nothing, so it takes any settings."""
     if run.exists() and (checkpoint := latest_checkpoint(RunFolder.open(run.path))):
         changes = check_resume(run, checkpoint.state, config)
-        _check_same_data(run, dataset)
+        check_same_data(run, dataset)
         return checkpoint, changes
     return None, {}
 
 
-def _check_same_data(run: RunFolder, dataset: Dataset) -> None:
-    trained_on = run.about().dataset
-    if differing := [split for split, it in dataset.digests().items() if it != trained_on[split]]:
-        raise InputError(
-            f"{run.path} was trained on other data: the {' and '.join(differing)} photos or "
-            f"captions of {dataset.source} differ. Choose another --run-dir; to start from this "
-            f"run's weights, add --set init_from={run.path}"
-        )
+def _check_what_stages_need(config: Config, names: Iterable[str]) -> None:
+    """Finds now what would stop the run hours later."""
+    for name in names:
+        stage = config.stages[name]
+        rewards = stage.reward if isinstance(stage, PolicyGradientSettings) else {}
+        if ("meteor" in rewards or stage.metric == "METEOR") and not shutil.which("java"):
+            raise InputError(f"stages.{name}: METEOR needs Java, which is not on the PATH.")
+        for path in filter(is_import_path, rewards):
+            import_callable(path, f"stages.{name}.reward")
+    if is_import_path(config.decoder.kind):
+        import_callable(config.decoder.kind, "decoder.kind")

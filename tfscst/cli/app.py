@@ -1,10 +1,11 @@
 """The commands' options and exit statuses. Each imports what it needs, so that help is quick."""
 
 import io
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -18,10 +19,19 @@ Config = Annotated[str, Argument(help="A YAML file, or a shipped config, such as
 Run = Annotated[Path, Argument(help="A run's folder.")]
 Data = Annotated[str | None, Option(metavar="PATH", help="An annotation file or dataset folder.")]
 Images = Annotated[str | None, Option(metavar="DIR", help="The photos' folder, if not found.")]
+Features = Annotated[
+    str | None, Option(metavar="PATH", help="Ready-made features: .npy or .npz files, or TSV.")
+]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
 ]
-Beam = Annotated[int, Option(metavar="N", help="The beam's width. 1 is greedy decoding.")]
+Beam = Annotated[
+    str | None,
+    Option(metavar="N|auto", help="The beam's width, or the best on validation. Default: greedy."),
+]
+Ensemble = Annotated[
+    list[str] | None, Option(metavar="RUN[:STAGE]", help="Average with this run. Repeatable.")
+]
 Stage = Annotated[str | None, Option(metavar="NAME", help="The stage whose best weights to use.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -45,6 +55,7 @@ def fit(
     config: Config,
     data: Data = None,
     images: Images = None,
+    features: Features = None,
     run_dir: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder. An unfinished run resumes.")
     ] = None,
@@ -53,7 +64,7 @@ def fit(
     """Train a captioner. Without --data, run the demo."""
     from tfscst.runs.folder import RunFolder
 
-    estimator = _estimator(config, run_dir, overrides).fit(data, images=images)
+    estimator = _estimator(config, run_dir, overrides).fit(data, images=images, features=features)
     reports.show_run(RunFolder(str(estimator.run_dir)))
 
 
@@ -82,13 +93,27 @@ def describe_data(
 def caption(
     run: Run,
     photos: Annotated[list[Path], Argument(help="Photos, or folders of photos.")],
-    beam: Beam = 1,
+    beam: Beam = None,
+    top: Annotated[int | None, Option(metavar="K", help="List the K best captions.")] = None,
+    attention: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw where the model looked for each word.")
+    ] = None,
     stage: Stage = None,
+    ensemble: Ensemble = None,
     as_json: AsJson = False,
 ) -> None:
     """Caption photos with a trained run."""
-    results = tfscst.CaptionEstimator.load(run).predict(photos, beam=beam, stage=stage)
+    results = tfscst.CaptionEstimator.load(run).predict(
+        photos,
+        beam=_width(beam) if beam else None,
+        top=top,
+        stage=stage,
+        ensemble=ensemble or (),
+        attention=attention,
+    )
     reports.show_captions(results, as_json)
+    if attention:
+        log.info(f"The attention figures are in {attention}.")
 
 
 @app.command()
@@ -96,15 +121,55 @@ def evaluate(
     run: Run,
     data: Data = None,
     images: Images = None,
+    features: Features = None,
     split: Annotated[str, Option(metavar="NAME", help="train, val, test or all.")] = "val",
-    beam: Beam = 1,
+    beam: Beam = None,
     stage: Stage = None,
+    ensemble: Ensemble = None,
+    results: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the captions in COCO's results format.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a run on a split of its own dataset, or of another."""
-    estimator = tfscst.CaptionEstimator.load(run)
-    scores = estimator.evaluate(data, images=images, split=split, beam=beam, stage=stage)
+    scores = tfscst.CaptionEstimator.load(run).evaluate(
+        data,
+        images=images,
+        features=features,
+        split=split,
+        beam=_width(beam) if beam else 1,
+        stage=stage,
+        ensemble=ensemble or (),
+        results=results,
+    )
     reports.show_scores(scores, as_json)
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[str], Argument(metavar="RUN[:STAGE]...", help="Runs' folders.")],
+    against: Annotated[
+        str | None, Option(metavar="RUN[:STAGE]", help="Take differences from this, not the first.")
+    ] = None,
+    figure: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the learning curves: .png, .svg or .pdf.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare runs' validation scores, over seeds and with intervals."""
+    from tfscst.cli.comparison import show_comparison
+    from tfscst.evaluation.comparison import compare
+
+    comparison = compare(runs, against)
+    if figure:
+        from tfscst.evaluation.curves import draw_curves
+
+        draw_curves(comparison.groups, figure)
+    show_comparison(comparison.as_json(), as_json)
+    if figure or not as_json:
+        log.info(
+            f"The curves are in {figure}." if figure else "For curves, add --figure curves.png"
+        )
 
 
 @app.command()
@@ -170,6 +235,11 @@ def _run(command: Callable[..., object], name: str) -> None:
         place = f"{error.filename}: " if error.filename else ""
         log.error(f"{place}{error.strerror or error}. Mend that, and run the command again.")
         sys.exit(1)
+
+
+def _width(beam: str) -> Any:
+    """What is not a number is left for the estimator to accept or refuse."""
+    return int(beam) if re.fullmatch(r"-?[0-9]{1,9}", beam) else beam
 
 
 def _estimator(

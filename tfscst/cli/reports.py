@@ -1,17 +1,12 @@
 """What the commands print on standard output: tables for people, JSON for programs."""
 
-import json
-import re
 import shlex
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
+from tfscst.cli.printing import METRIC_NAMES, cells, show, show_json, show_table
 from tfscst.support.terminal import log, printable, readable_score, readable_size
 
 if TYPE_CHECKING:
@@ -19,28 +14,20 @@ if TYPE_CHECKING:
     from tfscst.runs.folder import RunFolder
     from tfscst.runs.state import StageResult
 
-_METRIC_NAMES = {
-    **{f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
-    "METEOR": "METEOR",
-    "ROUGE_L": "ROUGE-L",
-    "CIDEr": "CIDEr",
-}
 _STAGE_COLUMNS = {
     "loss": "Loss",
     "state_loss": "State\nloss",
-    **{key: _METRIC_NAMES[key] for key in ("Bleu_4", "ROUGE_L", "CIDEr")},
+    **{key: METRIC_NAMES[key] for key in ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")},
+    "reward": "Reward",
     "CIDEr_shuffled": "Shuffled\nCIDEr",
 }
 _SHOWN_IMAGES, _SHOWN_REFERENCES, _SHOWN_SKIPS = 4, 3, 10
-_RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-
-
-def show(text: object = "") -> None:
-    print(printable(text))
 
 
 def show_run(run: "RunFolder") -> None:
     """Prints each stage's best captions of a few validation images, and its best scores."""
+    from tfscst.evaluation.signature import signature
+
     results, is_demo = run.results(), run.about().demo
     able = [name for name, result in results.items() if result.can_caption]
     previews = {name: run.previews(name, results[name].best_epoch or 0) for name in able}
@@ -48,8 +35,11 @@ def show_run(run: "RunFolder") -> None:
         show(f"\n{'Generated scenes' if is_demo else 'Photos'} that were not trained on:")
         _show_previews(previews)
 
-    show(f"\nValidation losses, and greedy scores ×100{' (demo)' if is_demo else ''}:")
+    show(f"\nValidation losses, and scores ×100{' (demo)' if is_demo else ''}:")
     _show_stages(results)
+    for name in able:
+        stage = run.config().stages[name]
+        show(f"{name}: {signature([stage], stage.validation_beam)}")
     for name, result in results.items():
         if result.ends_below_its_start:
             start = readable_score(result.monitor, (result.start_scores or {})[result.monitor])
@@ -81,13 +71,13 @@ def _show_stages(results: Mapping[str, "StageResult"]) -> None:
         if result.role == "student" and not result.can_caption:  # its loss is L_0
             scores[name] = {"state_loss": scores[name]["loss"]}
     keys = [key for key in _STAGE_COLUMNS if any(key in it for it in scores.values())]
-    _show_table(
+    show_table(
         ["Stage", "Best\nepoch", *(_STAGE_COLUMNS[key] for key in keys), "ms a\nstep"],
         (
             [
                 name,
                 f"{result.best_epoch}/{result.epochs}",
-                *_cells(scores[name], keys),
+                *cells(scores[name], keys),
                 f"{1000 * (result.seconds_per_step or 0):,.0f}",
             ]
             for name, result in results.items()
@@ -97,19 +87,26 @@ def _show_stages(results: Mapping[str, "StageResult"]) -> None:
 
 def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
-        return _show_json(scores)
+        return show_json(scores)
     details = [f"{key} {scores[key]}" for key in ("split", "stage", "beam") if key in scores]
     show(", ".join([f"Scores ×100 on {scores['images']:,} images", *details]) + ":")
-    keys = [key for key in _METRIC_NAMES if key in scores]
-    return _show_table([_METRIC_NAMES[it] for it in keys], [_cells(scores, keys)])
+    keys = [key for key in METRIC_NAMES if key in scores]
+    show_table([METRIC_NAMES[it] for it in keys], [cells(scores, keys)])
+    show(
+        f"{scores['distinct_captions']:.1%} of the captions are distinct, and "
+        f"{scores['ends_mid_phrase']:.1%} end mid-phrase."
+    )
+    return show(scores["signature"])
 
 
 def show_captions(results: Sequence[Mapping[str, Any]], as_json: bool) -> None:
     if as_json:
-        _show_json(results)
+        show_json(results)
         return
     for result in results:
-        print(printable(result["image_id"]), printable(result["caption"]), sep="\t")
+        for it in result.get("top", [result]):
+            mean = [f"{it['mean_log_probability']:.3f}"] if "top" in result else []
+            print(printable(result["image_id"]), printable(it["caption"]), *mean, sep="\t")
 
 
 def show_dataset(dataset: "Dataset", as_json: bool) -> None:
@@ -118,7 +115,7 @@ def show_dataset(dataset: "Dataset", as_json: bool) -> None:
     if as_json:
         counts = {"images": len(examples), "captions": captions, "splits": splits}
         skipped = [entry._asdict() for entry in dataset.skipped]
-        _show_json({**counts, "skipped": skipped, "layout": dataset.layout, "notes": dataset.notes})
+        show_json({**counts, "skipped": skipped, "layout": dataset.layout, "notes": dataset.notes})
         return
     show(f"{dataset.source}: {dataset.layout}")
     show(f"{len(examples):,} images, {captions:,} captions")
@@ -136,20 +133,20 @@ def list_dataset(dataset: "Dataset") -> None:
     for where, why in dataset.skipped:
         log.warning(f"Skipped {where}: {why}.")
     for it in dataset.examples:
-        _show_json({"image": str(it.photo), "split": it.split, "captions": it.captions})
+        show_json({"image": str(it.photo), "split": it.split, "captions": it.captions})
 
 
 def show_cache(root: Path, stores: Sequence[Mapping[str, Any]], as_json: bool) -> None:
     if as_json:
-        _show_json(stores)
+        show_json(stores)
         return
     show(f"{root}: {readable_size(sum(store['bytes'] for store in stores))} of features")
     if stores:
-        _show_table(
+        show_table(
             ["ID", "Encoder", "Side", "Grid", "Photos", "Size", "Last used"],
             (
                 [
-                    *(store[key] for key in ("id", "preset", "image_size", "grid")),
+                    *(store[key] or "-" for key in ("id", "preset", "image_size", "grid")),
                     f"{store['photos']:,}",
                     readable_size(store["bytes"]),
                     time.strftime("%Y-%m-%d", time.localtime(store["last_used"])),
@@ -157,24 +154,3 @@ def show_cache(root: Path, stores: Sequence[Mapping[str, Any]], as_json: bool) -
                 for store in stores
             ),
         )
-
-
-def _cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
-    return [readable_score(key, scores[key]) if key in scores else "" for key in keys]
-
-
-def _show_json(value: Any) -> None:
-    text = json.dumps(value, ensure_ascii=False)
-    print(_RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
-
-
-def _show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, header in enumerate(headers):
-        table.add_column(header, justify="right" if index else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(printable, row))
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 200  # a file or a pipe has no width to fold to
-    console.print(table)

@@ -1,6 +1,6 @@
 """Builds a `Config` from a YAML file, the files that it extends, the demo overlay and overrides."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     given = [Layer(_OVERRIDES, _nest(key, value)) for key, value in (overrides or {}).items()]
     config = _validate([*files, *given])
     if config.data.path is None:
+        if config.data.features:
+            raise InputError("data.features names features, but no captions. Add --data PATH.")
         if config.data.required:
             raise InputError(f"{source} is a recipe for a named dataset. Give it with --data PATH.")
         scenes = Layer(_OVERRIDES, _nest("data.path", DEMO_DATA))
@@ -47,8 +49,9 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
 def with_absolute_paths(config: Config) -> Config:
     """Returns a config that means the same from any working folder."""
     values = config.model_dump()
-    places = (values["data"], "path"), (values["data"], "images"), (values["encoder"], "preset")
-    for section, key in (*places, (values, "cache_dir"), (values, "init_from")):
+    places = [(values["data"], key) for key in ("path", "images", "features")]
+    places += [(values["encoder"], "preset"), (values, "cache_dir"), (values, "init_from")]
+    for section, key in places:
         if section[key] and not section[key].startswith((_BUILTIN_PREFIX, HUB_PREFIX)):
             section[key] = str(absolute(section[key]))
     return Config.model_validate(values)
@@ -69,7 +72,10 @@ def _locate(source: str | Path, beside: Path, named_by: Path | None = None) -> P
     for path in (beside / user_path(source), shipped / source, shipped / f"{source}.yaml"):
         if path.is_file() and path != named_by:
             return path
-    names = sorted({path.stem for path in shipped.glob("*.yaml")} - {"base", "demo", "hsg"})
+    found = {
+        path.relative_to(shipped).with_suffix("").as_posix() for path in shipped.rglob("*.yaml")
+    }
+    names = sorted(found - {"base", "demo", "hsg"})
     where = f"{named_by}: extends: " if named_by else ""
     raise InputError(
         f"{where}'{source}' is neither a file nor a shipped config. "
@@ -135,17 +141,34 @@ def _demo_overlay(config: Config) -> Layer:
     return Layer(overlay.source, {**overlay.values, "stages": stages})
 
 
+class _OneKey(dict[str, Any]):
+    """A section that a dotted key passes through."""
+
+
 def _nest(dotted_key: str, value: Any) -> dict[str, Any]:
     value = str(value) if isinstance(value, Path) else value
-    for key in reversed(dotted_key.split(".")):
-        value = {key: value}
+    keys = dotted_key.split(".")
+    if _is_reward(keys[:3]):  # an import path holds dots of its own
+        keys = dotted_key.split(".", 3)
+    for key in reversed(keys):
+        value = _OneKey({key: value})
     return value
 
 
-def _merge(base: Any, change: Any) -> Any:
+def _is_reward(keys: Sequence[str]) -> bool:
+    return len(keys) == 3 and (keys[0], keys[2]) == ("stages", "reward")
+
+
+def _merge(base: Any, change: Any, keys: tuple[str, ...] = ()) -> Any:
+    if _is_reward(keys):
+        # `reward: {bleu: 1}` means BLEU alone, not BLEU plus the CIDEr that it inherits.
+        if not isinstance(change, _OneKey):
+            return change
+        base = {base: 1} if isinstance(base, str) else base
     if not (isinstance(base, dict) and isinstance(change, dict)):
         return change
-    return {**base, **{key: _merge(base.get(key), value) for key, value in change.items()}}
+    merged = {key: _merge(base.get(key), value, (*keys, key)) for key, value in change.items()}
+    return base | merged
 
 
 def _validate(layers: list[Layer]) -> Config:

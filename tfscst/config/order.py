@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from tfscst.config.settings import Config, GuidedStage, TeacherStage, TransformationStage
+from tfscst.config.settings import Config
+from tfscst.config.stages import GuidedStage, TeacherStage, TransformationStage
 from tfscst.support.errors import InputError
 
 Role = Literal["plain", "teacher", "student"]

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
-from tfscst.config.settings import Config, Settings, Stage
+from tfscst.config.settings import Config
+from tfscst.config.stages import Stage
+from tfscst.config.values import Settings
 from tfscst.support.errors import suggest
 
 _STAGE_TYPES: dict[str, type[Settings]] = {
@@ -46,7 +48,7 @@ def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[s
     elif kind == "missing":
         cause = "not set. Set it, or start the file with `extends: base.yaml`."
     elif kind == "value_error":
-        cause = f"{problem['ctx']['error']}."
+        cause = re.sub(r"(?<![.?])$", ".", str(problem["ctx"]["error"]))
     elif kind in ("model_type", "model_attributes_type", "dict_type"):
         cause = f"this is a section of settings, not the value {problem['input']!r}."
     else:

@@ -26,6 +26,8 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
         examples = _read_captioned(reader, file)
         split = split_in_name(file.path)
         missing = locate_photos(examples, images or dataset_root(file.path), split)
+        if settings.features:  # they stand in for the photos
+            missing = []
         folder = examples[0].photo.parent
         if split and split_in_name(folder) not in (None, split):
             dataset.notes.append(f"The photos of {file.path.name} are taken from {folder}.")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from tfscst.data.examples import Example
+from tfscst.data.examples import Example, ImageId
 from tfscst.data.layouts import split_in_name
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import user_path
@@ -14,6 +14,8 @@ from tfscst.support.terminal import log
 _PHOTO_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|jp2|png|gif|bmp|webp|tiff?|hei[cf]|avif|p[bgpn]m|tga)", re.IGNORECASE
 )
+FEATURES_SUFFIX = re.compile(r"\.np[yz]", re.IGNORECASE)
+_COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{12})\.\w+")
 _CLUTTER = re.compile(r"\..*|thumbs\.db|desktop\.ini", re.IGNORECASE)
 _NAMES_TRIED = 40
 _is_file = os.path.isfile  # unlike Path.is_file, it never raises on an impossible name
@@ -46,12 +48,15 @@ def locate_photos(examples: Sequence[Example], root: Path, split: str | None) ->
     return [example for example in examples if not _is_file(example.photo)]
 
 
-def list_photos(paths: Iterable[str | Path]) -> dict[Path, str]:
+def list_photos(paths: Iterable[str | Path], as_features: bool = False) -> dict[Path, str]:
     """Expands files and folders into each photo's path and a name that no other photo has."""
     names: dict[Path, str] = {}
     for path in map(user_path, paths):
         if path.is_dir():
-            names |= {photo: photo.relative_to(path).as_posix() for photo in _photos_under(path)}
+            names |= {
+                photo: photo.relative_to(path).as_posix()
+                for photo in _photos_under(path, as_features)
+            }
         elif path.exists():
             names[path] = path.name
         else:
@@ -61,13 +66,20 @@ def list_photos(paths: Iterable[str | Path]) -> dict[Path, str]:
     return names
 
 
-def _photos_under(folder: Path) -> list[Path]:
+def result_ids(names: Sequence[str]) -> Sequence[ImageId]:
+    """If the files have COCO's names, returns their numbers: the official scorer needs those."""
+    numbers = [int(found[1]) for it in names if (found := _COCO_NAME.fullmatch(Path(it).name))]
+    return numbers if len(set(numbers)) == len(names) else names
+
+
+def _photos_under(folder: Path, as_features: bool) -> list[Path]:
     listed = sorted(
         it for it in folder.rglob("*") if not (it.is_dir() or _CLUTTER.fullmatch(it.name))
     )
-    photos = [path for path in listed if _PHOTO_SUFFIX.fullmatch(path.suffix)]
-    if not photos:
-        raise InputError(f"{folder}: the folder holds no photos.")
+    suffix = FEATURES_SUFFIX if as_features else _PHOTO_SUFFIX
+    if not (photos := [path for path in listed if suffix.fullmatch(path.suffix)]):
+        wanted = ".npy or .npz files, which this run reads" if as_features else "photos"
+        raise InputError(f"{folder}: the folder holds no {wanted}.")
     if others := sorted(set(listed) - set(photos)):
         log.info(f"Left out, because their names are not photos': {some(others)}.")
     return photos

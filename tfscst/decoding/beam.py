@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfscst.data.vocabulary import EOS, PAD
 from tfscst.decoding.distinct_words import embed_distinct
 from tfscst.decoding.live_rows import LiveRows
-from tfscst.decoding.loop import IMPOSSIBLE, Strategy, decode, without_banned
+from tfscst.decoding.loop import FREE, IMPOSSIBLE, Strategy, decode, without_banned
 from tfscst.models.decoder import Decoder, Nest, Step
 from tfscst.models.products import intercepted
 
@@ -43,19 +43,26 @@ def beam_search(
     """
     if not 1 <= top <= width:
         raise ValueError(f"top is {top}, but must be from 1 to the beam's width, {width}.")
-    search, _ = decode(decoder, *decoder.begin(batch), _Beam(width, max_length, top, margin))
+    return search_from(decoder, *decoder.begin(batch), Beam(width, max_length, top, margin))
+
+
+def search_from(decoder: Decoder, image: Nest, state: Nest, beam: "Beam") -> Hypotheses:
+    search, _ = decode(decoder, image, state, beam)
+    top = beam.top
     # The finished ones are sorted, so putting the empty places last is all that is left.
     both = _join(search.finished, _best(search.partial, top))
-    places = tf.range(2 * top) + tf.where(_is_real(both.scores), 0, 2 * top)
+    places = tf.range(2 * top) + tf.where(is_real(both.scores), 0, 2 * top)
     return _take(both, tf.math.top_k(-places, top).indices)
 
 
 @dataclass
-class _Beam(Strategy):
+class Beam(Strategy):
     rows: int
     length: int
-    top: int
-    margin: float
+    top: int = 1
+    margin: float = PRUNING_MARGIN
+    forced: tf.Tensor | None = None
+    """[positions, images, 1]: the words that every hypothesis takes, or `FREE`."""
 
     def begin(self, decoder: Decoder, images: tf.Tensor | int) -> _Search:
         def empty(count: int) -> Hypotheses:
@@ -69,13 +76,17 @@ class _Beam(Strategy):
     def live(self, search: _Search) -> tf.Tensor:
         # Scores only fall, so an image is settled once no partial caption leads its last result.
         leads = search.partial.scores > search.finished.scores[:, -1:]
-        return _is_real(search.partial.scores) & tf.reduce_any(leads, axis=1, keepdims=True)
+        return is_real(search.partial.scores) & tf.reduce_any(leads, axis=1, keepdims=True)
 
     def advance(
         self, decoder: Decoder, position: tf.Tensor, step: Step, search: _Search
     ) -> tuple[tf.Tensor, Nest, _Search]:
         with intercepted(LiveRows(self.live(search)).product):
             logits = without_banned(decoder.logits(step.output, tf.ones([])))
+        if self.forced is not None:
+            forced = self.forced[position][..., None]
+            only = tf.where(tf.equal(tf.range(decoder.words), forced), 0.0, IMPOSSIBLE)
+            logits = tf.where(forced == FREE, logits, only)
         # Only a row's best few words can enter the beam. A slice of `best` would make XLA sort.
         few, logits = min(self.rows, decoder.words), tf.reshape(logits, [-1, decoder.words])
         best, candidates = tf.math.top_k(logits, few)
@@ -88,7 +99,7 @@ class _Beam(Strategy):
 
         ended = tf.equal(words, EOS)
         best_partial = tf.reduce_max(tf.where(ended, IMPOSSIBLE, scores), axis=1, keepdims=True)
-        kept = _is_real(scores) & (scores >= best_partial - self.margin)
+        kept = is_real(scores) & (scores >= best_partial - self.margin)
         partial = Hypotheses(ids, tf.where(kept & ~ended, scores, IMPOSSIBLE))
         just_finished = Hypotheses(ids, tf.where(kept & ended, scores, IMPOSSIBLE))
         finished = _best(_join(search.finished, just_finished), self.top)
@@ -97,7 +108,7 @@ class _Beam(Strategy):
         return word, _take(step.state, parents), search
 
 
-def _is_real(scores: tf.Tensor) -> tf.Tensor:
+def is_real(scores: tf.Tensor) -> tf.Tensor:
     return scores > IMPOSSIBLE / 2
 
 

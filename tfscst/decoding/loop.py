@@ -13,6 +13,8 @@ from tfscst.models.products import intercepted
 
 IMPOSSIBLE = -1e9
 """The log probability of what cannot happen. It is finite, so that sums never become NaN."""
+FREE = -1
+"""Among forced words: the model chooses here."""
 
 
 class Strategy(ABC):
@@ -48,6 +50,8 @@ class Frame(NamedTuple):
     """The result of each `step_product`, in the order of the calls."""
     output: Nest
     hidden: tf.Tensor
+    attention: Nest
+    """Empty if the decoder has none."""
 
 
 class Trace(NamedTuple):
@@ -80,7 +84,8 @@ def decode(
 
         with intercepted(noting):
             step = decoder.step(image, state, word)
-        frame = Frame(live, state, word, tuple(products), step.output, step.hidden)
+        attention = () if step.attention is None else step.attention
+        frame = Frame(live, state, word, tuple(products), step.output, step.hidden, attention)
         return step, tf.nest.map_structure(
             lambda it: it[:, :traced_rows], frame if traced_rows else ()
         )

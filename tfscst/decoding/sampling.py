@@ -9,12 +9,10 @@ import tensorflow as tf
 from tfscst.data.vocabulary import EOS, PAD
 from tfscst.decoding.distinct_words import embed_distinct
 from tfscst.decoding.live_rows import LiveRows
-from tfscst.decoding.loop import IMPOSSIBLE, Strategy, without_banned, write_at
+from tfscst.decoding.loop import FREE, IMPOSSIBLE, Frame, Strategy, decode, without_banned, write_at
 from tfscst.models.decoder import Decoder, Nest, Step
 from tfscst.models.products import intercepted
 
-FREE = -1
-"""Among forced words: the model chooses here."""
 GREEDY = -1.0
 """Among random draws: take the most probable word here."""
 
@@ -100,6 +98,15 @@ class Rollout(Strategy):
             return best
         draws = self.draws[position]
         return tf.where(tf.equal(draws[..., 0], GREEDY), best, sample(logits, draws))
+
+
+def read_words(decoder: Decoder, image: Nest, state: Nest, words: tf.Tensor) -> Frame:
+    """Returns the steps that would write `words` [positions, images, rows], without a gradient."""
+    positions, _, rows = words.shape
+    lengths = tf.reduce_sum(tf.cast(words != PAD, tf.int32), axis=0)
+    embedded = embed_distinct(decoder, words)
+    rollout = Rollout(rows, positions, forced=words, embedded=embedded, lengths=lengths)
+    return decode(decoder, image, state, rollout, traced_rows=rows)[1].frames
 
 
 def sample(logits: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:

@@ -6,13 +6,14 @@ pycocoevalcap's own wrapper hangs when Java fails, and misreads numbers in a Ger
 import shutil
 import subprocess
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pycocoevalcap.meteor import meteor
 
-from tfscst.support.terminal import progress
+from tfscst.support.errors import RewardError
 
 _JAR = Path(meteor.__file__).with_name(meteor.METEOR_JAR)
 _JAVA_OPTIONS = ("-Xmx2G", "-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
@@ -20,46 +21,61 @@ _PATIENCE_SECONDS = 120  # for one answer; the first waits for the paraphrase ta
 _SEPARATOR = " ||| "
 
 
-class MeteorUnavailable(Exception):
-    """The message says why."""
+class MeteorUnavailable(RewardError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"METEOR failed: {reason}.")
+        self.reason = reason
 
 
-def meteor_score(pairs: Sequence[tuple[str, Sequence[str]]]) -> float:
-    """Returns the corpus score of tokenized captions, each paired with its references."""
-    with _started() as java, progress("METEOR", len(pairs)) as bar:
+class MeteorScores(NamedTuple):
+    of_sentences: list[float]
+    of_corpus: float
+
+
+class Meteor:
+    """One Java process, which starts when it is first needed and lives until `close`."""
+
+    def __init__(self) -> None:
+        self._java: subprocess.Popen[str] | None = None
+
+    def scores(self, pairs: Iterable[tuple[str, Sequence[str]]]) -> MeteorScores:
+        """Scores tokenized captions, each paired with its references."""
+        java = self._java = self._java or _start()
         statistics = []
         for caption, references in pairs:
             # Bars separate the fields, so the text may hold none.
             fields = [text.replace("|", " ") for text in (*references, caption)]
             statistics += _ask(java, _SEPARATOR.join(["SCORE", *fields]), lines=1)
-            bar.advance()
-        return float(_ask(java, _SEPARATOR.join(["EVAL", *statistics]), len(pairs) + 1)[-1])
+        answer = _ask(java, _SEPARATOR.join(["EVAL", *statistics]), len(statistics) + 1)
+        *of_sentences, of_corpus = map(float, answer)
+        return MeteorScores(of_sentences, of_corpus)
+
+    def close(self) -> None:
+        java, self._java = self._java, None
+        if java:
+            java.kill()
+            java.wait()
+            for pipe in filter(None, (java.stdin, java.stdout)):
+                with suppress(BrokenPipeError):  # a dead Java leaves a request unsent
+                    pipe.close()
 
 
-@contextmanager
-def _started() -> Iterator[subprocess.Popen[str]]:
+def _start() -> subprocess.Popen[str]:
     if not (program := shutil.which("java")):
         raise MeteorUnavailable("it needs Java, which is not on the PATH")
     command = [program, *_JAVA_OPTIONS, "-jar", str(_JAR), "-", "-", "-stdio", "-l", "en", "-norm"]
     try:
-        java = subprocess.Popen(
+        return subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             encoding="utf-8",
             errors="replace",
+            start_new_session=True,  # Ctrl-C lets a step finish, and the step needs Java
         )
     except OSError as error:
         raise MeteorUnavailable(f"Java does not start ({error.strerror})") from None
-    try:
-        yield java
-    finally:
-        java.kill()
-        java.wait()
-        for pipe in filter(None, (java.stdin, java.stdout)):
-            with suppress(BrokenPipeError):  # a dead Java leaves a request unsent
-                pipe.close()
 
 
 def _ask(java: subprocess.Popen[str], request: str, lines: int) -> list[str]:

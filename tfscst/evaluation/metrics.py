@@ -1,15 +1,23 @@
 """The reported metrics: pycocoevalcap's scorers, on tokens without EOS."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from statistics import fmean
 
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from tfscst.data.tokenizer import tokenize
-from tfscst.evaluation.meteor import MeteorUnavailable, meteor_score
+from tfscst.evaluation.meteor import Meteor, MeteorUnavailable
 from tfscst.support.errors import InputError
-from tfscst.support.terminal import log
+from tfscst.support.terminal import log, progress
+
+# English words after which a caption is almost surely unfinished.
+_NEVER_LAST = frozenset(
+    {"a", "an", "the", "his", "their", "its", "and", "or", "is", "are", "that"}
+    | {"with", "in", "on", "of", "at", "to", "from", "for", "into", "while"}
+)
 
 
 class Scorer:
@@ -28,22 +36,44 @@ class Scorer:
                 "images' references. Score several images together."
             )
 
-    def scores(self, captions: Sequence[str], with_meteor: bool = False) -> dict[str, float]:
-        """Returns pycocoevalcap's keys on its scale. METEOR is left out if Java cannot run it."""
-        results = _as_results(captions)
-        bleus, _ = Bleu(4).compute_score(self._references, results, verbose=0)
-        scores = {f"Bleu_{order}": float(bleu) for order, bleu in enumerate(bleus, start=1)}
-        if with_meteor:
-            try:
-                pairs = [(results[image][0], it) for image, it in self._references.items()]
-                scores["METEOR"] = meteor_score(pairs)
-            except MeteorUnavailable as reason:
-                log.warning(f"METEOR is skipped: {reason}.")
-        scores["ROUGE_L"] = float(Rouge().compute_score(self._references, results)[0])
-        return scores | {"CIDEr": self.cider(captions)}
+    def scores(self, captions: Sequence[str]) -> dict[str, float]:
+        """Returns pycocoevalcap's keys on its scale, without METEOR, and two diagnostics."""
+        return self.scores_and_ciders(captions)[0]
 
-    def cider(self, captions: Sequence[str]) -> float:
-        return float(Cider().compute_score(self._references, _as_results(captions))[0])
+    def scores_and_ciders(self, captions: Sequence[str]) -> tuple[dict[str, float], list[float]]:
+        results, ciders = _as_results(captions), self.cider_by_image(captions)
+        bleus, _ = Bleu(4).compute_score(self._references, results, verbose=0)
+        texts = [text for (text,) in results.values()]
+        scores = {
+            **{f"Bleu_{order}": float(bleu) for order, bleu in enumerate(bleus, start=1)},
+            "ROUGE_L": float(Rouge().compute_score(self._references, results)[0]),
+            "CIDEr": fmean(ciders),
+            "ends_mid_phrase": fmean(it.rpartition(" ")[2] in _NEVER_LAST for it in texts),
+            "distinct_captions": len(set(texts)) / len(texts),
+        }
+        return scores, ciders
+
+    def all_scores(self, captions: Sequence[str]) -> dict[str, float]:
+        """Adds METEOR, if Java can run it."""
+        scores = self.scores(captions)
+        try:
+            with closing(Meteor()) as meteor:
+                scores["METEOR"] = self.meteor(captions, meteor)
+        except MeteorUnavailable as failure:
+            log.warning(f"METEOR is skipped: {failure.reason}.")
+        return scores
+
+    def cider_by_image(self, captions: Sequence[str]) -> list[float]:
+        return list(map(float, Cider().compute_score(self._references, _as_results(captions))[1]))
+
+    def meteor(self, captions: Sequence[str], meteor: Meteor) -> float:
+        def pairs() -> Iterator[tuple[str, list[str]]]:
+            for caption, references in zip(captions, self._references.values(), strict=True):
+                yield _tokenized(caption), references
+                bar.advance()
+
+        with progress("METEOR", len(captions)) as bar:
+            return meteor.scores(pairs()).of_corpus
 
 
 def _tokenized(caption: str) -> str:

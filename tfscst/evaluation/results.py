@@ -1,17 +1,21 @@
-"""Scores a file in COCO's results format against references in any layout."""
+"""Files in COCO's results format: writing them, and scoring them against any layout."""
 
+import json
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tfscst.data.examples import Example
 from tfscst.data.loading import load_references
 from tfscst.data.readers.base import AnnotationFile, check_length
 from tfscst.evaluation.metrics import Scorer
+from tfscst.evaluation.signature import signature
 from tfscst.support.errors import InputError, some
-from tfscst.support.files import parse_json, user_path
+from tfscst.support.files import parse_json, user_path, write_text
 
 
-def score_results(results: str | Path, references: str | Path) -> dict[str, float]:
+def score_results(results: str | Path, references: str | Path) -> dict[str, Any]:
     """Scores the images that `results` names, by id or by file name."""
     captions = _read_results(AnnotationFile(user_path(results)))
     by_key = _index(load_references(references))
@@ -29,8 +33,15 @@ def score_results(results: str | Path, references: str | Path) -> dict[str, floa
     if repeated := {example.id: None for example in examples if counts[example.where] > 1}:
         raise InputError(f"{results}: these ids are repeated: {some(repeated)}. Keep one of each.")
     scorer = Scorer([example.captions for example in examples])
-    scores = scorer.scores([caption for _, caption in captions], with_meteor=True)
-    return {**scores, "images": len(examples)}
+    scores = scorer.all_scores([caption for _, caption in captions])
+    return {**scores, "images": len(examples), "signature": signature()}
+
+
+def write_results(path: str | Path, examples: Sequence[Example], captions: Sequence[str]) -> None:
+    """Writes ASCII, because the official scorer reads the file in the locale's encoding."""
+    pairs = zip(examples, captions, strict=True)
+    records = [{"image_id": example.id, "caption": caption} for example, caption in pairs]
+    write_text(user_path(path), json.dumps(records) + "\n")
 
 
 def _read_results(file: AnnotationFile) -> list[tuple[str, str]]:

@@ -1,55 +1,115 @@
 """Loads the network that turns pixels into a feature map."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from tfscst.config.settings import DEMO_ENCODER, HUB_PREFIX
+from tfscst.config.settings import DEMO_ENCODER, HUB_PREFIX, EncoderSettings
 from tfscst.support.errors import InputError
-from tfscst.support.files import user_path
+from tfscst.support.files import read_json, user_path
 
 _HUB_FILES = ("*.json", "*.safetensors", "*.weights.h5")
+_EXAMPLES = "hf://timm/resnet50.a1_in1k or hf://facebook/dinov2-small"
+_CONV4, _CONV5 = 2, 3  # keras-hub's numbers for these stacks of a ResNet
 
 
 class Backbone(NamedTuple):
     network: keras.Model
-    """Maps [batch, side, side, 3] to [batch, height, width, size]."""
+    maps: Callable[[tf.Tensor], list[tf.Tensor]]
+    """Takes [batch, height, width, 3], and returns feature maps [batch, rows, columns, n]."""
+    size: int
+    """The sum of their n."""
     scale: np.ndarray
     offset: np.ndarray
     """The network reads `pixels * scale + offset`, for pixels from 0 to 255."""
 
 
-def load_backbone(preset: str) -> Backbone:
-    if preset == DEMO_ENCODER:
-        return _random_backbone()
+def load_backbone(settings: EncoderSettings) -> Backbone:
+    preset = settings.preset
+    network, *scaling = _random_network() if preset == DEMO_ENCODER else _load(settings)
+    shape = network.output_shape
+    if settings.layers == "stacked":
+        blocks = _odd_blocks(network, preset)
+        stacked, size = keras.Model(network.input, blocks), sum(it.shape[-1] for it in blocks)
+        return Backbone(network, lambda it: stacked(it, training=False), size, *scaling)
+    if not isinstance(shape, tuple) or not (len(shape) == 4 or hasattr(network, "patch_size")):
+        raise InputError(f"encoder.preset: '{preset}' gives no grid of features. Try {_EXAMPLES}.")
+    if len(shape) == 4:
+        return Backbone(network, lambda it: [network(it, training=False)], shape[-1], *scaling)
+    return Backbone(network, _patch_grid(network, settings), shape[-1], *scaling)
+
+
+def _odd_blocks(network: keras.Model, preset: str) -> list[keras.KerasTensor]:
+    """FC-15K's layers: blocks 1, 3, 5... of conv4 and conv5, less conv4's 23rd."""
+    if not (counts := getattr(network, "stackwise_num_blocks", None)) or len(counts) <= _CONV5:
+        raise InputError(f"encoder.layers: `stacked` needs a ResNet, which '{preset}' is not.")
+    return [
+        network.get_layer(f"stack{stack}_block{block - 1}_out").output
+        for stack in (_CONV4, _CONV5)
+        for block in range(1, counts[stack] + 1, 2)
+        if (stack, block) != (_CONV4, 23)
+    ]
+
+
+def _patch_grid(
+    network: keras.Model, settings: EncoderSettings
+) -> Callable[[tf.Tensor], list[tf.Tensor]]:
+    """Lays a ViT's patch tokens out as a map. The class and register tokens come before them."""
+    side, patch = network.image_shape[0], int(np.max(network.patch_size))
+    if settings.image_size != side or side % patch:
+        wanted = f"a multiple of {patch}, such as {16 * patch}" if _any_size(network) else side
+        raise InputError(f"encoder.image_size: '{settings.preset}' needs {wanted}.")
+    cells = side // patch
+
+    def maps(pixels: tf.Tensor) -> list[tf.Tensor]:
+        inputs = dict.fromkeys(network.input, pixels) if isinstance(network.input, dict) else pixels
+        tokens = network(inputs, training=False)[:, -(cells**2) :]
+        return [tf.reshape(tokens, [-1, cells, cells, tokens.shape[-1]])]
+
+    return maps
+
+
+def _any_size(network: keras.Model) -> bool:
+    """Whether a ViT interpolates its position embeddings, as DINOv2 does."""
+    return hasattr(network, "position_embedding_shape")
+
+
+def _load(settings: EncoderSettings) -> tuple[keras.Model, np.ndarray, np.ndarray]:
+    preset, side = settings.preset, settings.image_size
     folder = _download(preset) if preset.startswith(HUB_PREFIX) else user_path(preset)
     if not folder.is_dir():
         raise InputError(
             f"encoder.preset: '{preset}' is not a folder. Give a local model's folder, or a "
             "Hugging Face name such as hf://timm/resnet50.a1_in1k."
         )
-    import keras_hub  # slow to import, and the demo does without it
+    from keras_hub import layers, models  # slow to import, and the demo does without it
 
     try:
-        network = keras_hub.models.Backbone.from_preset(str(folder))
-        converter = keras_hub.layers.ImageConverter.from_preset(str(folder))
+        network = models.Backbone.from_preset(str(folder), load_weights=False)
+        sized = {"image_shape": (side, side, 3)} if side and _any_size(network) else {}
+        network = models.Backbone.from_preset(str(folder), **sized)
+        scaling = _scaling(folder, layers.ImageConverter.from_preset(str(folder)))
     except Exception as error:  # each model's converter raises errors of its own
         raise InputError(
             f"encoder.preset: keras-hub cannot load '{preset}' as an image encoder "
-            f"({str(error).strip().splitlines()[0]}). Try hf://timm/resnet50.a1_in1k."
+            f"({str(error).strip().splitlines()[0]}). Try {_EXAMPLES}."
         ) from None
-    shape = network.output_shape
-    if converter is None or not isinstance(shape, tuple) or len(shape) != 4:
-        raise InputError(
-            f"encoder.preset: '{preset}' gives no grid of features. Choose a convolutional "
-            "encoder, such as hf://timm/resnet50.a1_in1k."
-        )
-    # Only the converter's scaling is used: it would also crop, and captions describe whole photos.
-    scale = 1 if converter.scale is None else converter.scale
-    offset = 0 if converter.offset is None else converter.offset
-    return Backbone(network, np.asarray(scale, np.float32), np.asarray(offset, np.float32))
+    scale, offset = (np.asarray(it, np.float32) for it in scaling)
+    return network, scale, offset
+
+
+def _scaling(folder: Path, converter: Any) -> tuple[Any, Any]:
+    """A converter would also crop, and captions describe whole photos. So only this is used."""
+    if converter is not None:
+        scale, offset = converter.scale, converter.offset
+        return 1 if scale is None else scale, 0 if offset is None else offset
+    published = read_json(folder / "preprocessor_config.json")  # keras-hub leaves this one unread
+    mean, deviation = np.array(published["image_mean"]), np.array(published["image_std"])
+    return published.get("rescale_factor", 1 / 255) / deviation, -mean / deviation
 
 
 def _download(preset: str) -> Path:
@@ -71,7 +131,7 @@ def _download(preset: str) -> Path:
         ) from None
 
 
-def _random_backbone() -> Backbone:
+def _random_network() -> tuple[keras.Model, np.ndarray, np.ndarray]:
     """A small network with fixed random weights: enough for the demo's shapes, and no download."""
     network = keras.Sequential([keras.Input((None, None, 3))])
     for filters, side in ((32, 5), (64, 3), (192, 3)):
@@ -82,4 +142,4 @@ def _random_backbone() -> Backbone:
     for layer in network.layers[::2]:
         kernel = chance.standard_normal(layer.kernel.shape)
         layer.kernel.assign(kernel * np.sqrt(2 / np.prod(kernel.shape[:3])))
-    return Backbone(network, np.asarray(2 / 255, np.float32), np.asarray(-1, np.float32))
+    return network, np.asarray(2 / 255, np.float32), np.asarray(-1, np.float32)

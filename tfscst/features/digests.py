@@ -1,4 +1,4 @@
-"""Hashes of photos' bytes, remembered by size and times so that a warm start reads no photo."""
+"""Hashes of files' bytes, remembered by size and times so that a warm start reads no file."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,27 +10,33 @@ from tfscst.support.errors import InputError
 from tfscst.support.terminal import progress
 
 
-def photo_digests(photos: Sequence[Path], cache_root: Path) -> dict[Path, str]:
-    """Returns each photo's digest. Photos that cannot be opened are left out."""
+def file_digests(paths: Sequence[Path], cache_root: Path) -> dict[Path, str]:
+    """Returns each file's digest. Files that cannot be opened are left out."""
     by_folder = defaultdict(list)
-    for photo in photos:
-        by_folder[photo.parent].append(photo)
+    for path in paths:
+        by_folder[path.parent].append(path)
     digests = {}
-    with progress("Checking photos", len(photos)) as bar:
+    with progress("Checking photos", len(paths)) as bar:
         for folder, members in by_folder.items():
-            memo_path = cache_root / "digests" / f"{files.json_digest(str(folder))}.json"
             memo: dict[str, list[str]] = {}
             with suppress(InputError):
-                memo = files.read_json(memo_path)
+                memo = files.read_json(memo_path(folder, cache_root))
             remembered = dict(memo)
-            for photo in members:
+            for path in members:
                 with suppress(OSError):
-                    status = photo.stat()
-                    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-                    if memo.get(photo.name, [None])[0] != stamp:
-                        memo[photo.name] = [stamp, files.file_digest(photo)]
-                    digests[photo] = memo[photo.name][1]
+                    if memo.get(path.name, [None])[0] != (now := stamp(path)):
+                        memo[path.name] = [now, files.file_digest(path)]
+                    digests[path] = memo[path.name][1]
                 bar.advance()
             if memo != remembered:
-                files.write_json(memo_path, memo)
+                files.write_json(memo_path(folder, cache_root), memo)
     return digests
+
+
+def stamp(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def memo_path(of: Path, cache_root: Path) -> Path:
+    return cache_root / "digests" / f"{files.json_digest(str(of))}.json"

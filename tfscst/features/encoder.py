@@ -9,15 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.config.settings import EncoderSettings
+from tfscst.data.examples import Example
 from tfscst.features import preprocessing
 from tfscst.features.backbones import load_backbone
-from tfscst.features.preprocessing import UnreadablePhoto, load_photo
+from tfscst.features.digests import file_digests
+from tfscst.features.preprocessing import OWN_SIZE, load_photo
+from tfscst.features.source import Encoded, Source, Unreadable
 
 # A CPU gains nothing from larger batches.
 _CPU_BATCH, _GPU_BATCH = 4, 64
-
-Encoded = tuple[np.ndarray, np.ndarray]
-"""A photo's mean feature [size] and regions [grid², size], in float16."""
 
 
 def adaptive_max_pool(maps: tf.Tensor, grid: int) -> tf.Tensor:
@@ -26,77 +26,85 @@ def adaptive_max_pool(maps: tf.Tensor, grid: int) -> tf.Tensor:
     Bins overlap when the sizes don't divide, and cells repeat when the map is the smaller.
     """
     for axis in (1, 2):
-        cells = maps.shape[axis]
-        if cells != grid:
-            bins = [range(it * cells // grid, -(-(it + 1) * cells // grid)) for it in range(grid)]
-            widest = max(map(len, bins))
-            members = [[*it, *[it[-1]] * (widest - len(it))] for it in bins]
+        if maps.shape[axis] != grid:
+            cells, edges = tf.shape(maps)[axis], tf.range(grid + 1)
+            starts, ends = edges[:-1] * cells // grid, -(-edges[1:] * cells // grid)
+            members = starts[:, None] + tf.range(tf.reduce_max(ends - starts))
+            members = tf.minimum(members, ends[:, None] - 1)
             maps = tf.reduce_max(tf.gather(maps, members, axis=axis), axis=axis + 1)
     return maps
 
 
-class Encoder:
+class Encoder(Source):
+    locations: int
+
     def __init__(self, settings: EncoderSettings) -> None:
-        self.settings = settings
-        self._backbone = load_backbone(settings.preset)
-        self.size: int = self._backbone.network.output_shape[-1]
-        self.regions = settings.grid**2
+        self.settings, self.name = settings, settings.preset
+        self._backbone = load_backbone(settings)
+        self.size = self._backbone.size
+        self.locations = self.usual_regions = settings.grid**2
         self.weights_digest = self._digest_weights()
-        self.batch_size = _GPU_BATCH if tf.config.list_logical_devices("GPU") else _CPU_BATCH
         side = settings.image_size
+        batch_size = _GPU_BATCH if tf.config.list_logical_devices("GPU") else _CPU_BATCH
+        self.batch_size = batch_size if side else 1  # padding would change the features
         # Not compiled by XLA, which makes a ResNet slower on a CPU.
         self.encode_pixels = tf.function(
             self.__call__, input_signature=[tf.TensorSpec([None, side, side, 3])], autograph=False
         )
 
     @property
-    def identity(self) -> dict[str, int | str]:
-        """Everything that decides a photo's features. The encoder's name does not."""
+    def identity(self) -> dict[str, int | str | None]:
         return {
             "weights": self.weights_digest,
             "preprocessing": preprocessing.VERSION,
             "image_size": self.settings.image_size,
             "grid": self.settings.grid,
+            "layers": self.settings.layers,
             "size": self.size,
         }
 
     def __call__(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Maps pixels [batch, side, side, 3] to means [batch, size], regions [batch, n, size].
+        """Maps pixels [batch, height, width, 3] to means [batch, size], regions [batch, n, size].
 
         Both are rounded to float16, so that fresh features equal cached ones.
         """
-        network, scale, offset = self._backbone
-        maps = network(pixels * scale + offset, training=False)
-        mean = tf.reduce_mean(maps, axis=(1, 2))
-        pooled = adaptive_max_pool(maps, self.settings.grid)
-        regions = tf.reshape(pooled, [-1, self.regions, self.size])
+        maps = self._backbone.maps(pixels * self._backbone.scale + self._backbone.offset)
+        mean = tf.concat([tf.reduce_mean(it, axis=(1, 2)) for it in maps], axis=-1)
+        pooled = tf.concat([adaptive_max_pool(it, self.settings.grid) for it in maps], axis=-1)
+        regions = tf.reshape(pooled, [-1, self.locations, self.size])
         return tf.cast(mean, tf.float16), tf.cast(regions, tf.float16)
 
-    def encode_photos(self, photos: Sequence[Path]) -> Iterator[Encoded | UnreadablePhoto]:
-        """Yields each photo's features, or the reason why it has none."""
+    def digests(self, examples: Sequence[Example], cache_root: Path) -> list[str | Unreadable]:
+        found = file_digests([example.photo for example in examples], cache_root)
+        return [found.get(it.photo) or Unreadable("it cannot be opened") for it in examples]
+
+    def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
+        return self.encode_files([example.photo for example in examples])
+
+    def encode_files(self, paths: Sequence[Path]) -> Iterator[Encoded | Unreadable]:
         size = self.batch_size
         with ThreadPoolExecutor() as pool:
-            upcoming = pool.map(self._load, photos[:size])
-            for start in range(size, len(photos) + size, size):
+            upcoming = pool.map(self._load, paths[:size])
+            for start in range(size, len(paths) + size, size):
                 loaded = list(upcoming)
-                upcoming = pool.map(self._load, photos[start : start + size])
+                upcoming = pool.map(self._load, paths[start : start + size])
                 pixels = [it for it in loaded if isinstance(it, np.ndarray)]
                 outputs = map(np.asarray, self.encode_pixels(np.stack(pixels))) if pixels else ()
                 encoded: Iterator[Encoded] = zip(*outputs, strict=True)
                 for item in loaded:
-                    yield item if isinstance(item, UnreadablePhoto) else next(encoded)
+                    yield item if isinstance(item, Unreadable) else next(encoded)
 
-    def _load(self, photo: Path) -> np.ndarray | UnreadablePhoto:
+    def _load(self, photo: Path) -> np.ndarray | Unreadable:
         try:
-            return load_photo(photo, self.settings.image_size)
-        except UnreadablePhoto as problem:
+            return load_photo(photo, self.settings.image_size or OWN_SIZE)
+        except Unreadable as problem:
             return problem
 
     def _digest_weights(self) -> str:
-        network, *scaling = self._backbone
+        backbone = self._backbone
         # Sorted, so that the order in which a Keras version lists weights does not matter.
         parts = sorted(
             hashlib.sha256(np.asarray(values, "<f4").tobytes()).digest()
-            for values in (*network.weights, *scaling)
+            for values in (*backbone.network.weights, backbone.scale, backbone.offset)
         )
         return hashlib.sha256(b"".join(parts)).hexdigest()[:32]

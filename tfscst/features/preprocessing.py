@@ -10,26 +10,31 @@ import tensorflow as tf
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tfscst.features.exif import jpeg_orientation, turn_upright
+from tfscst.features.source import Unreadable
 
 VERSION = 1  # part of the cache key: raise it whenever `preprocess` gives other pixels
 MOST_PIXELS = 150_000_000
+OWN_SIZE = 0
+_LONGEST_SIDE, _SHORTEST_SIDE = 1024, 32  # of a photo at its own size; COCO's reach 640
 
 pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-class UnreadablePhoto(Exception):
-    """The message says why."""
 
 
 @tf.function(
     input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)], autograph=False
 )
 def preprocess(encoded: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
-    """Decodes a JPEG or PNG into upright RGB [side, side, 3], from 0 to 255, without cropping."""
+    """Decodes a JPEG or PNG into upright RGB [side, side, 3], from 0 to 255, without cropping.
+
+    If `side` is `OWN_SIZE`, only a very large or very small photo is resized.
+    """
 
     def resize(pixels: tf.Tensor) -> tf.Tensor:
-        return tf.image.resize(pixels, [side, side], antialias=True)
+        own = tf.cast(tf.shape(pixels)[:2], tf.float32)
+        own = tf.round(own * tf.minimum(1.0, _LONGEST_SIDE / tf.reduce_max(own)))
+        own = tf.maximum(tf.cast(own, tf.int32), _SHORTEST_SIDE)
+        return tf.image.resize(pixels, tf.where(side == OWN_SIZE, own, side), antialias=True)
 
     def from_jpeg() -> tf.Tensor:
         pixels = tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
@@ -44,17 +49,15 @@ def preprocess(encoded: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
 
 
 def load_photo(path: Path, side: int) -> np.ndarray:
-    """Returns the pixels [side, side, 3] of a photo in any format that Pillow knows."""
+    """Returns the pixels [height, width, 3] of a photo in any format that Pillow knows."""
     try:
         return preprocess(_as_jpeg_or_png(path.read_bytes()), side).numpy()
     except UnidentifiedImageError:
-        raise UnreadablePhoto("it is empty, or not a photo in a known format") from None
+        raise Unreadable("it is empty, or not a photo in a known format") from None
     except Image.DecompressionBombError:
-        raise UnreadablePhoto(f"it has more than {MOST_PIXELS:,} pixels") from None
+        raise Unreadable(f"it has more than {MOST_PIXELS:,} pixels") from None
     except (tf.errors.InvalidArgumentError, OSError, SyntaxError, ValueError, EOFError) as error:
-        raise UnreadablePhoto(
-            getattr(error, "strerror", None) or "it is truncated or damaged"
-        ) from None
+        raise Unreadable(getattr(error, "strerror", None) or "it is truncated or damaged") from None
 
 
 def _as_jpeg_or_png(encoded: bytes) -> bytes:

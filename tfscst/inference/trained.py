@@ -1,6 +1,6 @@
-"""A run's encoder and one stage's best weights, ready to caption."""
+"""Runs' encoders and best weights, ready to caption alone or as an ensemble."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -9,72 +9,133 @@ import numpy as np
 from tfscst.config.settings import cache_folder
 from tfscst.data.examples import Example
 from tfscst.data.vocabulary import Vocabulary
-from tfscst.features.encoder import Encoder
-from tfscst.features.extraction import cached_features
-from tfscst.features.preprocessing import UnreadablePhoto
-from tfscst.inference.writer import Caption, CaptionWriter
+from tfscst.features.cache import CachedFeatures
+from tfscst.features.extraction import cached_features, open_source
+from tfscst.features.source import Encoded, Source, Unreadable
+from tfscst.inference.writer import Batches, Caption, CaptionWriter
+from tfscst.models.decoder import Decoder
 from tfscst.models.kinds import build_decoder
 from tfscst.models.weights import assign, named_weights
 from tfscst.runs.checkpoints import read_arrays
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.members import Member
 from tfscst.support.errors import InputError, some
 from tfscst.support.terminal import log, progress
 
 _PHOTOS_A_BATCH = 16
+_REGIONS_A_STEP = 32  # uneven regions are padded to a multiple, so that few shapes are compiled
 
 
-def check_encoder(run: RunFolder, encoder: Encoder) -> None:
-    if encoder.weights_digest != run.about().encoder_weights:
+def check_source(run: RunFolder, source: Source) -> None:
+    if source.weights_digest != run.about().encoder_weights:
         raise InputError(
-            f"{run.path} was trained on other encoder weights than '{encoder.settings.preset}' "
-            "holds. Point encoder.preset, in the run's config.yaml too, at the original ones."
+            f"{run.path} was trained on other encoder weights or features than '{source.name}' "
+            "holds. Point encoder.preset or data.features, in the run's config.yaml too, at the "
+            "original ones."
         )
 
 
 class TrainedModel:
-    def __init__(self, run: RunFolder, stage: str, beam: int) -> None:
-        self._config, about = run.config(), run.about()
-        weights, vocabulary = read_arrays(run.weights_file(stage)), Vocabulary(run.words())
-        settings, role = self._config.decoder, run.results()[stage].role
-        decoder = build_decoder(settings, len(vocabulary), about.feature_size, about.regions, role)
-        assign(named_weights(decoder), weights)
-        self._writer = CaptionWriter(decoder, vocabulary, settings.max_length, beam)
-        self._encoder = Encoder(self._config.encoder)
-        check_encoder(run, self._encoder)
+    """Members with the same encoder share it, and its features.
 
-    def caption_examples(
+    Args:
+        features: ready-made ones, in place of those that the members were trained on.
+    """
+
+    def __init__(self, members: Sequence[Member], features: str | None = None) -> None:
+        self._vocabulary = Vocabulary(members[0].run.words())
+        self._decoders = [_load_decoder(member) for member in members]
+        self._max_length = max(member.run.config().decoder.max_length for member in members)
+        self._cache = cache_folder(members[0].run.config().cache_dir)
+        self._writers: dict[tuple[int, int], CaptionWriter] = {}
+        opened: dict[object, Source] = {}
+        self._sources = []
+        for run, _ in members:
+            config, size = run.config(), run.about().feature_size
+            if features and config.data.features:
+                data = config.data.model_copy(update={"features": features})
+                config = config.model_copy(update={"data": data})
+            if (key := (config.data.features or config.encoder, size)) not in opened:
+                opened[key] = open_source(config, size)
+            check_source(run, opened[key])
+            self._sources.append(opened[key])
+
+    @property
+    def attends(self) -> bool:
+        return any(decoder.attends for decoder in self._decoders)
+
+    def features_of(
         self, examples: Sequence[Example], split: str
-    ) -> tuple[list[Example], list[Caption]]:
-        """Goes through the feature cache. Returns the examples that have readable photos too."""
-        cache = cache_folder(self._config.cache_dir)
-        usable, features = cached_features(examples, self._encoder, cache, split)
-        return usable, self._writer.write_all(features, "Captioning")
+    ) -> tuple[list[Example], list[CachedFeatures]]:
+        """Goes through the cache. Returns the examples that have features, and each member's."""
+        found: dict[Source, CachedFeatures] = {}
+        while pending := [source for source in self._sources if source not in found]:
+            usable, features = cached_features(examples, pending[0], self._cache, split)
+            found = (found if len(usable) == len(examples) else {}) | {pending[0]: features}
+            examples = usable
+        return list(examples), [found[source] for source in self._sources]
 
-    def caption_photos(self, photos: Sequence[Path]) -> dict[Path, Caption]:
-        """Writes nothing to disk. Unreadable photos are named, and left out."""
-        size = min(_PHOTOS_A_BATCH, self._writer.batch_size, len(photos))
-        encoded = zip(photos, self._encoder.encode_photos(photos), strict=True)
-        captions: dict[Path, Caption] = {}
-        problems = []
-        with progress("Captioning", len(photos)) as bar:
+    def caption_features(self, features: Sequence[CachedFeatures], beam: int) -> list[Caption]:
+        return self._writer(beam, 1).write_all(features, "Captioning")
+
+    def caption_files(
+        self, paths: Sequence[Path], beam: int, top: int, with_attention: bool
+    ) -> Iterator[tuple[Path, list[Caption], np.ndarray | None]]:
+        """Yields the best captions, and the first one's attention [positions, regions].
+
+        It writes nothing to disk. Unreadable files are named, and left out.
+        """
+        writer = self._writer(beam, top)
+        size = min(_PHOTOS_A_BATCH, writer.batch_size, len(paths))
+        with progress("Captioning", len(paths)) as bar:
+            encoded = self._encode(paths)
             while chunk := dict(islice(encoded, size)):
-                readable = {}
-                for photo, result in chunk.items():
-                    if isinstance(result, UnreadablePhoto):
-                        problems.append(f"{photo}: {result}")
-                    else:
-                        readable[photo] = result
-                if readable:
-                    # Repeats fill the batch, so that the search is compiled once.
-                    means, regions = (
-                        np.resize(part, (size, *part[0].shape))
-                        for part in zip(*readable.values(), strict=True)
-                    )
-                    written = self._writer.write({"mean": means, "regions": regions})
-                    captions.update(zip(readable, written, strict=False))
+                # Repeats fill the batch, so that the search is compiled once.
+                filled = (list(chunk.values()) * size)[:size]
+                features: Batches = [
+                    _padded([it[own] for it in filled], own) for own in self._sources
+                ]
+                written = writer.write(features)
+                looks = [None] * size
+                if with_attention:
+                    looks = list(writer.attention(features, [best for best, *_ in written]))
+                yield from zip(chunk, written, looks, strict=False)
                 bar.advance(len(chunk))
-        if not captions:
+
+    def _encode(self, paths: Sequence[Path]) -> Iterator[tuple[Path, dict[Source, Encoded]]]:
+        sources, problems = list(dict.fromkeys(self._sources)), []
+        for path, *results in zip(paths, *(it.encode_files(paths) for it in sources), strict=True):
+            if failed := [it for it in results if isinstance(it, Unreadable)]:
+                problems.append(f"{path}: {failed[0]}")
+            else:
+                yield path, dict(zip(sources, results, strict=True))
+        if len(problems) == len(paths):
             raise InputError(f"No photo can be read. {some(problems)}.")
         for problem in problems:
             log.warning(f"Skipped {problem}.")
-        return captions
+
+    def _writer(self, beam: int, top: int) -> CaptionWriter:
+        if (beam, top) not in self._writers:
+            self._writers[beam, top] = CaptionWriter(
+                self._decoders, self._vocabulary, self._max_length, beam, top
+            )
+        return self._writers[beam, top]
+
+
+def _load_decoder(member: Member) -> Decoder:
+    run, about = member.run, member.run.about()
+    weights = read_arrays(run.weights_file(member.stage))
+    sizes = len(Vocabulary(run.words())), about.feature_size, about.regions
+    decoder = build_decoder(run.config().decoder, *sizes, member.result.role)
+    assign(named_weights(decoder), weights)
+    return decoder
+
+
+def _padded(images: Sequence[Encoded], source: Source) -> dict[str, np.ndarray]:
+    counts = np.array([len(regions) for _, regions in images], np.int32)
+    most = source.locations or -(-counts.max() // _REGIONS_A_STEP) * _REGIONS_A_STEP
+    return {
+        "mean": np.stack([mean for mean, _ in images]),
+        "regions": np.stack([np.pad(it, [(0, most - len(it)), (0, 0)]) for _, it in images]),
+        "region_count": counts,
+    }

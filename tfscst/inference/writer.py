@@ -1,54 +1,95 @@
 """From batches of features to text, by compiled beam search."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfscst.data.vocabulary import Vocabulary
-from tfscst.decoding.beam import beam_search
+from tfscst.data.vocabulary import PAD, Vocabulary
+from tfscst.decoding.beam import Hypotheses, beam_search, is_real
+from tfscst.decoding.ensemble import Ensemble
+from tfscst.decoding.sampling import read_words
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
-from tfscst.models.decoder import Decoder
+from tfscst.models.decoder import Decoder, Nest
 from tfscst.support.terminal import progress
 
 _IMAGES_A_BATCH, _MOST_ROWS_A_BATCH = 50, 250
+
+Batches = Sequence[Mapping[str, tf.Tensor | np.ndarray]]
+"""The same images' features, for each member of an ensemble or for one decoder."""
 
 
 class Caption(NamedTuple):
     text: str
     log_probability: float
+    ids: np.ndarray
+    """[positions]"""
+
+    @property
+    def mean_log_probability(self) -> float:
+        """For each token, EOS included."""
+        return self.log_probability / int(np.sum(self.ids != PAD))
 
 
 class CaptionWriter:
-    """Compiles once for each batch size, and follows the decoder's weights as they change."""
+    """Compiles once for each batch size, and follows the decoders' weights as they change."""
 
     def __init__(
-        self, decoder: Decoder, vocabulary: Vocabulary, max_length: int, beam: int = 1
+        self,
+        decoders: Sequence[Decoder],
+        vocabulary: Vocabulary,
+        max_length: int,
+        beam: int = 1,
+        top: int = 1,
     ) -> None:
-        self._decoder, self._vocabulary = decoder, vocabulary
+        self._members, self._vocabulary = decoders, vocabulary
+        self._decoder = Ensemble(decoders) if len(decoders) > 1 else decoders[0]
+        self._beam, self._max_length, self._top = beam, max_length, top
         self.batch_size = max(1, min(_IMAGES_A_BATCH, _MOST_ROWS_A_BATCH // beam))
-        self._search = tf.function(
-            lambda batch: beam_search(decoder, batch, beam, max_length),
-            jit_compile=True,
-            autograph=False,
-        )
+        self._search = tf.function(self._best, jit_compile=True, autograph=False)
+        self._watch = tf.function(self._attention, jit_compile=True, autograph=False)
 
-    def write(self, batch: Mapping[str, tf.Tensor | np.ndarray]) -> list[Caption]:
-        ids, scores = (it.numpy()[:, 0] for it in self._search(batch))
+    def write(self, features: Batches) -> list[list[Caption]]:
+        """Returns each image's best captions, best first. Pruning may leave fewer than `top`."""
+        ids, scores = map(np.asarray, self._search(features))
         return [
-            Caption(self._vocabulary.decode(row), float(score))
-            for row, score in zip(ids, scores, strict=True)
+            [
+                Caption(self._vocabulary.decode(row), float(score), row)
+                for row, score in zip(*of_image, strict=True)
+                if is_real(score)
+            ]
+            for of_image in zip(ids, scores, strict=True)
         ]
 
-    def write_all(self, features: CachedFeatures, task: str) -> list[Caption]:
-        count = len(features)
+    def write_all(self, features: Sequence[CachedFeatures], task: str) -> list[Caption]:
+        count = len(features[0])
         captions: list[Caption] = []
         size = min(self.batch_size, count)
+        streams = (
+            batches(own, range(count), size, member.attends)
+            for own, member in zip(features, self._members, strict=True)
+        )
         with progress(task, count) as bar:
-            for batch in batches(features, range(count), size, self._decoder.attends):
+            for batch in zip(*streams, strict=True):
                 written = self.write(batch)[: count - len(captions)]
-                captions += written
+                captions += [best for best, *_ in written]
                 bar.advance(len(written))
         return captions
+
+    def attention(self, features: Batches, captions: Sequence[Caption]) -> np.ndarray:
+        """Returns where the model looks as it writes each word: [images, positions, regions]."""
+        return np.asarray(self._watch(features, np.stack([it.ids for it in captions])))
+
+    def _best(self, features: Batches) -> Hypotheses:
+        batch = self._as_batch(features)
+        return beam_search(self._decoder, batch, self._beam, self._max_length, self._top)
+
+    def _attention(self, features: Batches, ids: tf.Tensor) -> tf.Tensor:
+        begun = self._decoder.begin(self._as_batch(features))
+        steps = read_words(self._decoder, *begun, tf.transpose(ids)[:, :, None])
+        return tf.transpose(steps.attention[:, :, 0], [1, 0, 2])
+
+    def _as_batch(self, features: Batches) -> Nest:
+        return features if len(self._members) > 1 else features[0]

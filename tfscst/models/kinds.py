@@ -9,6 +9,8 @@ from tfscst.models.fc import FC
 from tfscst.models.student import as_student
 from tfscst.models.teacher import as_teacher
 from tfscst.models.updown import UpDown
+from tfscst.support.errors import InputError
+from tfscst.support.importing import import_callable
 
 DECODERS: dict[str, type[Decoder]] = {
     "fc": FC,
@@ -21,7 +23,9 @@ DECODERS: dict[str, type[Decoder]] = {
 def build_decoder(
     settings: DecoderSettings, words: int, feature_size: int, locations: int | None, role: Role
 ) -> Decoder:
-    kind = DECODERS[settings.kind]
+    kind = DECODERS.get(settings.kind) or import_callable(settings.kind, "decoder.kind")
+    if not (isinstance(kind, type) and issubclass(kind, Decoder)):
+        raise InputError(f"decoder.kind: '{settings.kind}' must be a subclass of tfscst.Decoder.")
     decoder = kind(words, feature_size, locations, settings.units, settings.dropout)
     if role == "teacher":
         return as_teacher(decoder, settings.max_length)

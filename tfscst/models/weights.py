@@ -4,7 +4,7 @@ A name is a path of attributes, such as `attention.to_key.kernel`. Renaming a sh
 attribute therefore changes the run format.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
@@ -17,23 +17,28 @@ def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
     named = {}
     for name, value in vars(layer).items():
         if isinstance(value, keras.Variable):
-            named[name] = value
+            named[name.lstrip("_")] = value
         elif isinstance(value, keras.layers.Layer):
             named |= {f"{name}.{inner}": weight for inner, weight in named_weights(value).items()}
-    return named
+    # A user's decoder may keep layers in lists. Their weights are named by position.
+    known = set(map(id, named.values()))
+    others = [weight for weight in layer.weights if id(weight) not in known]
+    return named | {str(index): weight for index, weight in enumerate(others)}
 
 
 def named_optimizer_variables(
-    optimizer: keras.optimizers.Optimizer, layer: keras.layers.Layer
+    optimizer: keras.optimizers.Optimizer,
+    trained: Sequence[keras.Variable],
+    named: Mapping[str, keras.Variable],
 ) -> dict[str, keras.Variable]:
     """Names Adam's moments after their weights, such as `to_logits.kernel.momentum`."""
-    names = {id(weight): name for name, weight in named_weights(layer).items()}
-    named = {"iterations": optimizer.iterations}
+    names = {id(weight): name for name, weight in named.items()}
+    slots = {"iterations": optimizer.iterations}
     for slot in ("momentum", "velocity"):
         variables = [it for it in optimizer.variables if it.name.endswith(slot)]
-        for weight, variable in zip(layer.trainable_weights, variables, strict=True):
-            named[f"{names[id(weight)]}.{slot}"] = variable
-    return named
+        for weight, variable in zip(trained, variables, strict=True):
+            slots[f"{names[id(weight)]}.{slot}"] = variable
+    return slots
 
 
 def values_of(variables: Mapping[str, keras.Variable]) -> dict[str, np.ndarray]:

@@ -1,40 +1,42 @@
 """CIDEr-D (Vedantam et al. 2015) on token ids, as pycocoevalcap's `Cider` computes it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import tensorflow as tf
 
 from tfscst.data.references import References
 from tfscst.data.vocabulary import PAD
-from tfscst.rewards.frequencies import ORDERS, InverseDocumentFrequencies, shift_left
+from tfscst.rewards.frequencies import InverseDocumentFrequencies
+from tfscst.rewards.tokens import ORDERS, count_true, occurrences, paired
 
 _SIGMA = 6.0
 _SCALE = 10.0
 
 
 class CiderD:
-    """The reward. EOS counts as a word: without it, captions learn to end in "with a".
+    """The paper's reward.
 
     Args:
         references: the whole training split, for the document frequencies.
+        eos: whether EOS counts as a word. Without it, captions learn to end in "with a".
     """
 
-    def __init__(self, references: References) -> None:
-        self._weights = InverseDocumentFrequencies(references)
+    def __init__(self, references: References, eos: bool = True) -> None:
+        self._weights, self.eos = InverseDocumentFrequencies(references), eos
 
     def __call__(self, captions: tf.Tensor, batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """Scores `captions` [images, rows, positions] against `batch["references"]`.
 
         Returns [images, rows]. Below, axes are [images, rows, references, positions].
         """
-        captions, references = captions[:, :, None], batch["references"][:, None]
+        captions, references = paired(captions, batch, self.eos)
         similarity = 0.0
         for weight, reference_weight, count, reference_count, shared_count in zip(
             self._weights(captions),
             self._weights(references),
-            _occurrences(captions, captions),
-            _occurrences(references, references),
-            _occurrences(captions, references),
+            occurrences(captions, captions),
+            occurrences(references, references),
+            occurrences(captions, references),
             strict=True,
         ):
             # An n-gram that occurs c times is met at c positions, so each adds 1/c of its term.
@@ -46,20 +48,7 @@ class CiderD:
                 product, tf.sqrt(squared_norm * squared_reference_norm)
             )
 
-        length, reference_length = (_count(it != PAD) for it in (captions, references))
+        length, reference_length = (count_true(it != PAD) for it in (captions, references))
         penalty = tf.exp(-tf.square(length - reference_length) / (2 * _SIGMA**2))
         total = tf.reduce_sum(similarity * penalty, axis=-1)
-        return _SCALE / ORDERS * tf.math.divide_no_nan(total, _count(reference_length > 0))
-
-
-def _occurrences(these: tf.Tensor, those: tf.Tensor) -> Iterator[tf.Tensor]:
-    """For n from 1 to 4, counts how often the n-gram at each position of `these` is in `those`."""
-    same_word = tf.equal(these[..., :, None], those[..., None, :]) & (these[..., :, None] != PAD)
-    same = same_word
-    for _ in range(ORDERS):
-        yield _count(same)
-        same = same_word & shift_left(same, [-2, -1])
-
-
-def _count(flags: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.cast(flags, tf.float32), axis=-1)
+        return _SCALE / ORDERS * tf.math.divide_no_nan(total, count_true(reference_length > 0))

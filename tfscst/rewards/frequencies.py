@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tfscst.data.references import References
 from tfscst.data.vocabulary import EOS
+from tfscst.rewards.tokens import ORDERS, shift_left
 
-ORDERS = 4
 _WORD_RANGE = 2**31
 _SENTINEL = np.iinfo(np.int64).max  # ends each table, so that none is empty
 
@@ -48,13 +48,6 @@ class InverseDocumentFrequencies:
             weights.append(tf.where(seen, tf.gather(values, place), self._of_unseen))
             prefix, words = tf.cast(tf.where(seen, place, -1), tf.int64), shift_left(words, [-1])
         return weights
-
-
-def shift_left(tensor: tf.Tensor, axes: list[int]) -> tf.Tensor:
-    """Moves each element one place towards the start of each of `axes`, filling with zeros."""
-    moved = [int(axis - tensor.shape.rank in axes) for axis in range(tensor.shape.rank)]
-    rest = tensor[tuple(slice(step, None) for step in moved)]
-    return tf.pad(rest, [[0, step] for step in moved], constant_values=tf.zeros([], tensor.dtype))
 
 
 def _binary_search(table: tf.Variable, wanted: tf.Tensor) -> tf.Tensor:

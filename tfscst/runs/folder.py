@@ -29,7 +29,16 @@ class About(BaseModel):
     encoder_weights: str
     """A hash."""
     feature_size: int
-    regions: int
+    regions: int | None
+    """The cells of the grid. Ready-made features have none."""
+
+
+class ImageScores(BaseModel):
+    """The CIDEr of each validation image after an epoch, which paired comparisons need."""
+
+    images: str
+    """A hash of those images' names and references, in order."""
+    CIDEr: list[float]
 
 
 class _Results(BaseModel):
@@ -164,6 +173,12 @@ class RunFolder:
         with suppress(InputError):
             return list(files.read_json(self._previews_file(stage, epoch))["images"])
         return []
+
+    def write_image_scores(self, stage: str, epoch: int, scores: ImageScores) -> None:
+        files.write_json(self.path / f"scores/{stage}-{epoch:04}.json", scores.model_dump())
+
+    def image_scores(self, stage: str, epoch: int) -> ImageScores:
+        return self._read(f"scores/{stage}-{epoch:04}.json", ImageScores)
 
     def _previews_file(self, stage: str, epoch: int) -> Path:
         return self.path / "previews" / f"{stage}-{epoch:04}.json"

@@ -1,7 +1,8 @@
-"""Writes a run's records to `metrics.jsonl`, and their numbers to TensorBoard."""
+"""A run's records in `metrics.jsonl`, whose numbers also go to TensorBoard."""
 
 import json
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,14 @@ from tfscst.runs.folder import RunFolder
 from tfscst.support import files
 
 _COORDINATES = ("epoch", "step", "time")
+
+
+def read_records(run: RunFolder) -> Iterator[dict[str, Any]]:
+    """Skips a line that a trainer is still writing."""
+    with suppress(FileNotFoundError), run.metrics_file.open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                yield json.loads(line)
 
 
 class MetricsLog:
@@ -24,9 +33,8 @@ class MetricsLog:
         # Event files cannot be cut, so they are made again from the records.
         files.remove(run.tensorboard)
         self._board = Writer(str(run.tensorboard))
-        for line in kept.splitlines():
-            with suppress(ValueError):
-                self._plot(json.loads(line))
+        for record in read_records(run):
+            self._plot(record)
 
     def write(self, kind: str, stage: str, epoch: int, step: int, **values: Any) -> None:
         record = {"kind": kind, "stage": stage, "epoch": epoch, "step": step, **values}

@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from tfscst.config.order import Role, check_order
+from tfscst.config.order import check_order
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.members import Member, split_stage
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import last_state
 from tfscst.support.errors import InputError
@@ -21,6 +22,7 @@ _RUNS = Path("runs")
 _SHAPES_THE_WEIGHTS = (
     "encoder.image_size",
     "encoder.grid",
+    "encoder.layers",
     "decoder.kind",
     "decoder.units",
     "decoder.standardize",
@@ -33,20 +35,19 @@ _FIXED_IN_A_RUN = (
     "data.min_word_count",
     "data.limit",
 )
+# These decide what a stage's scores mean, or what its checkpoints hold.
+_FIXED_IN_A_STAGE = (
+    "objective",
+    "monitor",
+    "validation_beam",
+    "baseline",
+    "reward",
+    "reward_eos",
+    "bleu_smoothing",
+)
 
 Changes = dict[str, tuple[Any, Any]]
 """The old and new value of each dotted key."""
-
-
-class Origin(NamedTuple):
-    """The weights that a stage starts from."""
-
-    run: RunFolder
-    stage: str
-
-    @property
-    def role(self) -> Role:
-        return self.run.results()[self.stage].role
 
 
 def new_run_folder(name: str, config: Config) -> RunFolder:
@@ -76,7 +77,7 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
     fixed = [
         *_FIXED_IN_A_RUN,
         *(f"stages.{name}" for name in finished),
-        *(f"stages.{current}.{key}" for key in ("objective", "monitor")),
+        *(f"stages.{current}.{key}" for key in _FIXED_IN_A_STAGE),
         *["order"] * (config.order[: len(begun)] != begun),
     ]
     changes = _changes(state.config, config)
@@ -89,17 +90,15 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
     return changes
 
 
-def find_origin(config: Config) -> Origin | None:
+def find_origin(config: Config) -> Member | None:
     """Returns what `init_from` names, having checked that the stages can start from it."""
     if config.init_from is None:
         check_order(config, config.order, None)
         return None
-    path, _, stage = config.init_from.rpartition(":")
-    if not path or Path(config.init_from).is_dir():
-        path, stage = config.init_from, ""
+    path, stage = split_stage(config.init_from)
     try:
         run = RunFolder.open(path)
-        origin = Origin(run, run.trained_stage(stage or None))
+        origin = Member(run, run.trained_stage(stage))
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
     if refused := describe_changes(_changes(run.config(), config), _SHAPES_THE_WEIGHTS):

@@ -3,7 +3,8 @@
 from pydantic import BaseModel
 
 from tfscst.config.order import Role
-from tfscst.config.settings import Config, Stage
+from tfscst.config.settings import Config
+from tfscst.config.stages import Stage
 
 Scores = dict[str, float]
 

@@ -12,6 +12,10 @@ class TrainingError(Exception):
     """A run that cannot go on, such as one whose loss is NaN. Exit status 1."""
 
 
+class RewardError(TrainingError):
+    """A reward on the host failed. The weights are sound, so the run checkpoints first."""
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Returns a sentence that offers the nearest of `choices`, or else all of them."""
     choices = list(choices)

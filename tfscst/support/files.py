@@ -69,6 +69,13 @@ def atomic(path: Path) -> Iterator[Path]:
         remove(scratch)
 
 
+def check_writable(path: Path, option: str) -> None:
+    """Refuses an output file before the work that it is for."""
+    folder = next(it for it in absolute(path).parents if it.exists())
+    if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{option} {path}: no file can be written there. Choose another path.")
+
+
 def flush_to_disk(path: Path) -> None:
     """Makes a file survive a power cut, before something else is written that vouches for it."""
     with path.open("rb+") as file:

@@ -49,8 +49,17 @@ class Captioner(keras.Model):
         super().compile(optimizer=optimizer, jit_compile=False, run_eagerly=run_eagerly)
         self.objective, self._use_xla = objective, jit_compile
         self._means = {name: keras.metrics.Mean(name=name) for name in objective.logged}
-        self.optimizer.build(self.trainable_weights)
+        objective.build(self.decoder)
         self._weights_when_compiled = len(self.trainable_weights)
+        self.optimizer.build(self.trained_weights)
+        self._for_host = self._compiled(
+            lambda batch: objective.for_host(self.decoder, batch, self._noise(batch))
+        )
+
+    @property
+    def trained_weights(self) -> list[keras.Variable]:
+        """The decoder's, and then the objective's."""
+        return [*self.trainable_weights, *self.objective.weights.values()]
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
@@ -71,9 +80,8 @@ class Captioner(keras.Model):
     def gradients(self, batch: Batch) -> tuple[list[tf.Tensor], dict[str, Mean]]:
         """Returns the dense gradients of this replica's summed loss, and the objective's means."""
         batch = _with_defaults(batch)
-        noise = Noise(self.seed, self.optimizer.iterations, batch["example_id"])
         with tf.GradientTape() as tape:
-            means = self.objective(self.decoder, batch, noise)
+            means = self.objective(self.decoder, batch, self._noise(batch))
             loss = self.optimizer.scale_loss(means["loss"].total)
         if len(self.trainable_weights) != self._weights_when_compiled:
             raise ValueError(
@@ -82,14 +90,24 @@ class Captioner(keras.Model):
             )
         gradients = tape.gradient(
             loss,
-            [weight.value for weight in self.trainable_weights],
+            [weight.value for weight in self.trained_weights],
             unconnected_gradients=tf.UnconnectedGradients.ZERO,
         )
         return [tf.convert_to_tensor(gradient) for gradient in gradients], means
 
+    def with_host_work(self, batch: Batch) -> Batch:
+        """Runs eagerly on each replica, before `train_step` or `gradients`."""
+        if not self.objective.needs_host:
+            return batch
+        batch = _with_defaults(batch)
+        return self.objective.host_work(self._for_host(batch), batch)
+
+    def _noise(self, batch: Batch) -> Noise:
+        return Noise(self.seed, self.optimizer.iterations, batch["example_id"])
+
     def _update(self, gradients: list[tf.Tensor], means: dict[str, Mean]) -> Logs:
         share = tf.math.divide_no_nan(1.0, means["loss"].count)
-        self.optimizer.apply([it * share for it in gradients], self.trainable_weights)
+        self.optimizer.apply([it * share for it in gradients], self.trained_weights)
         logs = {name: tf.math.divide_no_nan(*mean) for name, mean in means.items()}
         for name, value in logs.items():
             self._means[name].update_state(value, sample_weight=means[name].count)
@@ -115,7 +133,10 @@ class Captioner(keras.Model):
 
         def train_function(batches: Iterator[Batch]) -> Logs:
             reuse_large_buffers()  # each epoch's iterator undoes it
-            return step(next(batches))
+            batch = next(batches)
+            if self.objective.needs_host:
+                batch = strategy.run(self.with_host_work, (batch,))
+            return step(batch)
 
         self.train_function = train_function
 

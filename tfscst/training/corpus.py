@@ -1,6 +1,6 @@
 """The training and validation splits, as features and tokens."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,8 +11,8 @@ from tfscst.data.examples import Dataset, Example
 from tfscst.data.references import References
 from tfscst.data.vocabulary import Vocabulary
 from tfscst.features.cache import CachedFeatures
-from tfscst.features.encoder import Encoder
 from tfscst.features.extraction import cached_features
+from tfscst.features.source import Source
 from tfscst.models.decoder import Decoder
 
 _IMAGES_FOR_STATISTICS, _IMAGES_AT_ONCE = 5_000, 32
@@ -21,6 +21,7 @@ _IMAGES_FOR_STATISTICS, _IMAGES_AT_ONCE = 5_000, 32
 @dataclass
 class Corpus:
     vocabulary: Vocabulary
+    training: list[Example]
     features: CachedFeatures
     references: References
     validation: list[Example]
@@ -28,12 +29,24 @@ class Corpus:
     validation_references: References
 
     @classmethod
-    def load(cls, dataset: Dataset, vocabulary: Vocabulary, encoder: Encoder, cache: Path) -> Self:
-        training, features = cached_features(dataset.split("train"), encoder, cache, "train")
+    def load(cls, dataset: Dataset, vocabulary: Vocabulary, source: Source, cache: Path) -> Self:
+        training, features = cached_features(dataset.split("train"), source, cache, "train")
         references = References((example.captions for example in training), vocabulary)
-        validation, their_features = cached_features(dataset.split("val"), encoder, cache, "val")
-        their_references = References((it.captions for it in validation), vocabulary, references)
-        return cls(vocabulary, features, references, validation, their_features, their_references)
+        validation, their_features = cached_features(dataset.split("val"), source, cache, "val")
+        theirs = References((it.captions for it in validation), vocabulary, references)
+        return cls(vocabulary, training, features, references, validation, their_features, theirs)
+
+    @property
+    def examples(self) -> list[Example]:
+        """What the `example_id` of a reward's batch counts in."""
+        return self.training + self.validation
+
+    def for_reward(self, validation_images: Sequence[int]) -> dict[str, np.ndarray]:
+        """Returns the batch against which these images' captions are rewarded."""
+        return {
+            "references": self.validation_references.padded(validation_images),
+            "example_id": len(self.training) + np.array(validation_images, np.int32),
+        }
 
     def standardize(self, decoder: Decoder) -> None:
         """Gives the decoder the statistics of an even spread of the training images."""

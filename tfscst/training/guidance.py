@@ -9,9 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfscst.data.vocabulary import PAD
-from tfscst.decoding.distinct_words import embed_distinct
-from tfscst.decoding.loop import decode
-from tfscst.decoding.sampling import Rollout
+from tfscst.decoding.sampling import read_words
 from tfscst.models.decoder import Batch, Decoder
 from tfscst.models.teacher import check_teacher
 
@@ -58,7 +56,8 @@ class Guidance:
         """
         target = teacher_state(self.teacher, batch)
         first = tf.broadcast_to(squared_distance(start, target), tf.shape(words[0]))
-        others = squared_distance(hidden, read_words(self.teacher, batch, target, words))
+        read = read_words(self.teacher, *self.teacher.begin(batch, target), words)
+        others = squared_distance(hidden, read.hidden)
         present = tf.cast(tf.concat([words[:1], words], axis=0) != PAD, tf.float32)
         return StateLosses(tf.concat([first[None], others], axis=0) * present, present)
 
@@ -66,16 +65,6 @@ class Guidance:
 def teacher_state(teacher: Decoder, batch: Batch) -> tf.Tensor:
     """Returns h̃_0 [images, 1, n]."""
     return tf.stop_gradient(teacher.initial_hidden(batch))
-
-
-def read_words(decoder: Decoder, batch: Batch, start: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
-    """Returns the hidden state that would write each of `words`, without a gradient."""
-    positions, _, rows = words.shape
-    lengths = tf.reduce_sum(tf.cast(words != PAD, tf.int32), axis=0)
-    embedded = embed_distinct(decoder, words)
-    rollout = Rollout(rows, positions, forced=words, embedded=embedded, lengths=lengths)
-    _, trace = decode(decoder, *decoder.begin(batch, start), rollout, traced_rows=rows)
-    return trace.frames.hidden
 
 
 def squared_distance(hidden: tf.Tensor, target: tf.Tensor) -> tf.Tensor:

@@ -9,12 +9,15 @@ from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Dataset
 from tfscst.data.references import count_words
 from tfscst.data.vocabulary import Vocabulary
-from tfscst.features.encoder import Encoder
-from tfscst.inference.trained import check_encoder
+from tfscst.evaluation.meteor import Meteor
+from tfscst.features.extraction import open_source
+from tfscst.features.source import Source
+from tfscst.inference.trained import check_source
 from tfscst.runs.checkpoints import Checkpoint, read_arrays, write_arrays
 from tfscst.runs.folder import About, RunFolder
+from tfscst.runs.members import Member
 from tfscst.runs.metrics import MetricsLog
-from tfscst.runs.resuming import Changes, Origin
+from tfscst.runs.resuming import Changes
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import reporting
 from tfscst.support.errors import TrainingError, some
@@ -28,7 +31,7 @@ def train_run(
     run: RunFolder,
     config: Config,
     dataset: Dataset,
-    start: Checkpoint | Origin | None,
+    start: Checkpoint | Member | None,
     changes: Changes,
 ) -> None:
     """Trains what is left of the run, whose lock the caller holds.
@@ -38,31 +41,31 @@ def train_run(
         changes: how `config` differs from the one that the checkpoint was trained with.
     """
     strategy, devices = choose_strategy(config)
-    encoder = Encoder(config.encoder)
+    source = open_source(config)
     checkpoint = start if isinstance(start, Checkpoint) else None
-    origin = start if isinstance(start, Origin) else None
+    origin = start if isinstance(start, Member) else None
     if checkpoint:
-        check_encoder(run, encoder)
+        check_source(run, source)
     else:
-        _initialize(run, config, dataset, encoder, origin)
+        _initialize(run, config, dataset, source, origin)
     state = checkpoint.state if checkpoint else TrainingState(config=config)
 
     with reporting(run) as status, _explaining_lack_of_memory():
         log.info(f"{'Resuming' if checkpoint else 'Training'} {run.path} on {devices}.")
         vocabulary = Vocabulary(run.words())
-        corpus = Corpus.load(dataset, vocabulary, encoder, cache_folder(config.cache_dir))
+        corpus = Corpus.load(dataset, vocabulary, source, cache_folder(config.cache_dir))
         _describe(corpus, config)
 
-        del encoder
+        del source
         if origin:
             log.info(f"Starting from the best {origin.stage} weights of {origin.run.path}.")
 
         # Only now are the new settings known to work, and allowed to replace the run's.
         run.write_config(config)
         state.config = config
-        with closing(MetricsLog(run, state.metrics_bytes)) as metrics:
+        with closing(MetricsLog(run, state.metrics_bytes)) as metrics, closing(Meteor()) as meteor:
             _record(changes, state, metrics)
-            trainer = Trainer(run, config, corpus, strategy, state, metrics, status)
+            trainer = Trainer(run, config, corpus, strategy, state, metrics, status, meteor)
             trainer.train(checkpoint, origin)
 
 
@@ -85,13 +88,13 @@ def _record(changes: Changes, state: TrainingState, metrics: MetricsLog) -> None
 
 
 def _initialize(
-    run: RunFolder, config: Config, dataset: Dataset, encoder: Encoder, origin: Origin | None
+    run: RunFolder, config: Config, dataset: Dataset, source: Source, origin: Member | None
 ) -> None:
     counts = count_words(example.captions for example in dataset.split("train"))
     words = list(Vocabulary.from_counts(counts, config.data.min_word_count).words)
     teacher = None
     if origin:
-        check_encoder(origin.run, encoder)
+        check_source(origin.run, source)
         known = set(inherited := origin.run.words())
         if new := [word for word in words if word not in known]:
             log.warning(
@@ -104,9 +107,9 @@ def _initialize(
     about = About(
         demo=config.is_demo,
         dataset=dataset.digests(),
-        encoder_weights=encoder.weights_digest,
-        feature_size=encoder.size,
-        regions=encoder.regions,
+        encoder_weights=source.weights_digest,
+        feature_size=source.size,
+        regions=source.locations,
     )
     run.initialize(about, config, words)
     if teacher:  # a copy, so that this run resumes after the other is deleted

@@ -5,6 +5,7 @@ tokens alone, and no logits of padding are ever made.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -12,6 +13,12 @@ from tfscst.data.vocabulary import PAD
 from tfscst.decoding.known_gradients import weights_behind, with_gradient
 from tfscst.decoding.live_rows import OF_TOKENS, Front, LiveRows
 from tfscst.models.decoder import Decoder, Nest
+
+
+class Likelihood(NamedTuple):
+    total: tf.Tensor
+    entropy: tf.Tensor
+    """Of each token's distribution, in nats: [positions, images, rows]. It has no gradient."""
 
 
 def weighted_log_likelihood(
@@ -22,8 +29,8 @@ def weighted_log_likelihood(
     weights: tf.Tensor,
     adjust: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
     known_logits: tf.Tensor | None = None,
-) -> tf.Tensor:
-    """Returns the sum over the tokens of `words`. Tensors are [positions, images, rows, ...].
+) -> Likelihood:
+    """Sums over the tokens of `words`. Tensors are [positions, images, rows, ...].
 
     Args:
         outputs, keep: what `decoder.logits` takes.
@@ -41,30 +48,37 @@ def weighted_log_likelihood(
             tape.watch(taken)
             logits = adjust(decoder.logits(taken, front.take(keep)))
         values = logits if known_logits is None else front.take(known_logits)
-        value, d_logits = _at_the_logits(values, front.take(words), front.take(weights))
+        value, d_logits, entropy = _at_the_logits(values, front.take(words), front.take(weights))
         d_taken, d_parameters = tape.gradient(
             logits, (taken, parameters), d_logits, unconnected_gradients="zero"
         )
         dense = list(map(tf.convert_to_tensor, d_parameters))
-        return value, (tf.nest.map_structure(front.put_back, d_taken), dense)
+        return (
+            value,
+            front.put_back(entropy),
+            (tf.nest.map_structure(front.put_back, d_taken), dense),
+        )
 
     cost = decoder.units * decoder.words
-    value, gradients = LiveRows(words != PAD, OF_TOKENS).sum(value_and_gradients, cost)
-    return with_gradient(
+    tokens = LiveRows(words != PAD, OF_TOKENS)
+    value, entropy, gradients = tokens.sum(value_and_gradients, cost)
+    total = with_gradient(
         value,
         (outputs, parameters),
         lambda upstream: tf.nest.map_structure(lambda it: upstream * it, gradients),
     )
+    return Likelihood(total, tf.stop_gradient(entropy))
 
 
 def _at_the_logits(
     logits: tf.Tensor, words: tf.Tensor, weights: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns Σ weight × log p(word), and its gradient weight × (1_word - p): equation 9."""
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Returns Σ weight × log p(word), its gradient weight × (1_word - p), and the entropies."""
     largest = tf.reduce_max(logits, axis=-1)
     powers = tf.exp(logits - largest[:, None])
     total = tf.reduce_sum(powers, axis=-1)
     log_p = tf.gather(logits, words, batch_dims=1) - largest - tf.math.log(total)
     is_word = tf.equal(tf.range(logits.shape[-1]), words[:, None])
     gradient = tf.where(is_word, weights[:, None], 0.0) - (weights / total)[:, None] * powers
-    return tf.reduce_sum(weights * log_p), gradient
+    entropy = tf.math.log(total) - tf.reduce_sum(powers * (logits - largest[:, None]), -1) / total
+    return tf.reduce_sum(weights * log_p), gradient, entropy

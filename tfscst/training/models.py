@@ -13,7 +13,7 @@ from tfscst.models.kinds import build_decoder
 from tfscst.models.weights import assign, copy_decoder, named_weights
 from tfscst.runs.checkpoints import read_arrays
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.resuming import Origin
+from tfscst.runs.members import Member
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Models:
         assign(named_weights(decoder), read_arrays(weights))
         return decoder
 
-    def start(self, decoder: Decoder, role: Role, origin: Origin) -> None:
+    def start(self, decoder: Decoder, role: Role, origin: Member) -> None:
         """Gives `decoder` the origin's weights. In another role, its initial state stays new."""
         weights = origin.run.weights_file(origin.stage)
         if origin.role == "teacher" and origin.run is not self.run:

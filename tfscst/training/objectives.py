@@ -1,27 +1,24 @@
-"""The losses. XE and SCST roll captions out, then weight the log probabilities of their words.
+"""What a step minimises. This file has the interface and the supervised losses.
 
 Tensors of words are [positions, images, rows].
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+import keras
 import tensorflow as tf
 
 from tfscst.data.vocabulary import EOS, PAD, UNKNOWN
 from tfscst.decoding.distinct_words import embed_distinct
-from tfscst.decoding.loop import decode
+from tfscst.decoding.loop import FREE, decode
 from tfscst.decoding.replay import replay
-from tfscst.decoding.sampling import FREE, GREEDY, Rollout
+from tfscst.decoding.sampling import Rollout
 from tfscst.models.decoder import Batch, Decoder
 from tfscst.models.teacher import check_teacher
 from tfscst.training.guidance import Guidance, squared_distance, teacher_state
 from tfscst.training.likelihood import weighted_log_likelihood
 from tfscst.training.noise import Noise, Purpose
-
-Reward = Callable[[tf.Tensor, Batch], tf.Tensor]
-"""Maps ids [images, rows, positions], padded after EOS, and their batch to [images, rows]."""
 
 
 class Mean(NamedTuple):
@@ -39,6 +36,24 @@ class Mean(NamedTuple):
 class Objective(ABC):
     logged: tuple[str, ...]
     """The names of what `__call__` returns. `loss` is the one that is minimised."""
+    needs_host = False
+    """Whether `host_work` must run between two compiled parts of each step."""
+
+    @property
+    def weights(self) -> dict[str, keras.Variable]:
+        """Its own, which are trained with the decoder's."""
+        return {}
+
+    def build(self, decoder: Decoder) -> None:  # noqa: B027
+        """Makes `weights`."""
+
+    def for_host(self, decoder: Decoder, batch: Batch, noise: Noise) -> tf.Tensor:
+        """Computes what `host_work` takes. This part is compiled."""
+        raise NotImplementedError
+
+    def host_work(self, found: tf.Tensor, batch: Batch) -> Batch:
+        """Runs eagerly, and returns the batch for `__call__`."""
+        raise NotImplementedError
 
     @abstractmethod
     def __call__(self, decoder: Decoder, batch: Batch, noise: Noise) -> dict[str, Mean]: ...
@@ -70,11 +85,9 @@ class CrossEntropy(Objective):
         self.logged = ("loss", "length", *(("word_loss", "state_loss") if guidance else ()))
 
     def __call__(self, decoder: Decoder, batch: Batch, noise: Noise) -> dict[str, Mean]:
-        references = batch["references"][:, : self.captions_per_image, : self.max_length]
-        targets = tf.transpose(references, [2, 0, 1])
-        targets = tf.where(targets < decoder.words, targets, UNKNOWN)
+        targets = as_targets(decoder, batch, self.captions_per_image, self.max_length)
         positions, _, rows = targets.shape
-        present = _is_token(targets)
+        present = is_token(targets)
         lengths = tf.reduce_sum(tf.cast(present, tf.int32), axis=0)
 
         fed_back = noise.uniform(Purpose.FEEDBACK, positions, rows) < self.feedback
@@ -96,92 +109,15 @@ class CrossEntropy(Objective):
 
         outputs, hidden = replay(decoder, image, state, fed.ids, trace)
         weight = batch["weight"][:, None]
-        total = weighted_log_likelihood(decoder, outputs, keep, targets, -weight)
+        total = weighted_log_likelihood(decoder, outputs, keep, targets, -weight).total
         loss = Mean(total, tf.reduce_sum(present * weight))
-        means = {"length": Mean.of(_count_words(targets), present[0] * weight)}
+        means = {"length": Mean.of(count_words(targets), present[0] * weight)}
         if self.guidance:
             states = self.guidance.state_losses(batch, start, hidden, fed.ids)
             state_loss = Mean.of(states.values, states.present * weight)
             means |= {"word_loss": loss, "state_loss": state_loss}
             loss = Mean(loss.total + self.guidance.weight * state_loss.total, loss.count)
         return {"loss": loss, **means}
-
-
-class SelfCritical(Objective):
-    """The mean over samples of -(r(sample) - r(greedy caption)) Σ_t log p(w_t).
-
-    Dividing by the number of sampled words instead would bias the gradient.
-
-    Args:
-        reward: such as `CiderD`.
-        max_length: a caption that is cut off here has no EOS.
-        samples: captions sampled for each image.
-        temperature: divides the logits that are sampled from and differentiated.
-        guidance: minimise -E[r] + λ E[Σ_t L_t], with the teacher reading the samples.
-    """
-
-    def __init__(
-        self,
-        reward: Reward,
-        max_length: int = 20,
-        samples: int = 5,
-        temperature: float = 1.0,
-        guidance: Guidance | None = None,
-    ) -> None:
-        self.reward, self.max_length = reward, max_length
-        self.samples, self.temperature, self.guidance = samples, temperature, guidance
-        self.logged = ("loss", "reward", "baseline_reward", "advantage", "length")
-        self.logged += ("state_loss", "state_penalty", "state_share") if guidance else ()
-
-    def __call__(self, decoder: Decoder, batch: Batch, noise: Noise) -> dict[str, Mean]:
-        """`batch["forced"]`, [positions, images, samples], replaces samples where not `FREE`."""
-        positions, samples = self.max_length, self.samples
-        keep = noise.dropout(decoder.dropout, positions, samples, decoder.units)
-        # The greedy caption is one more row of the same rollout, without dropout.
-        rollout = Rollout(
-            samples + 1,
-            positions,
-            self.temperature,
-            draws=_add_row(noise.uniform(Purpose.WORD, positions, samples, 2), GREEDY),
-            keep=_add_row(keep, 1.0),
-            forced=_add_row(batch["forced"], FREE) if "forced" in batch else None,
-            kept_rows=samples,
-        )
-        start = decoder.initial_hidden(batch)
-        image, state = decoder.begin(batch, start)
-        words, trace = decode(decoder, image, state, rollout, traced_rows=samples)
-        sampled = words.ids[:, :, :samples]
-
-        rewards = tf.stop_gradient(self.reward(tf.transpose(words.ids, [1, 2, 0]), batch))
-        reward, baseline = rewards[:, :samples], rewards[:, samples:]
-        advantage = reward - baseline
-
-        outputs, hidden = replay(decoder, image, state, sampled, trace)
-        of_log_p, direct = -advantage, 0.0
-        weight = batch["weight"][:, None]
-        means = {
-            "reward": Mean.of(reward, weight),
-            "baseline_reward": Mean.of(baseline, weight),
-            "advantage": Mean.of(advantage, weight),
-            "length": Mean.of(_count_words(sampled), weight),
-        }
-        if self.guidance:
-            states = self.guidance.state_losses(batch, start, hidden, sampled)
-            # L_t depends on the weights through the words that were drawn, and directly.
-            penalty = self.guidance.weight * tf.stop_gradient(states.from_each_word_on())
-            of_log_p += penalty
-            direct = self.guidance.weight * tf.reduce_sum(states.values * weight)
-            tokens = _is_token(sampled) * weight
-            charged, earned = Mean.of(penalty, tokens), tf.reduce_sum(tf.abs(advantage) * tokens)
-            means |= {
-                "state_loss": Mean.of(states.values, states.present * weight),
-                "state_penalty": charged,
-                "state_share": Mean(charged.total, charged.total + earned),
-            }
-        total = direct + weighted_log_likelihood(
-            decoder, outputs, keep, sampled, of_log_p * weight, rollout.adjust, words.logits
-        )
-        return {"loss": Mean(total, means["reward"].count), **means}
 
 
 class Transformation(Objective):
@@ -198,14 +134,16 @@ class Transformation(Objective):
         return {"loss": Mean.of(losses[:, 0], batch["weight"])}
 
 
-def _is_token(words: tf.Tensor) -> tf.Tensor:
+def as_targets(decoder: Decoder, batch: Batch, rows: int, max_length: int) -> tf.Tensor:
+    """Returns the first references, with the unknown token for words outside the vocabulary."""
+    targets = tf.transpose(batch["references"][:, :rows, :max_length], [2, 0, 1])
+    return tf.where(targets < decoder.words, targets, UNKNOWN)
+
+
+def is_token(words: tf.Tensor) -> tf.Tensor:
     """Returns 1 up to and including a row's EOS, and 0 after it."""
     return tf.cast(words != PAD, tf.float32)
 
 
-def _count_words(words: tf.Tensor) -> tf.Tensor:
+def count_words(words: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast((words != PAD) & (words != EOS), tf.float32), axis=0)
-
-
-def _add_row(tensor: tf.Tensor, value: float) -> tf.Tensor:
-    return tf.concat([tensor, tf.zeros_like(tensor[:, :, :1]) + value], axis=2)

@@ -2,29 +2,40 @@
 
 import keras
 
-from tfscst.config.settings import (
-    Config,
-    CrossEntropySettings,
-    GuidedStage,
-    PolicyGradientSettings,
-    Stage,
-)
+from tfscst.config.settings import Config
+from tfscst.config.stages import CrossEntropySettings, GuidedStage, PolicyGradientSettings, Stage
 from tfscst.models.decoder import Decoder
+from tfscst.rewards.tokens import Reward
 from tfscst.training.captioner import Captioner
 from tfscst.training.guidance import Guidance
-from tfscst.training.objectives import CrossEntropy, Objective, Reward, SelfCritical, Transformation
+from tfscst.training.objectives import CrossEntropy, Objective, Transformation
+from tfscst.training.policy_gradient import SelfCritical
 
 
 def build_captioner(
-    config: Config, stage: Stage, decoder: Decoder, teacher: Decoder | None, cider: Reward
+    config: Config, stage: Stage, decoder: Decoder, teacher: Decoder | None, reward: Reward
 ) -> Captioner:
     captioner = Captioner(decoder, config.seed)
     optimizer = keras.optimizers.Adam(stage.learning_rate, clipvalue=stage.clip_value)
-    captioner.compile(optimizer, _objective(stage, config.decoder.max_length, teacher, cider))
+    captioner.compile(optimizer, _objective(stage, config.decoder.max_length, teacher, reward))
     return captioner
 
 
-def _objective(stage: Stage, max_length: int, teacher: Decoder | None, cider: Reward) -> Objective:
+def set_schedules(captioner: Captioner, stage: Stage, epoch: int) -> dict[str, float]:
+    """Returns the epoch's values. They are variables, so nothing is compiled again."""
+    objective, schedules = captioner.objective, {"learning_rate": stage.rate(epoch)}
+    captioner.optimizer.learning_rate.assign(schedules["learning_rate"])
+    if isinstance(stage, CrossEntropySettings) and isinstance(objective, CrossEntropy):
+        schedules["scheduled_sampling"] = stage.scheduled_sampling.probability(epoch)
+        objective.feedback.assign(schedules["scheduled_sampling"])
+    if isinstance(stage, PolicyGradientSettings) and stage.curriculum:
+        assert isinstance(objective, SelfCritical)
+        schedules["sampled_words"] = float(stage.sampled_words(epoch))
+        objective.sampled_words.assign(schedules["sampled_words"])
+    return schedules
+
+
+def _objective(stage: Stage, max_length: int, teacher: Decoder | None, reward: Reward) -> Objective:
     guidance = None
     if isinstance(stage, GuidedStage):
         assert teacher is not None, "check_order lets only a student reach this stage"
@@ -34,11 +45,15 @@ def _objective(stage: Stage, max_length: int, teacher: Decoder | None, cider: Re
         return CrossEntropy(max_length, stage.captions_per_image, feed, guidance)
     if isinstance(stage, PolicyGradientSettings):
         return SelfCritical(
-            lambda captions, batch: stage.reward.cider * cider(captions, batch),
+            reward,
             max_length,
             stage.samples,
             stage.temperature,
             guidance,
+            baseline=stage.baseline,
+            baseline_beam=stage.baseline_beam,
+            lookahead=stage.lookahead,
+            curriculum=stage.curriculum,
         )
     assert teacher is not None, "check_order lets only a student reach this stage"
     return Transformation(teacher)

@@ -1,22 +1,30 @@
 """What is measured after each epoch: losses on the references, and the scores of captions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfscst.config.settings import Config, Stage, TeacherStage, TransformationStage
+from tfscst.config.settings import Config
+from tfscst.config.stages import Stage, TeacherStage, TransformationStage
+from tfscst.evaluation.meteor import Meteor
 from tfscst.evaluation.metrics import Scorer
 from tfscst.features.batches import batches
-from tfscst.inference.writer import CaptionWriter
+from tfscst.inference.writer import Caption, CaptionWriter
 from tfscst.models.decoder import Batch, Decoder
+from tfscst.rewards.tokens import Reward
+from tfscst.runs.folder import ImageScores
 from tfscst.runs.state import Scores
+from tfscst.support.files import json_digest
 from tfscst.support.terminal import progress
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
 from tfscst.training.guidance import Guidance
 from tfscst.training.noise import Noise
-from tfscst.training.objectives import CrossEntropy, Mean, Reward, Transformation
+from tfscst.training.objectives import CrossEntropy, Mean, Transformation
 from tfscst.training.previews import Previewer
 
 _PREVIEWED_IMAGES = 12
@@ -24,6 +32,11 @@ _REFERENCES_A_BATCH = 100
 _REPORTED = ("loss", "state_loss")
 
 _compiled = tf.function(jit_compile=True, autograph=False)
+
+
+class Validation(NamedTuple):
+    scores: Scores
+    by_image: ImageScores | None = None
 
 
 class Validator:
@@ -34,13 +47,18 @@ class Validator:
         decoder: Decoder,
         teacher: FrozenTeacher | None,
         corpus: Corpus,
-        reward: Reward,
+        meteor: Meteor,
         config: Config,
     ) -> None:
-        self.decoder, self.teacher = decoder, teacher
+        self.decoder, self.teacher, self._meteor = decoder, teacher, meteor
         self._corpus, max_length = corpus, config.decoder.max_length
         self._scorer = Scorer([example.captions for example in corpus.validation])
-        self._writer = CaptionWriter(decoder, corpus.vocabulary, max_length)
+        self._digest = json_digest(
+            [(it.photo.name, sorted(it.captions)) for it in corpus.validation]
+        )
+        self._writer = cache(
+            lambda beam: CaptionWriter([decoder], corpus.vocabulary, max_length, beam)
+        )
         self._xe = CrossEntropy(
             max_length,
             captions_per_image=corpus.validation_references.shape[0],
@@ -50,15 +68,16 @@ class Validator:
         cycle = np.random.RandomState(0).permutation(len(corpus.validation))
         self._other_image = np.roll(cycle, 1)[np.argsort(cycle)]
         previewed = sorted(cycle[:_PREVIEWED_IMAGES].tolist())
-        self.previews = Previewer(decoder, teacher, corpus, reward, config, previewed).previews
+        self.previews = Previewer(decoder, teacher, corpus, config, previewed).previews
 
-    def scores(self, stage: Stage) -> Scores:
+    def validate(self, stage: Stage, reward: Reward) -> Validation:
         if isinstance(stage, TeacherStage):
-            return self._teacher_scores()
+            return Validation(self._teacher_scores())
         states = self.teacher.validation_states if self.teacher else None
         if isinstance(stage, TransformationStage):
-            return self._measure(self._transformation_loss, states)
-        return self._caption_scores() | self._measure(self._losses, states)
+            return Validation(self._measure(self._transformation_loss, states))
+        scores, by_image = self._caption_scores(stage, reward)
+        return Validation(scores | self._measure(self._losses, states), by_image)
 
     def _teacher_scores(self) -> Scores:
         """`loss_shuffled` is a control: the loss when each image starts from another's state."""
@@ -68,12 +87,30 @@ class Validator:
         )
         return {"loss": own, "loss_shuffled": shuffled}
 
-    def _caption_scores(self) -> Scores:
+    def _caption_scores(self, stage: Stage, reward: Reward) -> Validation:
         """`CIDEr_shuffled` is a control: the score when each image is swapped for another."""
-        written = self._writer.write_all(self._corpus.validation_features, "Validating")
+        writer, scorer = self._writer(stage.validation_beam), self._scorer
+        written = writer.write_all([self._corpus.validation_features], "Validating")
         captions = [caption.text for caption in written]
-        shuffled = self._scorer.cider([captions[image] for image in self._other_image])
-        return self._scorer.scores(captions) | {"CIDEr_shuffled": shuffled}
+        scores, by_image = scorer.scores_and_ciders(captions)
+        shuffled = scorer.cider_by_image([captions[image] for image in self._other_image])
+        scores["CIDEr_shuffled"] = fmean(shuffled)
+        if stage.metric == "METEOR":
+            scores["METEOR"] = scorer.meteor(captions, self._meteor)
+        if stage.metric == "reward":
+            scores["reward"] = self._mean_reward(written, reward)
+        return Validation(scores, ImageScores(images=self._digest, CIDEr=by_image))
+
+    def _mean_reward(self, captions: Sequence[Caption], reward: Reward) -> float:
+        size = self._corpus.validation_references.images_within(_REFERENCES_A_BATCH)
+        rewards: list[float] = []
+        with progress("Validation reward", len(captions)) as bar:
+            for start in range(0, len(captions), size):
+                images = range(len(captions))[start : start + size]
+                ids = np.array([[captions[image].ids] for image in images])
+                rewards += np.ravel(reward(ids, self._corpus.for_reward(images))).tolist()
+                bar.advance(len(images))
+        return fmean(rewards)
 
     def _measure(
         self, losses: Callable[[Batch], dict[str, Mean]], teacher_states: np.ndarray | None

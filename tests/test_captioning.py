@@ -1,0 +1,151 @@
+"""Ensembles, n-best lists, tuned beams, attention and COCO's results files."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+from pycocotools.coco import COCO
+from small_data import read, write_json, write_photo
+from tiny_models import (
+    UsersGRU,
+    as_tensors,
+    ban,
+    every_caption,
+    features,
+    plain_logits,
+    plain_steps,
+    tiny,
+)
+
+from tfscst import FC, Att2all, CaptionEstimator, UpDown, Vocabulary, beam_search
+from tfscst.data.vocabulary import EOS, PAD
+from tfscst.decoding.ensemble import Ensemble
+from tfscst.inference.attention_figure import draw_attention
+from tfscst.inference.writer import CaptionWriter
+
+
+@pytest.fixture(autouse=True)
+def without_java(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+
+
+def test_an_ensemble_of_a_model_with_itself_is_that_model():
+    decoder, batch = tiny(Att2all), as_tensors(features(6))
+    alone = beam_search(decoder, batch, 3, 6, top=3)
+    twice = beam_search(Ensemble([decoder, decoder]), [batch, batch], 3, 6, top=3)
+    np.testing.assert_array_equal(twice.ids, alone.ids)
+    np.testing.assert_allclose(twice.scores, alone.scores, atol=1e-5)
+
+
+def test_an_ensemble_of_different_decoders_averages_their_word_probabilities():
+    members = [tiny(kind, words=7, seed=it) for it, kind in enumerate((FC, UpDown, UsersGRU))]
+    batches, words = [features(1, seed) for seed in range(3)], every_caption().transpose(0, 2, 1)
+    each = [
+        tf.nn.softmax(ban(plain_logits(*it, words))) for it in zip(members, batches, strict=True)
+    ]
+    p = np.take_along_axis(np.mean(each, axis=0), words[..., None], axis=-1)[..., 0]
+    log_p = np.log(np.where(words != PAD, p, 1)).sum(axis=0)[0]
+    finished = sorted(np.flatnonzero((words == EOS).any(axis=0)), key=lambda it: -log_p[it])[:5]
+    found = beam_search(Ensemble(members), list(map(as_tensors, batches)), 40, 3, 5, margin=99)
+    np.testing.assert_array_equal(found.ids[0], words[:, 0, finished].T)
+    np.testing.assert_allclose(found.scores[0], log_p[finished], atol=1e-5)
+
+
+def test_a_words_attention_is_that_of_the_step_that_wrote_it():
+    decoder, batch = tiny(Att2all), features(3)
+    writer = CaptionWriter([tiny(FC), decoder], Vocabulary("abcde"), max_length=5, beam=2)
+    best = [captions[0] for captions in writer.write([batch, batch])]
+    ids = np.stack([it.ids for it in best])
+    steps = plain_steps(decoder, batch, ids.T[:, :, None])
+    wanted = np.stack([step.attention[:, 0] for step in steps], axis=1)
+    assert (ids > EOS).sum() > 3
+    found = writer.attention([batch, batch], best)
+    np.testing.assert_allclose(found[ids != PAD], wanted[ids != PAD], atol=1e-5)
+
+
+def test_the_figure_is_bright_where_the_model_looked(tmp_path):
+    photo = write_photo(tmp_path / "it.png", (255, 0, 0), (90, 60))
+    draw_attention(photo, "$\\left", np.array([[0.0, 1, 0, 0], [1, 0, 0, 0]]), tmp_path / "out.png")
+    pixels = np.asarray(Image.open(tmp_path / "out.png").convert("RGB")).astype(int)
+    panel = pixels[:, pixels.shape[1] // 2 :]
+    is_photo = (panel[..., 0] > 30) & (panel[..., 1] < 10)
+    centre, bright = (
+        np.argwhere(it).mean(axis=0) for it in (is_photo, is_photo & (panel[..., 0] > 240))
+    )
+    assert bright[0] < centre[0] - 20
+    assert bright[1] > centre[1] + 20
+
+
+def test_n_best_lists_and_figures(trained, colours, tmp_path, cli):
+    photos = [write_photo(tmp_path / it / "a.png", (220, 30, 30)) for it in ("x", "y")]
+    photos[1] = tmp_path / "x/../y/a.png"
+    status, output, _ = cli(
+        "caption", trained, *photos, "--top", 3, "--attention", tmp_path / "out", "--json"
+    )
+    assert status == 0
+    for result in json.loads(output):
+        assert result["top"][0].items() <= result.items()
+        scores = [it["log_probability"] for it in result["top"]]
+        assert scores == sorted(scores, reverse=True)
+        assert len({it["caption"] for it in result["top"]}) == 3
+        tokens = len(result["caption"].split()) + 1
+        assert result["mean_log_probability"] == pytest.approx(scores[0] / tokens)
+    assert sorted(map(str, (tmp_path / "out").rglob("*.png"))) == sorted(
+        it["attention"] for it in json.loads(output)
+    )
+
+
+def test_runs_of_different_decoders_form_an_ensemble(trained, guided, colours):
+    estimator, photo = CaptionEstimator.load(trained), colours / "images/21.png"
+    alone, twice, mixed = (
+        estimator.predict(photo, ensemble=it)[0] for it in ([], [trained], [f"{guided}:xe"])
+    )
+    assert twice == pytest.approx(alone, abs=1e-5)
+    assert mixed["log_probability"] != pytest.approx(alone["log_probability"], abs=1e-3)
+    assert estimator.evaluate(ensemble=[f"{guided}:xe"])["signature"].startswith(
+        "tokenizer=ptb|score-eos=no|reward=cider,-|reward-eos=yes,-|baseline=greedy,-|beam=1|ensemble=2|"
+    )
+
+
+def test_another_vocabulary_is_refused_by_name(trained, run_copy, colours, cli):
+    words = read(run_copy / "vocabulary.json")["words"]
+    write_json(run_copy / "vocabulary.json", {"words": [*words, "zebra"]})
+    status, _, errors = cli("caption", trained, colours / "images", "--ensemble", run_copy)
+    assert status == 2
+    assert f"{trained} and {run_copy} have different vocabularies (only one has zebra)" in errors
+
+
+@pytest.mark.slow
+def test_the_tuned_beam_is_the_narrowest_of_the_best(trained):
+    estimator = CaptionEstimator.load(trained)
+    by_width = [estimator.evaluate(beam=it, stage="xe")["CIDEr"] for it in range(1, 6)]
+    assert len(set(by_width)) > 1
+    tuned = estimator.evaluate(beam="auto", stage="xe", split="train")
+    assert tuned["beam"] == 1 + np.argmax(by_width)
+    assert f"|beam={tuned['beam']}|" in tuned["signature"]
+
+
+def test_the_official_tools_load_our_results(trained, colours, tmp_path, cli):
+    names = {it: f"COCO_val2014_{it:012}.png" for it in (19, 20, 21)}
+    (tmp_path / "photos").mkdir()
+    for number, name in names.items():
+        shutil.copy(colours / f"images/{number}.png", tmp_path / "photos" / name)
+    references = {
+        "info": {},
+        "images": [{"id": number, "file_name": name} for number, name in names.items()],
+        "annotations": [{"id": it, "image_id": it, "caption": f"all red {it}"} for it in names],
+    }
+    data = write_json(tmp_path / "captions.json", references)
+    evaluated = cli("evaluate", trained, "--data", data, "--results", tmp_path / "a.json", "--json")
+    (tmp_path / "b.json").write_text(cli("caption", trained, tmp_path / "photos", "--json")[1])
+    scored = json.loads(cli("score", tmp_path / "b.json", "--references", data, "--json")[1])
+    assert scored["ROUGE_L"] == json.loads(evaluated[1])["ROUGE_L"]
+    first, second = (
+        {it["image_id"]: it["caption"] for it in COCO(str(data)).loadRes(str(file)).anns.values()}
+        for file in (tmp_path / "a.json", tmp_path / "b.json")
+    )
+    assert first == second
+    assert first.keys() == names.keys()

@@ -1,0 +1,99 @@
+"""`tfscst compare`, on copies of a run whose settings and scores are edited."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import yaml
+from small_data import read, write_json
+
+from tfscst.evaluation.comparison import paired_bootstrap
+from tfscst.evaluation.metrics import Scorer
+
+
+@pytest.fixture
+def variant(trained, tmp_path, monkeypatch):
+    """Makes a run whose SCST stage scores `gain` more than the original on every image."""
+    monkeypatch.chdir(tmp_path)
+
+    def make(name, gain, seed=0, baseline="greedy", init_from=None, images=None):
+        run = shutil.copytree(trained, tmp_path / name)
+        config, results = (
+            yaml.safe_load((run / "config.yaml").read_text()),
+            read(run / "results.json"),
+        )
+        config["seed"], config["stages"]["scst"]["baseline"] = seed, baseline
+        results["stages"]["scst"]["best_scores"]["CIDEr"] += gain
+        if init_from:
+            config |= {"init_from": f"{tmp_path / init_from}:xe", "order": ["scst"]}
+            del results["stages"]["xe"]
+        (run / "config.yaml").write_text(yaml.safe_dump(config))
+        write_json(run / "results.json", results)
+        for path in run.glob("scores/scst-*"):
+            stored = read(path)
+            scores = [it + gain for it in stored["CIDEr"]]
+            write_json(path, {"images": images or stored["images"], "CIDEr": scores})
+        return name
+
+    return make
+
+
+def test_seeds_are_grouped_and_differences_are_paired(variant, trained, cli):
+    runs = [
+        variant("scst-0", 0.1),
+        variant("scst-1", 0.3, seed=1),
+        variant("none-0", -0.2, baseline="none", init_from="scst-0"),
+        variant("none-1", -0.4, seed=1, baseline="none"),
+    ]
+    found = json.loads(cli("compare", *runs, "--json")[1])
+    assert len(found["runs"]) == 7
+    xe, scst, none = found["groups"]
+    assert [it["group"] for it in (xe, scst, none)] == ["scst-*:xe", "scst-*:scst", "none-*:scst"]
+    assert xe["seeds"] == none["seeds"] == [0, 1]
+    original = read(trained / "results.json")["stages"]["scst"]["best_scores"]["CIDEr"]
+    assert scst["mean"]["CIDEr"] == pytest.approx(original + 0.2)
+    assert scst["deviation"]["CIDEr"] == pytest.approx(np.std([0.1, 0.3], ddof=1))
+    assert "baseline=none" in none["signature"]
+    of_xe, of_none = found["differences"]
+    assert of_xe["difference"] == pytest.approx(xe["mean"]["CIDEr"] - scst["mean"]["CIDEr"])
+    assert of_none["interval"] == pytest.approx([-0.5, -0.5])
+
+    table = cli("compare", *runs, "--against", "none-0")[1]
+    assert f"{100 * original + 20:.1f} ± 14.1" in table
+    assert "+50.0 to +50.0" in table
+
+
+def test_the_interval_is_the_normal_one_for_many_images():
+    differences = np.random.default_rng(1).normal(0.03, 0.4, 1000)
+    margin = 1.96 * differences.std() / np.sqrt(1000)
+    wanted = differences.mean() - margin, differences.mean() + margin
+    assert paired_bootstrap(differences) == pytest.approx(wanted, abs=0.05 * margin)
+
+
+def test_other_validation_images_are_not_compared(variant, cli, messages):
+    runs = f"{variant('a', 0)}:scst", f"{variant('b', 0.1, seed=1, images='other')}:scst"
+    found = json.loads(cli("compare", *runs, "--json")[1])
+    assert (len(found["groups"]), found["differences"]) == (2, [])
+    assert "different images" in messages[0]
+
+
+def test_the_figure_names_each_curve_as_text(variant, guided, tmp_path, cli):
+    name = variant("_$\\left$ [bold]", 0)
+    with (tmp_path / name / "metrics.jsonl").open("a") as file:
+        file.write('{"kind": "tra')
+    status, output, _ = cli("compare", name, guided, "--figure", "curves.svg")
+    assert status == 0
+    figure = (tmp_path / "curves.svg").read_text()
+    for text in (f"{name}:xe", f"{guided}:scst"):
+        assert text in output
+        assert text in figure
+    assert "teacher" not in output
+    assert "entropy" in figure
+    assert cli("compare", name, "--figure", "curves.txt")[0] == 2
+
+
+def test_the_shares_of_unfinished_and_distinct_captions():
+    captions = ["a dog with a", "A dog.", "a dog", ""]
+    scores = Scorer([["a dog"], ["a cat"], ["a bus"], ["a car"]]).scores(captions)
+    assert (scores["ends_mid_phrase"], scores["distinct_captions"]) == (1 / 4, 3 / 4)

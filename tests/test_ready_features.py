@@ -1,0 +1,156 @@
+"""Features that were made elsewhere, with uneven numbers of regions."""
+
+import base64
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from gradient_checks import REFERENCES
+from small_data import TINY, read, set_options
+from tiny_models import FEATURE_SIZE, PUBLISHED, as_tensors, compiled, features
+
+from tfscst import CrossEntropy, InputError, as_teacher, beam_search
+from tfscst.data.examples import Example
+from tfscst.features.extraction import cached_features
+from tfscst.features.ready import ReadyFeatures
+
+ARRAYS = [np.random.default_rng(it).random((2 + it, 8), "f4") for it in range(4)]
+EXAMPLES = [Example(f"x{it}", Path(f"COCO_val2014_{it:012}.jpg"), "") for it in range(4)]
+
+
+def tsv_row(name, array, form="{}"):
+    boxes, values = np.zeros((len(array), 4), "f4"), array
+    encoded = (form.format(base64.b64encode(it.tobytes()).decode()) for it in (boxes, values))
+    return "\t".join(map(str, (name, 640, 480, len(array), *encoded)))
+
+
+def write_tsv(folder, form="{}", end="\n", header=""):
+    rows = [tsv_row(index, array, form) for index, array in enumerate(ARRAYS)]
+    (folder / "a.tsv.0").write_text(header + end.join(rows[:3]) + end * 2, newline="")
+    (folder / "a.tsv.1").write_text(end.join(rows[2:]), newline="")
+
+
+def write_arrays(folder, save, name="{}"):
+    for index, array in enumerate(ARRAYS):
+        save(folder / name.format(index), array)
+
+
+WRITERS = {
+    "npy by number": lambda it: write_arrays(it, np.save),
+    "npy by id": lambda it: write_arrays(
+        it, lambda at, a: np.save(at, a[None].astype("f8")), "x{}"
+    ),
+    "npz by stem": lambda it: write_arrays(
+        it, lambda at, a: np.savez_compressed(at, boxes=a[:, :4], feat=a), "COCO_val2014_{:012}"
+    ),
+    "npz by name": lambda it: write_arrays(it, np.savez, "COCO_val2014_{:012}.jpg.npz"),
+    "tsv": write_tsv,
+    "tsv of a port": lambda it: write_tsv(it, "b'{}'", "\r\n", "\ufeffimage_id\timage_w\r\n"),
+}
+
+
+def load(folder, cache):
+    usable, found = cached_features(EXAMPLES, ReadyFeatures(folder, cache), cache, "train")
+    return usable, found.read(range(len(found)), with_regions=True)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "given").mkdir()
+    return tmp_path / "given"
+
+
+@pytest.mark.parametrize("form", WRITERS)
+def test_every_form_gives_the_same_features_cold_and_warm(form, folder, tmp_path):
+    WRITERS[form](folder)
+    for _ in range(2):
+        _, batch = load(folder, tmp_path)
+        assert batch["region_count"].tolist() == [2, 3, 4, 5]
+        for array, mean, regions in zip(ARRAYS, batch["mean"], batch["regions"], strict=True):
+            np.testing.assert_allclose(mean, array.mean(axis=0), atol=1e-3)
+            np.testing.assert_array_equal(regions[: len(array)], array.astype("f2"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda it: it.unlink(), "no features for the id x1"),
+        (lambda it: it.write_bytes(it.read_bytes()[:-9]), "not a whole .npy"),
+        (lambda it: it.write_bytes(b""), "not a whole .npy"),
+        (lambda it: np.save(it, {"feat": 1}), "not a whole .npy"),
+        (lambda it: np.save(it, np.ones((0, 8))), "not features"),
+        (lambda it: np.save(it, np.ones((3, 7))), "size 7, not 8"),
+        (lambda it: np.save(it, np.full((3, 8), 1e6)), "too large for float16"),
+        (lambda it: (it.unlink(), np.savez(it.with_suffix(""), a=1, b=2)), "only a, b"),
+        (
+            lambda it: (it.unlink(), it.with_suffix(".tsv").write_text(tsv_row(1, ARRAYS[1])[:-5])),
+            "is cut short",
+        ),
+    ],
+)
+def test_bad_features_are_skipped_by_name(damage, message, folder, tmp_path, messages):
+    write_arrays(folder, np.save)
+    damage(folder / "1.npy")
+    assert [it.id for it in load(folder, tmp_path)[0]] == ["x0", "x2", "x3"]
+    assert message in messages[-1]
+
+
+def test_an_empty_or_ambiguous_folder_is_refused(folder, tmp_path):
+    with pytest.raises(InputError, match=r"holds no \.npy"):
+        load(folder, tmp_path)
+    write_arrays(folder, np.save)
+    write_tsv(folder)
+    with pytest.raises(InputError, match="Several features are named '0'"):
+        load(folder, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "role"),
+    [*((it, lambda decoder: decoder) for it in PUBLISHED), (PUBLISHED[0], as_teacher)],
+)
+def test_padding_regions_changes_no_output(kind, role):
+    decoder, chance = role(kind(9, FEATURE_SIZE, None, 5)), np.random.default_rng(0)
+    for weight in decoder.trainable_weights:
+        weight.assign(chance.normal(0, 0.7, weight.shape))
+    batch, captioner = {**features(3), "references": REFERENCES}, compiled(decoder, CrossEntropy(5))
+    is_real = np.arange(7)[:, None] < batch["region_count"][:, None, None]
+    junk = np.where(is_real, np.pad(batch["regions"], [(0, 0), (0, 3), (0, 0)]), np.float32(50))
+    plain, padded = (
+        tf.nest.flatten([beam_search(decoder, it, 2, 5), captioner.gradients(it)])
+        for it in map(as_tensors, (batch, batch | {"regions": junk}))
+    )
+    for found, wanted in zip(padded, plain, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_run_trains_scores_and_captions_without_a_photo(colours, folder, tmp_path, cli):
+    data, run = shutil.copy(colours / "dataset.json", tmp_path), tmp_path / "run"
+    for index in range(25):
+        regions = np.random.default_rng(index).random((1 + index % 5, 8)) / 10
+        regions[-1, index % 3] = 3
+        np.save(folder / f"{index:02}.npy", regions)
+    options = set_options(TINY | {"order": ["xe"], "stages.xe.epochs": 12})
+    assert (
+        cli("fit", "updown", "--data", data, "--features", folder, "--run-dir", run, *options)[0]
+        == 0
+    )
+    best = read(run / "results.json")["stages"]["xe"]["best_scores"]
+    assert best["CIDEr"] > 1.5 * best["CIDEr_shuffled"]
+
+    moved = folder.rename(tmp_path / "moved")
+    results = tmp_path / "results.json"
+    scores = json.loads(
+        cli("evaluate", run, "--features", moved, "--results", results, "--json")[1]
+    )
+    assert scores["CIDEr"] == pytest.approx(best["CIDEr"])
+    captions = {
+        it["image_id"][:2]: it["caption"]
+        for it in json.loads(cli("caption", run, moved, "--json")[1])
+    }
+    assert all(captions[it["image_id"][:2]] == it["caption"] for it in read(results))
+    status, _, errors = cli("caption", run, colours / "images/00.png")
+    assert (status, "give .npy or .npz" in errors) == (2, True)

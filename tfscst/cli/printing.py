@@ -1,0 +1,45 @@
+"""Text, tables and JSON on standard output. Users' text is never read as markup or escapes."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tfscst.support.terminal import printable, readable_score
+
+METRIC_NAMES = {
+    **{f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
+    "METEOR": "METEOR",
+    "ROUGE_L": "ROUGE-L",
+    "CIDEr": "CIDEr",
+}
+_RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def show(text: object = "") -> None:
+    print(printable(text))
+
+
+def cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
+    return [readable_score(key, scores[key]) if key in scores else "" for key in keys]
+
+
+def show_json(value: Any) -> None:
+    text = json.dumps(value, ensure_ascii=False)
+    print(_RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+
+
+def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200  # a file or a pipe has no width to fold to
+    console.print(table)

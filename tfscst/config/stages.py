@@ -1,0 +1,196 @@
+"""The settings of each kind of stage. The defaults are the SCST paper's."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tfscst.config.values import (
+    Count,
+    Number,
+    Positive,
+    Probability,
+    Settings,
+    Weight,
+    Whole,
+    Width,
+)
+from tfscst.support.errors import suggest
+from tfscst.support.importing import is_import_path
+
+Monitor = Literal[
+    "auto", "CIDEr", "Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "loss", "reward"
+]
+BaselineName = Literal[
+    "greedy",
+    "beam",
+    "none",
+    "learned",
+    "time_dependent",
+    "true_scst",
+    "control_variate",
+    "leave_one_out",
+]
+METRIC_OF_REWARD = {"cider": "CIDEr", "bleu": "Bleu_4", "rouge": "ROUGE_L", "meteor": "METEOR"}
+
+
+class Decay(Settings):
+    factor: Annotated[float, Field(gt=0, le=1), Number] = 1.0
+    """The learning rate is multiplied by this..."""
+    every: Count = 3
+    """...after every so many epochs."""
+
+
+class ScheduledSampling(Settings):
+    increase: Probability = 0.05
+    """The chance of feeding back the model's own word rises by this..."""
+    every: Count = 5
+    """...after every so many epochs..."""
+    limit: Probability = 0.25
+    """...up to this."""
+    feed: Literal["sample", "greedy"] = "sample"
+    """Feed back a sample (the paper's text) or the most probable word (its supplement)."""
+
+    def probability(self, epoch: int) -> float:
+        """Returns the chance of feeding back in `epoch`, counted from 1."""
+        return min(self.limit, self.increase * ((epoch - 1) // self.every))
+
+
+class StageSettings(Settings):
+    can_caption: ClassVar[bool] = True
+
+    epochs: Count = 20
+    """Passes over the training images."""
+    batch_size: Count = 10
+    """Images a step, over all replicas."""
+    learning_rate: Positive = 5e-4
+    """Adam's rate in the first epoch."""
+    decay: Decay = Decay()
+    clip_value: Positive | None = 0.1
+    """Each gradient value is clipped to this magnitude."""
+    monitor: Monitor = "auto"
+    """The validation metric that chooses the best epoch. `auto` is CIDEr, or the reward's own."""
+    validation_beam: Width = 1
+    """The beam's width in validation. 1 is greedy decoding."""
+    patience: Count | None = None
+    """Stop early after this many epochs without a new best."""
+
+    @property
+    def metric(self) -> str:
+        """The key of the score that `monitor` stands for."""
+        return "CIDEr" if self.monitor == "auto" else self.monitor
+
+    def rate(self, epoch: int) -> float:
+        """Returns the learning rate in `epoch`, counted from 1."""
+        return self.learning_rate * self.decay.factor ** ((epoch - 1) // self.decay.every)
+
+
+class CrossEntropySettings(StageSettings):
+    captions_per_image: Count = 5
+    """An image with more captions gives another choice of them each epoch."""
+    scheduled_sampling: ScheduledSampling = ScheduledSampling()
+
+
+class CrossEntropyStage(CrossEntropySettings):
+    objective: Literal["xe"]
+    """Cross-entropy on the references."""
+
+
+class PolicyGradientSettings(StageSettings):
+    learning_rate: Positive = 5e-5
+    """Adam's rate in the first epoch."""
+    baseline: BaselineName = "greedy"
+    """What a sample's reward is compared with. `greedy` is SCST."""
+    baseline_beam: Width = 2
+    """The width of the `beam` baseline."""
+    lookahead: Whole = 1
+    """`true_scst` judges a word by so many of the sampled words after it."""
+    curriculum: bool = False
+    """MIXER's: XE on the start of a reference, and policy gradient on its last words."""
+    curriculum_words: Count = 1
+    """Each epoch samples so many more of those last words."""
+    samples: Count = 5
+    """Captions sampled for each image."""
+    temperature: Positive = 1.0
+    """Divides the logits of the distribution that is sampled and differentiated."""
+    reward: dict[str, Weight] = Field(default={"cider": 1.0})
+    """Weights by name: `cider`, `bleu`, `rouge`, `meteor`, or your own as `module:function`."""
+    reward_eos: bool = True
+    """Whether EOS counts as a word in the reward."""
+    bleu_smoothing: bool = False
+    """Add one to the counts of BLEU's longer n-grams."""
+    variance_batches: Whole = 0
+    """After each epoch, measure the gradient's variance over so many batches."""
+
+    @field_validator("reward", mode="before")
+    @classmethod
+    def _a_name_alone_has_weight_one(cls, reward: Any) -> Any:
+        return {reward: 1.0} if isinstance(reward, str) else reward
+
+    @field_validator("reward")
+    @classmethod
+    def _terms_are_known(cls, reward: dict[str, float]) -> dict[str, float]:
+        for name in reward:
+            if name not in METRIC_OF_REWARD and not is_import_path(name):
+                choices = suggest(name.lower(), METRIC_OF_REWARD)
+                raise ValueError(f"'{name}' is not known. {choices} Your own is module:function")
+        if not any(reward.values()):
+            raise ValueError("no reward has a weight above 0. Give one, such as {cider: 1}")
+        return {name: weight for name, weight in reward.items() if weight}
+
+    @model_validator(mode="after")
+    def _has_enough_to_compare(self) -> Self:
+        if self.baseline == "leave_one_out" and self.samples < 2:
+            raise ValueError("leave_one_out compares an image's samples. Set samples to 2 or more")
+        if self.variance_batches == 1:
+            raise ValueError("a variance needs two batches. Set variance_batches to 0, or 2 and up")
+        return self
+
+    @property
+    def metric(self) -> str:
+        if self.monitor != "auto":
+            return self.monitor
+        name, *others = self.reward
+        return "reward" if others else METRIC_OF_REWARD.get(name, "reward")
+
+    def sampled_words(self, epoch: int) -> int:
+        """Returns how many of a reference's last words the curriculum samples in `epoch`."""
+        return self.curriculum_words * epoch
+
+
+class PolicyGradientStage(PolicyGradientSettings):
+    objective: Literal["policy_gradient"]
+    """Policy gradient on a reward."""
+
+
+class TeacherStage(CrossEntropySettings):
+    can_caption = False
+    objective: Literal["teacher"]
+    """HSG's teacher: cross-entropy for a decoder that starts from an encoding of the references."""
+    monitor: Literal["loss"] = "loss"
+    """The validation loss chooses the best epoch."""
+
+
+class TransformationStage(StageSettings):
+    can_caption = False
+    objective: Literal["transformation"]
+    """Trains the network that estimates the teacher's initial state from the image."""
+    monitor: Literal["loss"] = "loss"
+    """The validation loss chooses the best epoch."""
+
+
+class GuidedCrossEntropyStage(CrossEntropySettings):
+    objective: Literal["guided_xe"]
+    """Cross-entropy, plus the distance of the hidden states from the teacher's."""
+    guidance: Weight = 0.003
+    """λ, the weight of the state losses."""
+
+
+class GuidedPolicyGradientStage(PolicyGradientSettings):
+    objective: Literal["guided_policy_gradient"]
+    """Policy gradient on a reward, less the distance of the hidden states from the teacher's."""
+    guidance: Weight = 0.0003
+    """λ, the weight of the state losses."""
+
+
+GuidedStage = GuidedCrossEntropyStage | GuidedPolicyGradientStage
+Stage = CrossEntropyStage | PolicyGradientStage | TeacherStage | TransformationStage | GuidedStage

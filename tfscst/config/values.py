@@ -1,0 +1,33 @@
+"""The kinds of value that settings take."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _refuse_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number, and YAML reads this one as true or false")
+    return value
+
+
+WIDEST_BEAM = 1000
+
+Number = BeforeValidator(_refuse_booleans)
+Count = Annotated[int, Field(ge=1), Number]
+Whole = Annotated[int, Field(ge=0), Number]
+Width = Annotated[int, Field(ge=1, le=WIDEST_BEAM), Number]
+Positive = Annotated[float, Field(gt=0), Number]
+Weight = Annotated[float, Field(ge=0), Number]
+Probability = Annotated[float, Field(ge=0, le=1), Number]
+StageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=64)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )

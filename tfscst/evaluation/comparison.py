@@ -1,0 +1,171 @@
+"""Compares runs by their best validation scores: over seeds, and image by image."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from tfscst.evaluation.signature import signature
+from tfscst.runs.folder import RunFolder
+from tfscst.runs.members import Member, open_captioner, split_stage
+from tfscst.runs.status import last_state
+from tfscst.support.errors import InputError
+from tfscst.support.files import json_digest
+from tfscst.support.terminal import log
+
+_RESAMPLES, _RESAMPLES_AT_ONCE, _CONFIDENCE = 10_000, 200, 0.95
+
+
+@dataclass
+class Group:
+    """One recipe's stage, once for each seed."""
+
+    by_seeds: dict[tuple[int, ...], Member] = field(default_factory=dict)
+
+    @property
+    def members(self) -> list[Member]:
+        return list(self.by_seeds.values())
+
+    @property
+    def label(self) -> str:
+        first, *others = names = [str(it.run.path) for it in self.members]
+        shared = os.path.commonprefix(names)  # noqa: RUF071
+        if others:
+            first = (
+                f"{first} +{len(others)}" if shared.endswith(os.sep) or not shared else f"{shared}*"
+            )
+        return f"{first}:{self.members[0].stage}"
+
+    @cached_property
+    def by_image(self) -> tuple[str, np.ndarray]:
+        """Returns a hash of the validation images, and each one's mean CIDEr over the seeds."""
+        found = [it.run.image_scores(it.stage, it.result.best_epoch or 0) for it in self.members]
+        return found[0].images, np.mean([it.CIDEr for it in found], axis=0)
+
+
+@dataclass
+class Comparison:
+    members: list[Member]
+    groups: list[Group]
+    reference: Group
+
+    def as_json(self) -> dict[str, Any]:
+        others = (group for group in self.groups if group is not self.reference)
+        return {
+            "runs": list(map(_describe_member, self.members)),
+            "groups": list(map(_describe_group, self.groups)),
+            "differences": [it for group in others if (it := _difference(group, self.reference))],
+        }
+
+
+def compare(names: Sequence[str | Path], against: str | None = None) -> Comparison:
+    """Takes `RUN` for all of a run's stages, or `RUN:STAGE`. `against` defaults to the first."""
+    reference = open_captioner(against or names[0])
+    chosen: dict[tuple[Path, str], Member] = {}
+    for member in (*(it for name in names for it in _stages_of(name)), reference):
+        chosen.setdefault((member.run.path.resolve(), member.stage), member)
+    for run in {it.run.path: it.run for it in chosen.values()}.values():
+        if last_state(run) != "done":
+            log.warning(f"{run.path} is unfinished. Its scores are the best so far.")
+    groups: dict[str, Group] = {}
+    for member in chosen.values():
+        recipe, seeds = _recipe(member)
+        # Runs that share a seed and their first stages share those stages' weights too.
+        groups.setdefault(recipe, Group()).by_seeds.setdefault(seeds, member)
+    return Comparison(list(chosen.values()), list(groups.values()), groups[_recipe(reference)[0]])
+
+
+def paired_bootstrap(differences: np.ndarray) -> tuple[float, float]:
+    """Returns the percentile interval of the mean of `differences` [images]."""
+    chance, size = np.random.default_rng(0), (_RESAMPLES_AT_ONCE, len(differences))
+    means = [
+        chance.choice(differences, size).mean(axis=1)
+        for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE)
+    ]
+    low, high = np.quantile(means, [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
+    return float(low), float(high)
+
+
+def _stages_of(name: str | Path) -> list[Member]:
+    run, last = open_captioner(name)
+    able = [stage for stage, result in run.results().items() if result.can_caption]
+    return [Member(run, stage) for stage in ([last] if split_stage(name)[1] else able)]
+
+
+def _recipe(member: Member) -> tuple[str, tuple[int, ...]]:
+    """Returns a hash of all that made the weights except seeds, and the seeds."""
+    stages, seeds = _lineage(member, ())
+    config, about = member.run.config(), member.run.about()
+    images = member.run.image_scores(member.stage, member.result.best_epoch or 0).images
+    features = config.data.features or config.encoder.model_dump(exclude={"preset"})
+    model = [about.model_dump(), features, config.decoder.model_dump(), member.run.words()]
+    return json_digest([model, images, stages]), seeds
+
+
+def _lineage(member: Member, children: tuple[Path, ...]) -> tuple[list[Any], tuple[int, ...]]:
+    """Follows `init_from`, so that a branched run has the recipe of an unbroken one."""
+    config, path = member.run.config(), member.run.path.resolve()
+    names = config.order[: config.order.index(member.stage) + 1]
+    stages: list[Any] = [config.stages[it].model_dump(exclude={"variance_batches"}) for it in names]
+    earlier: tuple[list[Any], tuple[int, ...]] = [config.init_from] if config.init_from else [], ()
+    if config.init_from and path not in children:
+        with suppress(InputError):  # it may have been deleted
+            folder, stage = split_stage(config.init_from)
+            run = RunFolder.open(folder)
+            earlier = _lineage(Member(run, run.trained_stage(stage)), (*children, path))
+            if run.about().dataset != member.run.about().dataset:
+                earlier[0].append(run.about().dataset)
+    return earlier[0] + stages, earlier[1] + (config.seed,) * len(stages)
+
+
+def _describe_member(member: Member) -> dict[str, Any]:
+    result = member.result
+    return {
+        "run": str(member.run.path),
+        "stage": member.stage,
+        "seed": member.run.config().seed,
+        "epochs": result.epochs,
+        "best_epoch": result.best_epoch,
+        "scores": result.best_scores,
+        "signature": signature([member.settings], member.settings.validation_beam),
+    }
+
+
+def _describe_group(group: Group) -> dict[str, Any]:
+    members = list(map(_describe_member, group.members))
+    scores = [it["scores"] for it in members]
+    values = {
+        key: [it[key] for it in scores] for key in scores[0] if all(key in it for it in scores)
+    }
+    return {
+        "group": group.label,
+        "runs": [it["run"] for it in members],
+        "seeds": [it["seed"] for it in members],
+        "mean": {key: fmean(it) for key, it in values.items()},
+        "deviation": {key: stdev(it) for key, it in values.items()} if len(members) > 1 else None,
+        "signature": members[0]["signature"],
+    }
+
+
+def _difference(group: Group, reference: Group) -> dict[str, Any] | None:
+    (images, ours), (their_images, theirs) = group.by_image, reference.by_image
+    if images != their_images:
+        log.warning(
+            f"{group.label} and {reference.label} were validated on different images, so their "
+            "scores cannot be compared."
+        )
+        return None
+    return {
+        "group": group.label,
+        "against": reference.label,
+        "metric": "CIDEr",
+        "difference": float(np.mean(ours - theirs)),
+        "interval": list(paired_bootstrap(ours - theirs)),
+        "images": len(ours),
+    }

@@ -1,0 +1,78 @@
+"""Learning curves with their spread over seeds, as in the SCST paper's figures 2 to 5."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tfscst.evaluation.comparison import Group
+from tfscst.runs.members import Member
+from tfscst.runs.metrics import read_records
+from tfscst.support import files
+from tfscst.support.errors import InputError
+from tfscst.support.terminal import printable
+
+_FORMATS = ("png", "svg", "pdf")
+_PANELS = {
+    ("validation", "CIDEr"): "Validation CIDEr ×100",
+    ("train", "reward"): "Reward of the samples",
+    ("validation", "gradient_variance"): "Gradient variance",
+    ("train", "entropy"): "Word-posterior entropy, nats",
+}
+_COLOURS, _LINES = 10, ("-", "--", ":")
+
+_Curves = dict[tuple[str, str], dict[int, float]]
+"""Each panel's value by epoch."""
+
+
+def draw_curves(groups: Sequence[Group], path: Path) -> None:
+    if (kind := path.suffix[1:].lower()) not in _FORMATS:
+        raise InputError(f"--figure {path}: end the name in .{', .'.join(_FORMATS)}.")
+    files.check_writable(path, "--figure")
+    curves = [list(map(_curves, group.members)) for group in groups]
+    shown = [it for it in _PANELS if any(seed[it] for group in curves for seed in group)]
+    columns, rows = min(2, len(shown)), -(-len(shown) // 2)
+    figure = Figure((5.5 * columns, 3.6 * rows + 0.25 * len(groups)), layout="constrained")
+    for place, key in enumerate(shown, start=1):
+        panel = figure.add_subplot(rows, columns, place, title=_PANELS[key])
+        for index, seeds in enumerate(curves):
+            _plot(panel, [it[key] for it in seeds], index)
+        panel.set(xlabel="Epoch of the stage", yscale="log" if "variance" in key[1] else "linear")
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        panel.grid(alpha=0.3)
+    labels = [printable(group.label) for group in groups]
+    legend = figure.legend(figure.axes[0].lines, labels, loc="outside lower center", frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    with files.atomic(path) as scratch:
+        figure.savefig(scratch, format=kind, dpi=110)
+
+
+def _plot(panel: Axes, seeds: Sequence[dict[int, float]], index: int) -> None:
+    """Draws the mean ± deviation, over the epochs that every seed has."""
+    epochs = sorted(set(seeds[0]).intersection(*seeds))
+    values = np.array([[seed[epoch] for epoch in epochs] for seed in seeds])
+    mean, colour = values.mean(axis=0), f"C{index % _COLOURS}"
+    line = _LINES[index // _COLOURS % len(_LINES)]
+    panel.plot(epochs, mean, line, color=colour, marker="o", markersize=3)
+    if len(seeds) > 1:
+        spread = values.std(axis=0, ddof=1)
+        panel.fill_between(epochs, mean - spread, mean + spread, color=colour, alpha=0.2, lw=0)
+
+
+def _curves(member: Member) -> _Curves:
+    values = defaultdict(list)
+    start = {"kind": "validation", "stage": member.stage, "epoch": 0}
+    for record in [start | (member.result.start_scores or {}), *read_records(member.run)]:
+        for kind, name in _PANELS:
+            if (record["stage"], record["kind"]) == (member.stage, kind) and name in record:
+                values[(kind, name), record["epoch"]].append(record[name])
+    curves: _Curves = {key: {} for key in _PANELS}
+    for (key, epoch), found in values.items():
+        curves[key][epoch] = fmean(found) * (100 if key[1] == "CIDEr" else 1)
+    return curves

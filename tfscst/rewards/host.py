@@ -1,0 +1,101 @@
+"""Rewards that read text, and so run on the host: METEOR, and users' own functions."""
+
+import reprlib
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfscst.data.examples import Example
+from tfscst.data.tokenizer import tokenize
+from tfscst.data.vocabulary import EOS, Vocabulary
+from tfscst.evaluation.meteor import Meteor
+from tfscst.support.errors import RewardError
+
+_EOS_WORD = "endofcaption"  # METEOR would split `<eos>` into three words
+
+
+class Written(NamedTuple):
+    text: str
+    has_eos: bool
+    example: Example
+
+
+@dataclass
+class HostReward(ABC):
+    """Must be called eagerly. `batch["example_id"]` counts in `examples`."""
+
+    vocabulary: Vocabulary
+    examples: Sequence[Example]
+    runs_on_host = True
+
+    def __call__(self, captions: tf.Tensor, batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        """Scores each distinct caption of an image once."""
+        images, rows, positions = captions.shape
+        owners = np.repeat(batch["example_id"], rows)
+        table = np.column_stack([owners, np.reshape(captions, (-1, positions))])
+        distinct, places = np.unique(table, axis=0, return_inverse=True)
+        written = [
+            Written(self.vocabulary.decode(ids), EOS in ids, self.examples[owner])
+            for owner, *ids in distinct.tolist()
+        ]
+        return tf.constant(self.score(written)[places.reshape(images, rows)], tf.float32)
+
+    @abstractmethod
+    def score(self, captions: Sequence[Written]) -> np.ndarray: ...
+
+
+@dataclass
+class MeteorReward(HostReward):
+    meteor: Meteor
+    eos: bool
+
+    def score(self, captions: Sequence[Written]) -> np.ndarray:
+        end = [_EOS_WORD] * self.eos
+        pairs = [
+            (
+                " ".join([text, *end * has_eos]),
+                [" ".join(tokenize(reference) + end) for reference in example.captions],
+            )
+            for text, has_eos, example in captions
+        ]
+        return np.array(self.meteor.scores(pairs).of_sentences)
+
+
+@dataclass
+class FunctionReward(HostReward):
+    function: Callable[[list[str], list[list[str]], list[str]], Any]
+    name: str
+
+    def score(self, captions: Sequence[Written]) -> np.ndarray:
+        texts = [it.text for it in captions]
+        references = [list(it.example.captions) for it in captions]
+        try:
+            result = self.function(texts, references, [str(it.example.photo) for it in captions])
+        except (Exception, SystemExit) as error:  # a user's function may raise anything
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise self._error(
+                f"raised {type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+            ) from error
+        try:
+            with np.errstate(over="ignore"):
+                values = np.asarray(result, np.float32)
+        except Exception:  # each library's arrays raise errors of their own
+            values = np.empty((), np.float32)
+        if values.ndim == 0:
+            raise self._error(f"returned {reprlib.repr(result)}, not a number for each caption")
+        if values.shape != (len(captions),):
+            shape = "×".join(map(str, values.shape))
+            raise self._error(f"returned {shape} values for {len(captions)} captions")
+        for value, (text, _, example) in zip(values, captions, strict=True):
+            if not np.isfinite(value):
+                shown = "NaN" if np.isnan(value) else value
+                raise self._error(f"returned {shown} for '{text}', of {example.photo}")
+        return values
+
+    def _error(self, what: str) -> RewardError:
+        return RewardError(f"The reward {self.name} {what}.")

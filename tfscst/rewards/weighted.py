@@ -1,0 +1,29 @@
+"""A weighted sum of rewards."""
+
+from collections.abc import Iterable, Mapping
+
+import tensorflow as tf
+
+from tfscst.rewards.tokens import Reward
+
+
+def runs_on_host(reward: Reward) -> bool:
+    """Whether the reward must be called eagerly, between the compiled parts of a step."""
+    return getattr(reward, "runs_on_host", False)
+
+
+class WeightedSum:
+    def __init__(self, terms: Iterable[tuple[float, Reward]]) -> None:
+        # Graphs keep the terms of tensor code quick when the sum is called eagerly.
+        self._terms = [
+            (weight, reward if runs_on_host(reward) else _as_graph(reward))
+            for weight, reward in terms
+        ]
+        self.runs_on_host = any(runs_on_host(reward) for _, reward in self._terms)
+
+    def __call__(self, captions: tf.Tensor, batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
+        return sum(weight * reward(captions, batch) for weight, reward in self._terms)
+
+
+def _as_graph(reward: Reward) -> Reward:
+    return tf.function(lambda captions, batch: reward(captions, batch), autograph=False)

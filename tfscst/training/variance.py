@@ -1,0 +1,31 @@
+"""The variance of a step's gradient, as in the SCST paper's figure 4."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import tensorflow as tf
+
+from tfscst.models.decoder import Batch
+from tfscst.training.captioner import Captioner
+
+
+class GradientVariance:
+    """Follows the captioner's weights as they change, and changes none."""
+
+    def __init__(self, captioner: Captioner) -> None:
+        self._captioner = captioner
+        self._gradient = tf.function(self._of_the_decoder, jit_compile=True, autograph=False)
+
+    def measure(self, batches: Iterable[Batch]) -> float:
+        """Returns Σ over weights of the variance over `batches`, before clipping."""
+        count, mean, spread = 0, np.zeros(()), 0.0
+        for count, batch in enumerate(batches, start=1):  # Welford's method
+            deviation = self._gradient(self._captioner.with_host_work(batch)).numpy() - mean
+            mean = mean + deviation / count
+            spread += float(deviation @ deviation) * (count - 1) / count
+        return spread / (count - 1)
+
+    def _of_the_decoder(self, batch: Batch) -> tf.Tensor:
+        gradients, means = self._captioner.gradients(batch)
+        own = gradients[: len(self._captioner.decoder.trainable_weights)]
+        return tf.concat([tf.reshape(it, [-1]) for it in own], axis=0) / means["loss"].count
