@@ -64,16 +64,16 @@ def write_colour_dataset(folder, train=19, val=6, noun="wall"):
     return folder
 
 
-def write_resnet(folder, blocks, width):
-    """A keras-hub preset with random weights. ResNet-101 is blocks [3, 4, 23, 3] of width 64."""
+def write_resnet(folder, blocks, widths):
+    """A keras-hub preset with random weights. Its first width must be 64."""
     import keras
     import keras_hub
 
     keras.utils.set_random_seed(0)
     keras_hub.models.ResNetBackbone(
-        input_conv_filters=[width],
+        input_conv_filters=[64],
         input_conv_kernel_sizes=[7],
-        stackwise_num_filters=[width, 2 * width, 4 * width, 8 * width],
+        stackwise_num_filters=widths,
         stackwise_num_blocks=blocks,
         stackwise_num_strides=[1, 2, 2, 2],
         block_type="bottleneck_block",

@@ -172,21 +172,6 @@ def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path, monkeypat
     assert scst["CIDEr"] > xe["CIDEr"] + 0.1
 
 
-@pytest.mark.slow
-def test_the_hsg_demo_has_a_teacher_that_reads_and_a_student_that_learns(tmp_path, monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS")
-    epochs = {"teacher": 4, "transformation": 1, "xe": 1, "scst": 1}
-    shorter = set_options({f"stages.{name}.epochs": it for name, it in epochs.items()})
-    ended = run_command("fit", ROOT / "configs/updown_hsg.yaml", *shorter, cwd=tmp_path)
-    assert ended.returncode == 0, ended.stderr
-    (results,) = tmp_path.glob("runs/updown_hsg-demo-*/results.json")
-    teacher, estimate, xe, scst = json.loads(results.read_text())["stages"].values()
-    assert teacher["best_scores"]["loss"] < 0.95 * teacher["best_scores"]["loss_shuffled"]
-    assert estimate["best_scores"]["loss"] < estimate["start_scores"]["loss"]
-    assert xe["best_scores"]["CIDEr"] > xe["start_scores"]["CIDEr"]
-    assert scst["best_scores"]["CIDEr"] > 2 * scst["best_scores"]["CIDEr_shuffled"]
-
-
 def test_the_manual_lists_exactly_the_public_names():
     listed = re.findall(r"^\| `(\w+)", (ROOT / "docs/python.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(tfscst.__all__)

@@ -46,7 +46,7 @@ def test_only_extreme_sizes_are_changed(tmp_path, own, used):
 
 @pytest.mark.slow
 def test_fc_15k_has_15360_values_of_which_the_last_are_fc_2ks(tmp_path):
-    preset = write_resnet(tmp_path / "resnet", blocks=[3, 4, 23, 3], width=64)
+    preset = write_resnet(tmp_path / "resnet", blocks=[3, 4, 23, 3], widths=[64, 128, 256, 512])
     photo, means = write_noise(tmp_path / "it.png", 40, 70), {}
     for layers in ("last", "stacked"):
         settings = EncoderSettings(preset=str(preset), image_size=None, grid=1, layers=layers)

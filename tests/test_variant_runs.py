@@ -110,7 +110,7 @@ def test_meteor_trains_and_chooses_the_best_epoch(trained, colours, tmp_path):
 
 @pytest.fixture(scope="module")
 def small_resnet(tmp_path_factory):
-    return write_resnet(tmp_path_factory.mktemp("resnet"), blocks=[1, 1, 3, 1], width=2)
+    return write_resnet(tmp_path_factory.mktemp("resnet"), blocks=[1, 1, 3, 1], widths=[64, 4, 8, 16])
 
 
 @pytest.mark.slow
