@@ -1,19 +1,24 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 VENV ?= .venv
+OLD_VENV ?= $(VENV)-conformance
 BIN := $(VENV)/bin
 # An NVIDIA driver brings TensorFlow's CUDA libraries.
 EXTRAS ?= dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
-.PHONY: demo install test test-slow lint bench bench-hsg bench-variants
+.PHONY: demo install test test-slow conformance lint
+.PHONY: bench bench-hsg bench-variants bench-tui bench-serving
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
 
 test: install
-	$(BIN)/python -m pytest -n 2 -m "not slow"
+	$(BIN)/python -m pytest -n 2 -m "not (slow or installation or conformance)"
 
 test-slow: install
-	$(BIN)/python -m pytest -n 2 -m slow
+	$(BIN)/python -m pytest -n 2 -m "slow or installation"
+
+conformance: install $(OLD_VENV)/.installed
+	TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python $(BIN)/python -m pytest -m conformance
 
 lint: install
 	$(BIN)/ruff check .
@@ -35,10 +40,24 @@ bench-hsg: install
 bench-variants: install
 	$(BIN)/python benchmarks/variants.py $(call option,keep,KEEP)
 
+bench-tui: install
+	$(BIN)/python benchmarks/tui.py
+
+bench-serving: install
+	$(BIN)/python benchmarks/serving.py $(RUN) $(PHOTOS)
+
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tfscst needs Python 3.11. Name it: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[$(EXTRAS)]'
+	touch $@
+
+# Read by hand, because the pip that comes with Python 3.11 knows no dependency groups.
+OLD_PACKAGES = import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"]["conformance"])
+
+$(OLD_VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(OLD_VENV)
+	$(OLD_VENV)/bin/python -m pip install --disable-pip-version-check --no-compile $$($(PYTHON) -c '$(OLD_PACKAGES)')
 	touch $@

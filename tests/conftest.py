@@ -81,6 +81,14 @@ def guided(colours, once):
     )
 
 
+@pytest.fixture(scope="session")
+def exported(trained, once):
+    """The folder of `trained`'s export, with a beam of 2."""
+    return (
+        once("exported", lambda it: CaptionEstimator.load(trained).export(it, beam=2, top=3)) / "1"
+    )
+
+
 @pytest.fixture
 def stop_at(monkeypatch):
     """Takes pairs of a progress bar's task and a count, and sends SIGTERM at each in turn."""

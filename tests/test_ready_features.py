@@ -127,7 +127,7 @@ def test_padding_regions_changes_no_output(kind, role):
 
 
 @pytest.mark.slow
-def test_a_run_trains_scores_and_captions_without_a_photo(colours, folder, tmp_path, cli):
+def test_a_run_trains_scores_captions_and_exports_without_a_photo(colours, folder, tmp_path, cli):
     data, run = shutil.copy(colours / "dataset.json", tmp_path), tmp_path / "run"
     for index in range(25):
         regions = np.random.default_rng(index).random((1 + index % 5, 8)) / 10
@@ -152,5 +152,6 @@ def test_a_run_trains_scores_and_captions_without_a_photo(colours, folder, tmp_p
         for it in json.loads(cli("caption", run, moved, "--json")[1])
     }
     assert all(captions[it["image_id"][:2]] == it["caption"] for it in read(results))
+    assert cli("export", run, "--to", tmp_path / "model")[0] == 0
     status, _, errors = cli("caption", run, colours / "images/00.png")
     assert (status, "give .npy or .npz" in errors) == (2, True)

@@ -110,7 +110,9 @@ def test_meteor_trains_and_chooses_the_best_epoch(trained, colours, tmp_path):
 
 @pytest.fixture(scope="module")
 def small_resnet(tmp_path_factory):
-    return write_resnet(tmp_path_factory.mktemp("resnet"), blocks=[1, 1, 3, 1], widths=[64, 4, 8, 16])
+    return write_resnet(
+        tmp_path_factory.mktemp("resnet"), blocks=[1, 1, 3, 1], widths=[64, 4, 8, 16]
+    )
 
 
 @pytest.mark.slow
@@ -129,6 +131,8 @@ def test_each_coco_recipe_trains(name, size, regions, small_resnet, colours, tmp
     assert [it["step"] for it in records(tmp_path, "validation")] == [3, 6]
     xe, scst = (load_file(tmp_path / f"weights/{it}.safetensors") for it in ("xe", "scst"))
     assert np.abs(xe["to_logits.kernel"] - scst["to_logits.kernel"]).max() > 0
+    if name == "fc15k":  # its own size and its stacked layers both take other paths in an export
+        assert CaptionEstimator.load(tmp_path).export(tmp_path / "model").is_dir()
 
 
 @pytest.mark.slow

@@ -192,7 +192,7 @@ class CaptionEstimator:
     ) -> list[dict[str, Any]]:
         """Captions photos and folders of photos, in COCO's results format.
 
-        Each result has `image_id` (the photo's name), `caption`, `log_probability`,
+        Each result has `image_id` (the photo's name), `caption`, `text`, `log_probability`,
         `mean_log_probability` and `image` (its path). Photos that cannot be read are named in a
         warning and left out. A run that was trained on ready-made features takes their files.
 
@@ -201,8 +201,9 @@ class CaptionEstimator:
             top: adds `top`, a list of up to so many captions with their probabilities.
             attention: a folder for a figure of each caption, whose path is added as `attention`.
         """
-        if top is not None and not 1 <= top <= (beam if isinstance(beam, int) else WIDEST_BEAM):
-            raise InputError(f"--top is {top}. Choose from 1 to the beam's width, or widen that.")
+        _check_top(
+            1 if top is None else top, beam if isinstance(beam, int) and top else WIDEST_BEAM
+        )
         beam = (top or 1) if beam is None else beam
         members = self._members(stage, ensemble, beam)
         reads_features = any(it.run.config().data.features for it in members)
@@ -217,6 +218,30 @@ class CaptionEstimator:
         from tfscst.inference.predictions import predictions
 
         return predictions(model, names, beam, top, user_path(attention) if attention else None)
+
+    def export(
+        self,
+        to: StrPath | None = None,
+        *,
+        beam: Beam = 1,
+        top: int = 5,
+        stage: str | None = None,
+        ensemble: StrPaths = (),
+    ) -> Path:
+        """Writes a SavedModel for TF Serving, and returns its folder: `to`, and a new version.
+
+        Args:
+            to: the default is `saved_models/` and the run's name.
+            top: how many captions the `n_best` signature lists.
+        """
+        _check_top(top, WIDEST_BEAM)
+        members = self._members(stage, ensemble, beam)
+        base = user_path(to) if to else Path("saved_models", absolute(members[0].run.path).name)
+        check_writable(base / ".lock", "--to")
+        model, beam = self._model(members), self._tuned(members) if beam == "auto" else beam
+        from tfscst.serving.export import export_model
+
+        return export_model(model, members, base, beam, top)
 
     def _config(
         self, data: StrPath | None, images: StrPath | None, features: StrPath | None = None
@@ -262,6 +287,11 @@ class CaptionEstimator:
         from tfscst.inference.beam_tuning import tune_beam
 
         return tune_beam(model, dataset.split("val"), members[0].result.monitor)
+
+
+def _check_top(top: int, widest: int) -> None:
+    if not 1 <= top <= widest:
+        raise InputError(f"--top is {top}. Choose from 1 to {widest}, the beam's width at most.")
 
 
 def _listed(paths: StrPaths) -> list[StrPath]:

@@ -72,6 +72,7 @@ def fit(
 def describe_data(
     path: Annotated[str, Argument(help="An annotation file or dataset folder.")],
     images: Images = None,
+    features: Features = None,
     as_json: AsJson = False,
     as_list: Annotated[bool, Option("--list", help="Print a line of JSON for each image.")] = False,
 ) -> None:
@@ -81,7 +82,7 @@ def describe_data(
 
     if as_json and as_list:
         raise InputError("--json and --list are two forms of output. Choose one.")
-    dataset = load_dataset(DataSettings(path=path, images=images))
+    dataset = load_dataset(DataSettings(path=path, images=images, features=features))
     require_photos(dataset, ["train", "val"] if dataset.examples else ["all"])
     if as_list:
         reports.list_dataset(dataset)
@@ -137,12 +138,30 @@ def evaluate(
         images=images,
         features=features,
         split=split,
-        beam=_width(beam) if beam else 1,
+        beam=_width(beam or "1"),
         stage=stage,
         ensemble=ensemble or (),
         results=results,
     )
     reports.show_scores(scores, as_json)
+
+
+@app.command()
+def export(
+    run: Run,
+    to: Annotated[
+        Path | None, Option(metavar="DIR", help="The model's folder. Default: saved_models/NAME.")
+    ] = None,
+    beam: Beam = None,
+    top: Annotated[int, Option(metavar="K", help="Captions in the n_best signature.")] = 5,
+    stage: Stage = None,
+    ensemble: Ensemble = None,
+) -> None:
+    """Write a run as the next version of a SavedModel for TF Serving."""
+    folder = tfscst.CaptionEstimator.load(run).export(
+        to, beam=_width(beam or "1"), top=top, stage=stage, ensemble=ensemble or ()
+    )
+    reports.show(folder)
 
 
 @app.command()

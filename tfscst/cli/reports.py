@@ -106,7 +106,7 @@ def show_captions(results: Sequence[Mapping[str, Any]], as_json: bool) -> None:
     for result in results:
         for it in result.get("top", [result]):
             mean = [f"{it['mean_log_probability']:.3f}"] if "top" in result else []
-            print(printable(result["image_id"]), printable(it["caption"]), *mean, sep="\t")
+            print(printable(result["image_id"]), printable(it["text"]), *mean, sep="\t")
 
 
 def show_dataset(dataset: "Dataset", as_json: bool) -> None:

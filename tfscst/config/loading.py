@@ -67,19 +67,22 @@ def shipped_folder() -> Path:
     return packaged if packaged.is_dir() else Path(__file__).parents[2] / "configs"
 
 
+def shipped_names() -> list[str]:
+    """Lists the shipped configs that train by themselves."""
+    shipped = shipped_folder()
+    names = {it.relative_to(shipped).with_suffix("").as_posix() for it in shipped.rglob("*.yaml")}
+    return sorted(names - {"base", "demo", "hsg"}, key=lambda name: ("/" in name, name))
+
+
 def _locate(source: str | Path, beside: Path, named_by: Path | None = None) -> Path:
     shipped = shipped_folder()
     for path in (beside / user_path(source), shipped / source, shipped / f"{source}.yaml"):
         if path.is_file() and path != named_by:
             return path
-    found = {
-        path.relative_to(shipped).with_suffix("").as_posix() for path in shipped.rglob("*.yaml")
-    }
-    names = sorted(found - {"base", "demo", "hsg"})
     where = f"{named_by}: extends: " if named_by else ""
     raise InputError(
         f"{where}'{source}' is neither a file nor a shipped config. "
-        + suggest(Path(source).stem, names)
+        + suggest(Path(source).stem, shipped_names())
     )
 
 

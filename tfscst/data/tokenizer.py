@@ -39,7 +39,7 @@ _CLITIC_AT = regex.compile(_CLITIC, regex.IGNORECASE).match
 _TWO_WORDS = {"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"}  # split after three letters
 _PUNCTUATION = regex.compile(r"""[?!,:;'`"]|\.+|-+|\p{C}+""")
 # The scorer means to drop brackets, but compares their names before lower-casing, so they stay.
-_BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _PLAIN_FORMS = str.maketrans(
     {"’": "'", "‘": "`", "“": '"', "”": '"', "«": '"', "»": '"', "\xad": ""}
     | {"–": " ", "—": " ", "…": " "}
@@ -53,7 +53,7 @@ def tokenize(caption: str) -> list[str]:
     tokens = []
     for chunk in caption.replace("&amp;", "&").split():
         word = chunk.lower()
-        if word.isalpha() or word in _BRACKETS.values():
+        if word.isalpha() or word in BRACKETS.values():
             tokens.append(word)
         elif not _PUNCTUATION.fullmatch(word):
             tokens += _split_chunk(chunk)
@@ -68,6 +68,6 @@ def _split_chunk(chunk: str) -> list[str]:
         end = max(ends, key=lambda end: found.end() if (found := _CLITIC_AT(chunk, end)) else end)
         token = chunk[start:end].lower()
         if not _PUNCTUATION.fullmatch(token):
-            tokens.append(_BRACKETS.get(token, token))
+            tokens.append(BRACKETS.get(token, token))
         start = end
     return tokens

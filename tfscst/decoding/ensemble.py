@@ -38,7 +38,7 @@ class Ensemble(Decoder):
         )
         # The attention is that of the members with the first one's grid.
         maps = [it for it in attention if it is not None]
-        alike = [it for it in maps if it.shape[-1] == maps[0].shape[-1]]
+        alike = maps[:1] + [it for it in maps[1:] if it.shape[-1] == (maps[0].shape[-1] or 0)]
         mean = tf.add_n(alike) / len(alike) if alike else None
         return Step(states, outputs, tf.concat(hidden, axis=-1), mean)
 

@@ -127,9 +127,12 @@ def leading_size(tensor: tf.Tensor) -> tf.Tensor | int:
 
 def empty_sequence(frame: Nest, length: int) -> Nest:
     """Returns zeros [length, ...] for each tensor of `frame`."""
-    return tf.nest.map_structure(
-        lambda it: tf.zeros([length, leading_size(it), *it.shape[1:]], it.dtype), frame
-    )
+
+    def zeros(tensor: tf.Tensor) -> tf.Tensor:
+        sizes = [tf.shape(tensor)[at] if it is None else it for at, it in enumerate(tensor.shape)]
+        return tf.zeros([length, *sizes], tensor.dtype)
+
+    return tf.nest.map_structure(zeros, frame)
 
 
 def write_at(sequence: Nest, position: tf.Tensor, frame: Nest) -> Nest:

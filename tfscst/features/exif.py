@@ -1,16 +1,37 @@
-"""A JPEG's EXIF orientation, read and applied by TensorFlow ops so that it can be exported."""
+"""A photo's EXIF orientation, read and applied by TensorFlow ops so that it can be exported."""
 
 import tensorflow as tf
+
+from tfscst.features.raw_bytes import number_at, part
 
 _APP1, _START_OF_SCAN, _FILL = 0xE1, 0xDA, 0xFF
 _ORIENTATION_TAG = 0x0112
 _ENTRY_BYTES = 12
 _UPRIGHT = 1
+_PNG_SIGNATURE, _CHUNK_OVERHEAD = 8, 12
 
 
 def jpeg_orientation(encoded: tf.Tensor) -> tf.Tensor:
     """Returns the orientation, 1 to 8, of a JPEG's bytes: 1 if it has none or a damaged one."""
-    tiff = tf.io.decode_raw(_exif_block(encoded), tf.uint8, fixed_length=2**16)
+    return _orientation(_exif_block(encoded))
+
+
+def png_orientation(encoded: tf.Tensor) -> tf.Tensor:
+    """The same for a PNG, whose chunks are walked to the one named `eXIf`."""
+
+    def is_other(start: tf.Tensor) -> tf.Tensor:
+        return (start < tf.strings.length(encoded)) & (part(encoded, start + 4, 4) != b"eXIf")
+
+    def next_chunk(start: tf.Tensor) -> tuple[tf.Tensor]:
+        length = tf.minimum(number_at(encoded, start, 4), 2**30)
+        return (start + _CHUNK_OVERHEAD + tf.cast(length, tf.int32),)
+
+    (start,) = tf.while_loop(is_other, next_chunk, (tf.constant(_PNG_SIGNATURE),))
+    return _orientation(part(encoded, start + 8, 2**16))
+
+
+def _orientation(block: tf.Tensor) -> tf.Tensor:
+    tiff = tf.io.decode_raw(block, tf.uint8, fixed_length=2**16)
     little_endian = tf.equal(tiff[0], ord("I"))
 
     def short_at(offset: tf.Tensor | int) -> tf.Tensor:
@@ -40,20 +61,23 @@ def turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 def _exif_block(encoded: tf.Tensor) -> tf.Tensor:
     """Walks the segments before the pixels, and returns the TIFF block of the EXIF one."""
 
-    def part(start: tf.Tensor, length: tf.Tensor | int) -> tf.Tensor:
-        return tf.strings.substr(encoded, tf.minimum(start, tf.strings.length(encoded)), length)
-
     def header(start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        head = tf.cast(tf.io.decode_raw(part(start, 4), tf.uint8, fixed_length=4), tf.int32)
+        head = tf.cast(
+            tf.io.decode_raw(part(encoded, start, 4), tf.uint8, fixed_length=4), tf.int32
+        )
         marker = tf.where(tf.equal(head[0], _FILL), head[1], _START_OF_SCAN)
         return marker, tf.where(tf.equal(marker, _FILL), 1, 2 + 256 * head[2] + head[3])
 
     def is_exif(start: tf.Tensor) -> tf.Tensor:
-        return tf.equal(header(start)[0], _APP1) & tf.equal(part(start + 4, 6), b"Exif\0\0")
+        return tf.equal(header(start)[0], _APP1) & tf.equal(
+            part(encoded, start + 4, 6), b"Exif\0\0"
+        )
 
     (start,) = tf.while_loop(
         lambda start: tf.not_equal(header(start)[0], _START_OF_SCAN) & ~is_exif(start),
         lambda start: (start + header(start)[1],),
         (tf.constant(2),),
     )
-    return tf.where(is_exif(start), part(start + 10, tf.maximum(header(start)[1] - 10, 0)), b"")
+    return tf.where(
+        is_exif(start), part(encoded, start + 10, tf.maximum(header(start)[1] - 10, 0)), b""
+    )

@@ -9,7 +9,9 @@ import pillow_heif
 import tensorflow as tf
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from tfscst.features.exif import jpeg_orientation, turn_upright
+from tfscst.features.exif import jpeg_orientation, png_orientation, turn_upright
+from tfscst.features.gif import gif_on_white
+from tfscst.features.raw_bytes import part
 from tfscst.features.source import Unreadable
 
 VERSION = 1  # part of the cache key: raise it whenever `preprocess` gives other pixels
@@ -25,7 +27,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)], autograph=False
 )
 def preprocess(encoded: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
-    """Decodes a JPEG or PNG into upright RGB [side, side, 3], from 0 to 255, without cropping.
+    """Decodes a JPEG, PNG or GIF into upright RGB [side, side, 3], from 0 to 255, without cropping.
 
     If `side` is `OWN_SIZE`, only a very large or very small photo is resized.
     """
@@ -43,9 +45,17 @@ def preprocess(encoded: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
     def from_png() -> tf.Tensor:
         pixels = tf.cast(tf.io.decode_png(encoded, channels=4), tf.float32)
         opacity = pixels[..., 3:] / 255
-        return resize(pixels[..., :3] * opacity + 255 * (1 - opacity))
+        on_white = pixels[..., :3] * opacity + 255 * (1 - opacity)
+        return turn_upright(resize(on_white), png_orientation(encoded))
 
-    return tf.cond(tf.io.is_jpeg(encoded), from_jpeg, from_png)
+    def from_gif() -> tf.Tensor:
+        frame = tf.raw_ops.DecodeImage(
+            contents=gif_on_white(encoded), channels=3, expand_animations=False
+        )
+        return resize(tf.ensure_shape(frame, [None, None, 3]))
+
+    is_gif = part(encoded, 0, 3) == b"GIF"
+    return tf.case([(tf.io.is_jpeg(encoded), from_jpeg), (is_gif, from_gif)], from_png)
 
 
 def load_photo(path: Path, side: int) -> np.ndarray:

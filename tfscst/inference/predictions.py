@@ -21,9 +21,9 @@ def predictions(
         check_writable(figures / "figure.png", "--attention")
     records = []
     for photo, captions, looks in model.caption_files(list(names), beam, top or 1, bool(figures)):
-        record = {"image_id": ids[photo], **_described(captions[0]), "image": str(photo)}
+        record = {"image_id": ids[photo], **_described(model, captions[0]), "image": str(photo)}
         if top:
-            record["top"] = list(map(_described, captions))
+            record["top"] = [_described(model, it) for it in captions]
         if figures and looks is not None:
             # A name may be a whole path, and must not lead out of the folder.
             parts = [
@@ -35,9 +35,10 @@ def predictions(
     return records
 
 
-def _described(caption: Caption) -> dict[str, Any]:
+def _described(model: TrainedModel, caption: Caption) -> dict[str, Any]:
     return {
         "caption": caption.text,
+        "text": model.texts.for_people(caption.ids).numpy().decode(),
         "log_probability": caption.log_probability,
         "mean_log_probability": caption.mean_log_probability,
     }

@@ -12,6 +12,7 @@ from tfscst.data.vocabulary import Vocabulary
 from tfscst.features.cache import CachedFeatures
 from tfscst.features.extraction import cached_features, open_source
 from tfscst.features.source import Encoded, Source, Unreadable
+from tfscst.inference.texts import Texts
 from tfscst.inference.writer import Batches, Caption, CaptionWriter
 from tfscst.models.decoder import Decoder
 from tfscst.models.kinds import build_decoder
@@ -44,12 +45,13 @@ class TrainedModel:
 
     def __init__(self, members: Sequence[Member], features: str | None = None) -> None:
         self._vocabulary = Vocabulary(members[0].run.words())
-        self._decoders = [_load_decoder(member) for member in members]
-        self._max_length = max(member.run.config().decoder.max_length for member in members)
+        self.texts = Texts(self._vocabulary, members[0].run.spellings())
+        self.decoders = [_load_decoder(member) for member in members]
+        self.max_length = max(member.run.config().decoder.max_length for member in members)
         self._cache = cache_folder(members[0].run.config().cache_dir)
         self._writers: dict[tuple[int, int], CaptionWriter] = {}
         opened: dict[object, Source] = {}
-        self._sources = []
+        self.sources = []
         for run, _ in members:
             config, size = run.config(), run.about().feature_size
             if features and config.data.features:
@@ -58,25 +60,25 @@ class TrainedModel:
             if (key := (config.data.features or config.encoder, size)) not in opened:
                 opened[key] = open_source(config, size)
             check_source(run, opened[key])
-            self._sources.append(opened[key])
+            self.sources.append(opened[key])
 
     @property
     def attends(self) -> bool:
-        return any(decoder.attends for decoder in self._decoders)
+        return any(decoder.attends for decoder in self.decoders)
 
     def features_of(
         self, examples: Sequence[Example], split: str
     ) -> tuple[list[Example], list[CachedFeatures]]:
         """Goes through the cache. Returns the examples that have features, and each member's."""
         found: dict[Source, CachedFeatures] = {}
-        while pending := [source for source in self._sources if source not in found]:
+        while pending := [source for source in self.sources if source not in found]:
             usable, features = cached_features(examples, pending[0], self._cache, split)
             found = (found if len(usable) == len(examples) else {}) | {pending[0]: features}
             examples = usable
-        return list(examples), [found[source] for source in self._sources]
+        return list(examples), [found[source] for source in self.sources]
 
     def caption_features(self, features: Sequence[CachedFeatures], beam: int) -> list[Caption]:
-        return self._writer(beam, 1).write_all(features, "Captioning")
+        return self.writer(beam, 1).write_all(features, "Captioning")
 
     def caption_files(
         self, paths: Sequence[Path], beam: int, top: int, with_attention: bool
@@ -85,7 +87,7 @@ class TrainedModel:
 
         It writes nothing to disk. Unreadable files are named, and left out.
         """
-        writer = self._writer(beam, top)
+        writer = self.writer(beam, top)
         size = min(_PHOTOS_A_BATCH, writer.batch_size, len(paths))
         with progress("Captioning", len(paths)) as bar:
             encoded = self._encode(paths)
@@ -93,7 +95,7 @@ class TrainedModel:
                 # Repeats fill the batch, so that the search is compiled once.
                 filled = (list(chunk.values()) * size)[:size]
                 features: Batches = [
-                    _padded([it[own] for it in filled], own) for own in self._sources
+                    padded_features([it[own] for it in filled], own) for own in self.sources
                 ]
                 written = writer.write(features)
                 looks = [None] * size
@@ -103,7 +105,7 @@ class TrainedModel:
                 bar.advance(len(chunk))
 
     def _encode(self, paths: Sequence[Path]) -> Iterator[tuple[Path, dict[Source, Encoded]]]:
-        sources, problems = list(dict.fromkeys(self._sources)), []
+        sources, problems = list(dict.fromkeys(self.sources)), []
         for path, *results in zip(paths, *(it.encode_files(paths) for it in sources), strict=True):
             if failed := [it for it in results if isinstance(it, Unreadable)]:
                 problems.append(f"{path}: {failed[0]}")
@@ -114,10 +116,10 @@ class TrainedModel:
         for problem in problems:
             log.warning(f"Skipped {problem}.")
 
-    def _writer(self, beam: int, top: int) -> CaptionWriter:
+    def writer(self, beam: int, top: int) -> CaptionWriter:
         if (beam, top) not in self._writers:
             self._writers[beam, top] = CaptionWriter(
-                self._decoders, self._vocabulary, self._max_length, beam, top
+                self.decoders, self._vocabulary, self.max_length, beam, top
             )
         return self._writers[beam, top]
 
@@ -131,7 +133,7 @@ def _load_decoder(member: Member) -> Decoder:
     return decoder
 
 
-def _padded(images: Sequence[Encoded], source: Source) -> dict[str, np.ndarray]:
+def padded_features(images: Sequence[Encoded], source: Source) -> dict[str, np.ndarray]:
     counts = np.array([len(regions) for _, regions in images], np.int32)
     most = source.locations or -(-counts.max() // _REGIONS_A_STEP) * _REGIONS_A_STEP
     return {

@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.data.vocabulary import PAD, Vocabulary
-from tfscst.decoding.beam import Hypotheses, beam_search, is_real
-from tfscst.decoding.ensemble import Ensemble
-from tfscst.decoding.sampling import read_words
+from tfscst.decoding.beam import is_real
+from tfscst.decoding.searcher import Searcher
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
-from tfscst.models.decoder import Decoder, Nest
+from tfscst.models.decoder import Decoder
+from tfscst.support.errors import InputError
 from tfscst.support.terminal import progress
 
 _IMAGES_A_BATCH, _MOST_ROWS_A_BATCH = 50, 250
@@ -45,11 +45,10 @@ class CaptionWriter:
         top: int = 1,
     ) -> None:
         self._members, self._vocabulary = decoders, vocabulary
-        self._decoder = Ensemble(decoders) if len(decoders) > 1 else decoders[0]
-        self._beam, self._max_length, self._top = beam, max_length, top
+        searcher = Searcher(decoders, max_length, beam, top)
         self.batch_size = max(1, min(_IMAGES_A_BATCH, _MOST_ROWS_A_BATCH // beam))
-        self._search = tf.function(self._best, jit_compile=True, autograph=False)
-        self._watch = tf.function(self._attention, jit_compile=True, autograph=False)
+        self._search = tf.function(searcher.best, jit_compile=True, autograph=False)
+        self._watch = tf.function(searcher.attention, jit_compile=True, autograph=False)
 
     def write(self, features: Batches) -> list[list[Caption]]:
         """Returns each image's best captions, best first. Pruning may leave fewer than `top`."""
@@ -80,16 +79,7 @@ class CaptionWriter:
 
     def attention(self, features: Batches, captions: Sequence[Caption]) -> np.ndarray:
         """Returns where the model looks as it writes each word: [images, positions, regions]."""
-        return np.asarray(self._watch(features, np.stack([it.ids for it in captions])))
-
-    def _best(self, features: Batches) -> Hypotheses:
-        batch = self._as_batch(features)
-        return beam_search(self._decoder, batch, self._beam, self._max_length, self._top)
-
-    def _attention(self, features: Batches, ids: tf.Tensor) -> tf.Tensor:
-        begun = self._decoder.begin(self._as_batch(features))
-        steps = read_words(self._decoder, *begun, tf.transpose(ids)[:, :, None])
-        return tf.transpose(steps.attention[:, :, 0], [1, 0, 2])
-
-    def _as_batch(self, features: Batches) -> Nest:
-        return features if len(self._members) > 1 else features[0]
+        looks = self._watch(features, np.stack([[it.ids] for it in captions]))
+        if looks is None:
+            raise InputError("--attention needs a decoder whose `step` gives its attention.")
+        return np.asarray(looks[:, 0])

@@ -132,6 +132,6 @@ class Decoder(keras.Model):
         if not with_regions:
             return Features(mean, None, None)
         regions = self.standardize_regions(tf.cast(batch["regions"], tf.float32))
-        most = regions.shape[1]
+        most = regions.shape[1] or tf.shape(regions)[1]
         count = batch.get("region_count", tf.fill(tf.shape(mean)[:1], most))
         return Features(mean, regions, tf.sequence_mask(count, most))

@@ -15,7 +15,7 @@ from tfscst.support import files
 from tfscst.support.errors import InputError, suggest
 
 FORMAT_VERSION = 1
-_ABOUT, _LOCK = "run.json", ".lock"
+_ABOUT, _RESULTS = "run.json", "results.json"
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -31,6 +31,8 @@ class About(BaseModel):
     feature_size: int
     regions: int | None
     """The cells of the grid. Ready-made features have none."""
+    photo_suffixes: dict[str, int] = {}
+    """How many training photos end in each, in lower case."""
 
 
 class ImageScores(BaseModel):
@@ -47,11 +49,17 @@ class _Results(BaseModel):
 
 class _Words(BaseModel):
     words: list[str]
+    spellings: dict[str, str] = {}
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = files.user_path(path)
+        self.about_file = self.path / _ABOUT
+        self.results_file = self.path / _RESULTS
+        self.lock_file = self.path / ".lock"
+        self.stop_request = self.path / ".stop"
+        self.previews_folder = self.path / "previews"
         self.config_file = self.path / "config.yaml"
         self.metrics_file = self.path / "metrics.jsonl"
         self.status_file = self.path / "status.json"
@@ -70,13 +78,13 @@ class RunFolder:
         return run
 
     def exists(self) -> bool:
-        return (self.path / _ABOUT).is_file()
+        return self.about_file.is_file()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Makes the folder if need be, and keeps other trainers out while this process lives."""
         is_new = not self.path.exists()
-        lock = FileLock(self.path / _LOCK)
+        lock = FileLock(self.lock_file)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if not self.exists() and self._holds_other_files():
@@ -98,13 +106,15 @@ class RunFolder:
             if is_new and not self.exists():
                 files.remove(self.path)
 
-    def initialize(self, about: About, config: Config, words: Sequence[str]) -> None:
-        files.write_json(self.path / _ABOUT, about.model_dump())
-        files.write_json(self.path / "vocabulary.json", {"words": words})
+    def initialize(
+        self, about: About, config: Config, words: Sequence[str], spellings: dict[str, str]
+    ) -> None:
+        files.write_json(self.about_file, about.model_dump())
+        files.write_json(self.path / "vocabulary.json", {"words": words, "spellings": spellings})
         self.write_config(config)
 
     def about(self) -> About:
-        stored = files.read_json(self.path / _ABOUT)
+        stored = files.read_json(self.about_file)
         version = stored.get("format") if isinstance(stored, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
@@ -122,15 +132,18 @@ class RunFolder:
     def words(self) -> list[str]:
         return self._read("vocabulary.json", _Words).words
 
+    def spellings(self) -> dict[str, str]:
+        return self._read("vocabulary.json", _Words).spellings
+
     def results(self) -> dict[str, StageResult]:
         """Returns the stages that have best weights, in order."""
-        if not (self.path / "results.json").exists():
+        if not self.results_file.exists():
             return {}
-        return self._read("results.json", _Results).stages
+        return self._read(_RESULTS, _Results).stages
 
     def write_results(self, stages: dict[str, StageResult]) -> None:
         validated = {name: result for name, result in stages.items() if result.epochs}
-        files.write_json(self.path / "results.json", _Results(stages=validated).model_dump())
+        files.write_json(self.results_file, _Results(stages=validated).model_dump())
 
     def trained_stage(self, name: str | None) -> str:
         """Checks that the stage has weights. The default is the last one that has."""
@@ -167,11 +180,11 @@ class RunFolder:
 
     def write_previews(self, stage: str, epoch: int, images: list[dict[str, Any]]) -> None:
         previews = {"stage": stage, "epoch": epoch, "images": images}
-        files.write_json(self._previews_file(stage, epoch), previews)
+        files.write_json(self.previews_file(stage, epoch), previews)
 
     def previews(self, stage: str, epoch: int) -> list[dict[str, Any]]:
         with suppress(InputError):
-            return list(files.read_json(self._previews_file(stage, epoch))["images"])
+            return list(files.read_json(self.previews_file(stage, epoch))["images"])
         return []
 
     def write_image_scores(self, stage: str, epoch: int, scores: ImageScores) -> None:
@@ -180,8 +193,8 @@ class RunFolder:
     def image_scores(self, stage: str, epoch: int) -> ImageScores:
         return self._read(f"scores/{stage}-{epoch:04}.json", ImageScores)
 
-    def _previews_file(self, stage: str, epoch: int) -> Path:
-        return self.path / "previews" / f"{stage}-{epoch:04}.json"
+    def previews_file(self, stage: str, epoch: int) -> Path:
+        return self.previews_folder / f"{stage}-{epoch:04}.json"
 
     def _holds_other_files(self) -> bool:
         return any(not path.name.startswith(".") for path in self.path.iterdir())

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
 from tfscst.support import files
 from tfscst.support.errors import InputError, TrainingError
@@ -25,16 +27,37 @@ class Status:
             "state": "running",
             "host": socket.gethostname(),
             "pid": os.getpid(),
-            **dict.fromkeys(("stage", "epoch", "progress", "error")),
+            **dict.fromkeys(("stage", "epoch", "epochs", "share_done", "seconds_left")),
+            **dict.fromkeys(("progress", "error")),
         }
+        self._epoch_task, self._epochs_done, self._all_epochs = "", 0, 1
+        self._epoch_started: float | None = None
+        self._overhead = self._training_seconds = 0.0
 
     def update(self, **fields: Any) -> None:
         self._fields = self._fields | fields
+
+    def begin_epoch(self, config: Config, stage: str, epoch: int, task: str) -> None:
+        """`task` names the progress bar of the epoch's training."""
+        now, epochs = time.monotonic(), [config.stages[it].epochs for it in config.order]
+        if self._epoch_started and epoch > 2:  # a stage's first epoch also compiles
+            self._overhead = max(0.0, now - self._epoch_started - self._training_seconds)
+        self._epoch_task, self._epoch_started = task, now
+        self._epochs_done = sum(epochs[: config.order.index(stage)]) + epoch - 1
+        self._all_epochs = sum(epochs)
+        share = self._epochs_done / self._all_epochs
+        self.update(stage=stage, epoch=epoch, epochs=config.stages[stage].epochs, share_done=share)
 
     def note_progress(self, task: str, done: int, total: int, seconds_left: float | None) -> None:
         self.update(
             progress={"task": task, "done": done, "total": total, "seconds_left": seconds_left}
         )
+        if task == self._epoch_task and seconds_left and done < total:
+            # Later stages are taken to be as quick as this one, and to stop no earlier than set.
+            self._training_seconds = seconds_left * total / (total - done)
+            epochs_done = self._epochs_done + done / total
+            left = (self._all_epochs - epochs_done) * (self._training_seconds + self._overhead)
+            self.update(share_done=epochs_done / self._all_epochs, seconds_left=round(left))
 
     def write(self) -> None:
         with suppress(OSError):  # a full disk is reported by the writes that matter
@@ -43,13 +66,20 @@ class Status:
 
 @contextmanager
 def reporting(run: RunFolder) -> Iterator[Status]:
-    """Beats while the block runs, and then records how it ended."""
+    """Beats and obeys requests to stop while the block runs, and then records how it ended."""
     status, ended = Status(run), threading.Event()
+
+    takes_signals = threading.current_thread() is threading.main_thread()
+    run.stop_request.unlink(missing_ok=True)  # it was meant for an earlier trainer
 
     def beat() -> None:
         status.write()
         while not ended.wait(_HEARTBEAT_SECONDS):
             status.write()
+            with suppress(OSError):  # usually because there is no request
+                run.stop_request.unlink()
+                if takes_signals:
+                    os.kill(os.getpid(), signal.SIGTERM)
 
     heart = threading.Thread(target=beat, daemon=True)
     heart.start()
@@ -58,7 +88,7 @@ def reporting(run: RunFolder) -> Iterator[Status]:
     listening = progress_listener.set(status.note_progress)
     try:
         yield status
-        status.update(state="done")
+        status.update(state="done", share_done=1.0)
     except KeyboardInterrupt:
         status.update(state="stopped")
         raise
@@ -72,7 +102,7 @@ def reporting(run: RunFolder) -> Iterator[Status]:
         log.removeHandler(log_file)
         ended.set()
         heart.join()
-        status.update(progress=None)
+        status.update(progress=None, seconds_left=None)
         status.write()
 
 

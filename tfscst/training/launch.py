@@ -1,5 +1,6 @@
 """Sets a run up: devices, encoder, vocabulary, features and the first weights."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Dataset
 from tfscst.data.references import count_words
+from tfscst.data.spellings import usual_spellings
 from tfscst.data.vocabulary import Vocabulary
 from tfscst.evaluation.meteor import Meteor
 from tfscst.features.extraction import open_source
@@ -90,7 +92,8 @@ def _record(changes: Changes, state: TrainingState, metrics: MetricsLog) -> None
 def _initialize(
     run: RunFolder, config: Config, dataset: Dataset, source: Source, origin: Member | None
 ) -> None:
-    counts = count_words(example.captions for example in dataset.split("train"))
+    training = dataset.split("train")
+    counts = count_words(example.captions for example in training)
     words = list(Vocabulary.from_counts(counts, config.data.min_word_count).words)
     teacher = None
     if origin:
@@ -110,8 +113,11 @@ def _initialize(
         encoder_weights=source.weights_digest,
         feature_size=source.size,
         regions=source.locations,
+        photo_suffixes=Counter(example.photo.suffix.lower() for example in training),
     )
-    run.initialize(about, config, words)
+    captions = (caption for example in training for caption in example.captions)
+    inherited_spellings = origin.run.spellings() if origin else {}
+    run.initialize(about, config, words, inherited_spellings | usual_spellings(captions, words))
     if teacher:  # a copy, so that this run resumes after the other is deleted
         write_arrays(run.inherited_teacher, teacher)
 

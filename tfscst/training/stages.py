@@ -106,7 +106,7 @@ class Trainer:
     def _epoch(self, name: str, stage: Stage, captioner: Captioner) -> None:
         result = self.state.stages[name]
         epoch = result.epochs + 1
-        self.status.update(stage=name, epoch=epoch)
+        self.status.begin_epoch(self.config, name, epoch, _title(name, stage, epoch))
         schedules = set_schedules(captioner, stage, epoch)
         try:
             if self.state.images_done < len(self.corpus.features):
@@ -126,7 +126,7 @@ class Trainer:
             result.add_epoch(scores)
             self.state.images_done = 0
             self._save(captioner).publish(self.run)
-            log.info(f"{name} epoch {epoch}/{stage.epochs}: {_summary(scores, result)}")
+            log.info(f"{_title(name, stage, epoch)}: {_summary(scores, result)}")
 
     def _validate(self, name: str, stage: Stage, epoch: int) -> Scores:
         scores, by_image = self._validator.validate(stage, self._reward)
@@ -173,7 +173,7 @@ class Trainer:
         done = state.images_done // batch_size
         with (
             interrupts_deferred() as stop,
-            progress(f"{name} epoch {epoch}/{stage.epochs}", done + len(dataset), done) as bar,
+            progress(_title(name, stage, epoch), done + len(dataset), done) as bar,
         ):
             every = self.config.log_every
             recorder = StepRecorder(state, record, every, images, batch_size, bar, stop)
@@ -188,6 +188,10 @@ class Trainer:
         return save_checkpoint(
             self.run, self.state, weights, values_of(_optimizer_state(captioner))
         )
+
+
+def _title(name: str, stage: Stage, epoch: int) -> str:
+    return f"{name} epoch {epoch}/{stage.epochs}"
 
 
 def _optimizer_state(captioner: Captioner) -> dict[str, keras.Variable]:

@@ -1,0 +1,111 @@
+"""Writes the next version of a SavedModel, which appears whole or not at all."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from filelock import FileLock
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow_serving.apis import prediction_log_pb2
+
+from tfscst.evaluation.signature import signature
+from tfscst.features.preprocessing import OWN_SIZE, load_photo
+from tfscst.features.source import Unreadable
+from tfscst.inference.trained import TrainedModel
+from tfscst.runs.members import Member
+from tfscst.serving.checking import Trial, all_nodes, check_export, make_trial
+from tfscst.serving.photos import DECODED_SUFFIXES
+from tfscst.serving.signatures import Signatures
+from tfscst.support import files
+from tfscst.support.terminal import log
+
+FORMAT_VERSION = 1
+
+
+def export_model(
+    model: TrainedModel, members: Sequence[Member], base: Path, beam: int, top: int
+) -> Path:
+    """Returns the new version's folder in `base`."""
+    signatures = Signatures(model, beam, top)
+    if signatures.reads_photos:
+        _warn_of_formats(members[0])
+    log.info("Building the model.")
+    functions = signatures.functions()
+    with tempfile.TemporaryDirectory() as scratch:
+        trial = make_trial(model, signatures, beam, _own_photos(members[0]), Path(scratch))
+    about = {
+        "format": FORMAT_VERSION,
+        "signature": signature([it.settings for it in members], beam),
+        "demo": members[0].run.about().demo,
+    }
+    base.mkdir(parents=True, exist_ok=True)
+    with FileLock(base / ".lock"):
+        for left_behind in base.glob(f"{files.PARTIAL_PREFIX}*"):
+            files.remove(left_behind)
+        versions = [int(it.name) for it in base.iterdir() if it.name.isdecimal()]
+        target = base / str(max(versions, default=0) + 1)
+        with files.atomic(target) as folder:  # TF Serving looks only at folders named by a number
+            _save(functions, folder)
+            files.write_json(folder / "assets.extra/tfscst.json", about)
+            _write_warm_up(trial, folder / "assets.extra/tf_serving_warmup_requests")
+            log.info("Checking it against the run.")
+            check_export(folder, trial)
+            for path in filter(Path.is_file, folder.rglob("*")):
+                files.flush_to_disk(path)
+    return target
+
+
+def _save(functions: dict[str, Any], folder: Path) -> None:
+    # Only the bare variables are tracked. Through Keras's layers, a session cannot restore them.
+    root = tf.Module()
+    used = {id(it): it for function in functions.values() for it in function.variables}
+    root.weights = list(used.values())
+    options = tf.saved_model.SaveOptions(
+        experimental_custom_gradients=False, namespace_whitelist=[]
+    )
+    try:
+        tf.saved_model.save(root, str(folder), functions, options)
+    except (tf.errors.ResourceExhaustedError, tf.errors.PermissionDeniedError) as error:
+        raise OSError(0, error.message.rpartition("; ")[2], str(folder.parent)) from None
+    # TensorFlow pins its saving and tf.data ops to a CPU. A server places them by itself.
+    path = folder / "saved_model.pb"
+    saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    for node in all_nodes(saved.meta_graphs[0].graph_def):
+        node.ClearField("device")
+    path.write_bytes(saved.SerializeToString())
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and of the earlier bytes
+
+
+def _write_warm_up(trial: Trial, path: Path) -> None:
+    """Takes the trial's last image, which is made up: no user's photo goes into an export."""
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for name, inputs in trial.inputs.items():
+            record = prediction_log_pb2.PredictionLog()
+            request = record.predict_log.request
+            request.model_spec.name, request.model_spec.signature_name = "tfscst", name
+            for key, values in inputs.items():
+                request.inputs[key].CopyFrom(tf.make_tensor_proto(values[-1:]))
+            writer.write(record.SerializeToString())
+
+
+def _own_photos(member: Member) -> list[Path]:
+    def is_readable(photo: Path) -> bool:
+        try:
+            load_photo(photo, OWN_SIZE)
+        except Unreadable:
+            return False
+        return photo.suffix.lower() in DECODED_SUFFIXES
+
+    previews = member.run.previews(member.stage, member.result.best_epoch or 0)
+    return list(filter(is_readable, (Path(it["photo"]) for it in previews)))
+
+
+def _warn_of_formats(member: Member) -> None:
+    counts = member.run.about().photo_suffixes.items()
+    if others := [f"{count:,} {it}" for it, count in counts if it and it not in DECODED_SUFFIXES]:
+        log.warning(
+            f"The training photos include {', '.join(others)} files. The export reads only JPEG, "
+            "PNG and GIF, so clients must convert others first."
+        )

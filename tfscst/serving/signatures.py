@@ -1,0 +1,123 @@
+"""What an export computes. Nothing here is compiled by XLA, which TF Serving refuses."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfscst.data.vocabulary import PAD
+from tfscst.decoding.beam import Hypotheses, is_real
+from tfscst.decoding.searcher import Searcher
+from tfscst.features.encoder import Encoder
+from tfscst.features.source import Source
+from tfscst.inference.trained import TrainedModel
+from tfscst.models.decoder import Batch
+from tfscst.serving.photos import encode_bytes
+
+Tensors = dict[str, tf.Tensor]
+_Features = tuple[dict[Source, Batch], tf.Tensor]
+"""Each source's features, and which images have sound ones."""
+
+
+class Signatures:
+    def __init__(self, model: TrainedModel, beam: int, top: int) -> None:
+        self._model = model
+        self._one = Searcher(model.decoders, model.max_length, beam, 1)
+        self._several = Searcher(model.decoders, model.max_length, max(beam, top), top)
+        sources = list(dict.fromkeys(model.sources))
+        self.reads_photos = all(isinstance(it, Encoder) for it in sources)
+        self._suffixes = {it: f"_{at}" * (len(sources) > 1) for at, it in enumerate(sources)}
+
+    def functions(self) -> dict[str, Any]:
+        """Returns a concrete function for each signature's name."""
+        of_features = self._feature_specs(), self._given
+        main = of_features
+        if self.reads_photos:
+            main = {"image_bytes": tf.TensorSpec([None], tf.string)}, self._encoded
+        by_features = _traced(*of_features, self._best)
+        return {
+            "serving_default": _traced(*main, self._best) if self.reads_photos else by_features,
+            "n_best": _traced(*main, self._n_best),
+            "from_features": by_features,
+        }
+
+    def feature_inputs(self, by_source: dict[Source, dict[str, np.ndarray]]) -> dict[str, Any]:
+        """Names and casts batches of features as `from_features` takes them."""
+        named = {
+            name + self._suffixes[source]: values
+            for source, batch in by_source.items()
+            for name, values in batch.items()
+        }
+        specs = self._feature_specs().items()
+        return {name: named[name].astype(spec.dtype.as_numpy_dtype) for name, spec in specs}
+
+    def _feature_specs(self) -> dict[str, tf.TensorSpec]:
+        specs: dict[str, tf.TensorSpec] = {}
+        for source, decoder in zip(self._model.sources, self._model.decoders, strict=True):
+            own = {"mean": tf.TensorSpec([None, source.size])}
+            if decoder.attends:
+                own["regions"] = tf.TensorSpec([None, source.locations, source.size])
+                if not source.locations:
+                    own["region_count"] = tf.TensorSpec([None], tf.int32)
+            specs |= {name + self._suffixes[source]: spec for name, spec in own.items()}
+        return specs
+
+    def _encoded(self, inputs: Tensors) -> _Features:
+        features: dict[Source, Batch] = {}
+        ok = True
+        for source in self._suffixes:
+            assert isinstance(source, Encoder)
+            features[source], was_read = encode_bytes(source, inputs["image_bytes"])
+            ok &= was_read
+        return features, ok
+
+    def _given(self, inputs: Tensors) -> _Features:
+        features: dict[Source, Batch] = {}
+        ok = True
+        for source, suffix in self._suffixes.items():
+            batch = {}
+            for name in ("mean", "regions"):
+                if (values := inputs.get(name + suffix)) is not None:
+                    rounded = tf.cast(tf.cast(values, tf.float16), tf.float32)  # as in training
+                    is_finite = tf.math.is_finite(rounded)
+                    ok &= tf.reduce_all(is_finite, axis=range(1, values.shape.rank))
+                    batch[name] = tf.where(is_finite, rounded, 0.0)
+            if (count := inputs.get("region_count" + suffix)) is not None:
+                ok &= (count > 0) & (count <= tf.shape(batch["regions"])[1])
+                batch["region_count"] = count
+            features[source] = batch
+        return features, ok
+
+    def _best(self, features: dict[Source, Batch], ok: tf.Tensor) -> Tensors:
+        found = self._one.best([features[it] for it in self._model.sources])
+        return {name: it[:, 0] for name, it in self._outputs(found, ok).items()}
+
+    def _n_best(self, features: dict[Source, Batch], ok: tf.Tensor) -> Tensors:
+        batches = [features[it] for it in self._model.sources]
+        found = self._several.best(batches)
+        outputs = self._outputs(found, ok)
+        if (looks := self._several.attention(batches, found.ids)) is not None:
+            is_token = outputs["ok"][..., None] & (found.ids != PAD)
+            outputs["attention"] = tf.where(is_token[..., None], looks, 0.0)
+        return outputs
+
+    def _outputs(self, found: Hypotheses, ok: tf.Tensor) -> Tensors:
+        ok = ok[:, None] & is_real(found.scores)
+        ids = tf.where(ok[..., None], found.ids, PAD)
+        return {
+            "caption": self._model.texts.as_scored(ids),
+            "text": self._model.texts.for_people(ids),
+            "log_probability": tf.where(ok, found.scores, 0.0),
+            "ok": ok,
+        }
+
+
+def _traced(
+    specs: dict[str, tf.TensorSpec],
+    prepare: Callable[[Tensors], _Features],
+    answer: Callable[..., Tensors],
+) -> Any:
+    function = tf.function(lambda **inputs: answer(*prepare(inputs)), autograph=False)
+    named = {name: tf.TensorSpec(it.shape, it.dtype, name) for name, it in specs.items()}
+    return function.get_concrete_function(**named)
