@@ -1,0 +1,166 @@
+"""What the TUI concludes from run folders and processes, and whom it signals."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+from made_up_runs import training_record, write_run, write_status
+from small_data import read
+
+from tfscst.config.loading import load_config
+from tfscst.runs import status
+from tfscst.runs.folder import RunFolder
+from tfscst.support.signals import interruptible
+from tfscst_tui.model import runs
+from tfscst_tui.model.processes import start_trainer, stop_trainer
+from tfscst_tui.model.runs import RunsFolder
+from tfscst_tui.model.tail import MetricsTail
+
+HOLD = "import sys, time; file = open(sys.argv[1], 'w'); print(flush=True); time.sleep(60)"
+
+
+@pytest.fixture
+def holder():
+    """Starts a process that keeps a file open, as a trainer does its run's lock."""
+    started = []
+
+    def start(path):
+        started.append(subprocess.Popen([sys.executable, "-c", HOLD, path], stdout=subprocess.PIPE))
+        started[-1].stdout.readline()
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def states(folder):
+    return {run.name: run.state for run in folder.read()}
+
+
+def test_only_the_runs_own_process_counts_and_is_signalled(tmp_path, holder):
+    own = write_run(tmp_path / "own")
+    trainer, stranger = holder(own / ".lock"), holder(tmp_path / "other")
+    write_status(own, host=socket.gethostname(), pid=trainer.pid)
+    shutil.copytree(own, tmp_path / "copy")
+    write_run(tmp_path / "reused", "running", host=socket.gethostname(), pid=stranger.pid)
+    write_run(tmp_path / "remote", "running", pid=stranger.pid)
+    folder = RunsFolder(tmp_path)
+    assert states(folder) == {
+        "own": "running",
+        "copy": "died",
+        "reused": "died",
+        "remote": "running",
+    }
+
+    for name in ("copy", "reused", "remote"):
+        assert not stop_trainer(RunFolder(tmp_path / name))
+        assert (tmp_path / name / ".stop").exists()
+    assert trainer.poll() is stranger.poll() is None
+    assert stop_trainer(RunFolder(own))
+    assert trainer.wait(10) == -15
+    assert states(folder)["own"] == "died"
+
+
+def test_another_machines_run_is_judged_by_its_heartbeat_whatever_its_clock(tmp_path, monkeypatch):
+    now = [0]
+    monkeypatch.setattr(runs.time, "monotonic", lambda: now[0])
+    for name, skew in (("behind", -3600), ("ahead", 3600)):
+        write_run(tmp_path / name, "running", heartbeat=time.time() + skew)
+    folder = RunsFolder(tmp_path)
+    assert states(folder) == {"behind": "died", "ahead": "running"}
+    now[0] = 61
+    write_status(tmp_path / "behind", heartbeat=time.time() - 3500)
+    assert states(folder) == {"behind": "running", "ahead": "died"}
+    now[0] = 122
+    assert states(folder)["behind"] == "died"
+
+
+def test_a_trainer_obeys_a_request_to_stop_but_not_an_old_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(status, "_HEARTBEAT_SECONDS", 0.01)
+    run, reached = RunFolder(tmp_path), False
+    run.stop_request.touch()
+    with pytest.raises(KeyboardInterrupt), interruptible(), status.reporting(run):
+        time.sleep(0.2)
+        reached = True
+        run.stop_request.touch()
+        time.sleep(20)
+    assert reached
+    assert read(run.status_file)["state"] == "stopped"
+    assert not run.stop_request.exists()
+
+
+def test_the_time_left_covers_every_stage(tmp_path):
+    reported = status.Status(run := RunFolder(tmp_path))
+    reported.begin_epoch(load_config("fc", {"data.path": "x"}), "xe", 11, "training")
+    reported.note_progress("training", 25, 100, seconds_left=30)
+    reported.note_progress("Validating", 1, 2, seconds_left=1)
+    reported.write()
+    found = read(run.status_file)
+    assert (found["share_done"], found["seconds_left"]) == (10.25 / 40, 29.75 * 40)
+
+
+def test_a_launch_that_fails_before_it_has_a_status_shows_why(tmp_path):
+    start_trainer(RunFolder(tmp_path / "run"), ["fc", "--data", "absent"])
+    folder, deadline = RunsFolder(tmp_path), time.time() + 60
+    assert folder.read()[0].task == "Starting"
+    while (run := folder.read()[0]).state == "running" and time.time() < deadline:
+        time.sleep(0.1)
+    assert run.state == "failed"
+    assert "absent: no such file" in run.cause
+    assert run.cause in run.log()[-1]
+
+
+def test_extraction_has_a_progress_of_its_own(tmp_path):
+    progress = {"task": "Features (train)", "done": 500, "total": 2000, "seconds_left": 99}
+    write_run(tmp_path / "sweep/a", "running", stage=None, progress=progress)
+    (run,) = RunsFolder(tmp_path).read()
+    assert (run.name, run.stage, run.share_done, run.seconds_left) == (
+        "sweep/a",
+        "features",
+        0.25,
+        99,
+    )
+
+
+def line(step, **changes):
+    return json.dumps(training_record("xe", step) | changes) + "\n"
+
+
+def steps(tail):
+    while tail.advance():
+        pass
+    return list(tail.series["train", "loss"]["xe"].steps)
+
+
+def test_the_tail_waits_for_half_a_line_and_follows_a_resumed_file(tmp_path):
+    tail = MetricsTail(path := tmp_path / "metrics.jsonl")
+    assert steps(tail) == []
+    start = line(1) + "[1]\n\x00\n" + line(2, loss=float("nan"))
+    path.write_text(start + line(3)[:20])
+    assert steps(tail) == [1]
+    assert tail.series["train", "loss"]["xe"].left_out == 1
+    path.write_text(start + line(3))
+    assert steps(tail) == [1, 3]
+    path.write_text(start + line(4) + line(5))
+    assert steps(tail) == [1, 4, 5]
+
+
+def test_a_long_file_is_thinned_but_keeps_every_validation_and_is_read_once(tmp_path):
+    with (path := tmp_path / "metrics.jsonl").open("w") as file:
+        file.writelines(
+            line(it, kind="train" if it % 997 else "validation") for it in range(1, 10**5)
+        )
+    tail = MetricsTail(path)
+    assert 10_000 < len(steps(tail)) < 50_000
+    assert len(tail.series["validation", "loss"]["xe"].steps) == 10**5 // 997
+    before = tail.bytes_read
+    with path.open("a") as file:
+        added = file.write(line(10**5) + line(10**5 + 1))
+    assert steps(tail)[-2:] == [10**5, 10**5 + 1]
+    assert tail.bytes_read - before == added

@@ -1,0 +1,63 @@
+"""Which charts a run has, and their lines."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfscst_tui.model.tail import Key, MetricsTail, Series
+
+
+class Measure(NamedTuple):
+    label: str
+    key: Key
+    scale: float = 1
+
+
+class Chart(NamedTuple):
+    title: str
+    measures: Sequence[Measure]
+
+
+def _trained(label: str, key: str) -> Measure:
+    return Measure(label, ("train", key))
+
+
+def _validated(label: str, key: str, scale: float = 1) -> Measure:
+    return Measure(label, ("validation", key), scale)
+
+
+_OTHER_SCORES = {"BLEU-4": "Bleu_4", "ROUGE-L": "ROUGE_L", "METEOR": "METEOR"}
+_CHARTS = (
+    Chart("Validation", [_validated("CIDEr", "CIDEr", 100)]),
+    Chart("Loss", [_trained("training", "loss"), _validated("validation", "loss")]),
+    Chart("Reward", [_trained("sample", "reward"), _trained("baseline", "baseline_reward")]),
+    Chart("Validation", [_validated(label, key, 100) for label, key in _OTHER_SCORES.items()]),
+    Chart(
+        "State loss", [_trained("training", "state_loss"), _validated("validation", "state_loss")]
+    ),
+    Chart("Speed", [Measure("ms a step", ("train", "seconds_per_step"), 1000)]),
+    Chart("Length", [_trained("words", "length")]),
+    Chart("Entropy", [_trained("nats", "entropy")]),
+    Chart("Gradient", [_validated("variance", "gradient_variance")]),
+)
+
+
+def charts_of(tails: Sequence[MetricsTail]) -> list[Chart]:
+    """Overlaid runs get a chart for each measure, so that a colour always means a run."""
+    charts = []
+    for title, measures in _CHARTS:
+        present = [it for it in measures if any(it.key in tail.series for tail in tails)]
+        groups = [[it] for it in present] if len(tails) > 1 else [present]
+        charts += [Chart(title, group) for group in groups if group]
+    return charts
+
+
+def points(series: Series, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns steps and values, averaged over neighbours if there are more than `most`."""
+    steps, values = np.array(series.steps), np.array(series.values)
+    if len(steps) <= most:
+        return steps, values
+    starts = np.linspace(0, len(steps), most, endpoint=False).astype(int)
+    sizes = np.diff(starts, append=len(steps))
+    return np.add.reduceat(steps, starts) / sizes, np.add.reduceat(values, starts) / sizes

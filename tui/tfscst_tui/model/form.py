@@ -1,0 +1,81 @@
+"""What the launch form means: a checked config, and the command that trains it."""
+
+import shlex
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from tfscst.config.loading import load_config, parse_overrides
+from tfscst.config.settings import Config
+from tfscst.runs.resuming import find_origin
+from tfscst.support.errors import InputError
+from tfscst.support.files import check_writable, user_path
+
+USUAL = {"epochs": "Epochs", "batch_size": "Batch size", "learning_rate": "Learning rate"}
+"""The settings of each stage that have a field of their own."""
+
+
+@dataclass
+class Form:
+    runs: Path
+    config: str
+    data: str = ""
+    images: str = ""
+    name: str = ""
+    usual: dict[str, str] = field(default_factory=dict)
+    """By dotted key."""
+    others: str = ""
+    """`key=value` pairs, quoted as in a shell."""
+
+    @property
+    def run_dir(self) -> Path:
+        if self.name:
+            return self.runs / self.name
+        stem = Path(self.config).stem + "-demo" * (not self.data)
+        return next(path for it in count(1) if not (path := self.runs / f"{stem}-{it}").exists())
+
+    def arguments(self) -> list[str]:
+        """Those of `fit`."""
+        arguments = [self.config]
+        for option, path in (("--data", self.data), ("--images", self.images)):
+            arguments += [option, str(user_path(path))] if path else []
+        arguments += ["--run-dir", str(self.run_dir)]
+        return arguments + [part for it in self._assignments() for part in ("--set", it)]
+
+    def command(self) -> str:
+        return shlex.join(["tfscst", "fit", *self.arguments()])
+
+    def resolve(self) -> Config:
+        """Returns the settings, or raises the `InputError` that `fit` would."""
+        if not self.config:
+            raise InputError("Choose a config: a shipped one's name, or a YAML file.")
+        if self.images and not self.data:
+            raise InputError("Photos need captions. Choose a dataset, or clear the photos' folder.")
+        given = {"data.path": self.data, "data.images": self.images}
+        overrides = parse_overrides(self._assignments()) | {
+            key: it for key, it in given.items() if it
+        }
+        config = load_config(self.config, overrides)
+        find_origin(config)
+        if self.name and (self.name != Path(self.name).name or self.name.startswith(".")):
+            raise InputError("The name is that of one folder: no slash, and no dot at its start.")
+        if self.run_dir.exists():
+            raise InputError(f"{self.run_dir} exists. Choose another name, or resume that run.")
+        check_writable(self.run_dir, "The run's folder")
+        return config
+
+    def _assignments(self) -> list[str]:
+        try:
+            others = shlex.split(self.others)
+        except ValueError as error:
+            raise InputError(f"Other settings: {str(error).lower()}.") from None
+        return [f"{key}={value}" for key, value in self.usual.items() if value] + others
+
+
+def data_arguments(config: Config) -> list[str] | None:
+    """Returns the `tfscst data` command that checks the dataset. The demo needs none."""
+    if config.is_demo:
+        return None
+    options = {"images": config.data.images, "features": config.data.features}
+    given = [f"--{name}={path}" for name, path in options.items() if path]
+    return ["data", "--json", *given, "--", str(config.data.path)]

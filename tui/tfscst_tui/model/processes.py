@@ -1,0 +1,80 @@
+"""Starts trainers that outlive the app, and finds and stops them again."""
+
+import enum
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tfscst.runs.folder import RunFolder
+from tfscst.support import files
+from tfscst_tui.model.reading import read_object
+
+# A trainer writes no status until TensorFlow has loaded. These two files cover that time.
+LAUNCH, LAUNCH_LOG = ".launch.json", ".launch.log"
+
+
+class Absence(enum.Enum):
+    GONE = "it has ended, or its id is now another process's"
+    UNKNOWN = "it is another machine's or another user's"
+
+
+def find_trainer(run: RunFolder, record: Mapping[str, Any]) -> psutil.Process | Absence:
+    """Returns the process that `record` names, only if it has the run's lock or output open."""
+    pid = record.get("pid")
+    if record.get("host") != socket.gethostname() or not isinstance(pid, int) or pid <= 0:
+        return Absence.UNKNOWN
+    proofs = {str(it.resolve()) for it in (run.lock_file, run.path / LAUNCH_LOG)}
+    try:
+        process = psutil.Process(pid)
+        opened = {it.path for it in process.open_files() if getattr(it, "mode", "w") != "r"}
+    except (psutil.NoSuchProcess, OverflowError):
+        return Absence.GONE
+    except (psutil.AccessDenied, OSError):
+        return Absence.UNKNOWN
+    return process if proofs & opened else Absence.GONE
+
+
+def start_trainer(run: RunFolder, arguments: Sequence[str]) -> None:
+    """Runs `fit` in a session of its own, which no hang-up or Ctrl-C of the terminal reaches."""
+    run.path.mkdir(parents=True, exist_ok=True)
+    with (run.path / LAUNCH_LOG).open("wb") as output:
+        trainer = subprocess.Popen(
+            [sys.executable, "-m", "tfscst.fit", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    earlier = read_object(run.status_file).get("heartbeat")
+    record = {"host": socket.gethostname(), "pid": trainer.pid, "heartbeat_before": earlier}
+    files.write_json(run.path / LAUNCH, record)
+
+
+def stop_trainer(run: RunFolder) -> bool:
+    """Returns whether a signal was sent. If not, a request file asks the trainer to stop."""
+    launch = read_object(run.path / LAUNCH)
+    for record in (read_object(run.status_file), launch):
+        if isinstance(trainer := find_trainer(run, record), psutil.Process):
+            with suppress(psutil.Error):
+                trainer.terminate()  # psutil checks again that the id was not reused
+                if record is launch:
+                    files.write_json(run.path / LAUNCH, launch | {"stopped": True})
+                return True
+    run.stop_request.touch()
+    return False
+
+
+def resume_arguments(run: RunFolder) -> list[str]:
+    return [str(run.config_file.absolute()), "--run-dir", str(run.path.absolute())]
+
+
+def is_run(folder: Path) -> bool:
+    with suppress(OSError):
+        return RunFolder(folder).exists() or (folder / LAUNCH).exists()
+    return False

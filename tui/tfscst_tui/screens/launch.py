@@ -1,0 +1,180 @@
+"""The form that launches a run. It shows what `fit` would refuse, before anything starts."""
+
+import asyncio
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import ClassVar
+
+from rich.text import Text
+from textual import on, work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.screen import ModalScreen
+from textual.widgets import Button, Input, Label, Select, Static
+
+from tfscst.config.loading import shipped_names
+from tfscst.config.settings import Config
+from tfscst.support.errors import InputError
+from tfscst.support.files import user_path
+from tfscst.support.terminal import printable
+from tfscst_tui.model.commands import Outcome, run_command
+from tfscst_tui.model.form import USUAL, Form, data_arguments
+from tfscst_tui.screens.dialogs import PathPicker
+from tfscst_tui.widgets import text
+
+_TYPING_SECONDS = 0.3
+_OWN_FILE = "Your own YAML file…"
+_FIELDS = {
+    "data": ("Dataset", "Annotation file or folder. Empty: the demo"),
+    "images": ("Photos", "Their folder, if it is not found"),
+    "name": ("Name", ""),
+    "seed": ("Seed", ""),
+    "others": ("Other", "Any setting: decoder.units=256 'order=[xe]'"),
+}
+
+
+class Launch(ModalScreen[Form | None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "dismiss(None)"),
+        Binding("ctrl+s", "start"),
+        Binding("ctrl+o", "browse"),
+        Binding("ctrl+y", "copy"),
+        Binding("down", "app.focus_next"),
+        Binding("up", "app.focus_previous"),
+    ]
+
+    def __init__(self, runs: Path) -> None:
+        super().__init__()
+        self._runs, self._order = runs, list[str]()
+        self._datasets: dict[tuple[str, ...], Outcome] = {}
+
+    def compose(self) -> ComposeResult:
+        with Vertical(classes="dialog") as dialog:
+            dialog.border_title = "New run"
+            with VerticalScroll(can_focus=False):
+                with Horizontal(classes="field"):
+                    yield Label("Config")
+                    yield Select(_choices(), value="att2all", allow_blank=False, compact=True)
+                for name, (label, hint) in _FIELDS.items():
+                    if name == "others":
+                        yield Vertical(id="stages")
+                    with Horizontal(classes="field"):
+                        yield Label(label)
+                        yield Input(id=name, placeholder=hint, compact=True)
+                        if name in ("data", "images"):
+                            yield (
+                                browse := Button(
+                                    "Browse (^o)", action=f"screen.browse('{name}')", compact=True
+                                )
+                            )
+                            browse.can_focus = False
+                    if name == "images":
+                        yield Static(id="dataset")
+            yield Static(id="verdict")
+            with Horizontal(classes="buttons"):
+                yield Button("Copy command (^y)", action="screen.copy", compact=True)
+                yield Button("Cancel (esc)", action="screen.dismiss(None)", compact=True)
+                yield Button("Start (^s)", "primary", action="screen.start", compact=True)
+
+    def action_start(self) -> None:
+        self._check(then_start=True)
+
+    def action_copy(self) -> None:
+        with suppress(InputError):
+            self.app.copy_to_clipboard(self._form().command())
+            self.notify("The command is on the clipboard.", timeout=2)
+
+    def action_browse(self, name: str | None = None) -> None:
+        name = name or ("images" if self.focused and self.focused.id == "images" else "data")
+        field = self.query_one(f"#{name}", Input)
+
+        def fill(path: Path | None) -> None:
+            field.value = str(path) if path else field.value
+
+        self.app.push_screen(
+            PathPicker(_FIELDS[name][0], user_path(field.value), folders=True), fill
+        )
+
+    @on(Select.Changed)
+    def _choose_config(self, event: Select.Changed) -> None:
+        def add(path: Path | None) -> None:
+            select = self.query_one(Select)
+            select.set_options(_choices(*([str(path)] if path else [])))
+            select.value = str(path) if path else "att2all"
+
+        if event.value == _OWN_FILE:
+            self.app.push_screen(PathPicker("Config", Path(), folders=False), add)
+        else:
+            self._check()
+
+    @on(Input.Changed)
+    def _check_soon(self) -> None:
+        self._check()
+
+    @on(Input.Submitted)
+    def _next_field(self) -> None:
+        self.focus_next()
+
+    @work(exclusive=True)
+    async def _check(self, then_start: bool = False) -> None:
+        await asyncio.sleep(0 if then_start else _TYPING_SECONDS)
+        verdict = self.query_one("#verdict", Static)
+        try:
+            await self._show_defaults(self._form(with_usual=False).resolve())
+            form = self._form()
+            await self._check_dataset(form.resolve())
+        except (InputError, OSError, ValueError) as error:  # the last two: impossible paths
+            verdict.add_class("error").update(text.plain(str(error).removeprefix("--set: ")))
+            return
+        verdict.remove_class("error").update(text.plain(f"$ {form.command()}"))
+        self.query_one("#name", Input).placeholder = printable(form.run_dir.name)
+        if then_start:
+            self.dismiss(form)
+
+    def _form(self, with_usual: bool = True) -> Form:
+        typed = {it.id or str(it.name): it.value.strip() for it in self.query(Input)}
+        data, images, name, others = (typed.pop(it) for it in ("data", "images", "name", "others"))
+        config = str(self.query_one(Select).value)
+        return Form(self._runs, config, data, images, name, typed if with_usual else {}, others)
+
+    async def _show_defaults(self, config: Config) -> None:
+        """Gives each stage a row of fields, which show the config's values while empty."""
+        stages = self.query_one("#stages")
+        if config.order != self._order:
+            self._order = config.order
+            rows = [Horizontal(Label(), *map(Label, USUAL.values()), classes="field")]
+            for name in config.order:
+                fields = (Input(name=f"stages.{name}.{key}", compact=True) for key in USUAL)
+                rows.append(Horizontal(Label(name), *fields, classes="field"))
+            await stages.remove_children()
+            await stages.mount_all(rows)
+        self.query_one("#seed", Input).placeholder = str(config.seed)
+        for field in stages.query(Input):
+            _, name, key = str(field.name).split(".")
+            field.placeholder = f"{getattr(config.stages[name], key):g}"
+
+    async def _check_dataset(self, config: Config) -> None:
+        summary = self.query_one("#dataset", Static)
+        if not (arguments := data_arguments(config)):
+            summary.update("The demo: generated scenes and captions, and a small model.")
+            return
+        summary.update("Reading…")
+        output, error = outcome = self._datasets.get(tuple(arguments)) or await run_command(
+            arguments
+        )
+        if error:
+            summary.update()
+            raise InputError(error)
+        self._datasets[tuple(arguments)], found = outcome, json.loads(output)
+        splits = ", ".join(f"{name} {count:,}" for name, count in found["splits"].items())
+        skipped = f" Skipped {len(found['skipped']):,}." * bool(found["skipped"])
+        counts = f"{found['images']:,} images ({splits}), {found['captions']:,} captions.{skipped}"
+        summary.update(text.plain(" ".join([f"{found['layout']}: {counts}", *found["notes"]])))
+        if not {"train", "val"} <= found["splits"].keys():
+            raise InputError("Training needs a train split with at least two captioned photos.")
+
+
+def _choices(*own: str) -> list[tuple[Text, str]]:
+    return [(text.plain(name), name) for name in (*own, *shipped_names(), _OWN_FILE)]
