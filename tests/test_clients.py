@@ -15,9 +15,7 @@ from unittest.mock import MagicMock
 import photo_kinds
 import pytest
 import tensorflow as tf
-from google.protobuf import text_format
 from tensorflow_serving.apis import predict_pb2
-from tensorflow_serving.servables.tensorflow import session_bundle_config_pb2
 
 from tfscst.serving.loading import LoadedExport
 
@@ -60,12 +58,6 @@ def test_the_grpc_client_fills_and_reads_the_protos(clients, answer):
     (request,) = predict.call_args.args
     assert request.model_spec.name == "birds"
     assert tf.make_ndarray(request.inputs["image_bytes"]).tolist() == [PHOTO]
-
-
-def test_the_batching_config_parses():
-    parameters = session_bundle_config_pb2.BatchingParameters()
-    text_format.Parse((FOLDER / "batching.config").read_text(), parameters)
-    assert parameters.max_batch_size.value == 16
 
 
 def free_port():

@@ -79,6 +79,8 @@ def test_tensorflow_is_not_imported_for(arguments, status, colours, trained, tmp
         (["evaluate", "{run}", "--features", "{data}"], "trained on photos"),
         (["fit", "fc", "--features", "{data}"], "Add --data"),
         (["fit", "fc", "--data", "{data}", "--features", "{data}"], "holds no .npy"),
+        (["evaluate", "{run}:xe"], "add --stage xe"),
+        (["export", "{run}", "--to", "{data}/dataset.json"], "no file can be written"),
         (["compare", "{run}:sct"], "Did you mean 'scst'"),
         (["evaluate", "{run}", "--stage", "sct"], "Did you mean 'scst'"),
         (["score", "{data}/dataset.json", "--references", "{data}"], "results are a list"),

@@ -64,6 +64,18 @@ def test_seeds_are_grouped_and_differences_are_paired(variant, trained, cli):
     assert "+50.0 to +50.0" in table
 
 
+def test_abandoned_runs_do_not_count_and_each_group_has_its_own_name(variant, tmp_path, cli):
+    runs = [variant("run-0", -0.5), variant("run-1", 0), variant("run-2", 0, seed=1)]
+    runs += [variant(f"run-{3 + it}", 0, it, "none") for it in (0, 1)] + [variant("run-5", 0)]
+    results = read(tmp_path / "run-0/results.json")
+    results["stages"]["scst"]["epochs"] = 1
+    write_json(tmp_path / "run-0/results.json", results)
+    (tmp_path / "run-5/results.json").unlink()
+    groups = json.loads(cli("compare", *runs, "--json")[1])["groups"]
+    assert [it["group"] for it in groups] == ["run-*:xe", "run-1:scst +1", "run-3:scst +1"]
+    assert groups[1]["deviation"]["CIDEr"] == 0
+
+
 def test_the_interval_is_the_normal_one_for_many_images():
     differences = np.random.default_rng(1).normal(0.03, 0.4, 1000)
     margin = 1.96 * differences.std() / np.sqrt(1000)

@@ -98,6 +98,19 @@ def test_bad_features_are_skipped_by_name(damage, message, folder, tmp_path, mes
     assert message in messages[-1]
 
 
+def test_ids_that_look_like_other_photos_names_mislead_no_match(folder, tmp_path):
+    write_arrays(folder, np.save)
+
+    def regions(ids):
+        examples = [Example(it, Path(f"{index}.jpg"), "") for index, it in enumerate(ids)]
+        _, found = cached_features(examples, ReadyFeatures(folder, tmp_path), tmp_path, "train")
+        return found.read(range(4), with_regions=True)["region_count"].tolist()
+
+    assert regions([1, 2, 3, 4]) == [2, 3, 4, 5]
+    with pytest.raises(InputError, match="fit both"):
+        regions([3, 2, 1, 0])
+
+
 def test_an_empty_or_ambiguous_folder_is_refused(folder, tmp_path):
     with pytest.raises(InputError, match=r"holds no \.npy"):
         load(folder, tmp_path)

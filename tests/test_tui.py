@@ -162,6 +162,7 @@ def test_the_form_shows_each_error_before_anything_starts():
         for fields, error in [
             ({"others": "decoder.unit=3"}, "Did you mean 'units'"),
             ({"others": "'order=[xe"}, "no closing quotation"),
+            ({"others": "stages.scst.reward=absent:f"}, "no module 'absent'"),
             ({"others": "", "name": "taken"}, "runs/taken exists"),
             ({"name": "", "data": "[/]"}, "no such file"),
         ]:
@@ -172,10 +173,26 @@ def test_the_form_shows_each_error_before_anything_starts():
         await until(pilot, r"Karpathy JSON: 25 images \(train 19, val 6\)")
         await pilot.click("#stages Input")
         await pilot.press("3")
+        await fill(pilot, others="'order=[xe]'")
+        await until(pilot, r"\[xe\]'(.|\n)*\[xe\]'")
         await until(pilot, "--data 'my data' --run-dir runs/att2all-1 --set stages.xe.epochs=3")
 
     drive(steps, size=(120, 40))
     assert [it.name for it in Path("runs").iterdir()] == ["taken"]
+
+
+def test_every_theme_draws_states_and_shades():
+    async def steps(pilot):
+        await pilot.press("enter")
+        await until(pilot, "steps of")
+        await pilot.press("2")
+        for theme in pilot.app.available_themes:
+            pilot.app.theme = theme
+            pilot.app.screen.show(pilot.app.runs)
+        await until(pilot, "State loss 0")
+
+    write_run(Path("runs/a"), "stopped")
+    drive(steps)
 
 
 def test_the_palette_has_the_screens_actions():

@@ -1,6 +1,7 @@
 """What the TUI concludes from run folders and processes, and whom it signals."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -16,7 +17,7 @@ from tfscst.runs import status
 from tfscst.runs.folder import RunFolder
 from tfscst.support.signals import interruptible
 from tfscst_tui.model import runs
-from tfscst_tui.model.processes import start_trainer, stop_trainer
+from tfscst_tui.model.processes import resume_trainer, start_trainer, stop_trainer
 from tfscst_tui.model.runs import RunsFolder
 from tfscst_tui.model.tail import MetricsTail
 
@@ -85,6 +86,7 @@ def test_a_trainer_obeys_a_request_to_stop_but_not_an_old_one(tmp_path, monkeypa
     monkeypatch.setattr(status, "_HEARTBEAT_SECONDS", 0.01)
     run, reached = RunFolder(tmp_path), False
     run.stop_request.touch()
+    os.utime(run.stop_request, (0, 0))
     with pytest.raises(KeyboardInterrupt), interruptible(), status.reporting(run):
         time.sleep(0.2)
         reached = True
@@ -105,9 +107,12 @@ def test_the_time_left_covers_every_stage(tmp_path):
     assert (found["share_done"], found["seconds_left"]) == (10.25 / 40, 29.75 * 40)
 
 
-def test_a_launch_that_fails_before_it_has_a_status_shows_why(tmp_path):
+def test_a_launch_starts_one_trainer_and_shows_why_it_failed(tmp_path):
     start_trainer(RunFolder(tmp_path / "run"), ["fc", "--data", "absent"])
     folder, deadline = RunsFolder(tmp_path), time.time() + 60
+    first = read(tmp_path / "run/.launch.json")
+    resume_trainer(RunFolder(tmp_path / "run"))
+    assert read(tmp_path / "run/.launch.json") == first
     assert folder.read()[0].task == "Starting"
     while (run := folder.read()[0]).state == "running" and time.time() < deadline:
         time.sleep(0.1)

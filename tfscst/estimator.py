@@ -1,14 +1,13 @@
 """A captioner's life cycle. Settings and data are checked before TensorFlow is imported."""
 
-import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tfscst.backend import load_tensorflow
 from tfscst.config.loading import load_config, with_absolute_paths
+from tfscst.config.needs import check_needs
 from tfscst.config.settings import Config, cache_folder
-from tfscst.config.stages import PolicyGradientSettings
 from tfscst.config.values import WIDEST_BEAM
 from tfscst.data.examples import Dataset
 from tfscst.data.for_runs import check_same_data, evaluation_data, training_data
@@ -19,7 +18,7 @@ from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
 from tfscst.runs.checkpoints import Checkpoint, latest_checkpoint
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.members import Member, open_ensemble
+from tfscst.runs.members import Member, open_ensemble, split_stage
 from tfscst.runs.resuming import (
     Changes,
     check_resume,
@@ -31,7 +30,7 @@ from tfscst.runs.resuming import (
 from tfscst.runs.status import last_state, reporting
 from tfscst.support.errors import InputError, RewardError
 from tfscst.support.files import absolute, check_writable, user_path
-from tfscst.support.importing import import_callable, is_import_path
+from tfscst.support.importing import import_callable
 from tfscst.support.signals import interruptible
 from tfscst.support.terminal import log
 
@@ -70,6 +69,9 @@ class CaptionEstimator:
     @classmethod
     def load(cls, run_dir: StrPath) -> Self:
         """Opens a run, finished or not."""
+        path, stage = split_stage(run_dir)
+        if stage and RunFolder(path).exists():
+            raise InputError(f"{run_dir}: give the run alone here, and add --stage {stage}.")
         return cls(RunFolder.open(run_dir).config_file, run_dir)
 
     @property
@@ -105,7 +107,7 @@ class CaptionEstimator:
                 from tfscst.training.launch import train_run
 
                 left = checkpoint.state.stages_left(config) if checkpoint else config.order
-                _check_what_stages_need(config, left)
+                check_needs(config, left, import_callable)
                 train_run(run, config, dataset, start, changes)
             except KeyboardInterrupt:
                 if run.exists():
@@ -236,7 +238,7 @@ class CaptionEstimator:
         """
         _check_top(top, WIDEST_BEAM)
         members = self._members(stage, ensemble, beam)
-        base = user_path(to) if to else Path("saved_models", absolute(members[0].run.path).name)
+        base = user_path(to) if to else Path("saved_models", _model_name(members[0].run))
         check_writable(base / ".lock", "--to")
         model, beam = self._model(members), self._tuned(members) if beam == "auto" else beam
         from tfscst.serving.export import export_model
@@ -289,6 +291,12 @@ class CaptionEstimator:
         return tune_beam(model, dataset.split("val"), members[0].result.monitor)
 
 
+def _model_name(run: RunFolder) -> str:
+    """`runs/fc/1` and `runs/att/1` must not become versions of one model."""
+    parts = absolute(run.path).parts
+    return "-".join(parts[-2:]) if parts[-3:-2] == ("runs",) and parts[-2] != "runs" else parts[-1]
+
+
 def _check_top(top: int, widest: int) -> None:
     if not 1 <= top <= widest:
         raise InputError(f"--top is {top}. Choose from 1 to {widest}, the beam's width at most.")
@@ -307,16 +315,3 @@ def _resume_point(
         check_same_data(run, dataset)
         return checkpoint, changes
     return None, {}
-
-
-def _check_what_stages_need(config: Config, names: Iterable[str]) -> None:
-    """Finds now what would stop the run hours later."""
-    for name in names:
-        stage = config.stages[name]
-        rewards = stage.reward if isinstance(stage, PolicyGradientSettings) else {}
-        if ("meteor" in rewards or stage.metric == "METEOR") and not shutil.which("java"):
-            raise InputError(f"stages.{name}: METEOR needs Java, which is not on the PATH.")
-        for path in filter(is_import_path, rewards):
-            import_callable(path, f"stages.{name}.reward")
-    if is_import_path(config.decoder.kind):
-        import_callable(config.decoder.kind, "decoder.kind")

@@ -27,20 +27,28 @@ class Group:
     """One recipe's stage, once for each seed."""
 
     by_seeds: dict[tuple[int, ...], Member] = field(default_factory=dict)
+    label: str = ""
 
     @property
     def members(self) -> list[Member]:
         return list(self.by_seeds.values())
 
-    @property
-    def label(self) -> str:
-        first, *others = names = [str(it.run.path) for it in self.members]
-        shared = os.path.commonprefix(names)  # noqa: RUF071
-        if others:
-            first = (
-                f"{first} +{len(others)}" if shared.endswith(os.sep) or not shared else f"{shared}*"
-            )
-        return f"{first}:{self.members[0].stage}"
+    def add(self, seeds: tuple[int, ...], member: Member) -> None:
+        """Runs with the same seeds repeat each other, so only the furthest one counts."""
+        kept = self.by_seeds.setdefault(seeds, member)
+        if kept.result.epochs != member.result.epochs:
+            shorter, longer = sorted((kept, member), key=lambda it: it.result.epochs)
+            log.warning(f"{shorter} repeats the start of {longer}, so it is left out of the means.")
+            self.by_seeds[seeds] = longer
+
+    def name(self, others: Sequence[Member]) -> None:
+        """Uses a pattern, unless it would fit one of `others` too."""
+        first, *rest = self.members
+        shared = os.path.commonprefix([str(it.run.path) for it in self.members])  # noqa: RUF071
+        fits = (str(it.run.path).startswith(shared) and it.stage == first.stage for it in others)
+        self.label = str(first)
+        if rest:
+            self.label = f"{first} +{len(rest)}" if any(fits) else f"{shared}*:{first.stage}"
 
     @cached_property
     def by_image(self) -> tuple[str, np.ndarray]:
@@ -66,18 +74,19 @@ class Comparison:
 
 def compare(names: Sequence[str | Path], against: str | None = None) -> Comparison:
     """Takes `RUN` for all of a run's stages, or `RUN:STAGE`. `against` defaults to the first."""
-    reference = open_captioner(against or names[0])
-    chosen: dict[tuple[Path, str], Member] = {}
-    for member in (*(it for name in names for it in _stages_of(name)), reference):
-        chosen.setdefault((member.run.path.resolve(), member.stage), member)
+    members = _open_all(names)
+    first = [it for it in members if it.run.path == members[0].run.path][-1]
+    reference = open_captioner(against) if against else first
+    chosen = {(it.run.path.resolve(), it.stage): it for it in (*members, reference)}
     for run in {it.run.path: it.run for it in chosen.values()}.values():
         if last_state(run) != "done":
             log.warning(f"{run.path} is unfinished. Its scores are the best so far.")
+    recipes = [(member, *_recipe(member)) for member in chosen.values()]
     groups: dict[str, Group] = {}
-    for member in chosen.values():
-        recipe, seeds = _recipe(member)
-        # Runs that share a seed and their first stages share those stages' weights too.
-        groups.setdefault(recipe, Group()).by_seeds.setdefault(seeds, member)
+    for member, recipe, seeds in recipes:
+        groups.setdefault(recipe, Group()).add(seeds, member)
+    for own, group in groups.items():
+        group.name([member for member, recipe, _ in recipes if recipe != own])
     return Comparison(list(chosen.values()), list(groups.values()), groups[_recipe(reference)[0]])
 
 
@@ -92,10 +101,18 @@ def paired_bootstrap(differences: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _stages_of(name: str | Path) -> list[Member]:
-    run, last = open_captioner(name)
-    able = [stage for stage, result in run.results().items() if result.can_caption]
-    return [Member(run, stage) for stage in ([last] if split_stage(name)[1] else able)]
+def _open_all(names: Sequence[str | Path]) -> list[Member]:
+    members = []
+    for name in names:
+        path, stage = split_stage(name)
+        run = RunFolder.open(path)
+        able = [it for it, result in run.results().items() if result.can_caption]
+        if not (able or stage):
+            log.warning(f"{run.path} has no scores yet, and is left out.")
+        members += [open_captioner(name)] if stage else [Member(run, it) for it in able]
+    if not members:
+        raise InputError("There is nothing to compare. Let fit finish an epoch that can caption.")
+    return members
 
 
 def _recipe(member: Member) -> tuple[str, tuple[int, ...]]:

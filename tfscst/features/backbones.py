@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfscst.config.needs import check_preset
 from tfscst.config.settings import DEMO_ENCODER, HUB_PREFIX, EncoderSettings
 from tfscst.support.errors import InputError
 from tfscst.support.files import read_json, user_path
@@ -81,11 +82,7 @@ def _any_size(network: keras.Model) -> bool:
 def _load(settings: EncoderSettings) -> tuple[keras.Model, np.ndarray, np.ndarray]:
     preset, side = settings.preset, settings.image_size
     folder = _download(preset) if preset.startswith(HUB_PREFIX) else user_path(preset)
-    if not folder.is_dir():
-        raise InputError(
-            f"encoder.preset: '{preset}' is not a folder. Give a local model's folder, or a "
-            "Hugging Face name such as hf://timm/resnet50.a1_in1k."
-        )
+    check_preset(preset)
     from keras_hub import layers, models  # slow to import, and the demo does without it
 
     try:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +17,12 @@ from tfscst.support.errors import InputError, some
 
 _TSV_NAME = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)  # COCO's come in numbered parts
 _ITEMS_TRIED = 20
+_NAMES: dict[str, Callable[[Example], str]] = {
+    "file names": lambda it: it.photo.name,
+    "names without extension": lambda it: it.photo.stem,
+    "ids": lambda it: str(it.id),
+    "numbers": lambda it: re.sub(r"^(COCO_\w+_)?0*(?=\d+$)", "", it.photo.stem),
+}
 
 
 class ReadyFeatures(Source):
@@ -31,6 +37,7 @@ class ReadyFeatures(Source):
 
     def __init__(self, path: Path, cache_root: Path, size: int | None = None) -> None:
         self._path, self._cache_root, self.name = path, cache_root, "ready-made features"
+        self._matched: dict[Path, Item | None] = {}
         self.size = size or self._usual_shape[1]
         self.weights_digest = f"ready-made, of size {self.size}"
 
@@ -43,7 +50,8 @@ class ReadyFeatures(Source):
         return {"weights": self.weights_digest, "image_size": None, "grid": None, "size": self.size}
 
     def digests(self, examples: Sequence[Example], cache_root: Path) -> list[str | Unreadable]:
-        items = [self._item(example) for example in examples]
+        items = self._match(examples)
+        self._matched |= zip((it.photo for it in examples), items, strict=True)
         of_files = file_digests([it.path for it in items if it and not it.digest], cache_root)
         return [
             (item and (item.digest or of_files.get(item.path)))
@@ -52,7 +60,7 @@ class ReadyFeatures(Source):
         ]
 
     def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
-        return (self._encode(item) for example in examples if (item := self._item(example)))
+        return (self._encode(item) for it in examples if (item := self._matched[it.photo]))
 
     def encode_files(self, paths: Sequence[Path]) -> Iterator[Encoded | Unreadable]:
         for path in paths:
@@ -76,20 +84,36 @@ class ReadyFeatures(Source):
             return Unreadable(f"{item.path} holds NaN, or values too large for float16")
         return mean, regions
 
-    def _item(self, example: Example) -> Item | None:
-        """Finds features by the image's id, its file's name, or the number that ends COCO's."""
-        photo = example.photo
-        number = re.fullmatch(r"(?:COCO_\w+_)?0*(\d+)", photo.stem)
-        for name in (str(example.id), photo.name, photo.stem, *([number[1]] if number else [])):
-            if found := self._by_name.get(name):
-                # COCO's TSV files repeat a few rows.
-                if len({it.digest or it.path for it in found}) > 1:
-                    raise InputError(
-                        f"Several features are named '{name}', in {some(it.path for it in found)}. "
-                        "Keep one, or name a narrower folder in data.features."
-                    )
-                return found[0]
-        return None
+    def _match(self, examples: Sequence[Example]) -> list[Item | None]:
+        """Finds all of the examples' features by one kind of name: the kind that finds most."""
+        by_kind = {
+            kind: [self._named(name(it)) for it in examples] for kind, name in _NAMES.items()
+        }
+        found = {kind: len(examples) - items.count(None) for kind, items in by_kind.items()}
+        best = max(found, key=found.__getitem__)
+        for kind, items in by_kind.items():
+            if best != "file names" and found[kind] == found[best] and items != by_kind[best]:
+                raise InputError(
+                    f"data.features: the names in {self._path} fit both the images' {best} and "
+                    f"their {kind}, which differ. Name each like its photo, as in 1.jpg.npy."
+                )
+        owners: dict[Item, Path] = {}
+        for example, item in zip(examples, by_kind[best], strict=True):
+            if item and owners.setdefault(item, example.photo) != example.photo:
+                raise InputError(
+                    f"data.features: '{item.name}' fits both {owners[item]} and {example.photo}. "
+                    "Name the features by the images' ids."
+                )
+        return by_kind[best]
+
+    def _named(self, name: str) -> Item | None:
+        found = self._by_name.get(name, [])
+        if len({it.digest or it.path for it in found}) > 1:  # COCO's TSV files repeat a few rows
+            raise InputError(
+                f"Several features are named '{name}', in {some(it.path for it in found)}. "
+                "Keep one, or name a narrower folder in data.features."
+            )
+        return next(iter(found), None)
 
     @cached_property
     def _by_name(self) -> dict[str, list[Item]]:

@@ -37,7 +37,8 @@ class Source(ABC):
         """Returns a hash of what each example's features are made from."""
 
     @abstractmethod
-    def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]: ...
+    def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
+        """Takes examples that `digests` has found."""
 
     @abstractmethod
     def encode_files(self, paths: Sequence[Path]) -> Iterator[Encoded | Unreadable]: ...

@@ -9,11 +9,15 @@ from tfscst.config.stages import Stage
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import StageResult
 from tfscst.support.errors import InputError, some
+from tfscst.support.terminal import log
 
 
 class Member(NamedTuple):
     run: RunFolder
     stage: str
+
+    def __str__(self) -> str:
+        return f"{self.run.path}:{self.stage}"
 
     @property
     def result(self) -> StageResult:
@@ -52,4 +56,6 @@ def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[Member
                 f"{first.run.path} and {run.path} have different vocabularies ({how}), so they "
                 "cannot form an ensemble. Train them on the same data and data.min_word_count."
             )
+        if run.about().dataset != first.run.about().dataset:
+            log.warning(f"{run.path} has other data or splits, so it may know the scored photos.")
     return members

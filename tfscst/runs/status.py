@@ -9,7 +9,10 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
+
+import psutil
 
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
@@ -27,6 +30,7 @@ class Status:
             "state": "running",
             "host": socket.gethostname(),
             "pid": os.getpid(),
+            "working_folder": str(Path.cwd()),
             **dict.fromkeys(("stage", "epoch", "epochs", "share_done", "seconds_left")),
             **dict.fromkeys(("progress", "error")),
         }
@@ -70,7 +74,9 @@ def reporting(run: RunFolder) -> Iterator[Status]:
     status, ended = Status(run), threading.Event()
 
     takes_signals = threading.current_thread() is threading.main_thread()
-    run.stop_request.unlink(missing_ok=True)  # it was meant for an earlier trainer
+    with suppress(OSError):  # a request from before this process was meant for another
+        if run.stop_request.stat().st_mtime < psutil.Process().create_time():
+            run.stop_request.unlink()
 
     def beat() -> None:
         status.write()

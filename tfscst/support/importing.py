@@ -3,6 +3,7 @@
 import pkgutil
 import re
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +17,31 @@ def is_import_path(name: str) -> bool:
 
 
 def import_callable(path: str, key: str) -> Any:
-    """Returns what `module:name` names. The working folder is searched last."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
+    """Returns what `module:name` names."""
+    _search_the_working_folder_last()
     try:
         found = pkgutil.resolve_name(path)
     except (Exception, SystemExit) as error:  # a module may raise anything
-        raise InputError(
-            f"{key}: '{path}' cannot be imported ({type(error).__name__}: {error}). Write "
-            "module:name, for a module that is installed, on PYTHONPATH or in the working folder."
-        ) from None
+        raise _failure(path, key, f"{type(error).__name__}: {error}") from None
     if not callable(found):
         raise InputError(f"{key}: '{path}' is a {type(found).__name__}, which cannot be called.")
     return found
+
+
+def check_findable(path: str, key: str) -> None:
+    """Looks for the outermost module only, and so runs nothing."""
+    _search_the_working_folder_last()
+    if not find_spec(module := re.split("[.:]", path)[0]):
+        raise _failure(path, key, f"there is no module '{module}'")
+
+
+def _search_the_working_folder_last() -> None:
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)
+
+
+def _failure(path: str, key: str, why: str) -> InputError:
+    return InputError(
+        f"{key}: '{path}' cannot be imported ({why}). Write module:name, for a module that is "
+        "installed, on PYTHONPATH or in the working folder."
+    )

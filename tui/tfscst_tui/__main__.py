@@ -1,6 +1,8 @@
 """The `tfscst-tui` command."""
 
 import argparse
+import sys
+import termios
 from pathlib import Path
 
 
@@ -12,9 +14,15 @@ def main() -> None:
     folder = parser.parse_args().runs_dir
     if folder.exists() and not folder.is_dir():
         parser.error(f"{folder} is a file. Give the folder that holds your runs.")
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        parser.error("this needs a terminal. Over SSH, use ssh -t.")
+    if not all(termios.tcgetwinsize(sys.stdout)):  # as in some containers
+        termios.tcsetwinsize(sys.stdout, (24, 80))
     from tfscst_tui.app import TfscstApp
 
-    TfscstApp(folder).run()
+    app = TfscstApp(folder)
+    app.run()
+    sys.exit(app.return_code)
 
 
 if __name__ == "__main__":

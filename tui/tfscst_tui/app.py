@@ -37,6 +37,9 @@ class TfscstApp(App[None]):
         return RunsScreen(self._folder.root, self.runs)
 
     def on_mount(self) -> None:
+        for name, theme in self.available_themes.items():
+            if theme.ansi:  # shading and charts need real colours
+                self.unregister_theme(name)
         self.set_interval(_POLL_SECONDS, self.action_poll)
         self.theme_changed_signal.subscribe(self, self._show_soon)
         self.screen_change_signal.subscribe(self, self._show_soon)

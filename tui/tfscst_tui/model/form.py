@@ -6,10 +6,12 @@ from itertools import count
 from pathlib import Path
 
 from tfscst.config.loading import load_config, parse_overrides
+from tfscst.config.needs import check_needs
 from tfscst.config.settings import Config
 from tfscst.runs.resuming import find_origin
 from tfscst.support.errors import InputError
 from tfscst.support.files import check_writable, user_path
+from tfscst.support.importing import check_findable
 
 USUAL = {"epochs": "Epochs", "batch_size": "Batch size", "learning_rate": "Learning rate"}
 """The settings of each stage that have a field of their own."""
@@ -57,6 +59,7 @@ class Form:
         }
         config = load_config(self.config, overrides)
         find_origin(config)
+        check_needs(config, config.order, check_findable)
         if self.name and (self.name != Path(self.name).name or self.name.startswith(".")):
             raise InputError("The name is that of one folder: no slash, and no dot at its start.")
         if self.run_dir.exists():

@@ -13,7 +13,7 @@ import psutil
 
 from tfscst.runs.folder import RunFolder
 from tfscst.support import files
-from tfscst_tui.model.reading import read_object
+from tfscst_tui.model.reading import as_list, read_object
 
 # A trainer writes no status until TensorFlow has loaded. These two files cover that time.
 LAUNCH, LAUNCH_LOG = ".launch.json", ".launch.log"
@@ -40,38 +40,60 @@ def find_trainer(run: RunFolder, record: Mapping[str, Any]) -> psutil.Process | 
     return process if proofs & opened else Absence.GONE
 
 
-def start_trainer(run: RunFolder, arguments: Sequence[str]) -> None:
-    """Runs `fit` in a session of its own, which no hang-up or Ctrl-C of the terminal reaches."""
+def start_trainer(run: RunFolder, arguments: Sequence[str], folder: Path | None = None) -> None:
+    """Runs `fit` in a session of its own, which no hang-up or Ctrl-C of the terminal reaches.
+
+    Args:
+        folder: its working folder, where users' modules are looked for.
+    """
+    if _live_trainer(run):  # the key was pressed twice
+        return
     run.path.mkdir(parents=True, exist_ok=True)
+    run.stop_request.unlink(missing_ok=True)
     with (run.path / LAUNCH_LOG).open("wb") as output:
         trainer = subprocess.Popen(
             [sys.executable, "-m", "tfscst.fit", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            cwd=folder,
             start_new_session=True,
         )
-    earlier = read_object(run.status_file).get("heartbeat")
-    record = {"host": socket.gethostname(), "pid": trainer.pid, "heartbeat_before": earlier}
+    record = {
+        "host": socket.gethostname(),
+        "pid": trainer.pid,
+        "arguments": list(arguments),
+        "working_folder": str(folder or Path.cwd()),
+        "heartbeat_before": read_object(run.status_file).get("heartbeat"),
+    }
     files.write_json(run.path / LAUNCH, record)
+
+
+def resume_trainer(run: RunFolder) -> None:
+    """A run that never got as far as writing its config is launched again."""
+    record = read_object(run.status_file) or read_object(run.path / LAUNCH)
+    arguments = [str(run.config_file.absolute()), "--run-dir", str(run.path.absolute())]
+    if not run.exists():
+        arguments = list(map(str, as_list(record.get("arguments"))))
+    folder = Path(str(record.get("working_folder")))
+    start_trainer(run, arguments, folder if folder.is_absolute() and folder.is_dir() else None)
 
 
 def stop_trainer(run: RunFolder) -> bool:
     """Returns whether a signal was sent. If not, a request file asks the trainer to stop."""
-    launch = read_object(run.path / LAUNCH)
-    for record in (read_object(run.status_file), launch):
-        if isinstance(trainer := find_trainer(run, record), psutil.Process):
-            with suppress(psutil.Error):
-                trainer.terminate()  # psutil checks again that the id was not reused
-                if record is launch:
-                    files.write_json(run.path / LAUNCH, launch | {"stopped": True})
-                return True
+    if launch := read_object(run.path / LAUNCH):  # a trainer that is starting cannot say so itself
+        files.write_json(run.path / LAUNCH, launch | {"stopped": True})
+    if trainer := _live_trainer(run):
+        with suppress(psutil.Error):
+            trainer.terminate()  # psutil checks again that the id was not reused
+            return True
     run.stop_request.touch()
     return False
 
 
-def resume_arguments(run: RunFolder) -> list[str]:
-    return [str(run.config_file.absolute()), "--run-dir", str(run.path.absolute())]
+def _live_trainer(run: RunFolder) -> psutil.Process | None:
+    found = (find_trainer(run, read_object(it)) for it in (run.status_file, run.path / LAUNCH))
+    return next((it for it in found if isinstance(it, psutil.Process)), None)
 
 
 def is_run(folder: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from tfscst.runs.folder import RunFolder
 from tfscst_tui.model.processes import LAUNCH, LAUNCH_LOG, Absence, find_trainer, is_run
-from tfscst_tui.model.reading import WatchedObject, as_number, as_object, last_lines
+from tfscst_tui.model.reading import WatchedObject, as_number, as_object, last_lines, stamp
 
 SILENCE_SECONDS = 60  # a shared folder can show a file this late
 State = Literal["running", "done", "stopped", "failed", "died"]
@@ -92,6 +92,8 @@ class RunWatcher:
         )
         is_launching = launch and launch.get("heartbeat_before") == status.get("heartbeat")
         run = self._launching(run, launch) if is_launching else self._reported(run, status)
+        if run.state == "running" and stamp(self._folder.stop_request):
+            run = replace(run, task="Asked to stop", seconds_left=None)
         self._last = stamps, run
         return run
 

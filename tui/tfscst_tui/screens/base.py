@@ -8,14 +8,14 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from tfscst.support.terminal import printable
-from tfscst_tui.model.processes import resume_arguments, start_trainer, stop_trainer
+from tfscst_tui.model.processes import resume_trainer, stop_trainer
 from tfscst_tui.model.runs import Run
 from tfscst_tui.screens.dialogs import Confirm, PathPicker
 from tfscst_tui.screens.jobs import CaptionJob, Job
 
 _ALLOWED: dict[str, Callable[[Run], bool]] = {
     "stop": lambda run: run.state == "running",
-    "resume": lambda run: run.state not in ("running", "done") and run.folder.exists(),
+    "resume": lambda run: run.state not in ("running", "done"),
     **dict.fromkeys(("evaluate", "export", "caption"), lambda run: run.best_cider is not None),
 }
 
@@ -67,7 +67,7 @@ class WatchingScreen(Screen[None]):
 
     def action_resume(self) -> None:
         def resume(run: Run) -> str:
-            start_trainer(run.folder, resume_arguments(run.folder))
+            resume_trainer(run.folder)
             return f"{run.name} is resuming."
 
         if run := self.run:

@@ -48,6 +48,7 @@ class Launch(ModalScreen[Form | None]):
     def __init__(self, runs: Path) -> None:
         super().__init__()
         self._runs, self._order = runs, list[str]()
+        self._typed: dict[str, str] = {}
         self._datasets: dict[tuple[str, ...], Outcome] = {}
 
     def compose(self) -> ComposeResult:
@@ -144,9 +145,11 @@ class Launch(ModalScreen[Form | None]):
         stages = self.query_one("#stages")
         if config.order != self._order:
             self._order = config.order
+            self._typed |= {str(it.name): it.value for it in stages.query(Input)}
             rows = [Horizontal(Label(), *map(Label, USUAL.values()), classes="field")]
             for name in config.order:
-                fields = (Input(name=f"stages.{name}.{key}", compact=True) for key in USUAL)
+                keys = (f"stages.{name}.{key}" for key in USUAL)
+                fields = (Input(self._typed.get(it), name=it, compact=True) for it in keys)
                 rows.append(Horizontal(Label(name), *fields, classes="field"))
             await stages.remove_children()
             await stages.mount_all(rows)

@@ -29,6 +29,7 @@ Press [@click=screen.new]n[/] to train on your own photos."""
 class RunsScreen(WatchingScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("n", "new", "New", tooltip="Launch a new run"),
+        Binding("escape", "unmark", show=False),
         Binding("d", "demo", "Demo", show=False, tooltip="Train the demo"),
         Binding("space", "mark", "Mark", tooltip="Mark the run, to overlay its charts with others"),
     ]
@@ -66,7 +67,7 @@ class RunsScreen(WatchingScreen):
         running, marked = sum(run.state == "running" for run in runs), len(self._table.marked)
         heading = f"tfscst  {self._folder}: {len(runs):,} run{'s' * (len(runs) != 1)}"
         heading += f", {running} running" * bool(running)
-        heading += f", {marked} marked. Enter overlays them" * bool(marked)
+        heading += f", {marked} marked. Enter overlays, esc unmarks" * bool(marked)
         if heading != self._heading:
             self._heading = heading
             self.query_one(".heading", Static).update(text.plain(heading))
@@ -94,6 +95,10 @@ class RunsScreen(WatchingScreen):
 
     def action_mark(self) -> None:
         self._table.toggle_mark()
+        self.show(self._runs)
+
+    def action_unmark(self) -> None:
+        self._table.marked.clear()
         self.show(self._runs)
 
     def action_new(self) -> None:

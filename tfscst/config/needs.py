@@ -1,0 +1,35 @@
+"""Finds, before a run starts, what it would lack hours later."""
+
+import shutil
+from collections.abc import Callable, Iterable
+
+from tfscst.config.settings import DEMO_ENCODER, HUB_PREFIX, Config
+from tfscst.config.stages import PolicyGradientSettings
+from tfscst.support.errors import InputError
+from tfscst.support.files import user_path
+from tfscst.support.importing import is_import_path
+
+
+def check_needs(
+    config: Config, stages: Iterable[str], check_import: Callable[[str, str], object]
+) -> None:
+    """`check_import` takes each import path, and the key that holds it."""
+    if not config.data.features:
+        check_preset(config.encoder.preset)
+    for name in stages:
+        stage = config.stages[name]
+        rewards = stage.reward if isinstance(stage, PolicyGradientSettings) else {}
+        if ("meteor" in rewards or stage.metric == "METEOR") and not shutil.which("java"):
+            raise InputError(f"stages.{name}: METEOR needs Java, which is not on the PATH.")
+        for path in filter(is_import_path, rewards):
+            check_import(path, f"stages.{name}.reward")
+    if is_import_path(config.decoder.kind):
+        check_import(config.decoder.kind, "decoder.kind")
+
+
+def check_preset(preset: str) -> None:
+    if not (preset.startswith((DEMO_ENCODER, HUB_PREFIX)) or user_path(preset).is_dir()):
+        raise InputError(
+            f"encoder.preset: '{preset}' is not a folder. Give a local model's folder, or a "
+            "Hugging Face name such as hf://timm/resnet50.a1_in1k."
+        )
