@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from collections import namedtuple
 
@@ -9,6 +10,7 @@ from PIL import Image, ImageOps
 from small_data import write_photo
 
 from tfscst import InputError
+from tfscst.backend import load_tensorflow
 from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.features.batches import batches
@@ -168,6 +170,12 @@ def test_a_damaged_or_newer_store_can_be_removed(tmp_path, cli, about):
 def test_a_bad_local_encoder_is_refused(tmp_path, folder, message):
     with pytest.raises(InputError, match=message):
         Encoder(EncoderSettings(preset=str(tmp_path / folder)))
+
+
+def test_onednn_is_not_forced_on_cpus_where_a_single_photo_would_crawl(monkeypatch):
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
+    load_tensorflow()
+    assert "TF_ENABLE_ONEDNN_OPTS" not in os.environ
 
 
 @pytest.mark.slow

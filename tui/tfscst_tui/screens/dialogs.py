@@ -12,7 +12,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Button, DirectoryTree, Input, Markdown, Static
+from textual.widgets import Button, DirectoryTree, Input, Static
 
 from tfscst.support.files import absolute, user_path
 from tfscst_tui.widgets import text
@@ -106,6 +106,8 @@ class Help(ModalScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [("escape,q,question_mark", "dismiss")]
 
     def compose(self) -> ComposeResult:
+        from textual.widgets import Markdown  # its parser would delay the first paint
+
         with VerticalScroll(classes="dialog") as dialog:
             dialog.border_title, dialog.border_subtitle = "Help", "↑↓ scroll, esc closes"
             yield Markdown(files("tfscst_tui").joinpath("help.md").read_text("utf-8"))

@@ -15,7 +15,6 @@ from tfscst_tui.model.processes import start_trainer
 from tfscst_tui.model.runs import Run
 from tfscst_tui.screens.base import WatchingScreen
 from tfscst_tui.screens.launch import Launch
-from tfscst_tui.screens.run import RunScreen
 from tfscst_tui.widgets import text
 from tfscst_tui.widgets.run_table import RunTable
 from tfscst_tui.widgets.summary import Summary
@@ -89,6 +88,8 @@ class RunsScreen(WatchingScreen):
 
     @on(DataTable.RowSelected)
     def _open(self) -> None:
+        from tfscst_tui.screens.run import RunScreen  # its plots would delay the first paint
+
         marked = [run for run in self._runs if run.path in self._table.marked]
         if self.run:
             self.app.push_screen(RunScreen(marked if len(marked) > 1 else [self.run]))
