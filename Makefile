@@ -2,6 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 VENV ?= .venv
 OLD_VENV ?= $(VENV)-conformance
 BIN := $(VENV)/bin
+WORKERS ?= -n 2 --dist worksteal
 # An NVIDIA driver brings TensorFlow's CUDA libraries.
 EXTRAS ?= dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
@@ -12,13 +13,13 @@ demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
 
 test: install
-	$(BIN)/python -m pytest -n 2 -m "not (slow or installation or conformance)"
+	$(BIN)/python -m pytest $(WORKERS) -m "not (slow or installation or conformance)"
 
 test-slow: install
-	$(BIN)/python -m pytest -n 2 -m "slow or installation"
+	$(BIN)/python -m pytest $(WORKERS) -m "slow or installation"
 
 conformance: install $(OLD_VENV)/.installed
-	TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python $(BIN)/python -m pytest -m conformance
+	TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python $(BIN)/python -m pytest $(WORKERS) -m conformance
 
 lint: install
 	$(BIN)/ruff check .
