@@ -37,6 +37,7 @@ _CHARTS = (
         "State loss", [_trained("training", "state_loss"), _validated("validation", "state_loss")]
     ),
     Chart("Speed", [Measure("ms a step", ("train", "seconds_per_step"), 1000)]),
+    Chart("Policy gradient", [_trained("surrogate loss", "surrogate")]),
     Chart("Length", [_trained("words", "length")]),
     Chart("Entropy", [_trained("nats", "entropy")]),
     Chart("Gradient", [_validated("variance", "gradient_variance")]),

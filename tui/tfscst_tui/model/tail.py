@@ -73,6 +73,8 @@ class MetricsTail:
             return
         self.stage_starts.setdefault(stage, self._step)
         self._step = step
+        if kind == "train" and "reward" in record:  # its scale would flatten the cross-entropy's
+            record["surrogate"] = record.pop("loss", None)
         for name, value in record.items():
             if isinstance(value, float | int):
                 series = self.series[kind, name][stage]

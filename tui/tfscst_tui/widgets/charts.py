@@ -58,7 +58,8 @@ class Plot(PlotWidget, can_focus=False):
     def _frame(self, drawn: np.ndarray) -> None:
         low, high = drawn[1].min(), drawn[1].max()
         margin = max(0.05 * (high - low), 0.01 * abs(high), 0.001)
-        self.set_xlimits(0, 1.02 * max(drawn[0].max(), 1))
+        room = 1 + 3 / max(20, self.size.width)  # for the last tick's label
+        self.set_xlimits(0, room * max(drawn[0].max(), 1))
         self.set_ylimits(low - margin, high + margin)
         self._last_step = drawn[0].max()
 
