@@ -16,7 +16,8 @@ from tiny_models import (
     plain_steps,
 )
 
-from tfscst import FC, CaptionEstimator, InputError, as_student, as_teacher
+from tfscst import FC, CaptionEstimator, CiderD, InputError, as_student, as_teacher
+from tfscst.config.settings import DecoderSettings
 from tfscst.data.loading import load_dataset
 from tfscst.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
 from tfscst.features.encoder import Encoder
@@ -25,6 +26,8 @@ from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import StageResult
 from tfscst.training import frozen_teacher
 from tfscst.training.corpus import Corpus
+from tfscst.training.frozen_teacher import FrozenTeacher
+from tfscst.training.previews import Previewer
 
 STAGES = ["teacher", "transformation", "xe", "scst"]
 
@@ -142,8 +145,14 @@ def test_previews_and_validation_hold_what_the_stored_models_compute(guided, sto
     assert of_teacher == {"loss": loss(teacher, batch), "loss_shuffled": loss(teacher, shuffled)}
     assert of_teacher["loss"] < of_teacher["loss_shuffled"]
 
-    lengths = set()
-    for image, preview in enumerate(run.previews("scst", result.best_epoch)):
+    short = config.model_copy(update={"decoder": DecoderSettings(max_length=2)})
+    previewer = Previewer(student, FrozenTeacher(teacher, corpus), corpus, short, list(range(6)))
+    cut_off = previewer.previews(0, CiderD(corpus.references))
+    assert any(len(it["sample"]["state_losses"]) == 2 for it in cut_off)
+    for image, preview in [
+        *enumerate(run.previews("scst", result.best_epoch)),
+        *enumerate(cut_off),
+    ]:
         for shown in (preview["greedy"], preview["sample"]):
             ids = [vocabulary.ids[word] for word in shown["caption"].split()]
             words = np.tile(np.array([*ids, EOS])[:, None, None], (1, 6, 1))
@@ -153,8 +162,6 @@ def test_previews_and_validation_hold_what_the_stored_models_compute(guided, sto
             )
             after_each_word = np.sum((ours - theirs) ** 2, axis=1)[1:]
             np.testing.assert_allclose(shown["state_losses"], after_each_word, atol=1e-4)
-            lengths.add(len(ids))
-    assert min(lengths) < max(lengths) == config.decoder.max_length
 
 
 def test_the_student_captions_and_is_scored_without_its_teacher(
