@@ -7,7 +7,7 @@ WORKERS ?= -n 2 --dist worksteal
 EXTRAS ?= dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
 .PHONY: demo install test test-slow conformance lint
-.PHONY: bench bench-hsg bench-variants bench-tui bench-serving
+.PHONY: gpu-check bench bench-hsg bench-variants bench-tui bench-serving bench-scale
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
@@ -30,6 +30,9 @@ lint: install
 DATA ?= $(or $(TFSCST_REAL_DATA),../shared/data)/flickr8k
 option = $(if $($2),--$1 '$($2)')
 
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py $(if $(CPU),--cpu) $(call option,keep,KEEP)
+
 bench: install
 	$(BIN)/python benchmarks/speed.py $(call option,data,DATA) $(call option,out,OUT) \
 	  $(call option,peer,PEER) $(call option,peer-python,PEER_PYTHON) \
@@ -46,6 +49,9 @@ bench-tui: install
 
 bench-serving: install
 	$(BIN)/python benchmarks/serving.py $(RUN) $(PHOTOS)
+
+bench-scale: install
+	$(BIN)/python benchmarks/scale.py $(call option,keep,KEEP)
 
 install: $(VENV)/.installed
 

@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -91,14 +92,14 @@ def exported(trained, once):
 
 @pytest.fixture
 def stop_at(monkeypatch):
-    """Takes pairs of a progress bar's task and a count, and sends SIGTERM at each in turn."""
-    stops, advance = [], Progress.advance
+    """Takes pairs of a progress bar's task and a count, and signals at each in turn."""
+    stops, advance, signals = [], Progress.advance, cycle([signal.SIGTERM, signal.SIGINT])
 
     def advance_and_stop(bar, *args, **kwargs):
         advance(bar, *args, **kwargs)
         if stops and bar._task == stops[0][0] and bar._done >= stops[0][1]:
             stops.pop(0)
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(next(signals))
 
     monkeypatch.setattr(Progress, "advance", advance_and_stop)
     return lambda *places: stops.extend(places)

@@ -9,6 +9,7 @@ from PIL import Image
 from tfscst import CaptionEstimator
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
+CLOCK = ("time", "seconds_per_step", "input_seconds")
 TINY = {
     "encoder.preset": "builtin:random",
     "encoder.image_size": 32,
@@ -93,7 +94,7 @@ def records(run_dir, kind=None):
     """Returns `metrics.jsonl` without what depends on the clock."""
     lines = map(json.loads, (run_dir / "metrics.jsonl").read_text().splitlines())
     return [
-        {key: value for key, value in line.items() if key not in ("time", "seconds_per_step")}
+        {key: value for key, value in line.items() if key not in CLOCK}
         for line in lines
         if kind in (None, line["kind"])
     ]

@@ -5,13 +5,11 @@ import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
-from small_data import TINY, command, records, run_command, set_options, write_json
+from small_data import TINY, run_command, set_options, write_json
 
 import tfscst
 from tfscst.config.loading import load_config
@@ -118,20 +116,6 @@ def test_an_unfinished_twin_is_pointed_out(run_copy, tmp_path, monkeypatch, mess
 
 
 @pytest.mark.slow
-def test_two_replicas_train_as_one_device(trained, colours, tmp_path):
-    """With dropout, clipping, scheduled sampling and an uneven last batch."""
-    mirrored = {"distribute": "mirrored", "cpu_replicas": 2}
-    ended = run_command(*fit_arguments(colours, tmp_path, **mirrored), module="tfscst.fit")
-    assert ended.returncode == 0, ended.stderr
-    assert ended.stderr.startswith(f"Training {tmp_path} on 2 mirrored CPU replicas.")
-    for two, one in zip(records(tmp_path), records(trained), strict=True):
-        assert two == pytest.approx(one, abs=1e-4)
-    two, one = (load_file(it / "weights/scst.safetensors") for it in (tmp_path, trained))
-    for name in one:
-        np.testing.assert_allclose(two[name], one[name], atol=1e-3, err_msg=name)
-
-
-@pytest.mark.slow
 def test_a_stage_compiles_in_its_first_epoch_only(colours, tmp_path):
     """With a short last batch, and schedules that change every epoch."""
     run, programs = tmp_path / "run", tmp_path / "programs"
@@ -143,22 +127,6 @@ def test_a_stage_compiles_in_its_first_epoch_only(colours, tmp_path):
     ends = [it["time"] for it in lines if it["kind"] == "validation"]
     by_epoch, _ = np.histogram(compiled, [0, *ends])
     assert (by_epoch > 0).tolist() == [True, False, False, True, False]
-
-
-@pytest.mark.slow
-def test_the_same_command_resumes_after_kill_9(trained, colours, tmp_path):
-    arguments = fit_arguments(colours, tmp_path)
-    for sign in ("run.json", "previews/xe-0002.json", "previews/scst-0001.json"):
-        with subprocess.Popen(command("fit", *arguments)) as process:
-            while process.poll() is None and not (tmp_path / sign).exists():
-                time.sleep(0.002)
-            process.kill()
-        assert process.returncode == -9
-    assert run_command("fit", *arguments).returncode == 0
-    assert records(tmp_path) == records(trained)
-    for stage in ("xe", "scst"):
-        name = f"weights/{stage}.safetensors"
-        assert (tmp_path / name).read_bytes() == (trained / name).read_bytes()
 
 
 @pytest.mark.slow

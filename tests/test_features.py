@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from tfscst import InputError
 from tfscst.backend import load_tensorflow
 from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Example
-from tfscst.features.batches import batches
+from tfscst.features.batches import Replicas, batches
 from tfscst.features.cache import list_stores, prune
 from tfscst.features.encoder import Encoder, adaptive_max_pool
 from tfscst.features.extraction import cached_features
@@ -96,12 +95,26 @@ def test_the_cache_returns_what_the_encoder_gave(examples, tmp_path):
     encoder = CountingEncoder()
     _, features = cached_features(examples, encoder, tmp_path, "train")
     means, regions = zip(*encoder.encode_files([it.photo for it in examples]), strict=True)
-    first, last = batches(features, [4, 0, 2, 1], 3, with_regions=True, replicas=2)
+    first, last = batches(features, [4, 0, 2, 1], 3, True, replicas=Replicas(micro_batches=2))
     assert first["mean"].dtype == tf.float16
     assert first["example_id"].numpy()[:3].tolist() == [4, 0, 2]
     assert [it["weight"].numpy().tolist() for it in (first, last)] == [[1, 1, 1, 0], [1, 0, 0, 0]]
     np.testing.assert_array_equal(first["mean"][:3], [means[it] for it in (4, 0, 2)])
     np.testing.assert_array_equal(last["regions"][0], regions[1])
+
+
+def test_a_worker_reads_only_its_replicas_rows(examples, tmp_path, monkeypatch):
+    _, features = cached_features(examples, CountingEncoder(), tmp_path, "train")
+    read, original = set(), features.read
+    monkeypatch.setattr(features, "read", lambda *it: read.update(it[0]) or original(*it))
+    own = list(batches(features, [4, 0, 2, 1, 3], 4, False, replicas=Replicas(4, own=[2, 3])))
+    assert [(int(*it["example_id"]), *it["weight"]) for it in own] == [
+        (2, 1),
+        (1, 1),
+        (3, 0),
+        (3, 0),
+    ]
+    assert read == {1, 2, 3}
 
 
 def test_batches_start_no_tuner_thread(examples, tmp_path):
@@ -134,13 +147,6 @@ def test_one_broken_photo_is_skipped_and_many_are_refused(examples, tmp_path, me
     examples[2].photo.write_text("<html>")
     with pytest.raises(InputError, match="2 of the 5 train photos cannot be read"):
         cached_features(examples, CountingEncoder(), tmp_path, "train")
-
-
-def test_a_lack_of_disk_is_found_before_extraction(examples, tmp_path, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(100))
-    with pytest.raises(InputError, match=r"features need .* Lower encoder\.grid"):
-        cached_features(examples, encoder := CountingEncoder(), tmp_path, "train")
-    assert not encoder.encoded
 
 
 def test_pruning_spares_features_that_are_in_use(examples, tmp_path, cli):

@@ -219,6 +219,36 @@ def test_a_loss_scaling_optimizer_takes_the_same_step():
     np.testing.assert_allclose(*steps, atol=1e-5)
 
 
+@pytest.mark.parametrize("on_host", [False, True])
+def test_micro_batches_take_the_same_step(on_host):
+    def reward(captions, batch):
+        return made_up_reward(captions, batch)
+
+    reward.runs_on_host, steps = on_host, []
+    batch = {**features(3), "references": REFERENCES}
+    for parts in (1, 2):
+        objective = SelfCritical(reward, 4, 2)
+        captioner = compiled(tiny(FC), objective, run_eagerly=True, micro_batches=parts)
+        captioner.fit(tf.data.Dataset.from_tensors(batch), shuffle=False, verbose=0)
+        steps.append(captioner.decoder.to_logits.kernel - tiny(FC).to_logits.kernel)
+    assert objective.needs_host == on_host
+    assert np.abs(steps[0]).max() > 0.01
+    np.testing.assert_allclose(*steps, atol=1e-5)
+
+
+@pytest.mark.parametrize(("precision", "rounding"), [("bfloat16", 0.05), ("float16", 0.005)])
+def test_mixed_precision_rounds_the_gradient_and_loses_no_small_one(precision, rounding):
+    """Without loss scaling, float16 would flush gradients of this size to zero."""
+    batch = as_tensors({**features(3), "references": REFERENCES, "weight": [1e-8] * 3})
+    captioner, scale = Captioner(tiny(PUBLISHED[2])), 2.0**24
+    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), scale)
+    captioner.compile(optimizer, CrossEntropy(5), precision=precision)
+    (rounded, means), (exact, _) = (captioner.gradients(batch, exact=it) for it in (False, True))
+    assert means["loss"].total.dtype == tf.float32
+    for ours, theirs in zip(rounded, exact, strict=True):
+        assert 0 < np.linalg.norm(ours / scale - theirs) < rounding * np.linalg.norm(theirs)
+
+
 def test_a_layer_that_was_not_built_is_named_as_the_cause():
     class Unbuilt(FC):
         def __init__(self, *args):

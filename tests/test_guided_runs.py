@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from safetensors.numpy import load_file
-from small_data import TINY_HSG, last_weights, read, records, run_command, set_options
+from small_data import TINY_HSG, last_weights, read, records
 from tiny_models import (
     as_tensors,
     caption_log_probability,
@@ -222,12 +222,3 @@ def test_a_teacher_serves_other_runs_and_they_outlive_it(guided, colours, tmp_pa
     fit(second, colours, **reuse, order=["transformation", "xe"])
     fit(third, colours, init_from=str(second), order=["scst"])
     assert last_weights(third) == last_weights(guided)
-
-
-@pytest.mark.slow
-def test_two_replicas_train_as_one_device(guided, colours, tmp_path):
-    options = set_options(TINY_HSG | {"distribute": "mirrored", "cpu_replicas": 2})
-    ended = run_command("fit", "fc_hsg", "--data", colours, "--run-dir", tmp_path, *options)
-    assert ended.returncode == 0, ended.stderr
-    for two, one in zip(records(tmp_path), records(guided), strict=True):
-        assert two == pytest.approx(one, abs=1e-3)

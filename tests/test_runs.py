@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tfscst import CaptionEstimator, InputError, TrainingError
 from tfscst.runs.checkpoints import latest_checkpoint, save_checkpoint
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.metrics import read_records
 from tfscst.runs.state import StageResult, TrainingState
 from tfscst.training.validation import Validation, Validator
 
@@ -33,6 +34,8 @@ def test_a_run_records_each_part_of_the_signal_and_its_schedules(trained):
     assert (last["stage"], last["epoch"], last["step"]) == ("scst", 2, 25)
     assert last["advantage"] == pytest.approx(last["reward"] - last["baseline_reward"], abs=1e-5)
     assert last["learning_rate"] == 0.002
+    timed = next(read_records(RunFolder(trained)))
+    assert 0 < timed["input_seconds"] < timed["seconds_per_step"]
     assert 1 < last["length"] <= 6
 
     events = EventAccumulator(str(trained / "tensorboard")).Reload()
@@ -158,10 +161,15 @@ def test_other_data_without_splits_is_scored_whole(
     assert any("has changed since training" in message for message in messages)
 
 
-def test_more_epochs_and_another_batch_size_are_taken_and_recorded(run_copy, colours):
-    fit(run_copy, colours, stages__scst__epochs=3, stages__scst__batch_size=10)
+def test_more_epochs_another_batch_size_and_precision_are_taken_and_recorded(run_copy, colours):
+    changes = {"stages__scst__epochs": 3, "stages__scst__batch_size": 10, "precision": "float16"}
+    fit(run_copy, colours, **changes)
     (change,) = records(run_copy, "change")
-    assert change["settings"] == {"stages.scst.epochs": [2, 3], "stages.scst.batch_size": [4, 10]}
+    assert change["settings"] == {
+        "stages.scst.epochs": [2, 3],
+        "stages.scst.batch_size": [4, 10],
+        "precision": ["float32", "float16"],
+    }
     assert [(it["epoch"], it["step"]) for it in records(run_copy, "validation")][-2:] == [
         (2, 25),
         (3, 27),
@@ -192,6 +200,20 @@ def test_branching_from_xe_repeats_the_runs_own_scst(trained, colours, tmp_path)
     assert last_weights(tmp_path) == last_weights(trained)
     start = read(tmp_path / "results.json")["stages"]["scst"]["start_scores"]
     assert start == read(trained / "results.json")["stages"]["xe"]["best_scores"]
+
+
+def test_new_words_join_the_vocabulary_and_known_ones_keep_their_weights(trained, tmp_path):
+    doors, run = write_colour_dataset(tmp_path / "doors", noun="door"), tmp_path / "run"
+    still = {"stages__xe__epochs": 1, "stages__xe__learning_rate": 1e-12}
+    fit(run, doors, init_from=str(trained), order=["xe"], **still)
+    assert RunFolder(run).words() == [*RunFolder(trained).words(), "door"]
+    before = load_file(trained / "weights/scst.safetensors")
+    after = load_file(run / "weights/xe.safetensors")
+    for name, axis in {"embedding.table": 0, "to_logits.kernel": 1}.items():
+        after[name], new = np.split(after[name], [-1], axis)
+        np.testing.assert_allclose(new, before[name].mean(axis, keepdims=True), atol=1e-6)
+    for name in before:
+        np.testing.assert_allclose(after[name], before[name], atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -239,9 +261,7 @@ def test_nan_stops_the_run_and_overwrites_nothing(run_copy, colours):
     assert read(run_copy / "status.json")["state"] == "failed"
 
 
-def test_a_run_takes_one_trainer_and_never_a_folder_of_other_files(colours, tmp_path):
-    with RunFolder(tmp_path / "run").locked(), pytest.raises(InputError, match="Another process"):
-        fit(tmp_path / "run", colours)
+def test_a_run_never_takes_a_folder_of_other_files(colours):
     with pytest.raises(InputError, match="holds files, but no run"):
         fit(colours, colours)
 

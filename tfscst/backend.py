@@ -14,6 +14,7 @@ def load_tensorflow() -> None:
     """Call this before importing any module that needs TensorFlow."""
     shows_noise = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
     # oneDNN is left to TensorFlow. Forced on, it takes a minute for a batch of one photo on AVX2.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else it takes all of the memory
     os.environ["KERAS_BACKEND"] = "tensorflow"
     with _standard_error_hidden(not shows_noise and "tensorflow" not in sys.modules):
         import keras

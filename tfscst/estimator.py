@@ -5,33 +5,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tfscst.backend import load_tensorflow
+from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import load_config, with_absolute_paths
-from tfscst.config.needs import check_needs
 from tfscst.config.settings import Config, cache_folder
 from tfscst.config.values import WIDEST_BEAM
 from tfscst.data.examples import Dataset
-from tfscst.data.for_runs import check_same_data, evaluation_data, training_data
+from tfscst.data.for_runs import evaluation_data, training_data
 from tfscst.data.loading import require_photos, warn_of_skipped
 from tfscst.data.photos import list_photos
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
-from tfscst.runs.checkpoints import Checkpoint, latest_checkpoint
+from tfscst.fitting import fit_as_chief, fit_as_worker
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.members import Member, open_ensemble, split_stage
-from tfscst.runs.resuming import (
-    Changes,
-    check_resume,
-    describe_changes,
-    find_origin,
-    new_run_folder,
-    resume_command,
-)
-from tfscst.runs.status import last_state, reporting
-from tfscst.support.errors import InputError, RewardError
+from tfscst.runs.resuming import new_run_folder
+from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, check_writable, user_path
-from tfscst.support.importing import import_callable
-from tfscst.support.signals import interruptible
 from tfscst.support.terminal import log
 
 if TYPE_CHECKING:
@@ -76,6 +66,7 @@ class CaptionEstimator:
 
     @property
     def run_dir(self) -> Path | None:
+        """None until there is a run, and after `fit` on any worker but the chief."""
         return self._run.path if self._run else None
 
     def fit(
@@ -87,35 +78,13 @@ class CaptionEstimator:
     ) -> Self:
         """Trains all the stages, or what is left of them. With no data, it runs the demo."""
         config = self._config(data, images, features)
-        dataset = training_data(config)
-        run = self._run = self._run or new_run_folder(Path(self._source).stem, config)
-        with run.locked(), interruptible():
-            checkpoint, changes = _resume_point(run, config, dataset)
-            if checkpoint and not checkpoint.state.stages_left(config):
-                log.info(f"{run.path} is finished, and is left as it is.")
-                if changes:
-                    log.warning(f"These have no effect: {describe_changes(changes, changes)}.")
-                if last_state(run) != "done":  # it was killed after its last checkpoint
-                    with reporting(run):
-                        checkpoint.publish(run)
-                return self
-            if checkpoint:
-                checkpoint.publish(run)
-            start = checkpoint or find_origin(config)
-            try:
-                load_tensorflow()  # before users' code can import it in another way
-                from tfscst.training.launch import train_run
-
-                left = checkpoint.state.stages_left(config) if checkpoint else config.order
-                check_needs(config, left, import_callable)
-                train_run(run, config, dataset, start, changes)
-            except KeyboardInterrupt:
-                if run.exists():
-                    log.info(f"Stopped. To resume: {resume_command(run)}")
-                raise
-            except RewardError:
-                log.info(f"Stopped with a checkpoint. To resume: {resume_command(run)}")
-                raise
+        cluster, dataset = find_cluster(config), training_data(config)
+        if cluster and cluster.index:
+            self._run = None
+            fit_as_worker(config, dataset, cluster)
+        else:
+            self._run = self._run or new_run_folder(Path(self._source).stem, config)
+            fit_as_chief(self._run, config, dataset, cluster)
         return self
 
     def extract_features(
@@ -125,13 +94,11 @@ class CaptionEstimator:
         config = self._config(data, images)
         dataset = training_data(config)
         load_tensorflow()
-        from tfscst.features.extraction import cached_features, open_source
+        from tfscst.features.extraction import cached_splits, open_source
 
-        source, cache = open_source(config), cache_folder(config.cache_dir)
-        return {
-            split: len(cached_features(dataset.split(split), source, cache, split)[0])
-            for split in ("train", "val")
-        }
+        splits = {name: dataset.split(name) for name in ("train", "val")}
+        cached = cached_splits(splits, open_source(config), cache_folder(config.cache_dir))
+        return {name: len(usable) for name, (usable, _) in cached.items()}
 
     def evaluate(
         self,
@@ -304,14 +271,3 @@ def _check_top(top: int, widest: int) -> None:
 
 def _listed(paths: StrPaths) -> list[StrPath]:
     return [paths] if isinstance(paths, str | Path) else list(paths)
-
-
-def _resume_point(
-    run: RunFolder, config: Config, dataset: Dataset
-) -> tuple[Checkpoint | None, Changes]:
-    """A run without a checkpoint has trained nothing, so it takes any settings."""
-    if run.exists() and (checkpoint := latest_checkpoint(RunFolder.open(run.path))):
-        changes = check_resume(run, checkpoint.state, config)
-        check_same_data(run, dataset)
-        return checkpoint, changes
-    return None, {}

@@ -65,7 +65,8 @@ def fit(
     from tfscst.runs.folder import RunFolder
 
     estimator = _estimator(config, run_dir, overrides).fit(data, images=images, features=features)
-    reports.show_run(RunFolder(str(estimator.run_dir)))
+    if estimator.run_dir:  # only the chief has one
+        reports.show_run(RunFolder(estimator.run_dir))
 
 
 @app.command("data")

@@ -8,7 +8,7 @@ import platformdirs
 from pydantic import Field, field_validator, model_validator
 
 from tfscst.config.stages import Stage
-from tfscst.config.values import Count, Number, Settings, StageName
+from tfscst.config.values import Count, Number, Positive, Precision, Settings, StageName
 from tfscst.support.errors import suggest
 from tfscst.support.files import absolute
 from tfscst.support.importing import is_import_path
@@ -72,14 +72,18 @@ class Config(Settings):
     encoder: EncoderSettings = EncoderSettings()
     decoder: DecoderSettings = DecoderSettings()
     init_from: str | None = None
-    """`RUN` or `RUN:STAGE`: start from that run's best weights and vocabulary."""
+    """`RUN` or `RUN:STAGE`: start from that run's best weights. New words join its vocabulary."""
     order: Annotated[list[StageName], Field(min_length=1)]
     """The stages to run. Each starts from the best weights of the one before."""
     stages: dict[StageName, Annotated[Stage, Field(discriminator="objective")]]
     distribute: Literal["auto", "one_device", "mirrored"] = "auto"
-    """`auto` mirrors the model when there are several GPUs."""
+    """`auto` uses the workers of `TF_CONFIG` if it is set, and every GPU."""
     cpu_replicas: Annotated[int, Field(ge=1, le=64), Number] = 1
     """Splits the CPU into this many devices, for trying `mirrored` without GPUs."""
+    precision: Precision = "float32"
+    """That of the matrix products in training. `float16` comes with loss scaling."""
+    checkpoint_minutes: Positive = 10
+    """Within an epoch, a checkpoint is written so often."""
     cache_dir: str | None = None
     """The feature cache. Unset: `TFSCST_CACHE`, else the user's cache folder."""
     log_every: Count = 25

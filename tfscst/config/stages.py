@@ -62,6 +62,8 @@ class StageSettings(Settings):
     """Passes over the training images."""
     batch_size: Count = 10
     """Images a step, over all replicas."""
+    micro_batches: Annotated[int, Field(ge=1, le=256), Number] = 1
+    """Each replica accumulates a step's gradient over so many parts, which saves memory."""
     learning_rate: Positive = 5e-4
     """Adam's rate in the first epoch."""
     decay: Decay = Decay()

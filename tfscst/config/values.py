@@ -1,6 +1,6 @@
 """The kinds of value that settings take."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -20,6 +20,7 @@ Width = Annotated[int, Field(ge=1, le=WIDEST_BEAM), Number]
 Positive = Annotated[float, Field(gt=0), Number]
 Weight = Annotated[float, Field(ge=0), Number]
 Probability = Annotated[float, Field(ge=0, le=1), Number]
+Precision = Literal["float32", "bfloat16", "float16"]
 StageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=64)]
 
 

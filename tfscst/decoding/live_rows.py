@@ -11,6 +11,7 @@ from functools import partial
 import tensorflow as tf
 
 from tfscst.models.decoder import Nest
+from tfscst.models.precision import mixed
 
 # The shares of the rows that are compiled, besides the whole. Each costs time to compile.
 OF_A_STEP = (0.25, 0.5, 0.75)
@@ -80,10 +81,12 @@ class LiveRows:
     def product(self, inputs: tf.Tensor, matrix: tf.Tensor, transpose: bool = False) -> tf.Tensor:
         """Returns `inputs @ matrix` in the live rows. The others hold that, or zeros."""
         if matrix.shape.rank > 2:
-            return tf.matmul(inputs, matrix, transpose_b=transpose)
+            return mixed(tf.matmul, inputs, matrix, transpose_b=transpose)
 
         def multiply(front: Front) -> tf.Tensor:
-            return front.put_back(tf.matmul(front.take(inputs), matrix, transpose_b=transpose))
+            return front.put_back(
+                mixed(tf.matmul, front.take(inputs), matrix, transpose_b=transpose)
+            )
 
         return self.run(multiply, matrix.shape.num_elements())
 

@@ -27,6 +27,7 @@ from tfscst.decoding.loop import (
     write_at,
 )
 from tfscst.models.decoder import Decoder, Nest
+from tfscst.models.precision import mixed
 from tfscst.models.products import intercepted
 
 _ZERO = tf.UnconnectedGradients.ZERO
@@ -134,9 +135,11 @@ def _matrix_gradient(
     live: LiveRows, matrix: tf.Tensor, inputs: tf.Tensor, d_products: tf.Tensor
 ) -> tf.Tensor:
     if matrix.shape.rank > 2:
-        return tf.einsum("tirm,tirn->imn", inputs, d_products)
+        return mixed(partial(tf.einsum, "tirm,tirn->imn"), inputs, d_products)
     return live.run(
-        lambda front: tf.matmul(front.take(inputs), front.take(d_products), transpose_a=True),
+        lambda front: mixed(
+            tf.matmul, front.take(inputs), front.take(d_products), transpose_a=True
+        ),
         matrix.shape.num_elements(),
     )
 

@@ -1,6 +1,7 @@
 """Streams cached features and references through tf.data, in batches of one fixed shape."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +12,13 @@ from tfscst.features.cache import CachedFeatures
 _BATCHES_AHEAD = 4
 
 
+class Replicas(NamedTuple):
+    total: int = 1
+    own: Sequence[int] = (0,)
+    """Those that this process feeds."""
+    micro_batches: int = 1
+
+
 def batches(
     features: CachedFeatures,
     order: Sequence[int] | np.ndarray,
@@ -18,22 +26,24 @@ def batches(
     with_regions: bool,
     references: References | None = None,
     shuffle_seed: Sequence[int] = (),
-    replicas: int = 1,
+    replicas: Replicas = Replicas(),  # noqa: B008
     teacher_states: np.ndarray | None = None,
 ) -> tf.data.Dataset:
-    """Returns the images of `order` as `Captioner` batches.
+    """Returns the images of `order` as `Captioner` batches: each step's part for each own replica.
 
-    Rows of weight 0 fill up the last batch, and make every batch divide among the replicas, so
-    that the step is compiled once.
+    Rows of weight 0 fill up the last batch, and make every batch divide into equal parts, so that
+    the step is compiled once.
     """
-    rows = -(-batch_size // replicas) * replicas
+    rows = -(-batch_size // (replicas.total * replicas.micro_batches)) * replicas.micro_batches
 
-    def read(start: int) -> dict[str, np.ndarray]:
-        chosen = np.asarray(order[start : start + batch_size])
-        images = np.resize(chosen, rows).tolist()
+    def read(index: int) -> dict[str, np.ndarray]:
+        step, replica = divmod(index, len(replicas.own))
+        chosen = np.asarray(order[step * batch_size : (step + 1) * batch_size])
+        places = replicas.own[replica] * rows + np.arange(rows)
+        images = chosen[places % len(chosen)].tolist()
         batch = features.read(images, with_regions)
         batch["example_id"] = np.array(images, np.int32)
-        batch["weight"] = (np.arange(rows) < len(chosen)).astype(np.float32)
+        batch["weight"] = (places < len(chosen)).astype(np.float32)
         if references is not None:
             batch["references"] = references.padded(images, shuffle_seed)
         if teacher_states is not None:
@@ -42,9 +52,9 @@ def batches(
 
     example = read(0)
 
-    def load(start: tf.Tensor) -> dict[str, tf.Tensor]:
+    def load(index: tf.Tensor) -> dict[str, tf.Tensor]:
         types = [it.dtype for it in example.values()]
-        values = tf.numpy_function(lambda start: list(read(start).values()), [start], types)
+        values = tf.numpy_function(lambda index: list(read(index).values()), [index], types)
         return {
             name: tf.ensure_shape(value, example[name].shape)
             for name, value in zip(example, values, strict=True)
@@ -54,5 +64,13 @@ def batches(
     # then hangs until that thread wakes by itself.
     options = tf.data.Options()
     options.autotune.enabled = False
-    starts = tf.data.Dataset.range(0, len(order), batch_size)
-    return starts.map(load).prefetch(_BATCHES_AHEAD).with_options(options)
+    indices = tf.data.Dataset.range(-(-len(order) // batch_size) * len(replicas.own))
+    return indices.map(load).prefetch(_BATCHES_AHEAD * len(replicas.own)).with_options(options)
+
+
+def distributed(dataset: tf.data.Dataset, strategy: tf.distribute.Strategy) -> tf.data.Dataset:
+    """Hands the batches to this process's replicas in turn."""
+    # Fetching to a device brings a tuner thread that cannot be turned off. Only a GPU is worth it.
+    to_device = bool(tf.config.list_logical_devices("GPU"))
+    options = tf.distribute.InputOptions(experimental_fetch_to_device=to_device)
+    return strategy.distribute_datasets_from_function(lambda _: dataset, options)

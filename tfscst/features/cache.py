@@ -54,9 +54,10 @@ class FeatureCache:
         about = {"format": FORMAT_VERSION, **identity}
         self.folder = root / "features" / files.json_digest(about)[:12]
         self.size: int = identity["size"]
+        self._user = uuid.uuid4().hex
         try:
             (self.folder / "users").mkdir(parents=True, exist_ok=True)
-            self._use = FileLock(self.folder / "users" / uuid.uuid4().hex, thread_local=False)
+            self._use = FileLock(self.folder / "users" / self._user, thread_local=False)
             self._use.acquire()
             files.write_json(self.folder / _ABOUT, {**about, "preset": name})
         except OSError as error:
@@ -70,25 +71,30 @@ class FeatureCache:
         return _read_entries(self.folder, self.size)
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Takes turns with other runs, so that no photo is encoded twice."""
-        lock = FileLock(self.folder / "writing.lock")
+    def writing(self, share: str) -> Iterator[None]:
+        """Takes turns with other runs that write this share, so that no photo is encoded twice."""
+        lock = FileLock(self.folder / f"writing-{share}.lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:
             log.info("Another run is writing to the feature cache. Waiting for it.")
             lock.acquire()
         try:
-            whole = {entry.shard.stem for entry in self.entries().values()}
-            for path in list((self.folder / "shards").glob("*")):
-                if path.stem not in whole:
-                    files.remove(path)
             yield
         finally:
             lock.release()
 
+    def remove_unfinished_shards(self) -> None:
+        """A shard's name holds its writer's, who may still be at work on another share."""
+        paths = list((self.folder / "shards").glob("*"))
+        living = [user.name for user in self.folder.glob("users/*") if _is_held(user)]
+        whole = {entry.shard.stem for entry in self.entries().values()}
+        for path in paths:
+            if path.stem not in whole and not any(user in path.name for user in living):
+                files.remove(path)
+
     def add_shard(self, photos: Iterable[PhotoFeatures]) -> None:
-        shard = self.folder / "shards" / f"{uuid.uuid4().hex}.f16"
+        shard = self.folder / "shards" / f"{self._user}-{uuid.uuid4().hex[:8]}.f16"
         listed = []
         with files.atomic(shard) as scratch:
             with scratch.open("wb") as file:
@@ -109,6 +115,9 @@ class CachedFeatures:
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def part(self, photos: Sequence[int]) -> "CachedFeatures":
+        return CachedFeatures(self._cache, [self._entries[photo] for photo in photos])
 
     def read(self, photos: Sequence[int], with_regions: bool) -> dict[str, np.ndarray]:
         """Returns `mean` [n, size], and if asked `regions` [n, most, size], `region_count` [n]."""
@@ -152,21 +161,19 @@ def prune(root: Path, ids: Sequence[str], unused_days: float | None) -> None:
     for name, store in stores.items():
         days = (time.time() - store["last_used"]) / _SECONDS_A_DAY
         if name in ids or (unused_days is not None and days >= unused_days):
-            if _remove_if_unused(root / "features" / name):
-                log.info(f"Removed {name} ({readable_size(store['bytes'])}).")
-            else:
+            if any(map(_is_held, root.glob(f"features/{name}/users/*"))):
                 log.warning(f"{name} is kept, because a running process uses it.")
+            else:
+                files.remove(root / "features" / name)
+                log.info(f"Removed {name} ({readable_size(store['bytes'])}).")
 
 
-def _remove_if_unused(folder: Path) -> bool:
+def _is_held(lock: Path) -> bool:
     try:
-        for user in folder.glob("users/*"):
-            with FileLock(user, blocking=False):
-                pass
+        with FileLock(lock, blocking=False):
+            return False
     except Timeout:
-        return False
-    files.remove(folder)
-    return True
+        return True
 
 
 def _read_entries(folder: Path, size: int) -> dict[str, Entry]:

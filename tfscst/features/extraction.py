@@ -1,7 +1,7 @@
 """Fills the cache with the features that a list of examples lacks."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,13 @@ from tfscst.features.encoder import Encoder
 from tfscst.features.ready import ReadyFeatures
 from tfscst.features.source import Source, Unreadable
 from tfscst.support.errors import InputError, TrainingError, some
+from tfscst.support.team import ALONE, Team
 from tfscst.support.terminal import log, progress, readable_size
 
 _PHOTOS_PER_SHARD = 512  # a killed extraction loses one shard at most
+
+Usable = tuple[list[Example], CachedFeatures]
+"""The examples that have features, and those features in the same order."""
 
 
 def open_source(config: Config, size: int | None = None) -> Source:
@@ -27,52 +31,82 @@ def open_source(config: Config, size: int | None = None) -> Source:
 
 def cached_features(
     examples: Sequence[Example], source: Source, cache_root: Path, split: str
-) -> tuple[list[Example], CachedFeatures]:
-    """Returns the examples that have features, and those features in the same order."""
+) -> Usable:
+    return cached_splits({split: examples}, source, cache_root)[split]
+
+
+def cached_splits(
+    splits: Mapping[str, Sequence[Example]], source: Source, cache_root: Path, team: Team = ALONE
+) -> dict[str, Usable]:
     cache = FeatureCache(cache_root, source.identity, source.name)
-    digests = source.digests(examples, cache_root)
-    wanted = {it: of for it, of in zip(digests, examples, strict=True) if isinstance(it, str)}
+    if not team.is_chief:
+        team.meet()  # the chief's hashes are remembered, and spare the others reading every photo
+    digests = {split: source.digests(examples, cache_root) for split, examples in splits.items()}
+    wanted = {
+        digest: example
+        for split, examples in splits.items()
+        for digest, example in zip(digests[split], examples, strict=True)
+        if isinstance(digest, str)
+    }
     entries, problems = cache.entries(), {}
-    if not entries.keys() >= wanted.keys():
-        with cache.writing():
-            entries = cache.entries()  # another run may have added some
-            lacking = {digest: it for digest, it in wanted.items() if digest not in entries}
-            problems = _extract(lacking, source, cache, split)
+    if lacking := len(wanted.keys() - entries.keys()):
+        _check_room(lacking, source, cache)
+    if team.is_chief:
+        team.meet()
+    if team.size > 1:
+        own = dict(list(wanted.items())[team.index :: team.size])
+        problems = _extract(own, source, cache, f"{team.index}-of-{team.size}") if lacking else {}
+        team.meet()
+    if lacking:  # workers that share no cache now encode the other shares too
+        rest = {digest: it for digest, it in wanted.items() if digest not in problems}
+        problems |= _extract(rest, source, cache, "all")
         entries = cache.entries()
 
-    usable, places, skipped = [], [], []
-    for example, digest in zip(examples, digests, strict=True):
-        if isinstance(digest, str) and digest in entries:
-            usable.append(example)
-            places.append(entries[digest])
-        else:
-            why = problems.get(digest, "it was not cached") if isinstance(digest, str) else digest
-            skipped.append(Skipped(str(example.photo), str(why)))
-    if too_many_lost(skipped, len(examples)):
+    def usable(split: str) -> Usable:
+        kept, places, skipped = [], [], []
+        for example, digest in zip(splits[split], digests[split], strict=True):
+            if isinstance(digest, str) and digest in entries:
+                kept.append(example)
+                places.append(entries[digest])
+            else:
+                why = problems.get(digest, "not cached") if isinstance(digest, str) else digest
+                skipped.append(Skipped(str(example.photo), str(why)))
+        _judge_skipped(skipped, len(splits[split]), split)
+        return kept, CachedFeatures(cache, places)
+
+    return {split: usable(split) for split in splits}
+
+
+def _judge_skipped(skipped: Sequence[Skipped], total: int, split: str) -> None:
+    if too_many_lost(skipped, total):
         raise InputError(
-            f"{len(skipped):,} of the {len(examples):,} {split} photos cannot be read: "
+            f"{len(skipped):,} of the {total:,} {split} photos cannot be read: "
             f"{some(f'{photo} ({why})' for photo, why in skipped)}. Was the download cut short?"
         )
     for photo, why in skipped:
         log.warning(f"Skipped {photo}: {why}.")
-    return usable, CachedFeatures(cache, places)
 
 
-def _extract(
-    photos: dict[str, Example], source: Source, cache: FeatureCache, split: str
-) -> dict[str, str]:
-    """Encodes `photos`, which are keyed by digest. Returns why the unreadable ones failed."""
-    needed = len(photos) * (1 + source.usual_regions) * source.size * DTYPE.itemsize
-    free = shutil.disk_usage(cache.folder).free
+def _size(photos: int, source: Source) -> int:
+    return photos * (1 + source.usual_regions) * source.size * DTYPE.itemsize
+
+
+def _check_room(photos: int, source: Source, cache: FeatureCache) -> None:
+    cache.remove_unfinished_shards()
+    needed, free = _size(photos, source), shutil.disk_usage(cache.folder).free
     if needed > free:
         raise InputError(
-            f"The {split} features need {readable_size(needed)}, but {cache.folder} has "
+            f"The features need {readable_size(needed)}, but {cache.folder} has "
             f"{readable_size(free)} free. Lower encoder.grid, move the cache with TFSCST_CACHE, "
             "or prune it with `tfscst cache`."
         )
-    log.info(f"Extracting features of {len(photos):,} {split} photos ({readable_size(needed)}).")
+
+
+def _extract(
+    photos: Mapping[str, Example], source: Source, cache: FeatureCache, share: str
+) -> dict[str, str]:
+    """Encodes what the cache lacks of `photos`. Returns why the unreadable ones failed."""
     problems: dict[str, str] = {}
-    pending = list(photos.items())
 
     def encode(part: list[tuple[str, Example]]) -> Iterator[PhotoFeatures]:
         results = source.encode_examples([example for _, example in part])
@@ -88,7 +122,12 @@ def _extract(
                 )
             bar.advance()
 
-    with progress(f"Features ({split})", len(photos)) as bar:
-        for start in range(0, len(pending), _PHOTOS_PER_SHARD):
-            cache.add_shard(encode(pending[start : start + _PHOTOS_PER_SHARD]))
+    with cache.writing(share):
+        cached = cache.entries()  # another run may have added some
+        if pending := [(digest, it) for digest, it in photos.items() if digest not in cached]:
+            size = readable_size(_size(len(pending), source))
+            log.info(f"Extracting features of {len(pending):,} photos ({size}).")
+            with progress("Features", len(pending)) as bar:
+                for start in range(0, len(pending), _PHOTOS_PER_SHARD):
+                    cache.add_shard(encode(pending[start : start + _PHOTOS_PER_SHARD]))
     return problems

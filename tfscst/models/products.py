@@ -11,12 +11,16 @@ from contextvars import ContextVar
 
 import tensorflow as tf
 
+from tfscst.models.precision import mixed
+
 Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def plain_product(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    if matrix.shape.rank > 2:
+        return mixed(tf.matmul, inputs, matrix)
     # `tf.matmul` would broadcast a weight over the leading axes, and make a gradient for each.
-    return tf.tensordot(inputs, matrix, 1) if matrix.shape.rank == 2 else tf.matmul(inputs, matrix)
+    return mixed(tf.tensordot, inputs, matrix, axes=1)
 
 
 _product: ContextVar[Product] = ContextVar("product", default=plain_product)

@@ -4,7 +4,7 @@ A name is a path of attributes, such as `attention.to_key.kernel`. Renaming a sh
 attribute therefore changes the run format.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import keras
 import numpy as np
@@ -26,21 +26,6 @@ def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
     return named | {str(index): weight for index, weight in enumerate(others)}
 
 
-def named_optimizer_variables(
-    optimizer: keras.optimizers.Optimizer,
-    trained: Sequence[keras.Variable],
-    named: Mapping[str, keras.Variable],
-) -> dict[str, keras.Variable]:
-    """Names Adam's moments after their weights, such as `to_logits.kernel.momentum`."""
-    names = {id(weight): name for name, weight in named.items()}
-    slots = {"iterations": optimizer.iterations}
-    for slot in ("momentum", "velocity"):
-        variables = [it for it in optimizer.variables if it.name.endswith(slot)]
-        for weight, variable in zip(trained, variables, strict=True):
-            slots[f"{names[id(weight)]}.{slot}"] = variable
-    return slots
-
-
 def values_of(variables: Mapping[str, keras.Variable]) -> dict[str, np.ndarray]:
     return {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
 
@@ -57,6 +42,22 @@ def assign(variables: Mapping[str, keras.Variable], values: Mapping[str, np.ndar
             )
     for name, variable in variables.items():
         variable.assign(values[name])
+
+
+def with_more_words(
+    values: Mapping[str, np.ndarray], variables: Mapping[str, keras.Variable]
+) -> dict[str, np.ndarray]:
+    """Fits weights to a vocabulary that has grown at its end. A new word starts as the mean word.
+
+    Random weights would make it far likelier than most known words, whose logits are well below 0.
+    """
+    grown = dict(values)
+    for name in grown.keys() & variables.keys():
+        has, needs = grown[name].shape, variables[name].shape
+        if len(has) == len(needs) and np.less_equal(has, needs).all() and has != needs:
+            padding = [(0, new - old) for old, new in zip(has, needs, strict=True)]
+            grown[name] = np.pad(grown[name], padding, mode="mean")
+    return grown
 
 
 def copy_decoder(source: Decoder, target: Decoder) -> None:

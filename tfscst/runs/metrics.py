@@ -1,6 +1,7 @@
 """A run's records in `metrics.jsonl`, whose numbers also go to TensorBoard."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,7 +30,7 @@ class MetricsLog:
         self._file = run.metrics_file.open("a+b")
         self._file.seek(0)
         kept = self._file.read(length)
-        self.length = self._file.truncate(kept.rfind(b"\n") + 1)
+        self._length = self._file.truncate(kept.rfind(b"\n") + 1)
         # Event files cannot be cut, so they are made again from the records.
         files.remove(run.tensorboard)
         self._board = Writer(str(run.tensorboard))
@@ -39,10 +40,15 @@ class MetricsLog:
     def write(self, kind: str, stage: str, epoch: int, step: int, **values: Any) -> None:
         record = {"kind": kind, "stage": stage, "epoch": epoch, "step": step, **values}
         record["time"] = round(time.time(), 3)
-        self.length += self._file.write(json.dumps(record, allow_nan=False).encode() + b"\n")
+        self._length += self._file.write(json.dumps(record, allow_nan=False).encode() + b"\n")
         self._file.flush()
         self._plot(record)
         self._board.flush()
+
+    def flush_to_disk(self) -> int:
+        """Returns the length, for a checkpoint to vouch for."""
+        os.fsync(self._file.fileno())
+        return self._length
 
     def close(self) -> None:
         self._file.close()

@@ -45,6 +45,14 @@ _FIXED_IN_A_STAGE = (
     "reward_eos",
     "bleu_smoothing",
 )
+_LOCAL_TO_A_WORKER = (
+    "data.path",
+    "data.images",
+    "data.features",
+    "encoder.preset",
+    "cache_dir",
+    "init_from",
+)
 
 Changes = dict[str, tuple[Any, Any]]
 """The old and new value of each dotted key."""
@@ -88,6 +96,12 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
         )
     check_order(config, config.order[len(begun) :], state.stages[current].role)
     return changes
+
+
+def check_same_as_chief(of_chief: Config, config: Config) -> None:
+    changes = _changes(of_chief, config)
+    if differing := describe_changes(changes, changes.keys() - set(_LOCAL_TO_A_WORKER)):
+        raise InputError(f"The chief has other settings: {differing}. Give all workers the same.")
 
 
 def find_origin(config: Config) -> Member | None:

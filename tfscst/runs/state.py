@@ -45,6 +45,8 @@ class StageResult(BaseModel):
 class TrainingState(BaseModel):
     config: Config
     """The settings in force, against which a resumed run's are compared."""
+    devices: str | None = None
+    """As `fit` describes them."""
     stages: dict[str, StageResult] = {}
     """The stages that have begun, in order."""
     step: int = 0

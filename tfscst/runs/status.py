@@ -18,7 +18,7 @@ from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
 from tfscst.support import files
 from tfscst.support.errors import InputError, TrainingError
-from tfscst.support.terminal import log, printable, progress_listener
+from tfscst.support.terminal import listening_to_progress, log, printable
 
 _HEARTBEAT_SECONDS = 2
 
@@ -91,9 +91,9 @@ def reporting(run: RunFolder) -> Iterator[Status]:
     heart.start()
     log_file = _LogFile(run)
     log.addHandler(log_file)
-    listening = progress_listener.set(status.note_progress)
     try:
-        yield status
+        with listening_to_progress(status.note_progress):
+            yield status
         status.update(state="done", share_done=1.0)
     except KeyboardInterrupt:
         status.update(state="stopped")
@@ -104,7 +104,6 @@ def reporting(run: RunFolder) -> Iterator[Status]:
         log_file.append(f"Error: {error if explained else traceback.format_exc()}")
         raise
     finally:
-        progress_listener.reset(listening)
         log.removeHandler(log_file)
         ended.set()
         heart.join()

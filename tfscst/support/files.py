@@ -65,6 +65,10 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if not error.filename or Path(error.filename).is_relative_to(scratch):
+            error.filename = str(path)
+        raise
     finally:
         remove(scratch)
 

@@ -13,6 +13,12 @@ def interruptible() -> Iterator[None]:
 
 
 @contextmanager
+def signals_fatal() -> Iterator[None]:
+    with _handled_by(signal.SIG_DFL):
+        yield
+
+
+@contextmanager
 def interrupts_deferred() -> Iterator[threading.Event]:
     """Yields an event that a signal sets. The interrupt is raised when the block ends."""
     requested = threading.Event()
@@ -23,7 +29,7 @@ def interrupts_deferred() -> Iterator[threading.Event]:
 
 
 @contextmanager
-def _handled_by(handler: Callable[..., object]) -> Iterator[None]:
+def _handled_by(handler: Callable[..., object] | signal.Handlers) -> Iterator[None]:
     in_main_thread = threading.current_thread() is threading.main_thread()
     signals = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
     previous = {number: signal.signal(number, handler) for number in signals}

@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 ProgressListener = Callable[[str, int, int, float | None], None]
 """Takes the task's name, the units done, the total, and the seconds left if known."""
-progress_listener: ContextVar[ProgressListener | None] = ContextVar("listener", default=None)
+_listeners: ContextVar[tuple[ProgressListener, ...]] = ContextVar("listeners", default=())
 
 
 def printable(text: object) -> str:
@@ -67,7 +67,7 @@ class Progress:
             left = (now - since) / (self._done - done_then) * (self._total - self._done)
             note = f"{timedelta(seconds=round(left))} left  {note}".rstrip()
         self._bar.update(self._bar_task, completed=self._done, note=note)
-        if listener := progress_listener.get():
+        for listener in _listeners.get():
             listener(self._task, self._done, self._total, left)
         if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
@@ -89,6 +89,15 @@ def progress(task: str, total: int, done: int = 0) -> Iterator[Progress]:
     )
     with bar:
         yield Progress(task, total, done, bar)
+
+
+@contextmanager
+def listening_to_progress(listener: ProgressListener) -> Iterator[None]:
+    token = _listeners.set((*_listeners.get(), listener))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
 
 
 def readable_score(name: str, value: float) -> str:

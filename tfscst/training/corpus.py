@@ -11,9 +11,10 @@ from tfscst.data.examples import Dataset, Example
 from tfscst.data.references import References
 from tfscst.data.vocabulary import Vocabulary
 from tfscst.features.cache import CachedFeatures
-from tfscst.features.extraction import cached_features
+from tfscst.features.extraction import cached_splits
 from tfscst.features.source import Source
 from tfscst.models.decoder import Decoder
+from tfscst.support.team import ALONE, Team
 
 _IMAGES_FOR_STATISTICS, _IMAGES_AT_ONCE = 5_000, 32
 
@@ -29,10 +30,18 @@ class Corpus:
     validation_references: References
 
     @classmethod
-    def load(cls, dataset: Dataset, vocabulary: Vocabulary, source: Source, cache: Path) -> Self:
-        training, features = cached_features(dataset.split("train"), source, cache, "train")
+    def load(
+        cls,
+        dataset: Dataset,
+        vocabulary: Vocabulary,
+        source: Source,
+        cache: Path,
+        team: Team = ALONE,
+    ) -> Self:
+        splits = {name: dataset.split(name) for name in ("train", "val")}
+        usable = cached_splits(splits, source, cache, team)
+        (training, features), (validation, their_features) = usable["train"], usable["val"]
         references = References((example.captions for example in training), vocabulary)
-        validation, their_features = cached_features(dataset.split("val"), source, cache, "val")
         theirs = References((it.captions for it in validation), vocabulary, references)
         return cls(vocabulary, training, features, references, validation, their_features, theirs)
 

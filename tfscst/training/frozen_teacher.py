@@ -10,6 +10,7 @@ from tfscst.data.references import References
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
 from tfscst.models.decoder import Decoder
+from tfscst.support.team import ALONE, Team
 from tfscst.support.terminal import progress
 from tfscst.training.corpus import Corpus
 
@@ -22,6 +23,7 @@ class FrozenTeacher:
 
     decoder: Decoder
     corpus: Corpus
+    team: Team = ALONE
 
     def __post_init__(self) -> None:
         self._encode = tf.function(self.decoder.initial_hidden, jit_compile=True, autograph=False)
@@ -36,11 +38,14 @@ class FrozenTeacher:
 
     def encode(self, features: CachedFeatures, references: References) -> np.ndarray:
         """Returns the states [images, n] that the weights give now."""
-        count, size = len(features), references.images_within(_REFERENCES_A_BATCH)
-        states = np.empty((count, self.decoder.depth * self.decoder.units), np.float32)
-        with progress("Encoding the references", count) as bar:
-            for index, batch in enumerate(batches(features, range(count), size, True, references)):
-                part = states[index * size :][:size]
-                part[:] = self._encode(batch)[: len(part), 0]
-                bar.advance(len(part))
-        return states
+        size = references.images_within(_REFERENCES_A_BATCH)
+
+        def of_share(images: range) -> dict[str, np.ndarray]:
+            parts = []
+            with progress("Encoding the references", len(images)) as bar:
+                for batch in batches(features, images, size, True, references):
+                    parts.append(self._encode(batch).numpy()[batch["weight"] > 0, 0])
+                    bar.advance(len(parts[-1]))
+            return {"states": np.concatenate(parts)}
+
+        return np.concatenate([it["states"] for it in self.team.spread(len(features), of_share)])

@@ -1,11 +1,13 @@
 """Sets a run up: devices, encoder, vocabulary, features and the first weights."""
 
+import errno
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import tensorflow as tf
 
+from tfscst.config.needs import check_needs
 from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Dataset
 from tfscst.data.references import count_words
@@ -17,16 +19,23 @@ from tfscst.features.source import Source
 from tfscst.inference.trained import check_source
 from tfscst.runs.checkpoints import Checkpoint, read_arrays, write_arrays
 from tfscst.runs.folder import About, RunFolder
+from tfscst.runs.journal import Journal, RunJournal
 from tfscst.runs.members import Member
 from tfscst.runs.metrics import MetricsLog
-from tfscst.runs.resuming import Changes
+from tfscst.runs.plan import Origin, Plan
+from tfscst.runs.resuming import Changes, check_same_as_chief
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import reporting
-from tfscst.support.errors import TrainingError, some
+from tfscst.support.errors import InputError, TrainingError, some
+from tfscst.support.files import json_digest
+from tfscst.support.importing import import_callable
+from tfscst.support.team import Team
 from tfscst.support.terminal import log
 from tfscst.training.corpus import Corpus
 from tfscst.training.stages import Trainer
 from tfscst.training.strategy import choose_strategy
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def train_run(
@@ -35,58 +44,121 @@ def train_run(
     dataset: Dataset,
     start: Checkpoint | Member | None,
     changes: Changes,
+    team: Team,
 ) -> None:
-    """Trains what is left of the run, whose lock the caller holds.
+    """Trains what is left of the run, as the chief. The caller holds the run's lock.
 
     Args:
         start: the run's own checkpoint, another run's weights, or nothing.
         changes: how `config` differs from the one that the checkpoint was trained with.
     """
-    strategy, devices = choose_strategy(config)
+    strategy, devices = choose_strategy(config, team)
     source = open_source(config)
-    checkpoint = start if isinstance(start, Checkpoint) else None
-    origin = start if isinstance(start, Member) else None
-    if checkpoint:
-        check_source(run, source)
-    else:
-        _initialize(run, config, dataset, source, origin)
-    state = checkpoint.state if checkpoint else TrainingState(config=config)
-
-    with reporting(run) as status, _explaining_lack_of_memory():
-        log.info(f"{'Resuming' if checkpoint else 'Training'} {run.path} on {devices}.")
-        vocabulary = Vocabulary(run.words())
-        corpus = Corpus.load(dataset, vocabulary, source, cache_folder(config.cache_dir))
-        _describe(corpus, config)
-
+    with _explaining_failures(team):
+        plan = _plan(run, config, dataset, source, start)
+    with reporting(run) as status, _explaining_failures(team):
+        log.info(f"{'Resuming' if plan.checkpoint else 'Training'} {run.path} on {devices}.")
+        team.gather(plan.model_dump_json())
+        corpus = _load_corpus(plan, config, dataset, source, team)
         del source
-        if origin:
-            log.info(f"Starting from the best {origin.stage} weights of {origin.run.path}.")
+        if isinstance(start, Member):
+            log.info(f"Starting from the best {start.stage} weights of {start.run.path}.")
 
         # Only now are the new settings known to work, and allowed to replace the run's.
         run.write_config(config)
-        state.config = config
+        state = plan.state
         with closing(MetricsLog(run, state.metrics_bytes)) as metrics, closing(Meteor()) as meteor:
-            _record(changes, state, metrics)
-            trainer = Trainer(run, config, corpus, strategy, state, metrics, status, meteor)
-            trainer.train(checkpoint, origin)
+            journal = RunJournal(run, state, metrics, status)
+            moved = {"devices": (state.devices, devices)} if state.devices != devices else {}
+            _record(changes | moved, state, journal)
+            state.devices = devices
+            Trainer(plan, corpus, strategy, team, journal, meteor).train()
+
+
+def assist_chief(config: Config, dataset: Dataset, team: Team) -> None:
+    """Trains as one of the other workers, which need no access to the run's folder."""
+    with _explaining_failures(team), closing(Meteor()) as meteor:
+        if not (told := team.gather(None)[0]):
+            log.info("The chief's run is finished.")
+            return
+        plan = Plan.model_validate_json(told)
+        check_same_as_chief(plan.state.config, config)
+        check_needs(config, plan.state.stages_left(config), import_callable)
+        strategy, devices = choose_strategy(config, team)
+        log.info(f"Training on {devices}. The chief writes {plan.run}.")
+        corpus = _load_corpus(plan, config, dataset, open_source(config), team)
+        Trainer(plan, corpus, strategy, team, Journal(), meteor).train()
+
+
+def _plan(
+    run: RunFolder,
+    config: Config,
+    dataset: Dataset,
+    source: Source,
+    start: Checkpoint | Member | None,
+) -> Plan:
+    state, checkpoint, origin = TrainingState(config=config), None, None
+    if isinstance(start, Checkpoint):
+        check_source(run, source)
+        state, checkpoint = start.state.model_copy(update={"config": config}), start.folder
+    else:
+        _initialize(run, config, dataset, source, start)
+    if isinstance(start, Member):
+        # The run's own copy of a teacher, since the other run may train on.
+        is_teacher = start.role == "teacher"
+        weights = run.inherited_teacher if is_teacher else start.run.weights_file(start.stage)
+        origin = Origin(weights=weights, role=start.role)
+    about, words = run.about(), run.words()
+    return Plan(
+        run=run.path, about=about, words=words, state=state, checkpoint=checkpoint, origin=origin
+    )
+
+
+def _load_corpus(
+    plan: Plan, config: Config, dataset: Dataset, source: Source, team: Team
+) -> Corpus:
+    _check_agreement(team, "encoder weights", source.weights_digest)
+    _check_agreement(team, "photos or captions", json_digest(dataset.digests()))
+    cache = cache_folder(config.cache_dir)
+    corpus = Corpus.load(dataset, Vocabulary(plan.words), source, cache, team)
+    usable = json_digest([it.photo.name for it in corpus.examples])
+    _check_agreement(team, "readable photos", usable)
+    _describe(corpus, config)
+    return corpus
+
+
+def _check_agreement(team: Team, what: str, digest: str) -> None:
+    of_chief, *others = team.gather(digest)
+    if differing := [index for index, it in enumerate(others, start=1) if it != of_chief]:
+        raise InputError(
+            f"Worker {differing[0]} has other {what} than the chief. Give all of them the same."
+        )
 
 
 @contextmanager
-def _explaining_lack_of_memory() -> Iterator[None]:
+def _explaining_failures(team: Team) -> Iterator[None]:
     try:
-        yield
+        with team.explaining():
+            yield
     except (tf.errors.ResourceExhaustedError, MemoryError):
         raise TrainingError(
-            "Out of memory. Lower the stage's batch_size and resume, or start again with a smaller "
-            "encoder.image_size, encoder.grid or decoder.units."
+            "Out of memory. Raise the stage's micro_batches or lower its batch_size, and resume. "
+            "Or start again with a smaller encoder.image_size, encoder.grid or decoder.units."
+        ) from None
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise TrainingError(
+            f"{error.filename or 'A file'} cannot be written: {error.strerror}. The last "
+            "checkpoint is whole. Make room on that disk, and resume."
         ) from None
 
 
-def _record(changes: Changes, state: TrainingState, metrics: MetricsLog) -> None:
+def _record(changes: Changes, state: TrainingState, journal: Journal) -> None:
     if changes and (stage := state.stage):
         for key, (old, new) in changes.items():
             log.info(f"{key} changes from {old} to {new}.")
-        metrics.write("change", stage, state.stages[stage].epochs, state.step, settings=changes)
+        journal.record("change", stage, state.stages[stage].epochs, settings=changes)
 
 
 def _initialize(
@@ -100,11 +172,10 @@ def _initialize(
         check_source(origin.run, source)
         known = set(inherited := origin.run.words())
         if new := [word for word in words if word not in known]:
-            log.warning(
-                f"init_from keeps the vocabulary of {origin.run.path}, which lacks {some(new)}. "
-                "The model will not write these words."
-            )
-        words = inherited
+            log.info(f"The vocabulary of {origin.run.path} grows by {some(new)}.")
+            if origin.role != "plain" and config.stages[config.order[0]].objective != "teacher":
+                log.warning("Its teacher has not learned these words, so it guides them poorly.")
+        words = inherited + new
         if origin.role != "plain":
             teacher = read_arrays(origin.run.teacher_file(origin.stage))
     about = About(

@@ -13,6 +13,7 @@ from tfscst.data.vocabulary import PAD
 from tfscst.decoding.known_gradients import weights_behind, with_gradient
 from tfscst.decoding.live_rows import OF_TOKENS, Front, LiveRows
 from tfscst.models.decoder import Decoder, Nest
+from tfscst.models.precision import loss_scale
 
 
 class Likelihood(NamedTuple):
@@ -41,6 +42,7 @@ def weighted_log_likelihood(
     weights = tf.where(words != PAD, weights, 0.0)
     keep = tf.broadcast_to(keep, tf.concat([tf.shape(words), [decoder.units]], axis=0))
     parameters = weights_behind(decoder, lambda: decoder.logits(outputs, keep))
+    scale = loss_scale()  # the tape's own comes too late for the products here
 
     def value_and_gradients(front: Front) -> Nest:
         taken = tf.nest.map_structure(front.take, outputs)
@@ -50,7 +52,7 @@ def weighted_log_likelihood(
         values = logits if known_logits is None else front.take(known_logits)
         value, d_logits, entropy = _at_the_logits(values, front.take(words), front.take(weights))
         d_taken, d_parameters = tape.gradient(
-            logits, (taken, parameters), d_logits, unconnected_gradients="zero"
+            logits, (taken, parameters), scale * d_logits, unconnected_gradients="zero"
         )
         dense = list(map(tf.convert_to_tensor, d_parameters))
         return (
@@ -65,7 +67,7 @@ def weighted_log_likelihood(
     total = with_gradient(
         value,
         (outputs, parameters),
-        lambda upstream: tf.nest.map_structure(lambda it: upstream * it, gradients),
+        lambda upstream: tf.nest.map_structure(lambda it: upstream / scale * it, gradients),
     )
     return Likelihood(total, tf.stop_gradient(entropy))
 

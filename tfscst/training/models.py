@@ -1,5 +1,6 @@
-"""Builds the decoders that a run trains, and gives them their first weights."""
+"""Builds the decoders that a run trains, and gives them weights, which only the chief reads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,38 +11,37 @@ from tfscst.config.order import Role
 from tfscst.config.settings import Config
 from tfscst.models.decoder import Decoder
 from tfscst.models.kinds import build_decoder
-from tfscst.models.weights import assign, copy_decoder, named_weights
+from tfscst.models.weights import assign, copy_decoder, named_weights, with_more_words
 from tfscst.runs.checkpoints import read_arrays
-from tfscst.runs.folder import RunFolder
-from tfscst.runs.members import Member
+from tfscst.runs.folder import About
+from tfscst.support.team import Team
+
+Locate = Callable[[], Path]
+"""Finds a file of weights. It is called on the chief alone."""
 
 
 @dataclass
 class Models:
-    run: RunFolder
     config: Config
+    about: About
     words: int
     strategy: tf.distribute.Strategy
+    team: Team
 
     def new(self, role: Role) -> Decoder:
-        about = self.run.about()
         keras.utils.set_random_seed(self.config.seed)  # each time, so that resuming changes nothing
+        sizes = self.words, self.about.feature_size, self.about.regions
         with self.strategy.scope():
-            return build_decoder(
-                self.config.decoder, self.words, about.feature_size, about.regions, role
-            )
+            return build_decoder(self.config.decoder, *sizes, role)
 
-    def load(self, role: Role, weights: Path) -> Decoder:
-        decoder = self.new(role)
-        assign(named_weights(decoder), read_arrays(weights))
+    def load(self, role: Role, weights: Locate) -> Decoder:
+        self.start(decoder := self.new(role), role, weights, role)
         return decoder
 
-    def start(self, decoder: Decoder, role: Role, origin: Member) -> None:
-        """Gives `decoder` the origin's weights. In another role, its initial state stays new."""
-        weights = origin.run.weights_file(origin.stage)
-        if origin.role == "teacher" and origin.run is not self.run:
-            weights = self.run.inherited_teacher  # the other run may have trained on since
-        if role == origin.role:
-            assign(named_weights(decoder), read_arrays(weights))
+    def start(self, decoder: Decoder, role: Role, weights: Locate, their_role: Role) -> None:
+        """From weights of another role, the decoder's initial state stays new."""
+        if role == their_role:
+            values = self.team.from_chief(lambda: read_arrays(weights()))
+            assign(variables := named_weights(decoder), with_more_words(values, variables))
         else:
-            copy_decoder(self.load(origin.role, weights), decoder)
+            copy_decoder(self.load(their_role, weights), decoder)

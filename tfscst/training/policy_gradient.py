@@ -84,9 +84,7 @@ class SelfCritical(Objective):
         return self._to_reward(self._sample(decoder, batch, noise)[0])
 
     def host_work(self, found: tf.Tensor, batch: Batch) -> Batch:
-        # Forcing the samples makes sure that the gradient is of the words that were rewarded.
-        forced = tf.transpose(found[:, : self.samples], [2, 0, 1])
-        return {**batch, "forced": forced, "rewards": self.reward(found, batch)}
+        return {**batch, "rewarded": found[:, : self.samples], "rewards": self.reward(found, batch)}
 
     def __call__(self, decoder: Decoder, batch: Batch, noise: Noise) -> dict[str, Mean]:
         """`batch["forced"]`, [positions, images, samples], replaces samples where not `FREE`."""
@@ -141,7 +139,10 @@ class SelfCritical(Objective):
             return tf.concat([tensor, row], axis=2) if greedy else tensor
 
         keep = noise.dropout(decoder.dropout, positions, samples, decoder.units)
-        forced = with_greedy_row(batch["forced"], FREE) if "forced" in batch else None
+        forced = batch.get("forced")
+        if "rewarded" in batch:  # so that the gradient is of the words that the host rewarded
+            forced = tf.transpose(batch["rewarded"], [2, 0, 1])
+        forced = None if forced is None else with_greedy_row(forced, FREE)
         if (prefix := self._prefix(decoder, batch)) is not None:
             forced = prefix if forced is None else tf.where(prefix == FREE, forced, prefix)
         rollout = Rollout(

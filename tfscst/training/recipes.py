@@ -17,7 +17,10 @@ def build_captioner(
 ) -> Captioner:
     captioner = Captioner(decoder, config.seed)
     optimizer = keras.optimizers.Adam(stage.learning_rate, clipvalue=stage.clip_value)
-    captioner.compile(optimizer, _objective(stage, config.decoder.max_length, teacher, reward))
+    objective = _objective(stage, config.decoder.max_length, teacher, reward)
+    captioner.compile(
+        optimizer, objective, precision=config.precision, micro_batches=stage.micro_batches
+    )
     return captioner
 
 

@@ -1,9 +1,9 @@
 """What is measured after each epoch: losses on the references, and the scores of captions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,12 +13,13 @@ from tfscst.config.stages import Stage, TeacherStage, TransformationStage
 from tfscst.evaluation.meteor import Meteor
 from tfscst.evaluation.metrics import Scorer
 from tfscst.features.batches import batches
-from tfscst.inference.writer import Caption, CaptionWriter
+from tfscst.inference.writer import CaptionWriter
 from tfscst.models.decoder import Batch, Decoder
 from tfscst.rewards.tokens import Reward
 from tfscst.runs.folder import ImageScores
 from tfscst.runs.state import Scores
 from tfscst.support.files import json_digest
+from tfscst.support.team import Team
 from tfscst.support.terminal import progress
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
@@ -37,6 +38,7 @@ _compiled = tf.function(jit_compile=True, autograph=False)
 class Validation(NamedTuple):
     scores: Scores
     by_image: ImageScores | None = None
+    """Only the chief has these."""
 
 
 class Validator:
@@ -49,7 +51,9 @@ class Validator:
         corpus: Corpus,
         meteor: Meteor,
         config: Config,
+        team: Team,
     ) -> None:
+        self._team = team
         self.decoder, self.teacher, self._meteor = decoder, teacher, meteor
         self._corpus, max_length = corpus, config.decoder.max_length
         self._scorer = Scorer([example.captions for example in corpus.validation])
@@ -64,7 +68,7 @@ class Validator:
             captions_per_image=corpus.validation_references.shape[0],
             guidance=Guidance(teacher.decoder, 0) if teacher else None,
         )
-        self._encode = FrozenTeacher(decoder, corpus).encode
+        self._encode = FrozenTeacher(decoder, corpus, team).encode
         cycle = np.random.RandomState(0).permutation(len(corpus.validation))
         self._other_image = np.roll(cycle, 1)[np.argsort(cycle)]
         previewed = sorted(cycle[:_PREVIEWED_IMAGES].tolist())
@@ -88,26 +92,35 @@ class Validator:
         return {"loss": own, "loss_shuffled": shuffled}
 
     def _caption_scores(self, stage: Stage, reward: Reward) -> Validation:
+        def of_share(images: range) -> list[list[int]]:
+            features = self._corpus.validation_features.part(images)
+            written = self._writer(stage.validation_beam).write_all([features], "Validating")
+            return [caption.ids.tolist() for caption in written]
+
+        ids = np.concatenate(self._team.spread(len(self._corpus.validation), of_share))
+        own = self._score(ids, stage, reward) if self._team.is_chief else Validation({})
+        return Validation(self._team.from_chief(lambda: own.scores), own.by_image)
+
+    def _score(self, ids: np.ndarray, stage: Stage, reward: Reward) -> Validation:
         """`CIDEr_shuffled` is a control: the score when each image is swapped for another."""
-        writer, scorer = self._writer(stage.validation_beam), self._scorer
-        written = writer.write_all([self._corpus.validation_features], "Validating")
-        captions = [caption.text for caption in written]
+        scorer, captions = self._scorer, list(map(self._corpus.vocabulary.decode, ids))
         scores, by_image = scorer.scores_and_ciders(captions)
         shuffled = scorer.cider_by_image([captions[image] for image in self._other_image])
         scores["CIDEr_shuffled"] = fmean(shuffled)
         if stage.metric == "METEOR":
             scores["METEOR"] = scorer.meteor(captions, self._meteor)
         if stage.metric == "reward":
-            scores["reward"] = self._mean_reward(written, reward)
+            scores["reward"] = self._mean_reward(ids.astype(np.int32), reward)
         return Validation(scores, ImageScores(images=self._digest, CIDEr=by_image))
 
-    def _mean_reward(self, captions: Sequence[Caption], reward: Reward) -> float:
+    def _mean_reward(self, captions: np.ndarray, reward: Reward) -> float:
+        """Takes ids [images, positions]."""
         size = self._corpus.validation_references.images_within(_REFERENCES_A_BATCH)
         rewards: list[float] = []
         with progress("Validation reward", len(captions)) as bar:
             for start in range(0, len(captions), size):
                 images = range(len(captions))[start : start + size]
-                ids = np.array([[captions[image].ids] for image in images])
+                ids = captions[images, None]
                 rewards += np.ravel(reward(ids, self._corpus.for_reward(images))).tolist()
                 bar.advance(len(images))
         return fmean(rewards)
@@ -115,21 +128,25 @@ class Validator:
     def _measure(
         self, losses: Callable[[Batch], dict[str, Mean]], teacher_states: np.ndarray | None
     ) -> Scores:
-        corpus, count = self._corpus, len(self._corpus.validation)
-        dataset = batches(
-            corpus.validation_features,
-            range(count),
-            corpus.validation_references.images_within(_REFERENCES_A_BATCH),
-            self.decoder.attends,
-            corpus.validation_references,
-            teacher_states=teacher_states,
-        )
-        parts = []
-        with progress("Validation loss", len(dataset)) as bar:
-            for batch in dataset:
-                parts.append(losses(batch))
-                bar.advance()
-        sums = {name: np.sum([it[name] for it in parts], axis=0, dtype="f8") for name in parts[0]}
+        corpus = self._corpus
+
+        def of_share(images: range) -> dict[str, np.ndarray]:
+            dataset = batches(
+                corpus.validation_features,
+                images,
+                corpus.validation_references.images_within(_REFERENCES_A_BATCH),
+                self.decoder.attends,
+                corpus.validation_references,
+                teacher_states=teacher_states,
+            )
+            parts = []
+            with progress("Validation loss", len(dataset)) as bar:
+                for batch in dataset:
+                    parts.append(losses(batch))
+                    bar.advance()
+            return _summed(parts)
+
+        sums = _summed(self._team.spread(len(corpus.validation), of_share))
         return {name: float(np.divide(*sums[name])) for name in _REPORTED if name in sums}
 
     @_compiled
@@ -140,6 +157,10 @@ class Validator:
     def _transformation_loss(self, batch: Batch) -> dict[str, Mean]:
         assert self.teacher
         return Transformation(self.teacher.decoder)(self.decoder, batch, _no_dropout(batch))
+
+
+def _summed(parts: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    return {name: np.sum([it[name] for it in parts], axis=0, dtype="f8") for name in parts[0]}
 
 
 def _no_dropout(batch: Batch) -> Noise:

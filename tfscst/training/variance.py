@@ -26,6 +26,6 @@ class GradientVariance:
         return spread / (count - 1)
 
     def _of_the_decoder(self, batch: Batch) -> tf.Tensor:
-        gradients, means = self._captioner.gradients(batch)
+        gradients, means = self._captioner.gradients(batch, exact=True)
         own = gradients[: len(self._captioner.decoder.trainable_weights)]
         return tf.concat([tf.reshape(it, [-1]) for it in own], axis=0) / means["loss"].count

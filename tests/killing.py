@@ -1,0 +1,61 @@
+"""Runs a `tfscst` command again and again, and sends it SIGKILL at one given moment each time.
+
+A moment is a phase and a count of events in it. An event is a unit of progress, or the opening,
+renaming or removing of a file under the working folder. Forking spares importing TensorFlow anew.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from tfscst.backend import load_tensorflow
+from tfscst.cli.app import main
+from tfscst.runs.journal import RunJournal
+from tfscst.support.terminal import listening_to_progress
+
+load_tensorflow()
+from tfscst.features import extraction  # noqa: E402
+
+FILE_EVENTS = ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir")
+
+
+def die_at(wanted_phase, count):
+    phase, here, begin_epoch = "start", str(Path.cwd()), RunJournal.begin_epoch
+
+    def happen(event):
+        nonlocal count
+        if phase == wanted_phase and threading.current_thread() is threading.main_thread():
+            count -= 1
+            if not count:
+                os.write(1, f"killed in {phase} at {event}\n".encode())
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def audit(event, arguments):
+        if event in FILE_EVENTS and str(arguments[0]).startswith(here):
+            happen(f"{event} {arguments[0]}")
+
+    def note_stage(journal, stage, *others):
+        nonlocal phase
+        phase = stage
+        begin_epoch(journal, stage, *others)
+
+    def note_progress(task, *_):
+        nonlocal phase
+        phase = "extraction" if task == "Features" else phase
+        happen(task)
+
+    RunJournal.begin_epoch = note_stage
+    extraction._PHOTOS_PER_SHARD = 2
+    sys.addaudithook(audit)
+    with listening_to_progress(note_progress):
+        main()
+
+
+moments = json.loads(sys.argv.pop(1))
+for moment in [*moments, ("never", 1)]:
+    if not os.fork():
+        die_at(*moment)
+    print("status", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
