@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 from itertools import cycle
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from tfscst.support.terminal import Progress, log
 
 # Tiny models spend their time compiling, not running.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_programs = tempfile.TemporaryDirectory()  # shared with pytest's workers and every subprocess
+os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={_programs.name}")
 load_tensorflow()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

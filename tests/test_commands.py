@@ -120,7 +120,7 @@ def test_a_stage_compiles_in_its_first_epoch_only(colours, tmp_path):
     """With a short last batch, and schedules that change every epoch."""
     run, programs = tmp_path / "run", tmp_path / "programs"
     arguments = fit_arguments(colours, run, **{"stages.xe.decay": {"factor": 0.5, "every": 1}})
-    environment = os.environ | {"XLA_FLAGS": f"--xla_dump_to={programs}"}
+    environment = os.environ | {"XLA_FLAGS": f"--xla_dump_to={programs}", "TF_XLA_FLAGS": ""}
     assert run_command("fit", *arguments, env=environment).returncode == 0
     compiled = [it.stat().st_mtime for it in programs.glob("*before_optimizations.txt")]
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
@@ -132,6 +132,7 @@ def test_a_stage_compiles_in_its_first_epoch_only(colours, tmp_path):
 @pytest.mark.slow
 def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
+    monkeypatch.delenv("TF_XLA_FLAGS")
     ended = run_command(ROOT / "configs/att2all.yaml", module="tfscst.fit", cwd=tmp_path)
     assert ended.returncode == 0, ended.stderr
     assert ended.stderr.startswith("No dataset was given")

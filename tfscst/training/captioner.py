@@ -39,7 +39,7 @@ class Captioner(keras.Model):
     Args:
         seed: decides dropout and sampling, with the optimizer's step count.
 
-    Attributes:
+    Attributes (internal):
         before_step: is called when a step's input and rewards are ready, and no weight has changed.
         input_seconds: how long the last step waited for its batch.
     """
