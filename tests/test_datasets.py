@@ -65,7 +65,7 @@ def load(path, **settings):
 
 def token_file(root, count):
     (root / "captions.txt").write_text("".join(f"{n}.jpg#0 photo {n}\n" for n in range(count)))
-    return [write_photo(root / "Images" / f"{n}.jpg") for n in range(count)]
+    return [write_photo(root / "Images" / f"{n}.jpg", size=(20 + n, 16)) for n in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_a_linked_annotation_file_keeps_what_lies_beside_the_link(tmp_path):
 
 def test_a_splits_unreadable_file_is_not_passed_over(tmp_path):
     (tmp_path / "train.txt").write_text("a.jpg#0 a dog")
-    (tmp_path / "val.txt").write_text("b.jpg#0 a café", encoding="cp1252")
+    (tmp_path / "val.txt").write_text("b.jpg#0 собака", encoding="cp1251")
     with pytest.raises(InputError, match=r"val\.txt, line 1: not UTF-8"):
         load(tmp_path)
 

@@ -25,6 +25,10 @@ Features = Annotated[
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
 ]
+DataOverrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="data.KEY=VALUE", help="Name the data's columns or sheet. Repeatable."),
+]
 Beam = Annotated[
     str | None,
     Option(metavar="N|auto", help="The beam's width, or the best on validation. Default: greedy."),
@@ -73,21 +77,19 @@ def describe_data(
     path: Annotated[str, Argument(help="An annotation file or dataset folder.")],
     images: Images = None,
     features: Features = None,
+    overrides: Overrides = None,
     as_json: AsJson = False,
     as_list: Annotated[bool, Option("--list", help="Print a line of JSON for each image.")] = False,
 ) -> None:
     """Show how a dataset is understood."""
-    from tfscst.config.settings import DataSettings
-    from tfscst.data.loading import load_dataset, require_photos
+    from tfscst.cli.datasets import describe_dataset
+    from tfscst.config.loading import base_config, load_config
 
     if as_json and as_list:
         raise InputError("--json and --list are two forms of output. Choose one.")
-    dataset = load_dataset(DataSettings(path=path, images=images, features=features))
-    require_photos(dataset, ["train", "val"] if dataset.examples else ["all"])
-    if as_list:
-        reports.list_dataset(dataset)
-    else:
-        reports.show_dataset(dataset, as_json)
+    given = {"data.path": path, "data.images": images, "data.features": features}
+    settings = _parsed(overrides) | {key: it for key, it in given.items() if it is not None}
+    describe_dataset(load_config(base_config(), settings), as_json, as_list)
 
 
 @app.command()
@@ -130,6 +132,7 @@ def evaluate(
     results: Annotated[
         Path | None, Option(metavar="FILE", help="Write the captions in COCO's results format.")
     ] = None,
+    overrides: DataOverrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a run on a split of its own dataset, or of another."""
@@ -142,6 +145,7 @@ def evaluate(
         stage=stage,
         ensemble=ensemble or (),
         results=results,
+        overrides=_parsed(overrides),
     )
     reports.show_scores(scores, as_json)
 
@@ -195,12 +199,13 @@ def compare(
 def score(
     results: Annotated[Path, Argument(help="Captions in COCO's results format.")],
     references: Annotated[Path, Option(metavar="PATH", help="An annotation file or folder.")],
+    overrides: DataOverrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a file of captions against references."""
     from tfscst.evaluation.results import score_results
 
-    reports.show_scores(score_results(results, references), as_json)
+    reports.show_scores(score_results(results, references, _parsed(overrides)), as_json)
 
 
 @app.command()
@@ -264,6 +269,10 @@ def _width(beam: str) -> Any:
 def _estimator(
     config: str, run_dir: Path | None, overrides: list[str] | None
 ) -> "tfscst.CaptionEstimator":
+    return tfscst.CaptionEstimator(config, run_dir, overrides=_parsed(overrides))
+
+
+def _parsed(overrides: list[str] | None) -> dict[str, Any]:
     from tfscst.config.loading import parse_overrides
 
-    return tfscst.CaptionEstimator(config, run_dir, overrides=parse_overrides(overrides or []))
+    return parse_overrides(overrides or [])

@@ -10,7 +10,6 @@ from tfscst.cli.printing import METRIC_NAMES, cells, show, show_json, show_table
 from tfscst.support.terminal import log, printable, readable_score, readable_size
 
 if TYPE_CHECKING:
-    from tfscst.data.examples import Dataset
     from tfscst.runs.folder import RunFolder
     from tfscst.runs.state import StageResult
 
@@ -21,7 +20,7 @@ _STAGE_COLUMNS = {
     "reward": "Reward",
     "CIDEr_shuffled": "Shuffled\nCIDEr",
 }
-_SHOWN_IMAGES, _SHOWN_REFERENCES, _SHOWN_SKIPS = 4, 3, 10
+_SHOWN_IMAGES, _SHOWN_REFERENCES = 4, 3
 
 
 def show_run(run: "RunFolder") -> None:
@@ -39,7 +38,7 @@ def show_run(run: "RunFolder") -> None:
     _show_stages(results)
     for name in able:
         stage = run.config().stages[name]
-        show(f"{name}: {signature([stage], stage.validation_beam)}")
+        show(f"{name}: {signature([stage], stage.validation_beam, run.about().tokenizer)}")
     for name, result in results.items():
         if result.ends_below_its_start:
             start = readable_score(result.monitor, (result.start_scores or {})[result.monitor])
@@ -107,33 +106,6 @@ def show_captions(results: Sequence[Mapping[str, Any]], as_json: bool) -> None:
         for it in result.get("top", [result]):
             mean = [f"{it['mean_log_probability']:.3f}"] if "top" in result else []
             print(printable(result["image_id"]), printable(it["text"]), *mean, sep="\t")
-
-
-def show_dataset(dataset: "Dataset", as_json: bool) -> None:
-    examples, splits = dataset.examples, dataset.split_sizes()
-    captions = sum(len(example.captions) for example in examples)
-    if as_json:
-        counts = {"images": len(examples), "captions": captions, "splits": splits}
-        skipped = [entry._asdict() for entry in dataset.skipped]
-        show_json({**counts, "skipped": skipped, "layout": dataset.layout, "notes": dataset.notes})
-        return
-    show(f"{dataset.source}: {dataset.layout}")
-    show(f"{len(examples):,} images, {captions:,} captions")
-    show("Splits: " + ", ".join(f"{name} {count:,}" for name, count in splits.items()))
-    for note in dataset.notes:
-        show(note)
-    if dataset.skipped:
-        more = ", of which --json lists all" if len(dataset.skipped) > _SHOWN_SKIPS else ""
-        show(f"Skipped {len(dataset.skipped):,}{more}:")
-        for where, why in dataset.skipped[:_SHOWN_SKIPS]:
-            show(f"  {where}: {why}")
-
-
-def list_dataset(dataset: "Dataset") -> None:
-    for where, why in dataset.skipped:
-        log.warning(f"Skipped {where}: {why}.")
-    for it in dataset.examples:
-        show_json({"image": str(it.photo), "split": it.split, "captions": it.captions})
 
 
 def show_cache(root: Path, stores: Sequence[Mapping[str, Any]], as_json: bool) -> None:

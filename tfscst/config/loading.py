@@ -8,13 +8,15 @@ import yaml
 from pydantic import ValidationError
 
 from tfscst.config.problems import Layer, describe_problem
-from tfscst.config.settings import DEMO_DATA, HUB_PREFIX, Config
+from tfscst.config.settings import DEMO_DATA, HUB_PREFIX, Config, DataSettings
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import absolute, read_text, user_path
 
 _OVERRIDES = "--set"
 _BUILTIN_PREFIX = "builtin:"
 _MOST_VALUES = 10_000  # bounds what YAML aliases can expand to
+_DEEPEST = 50
+_LONGEST = 100_000  # characters; PyYAML would take minutes over an annotation file
 
 
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -33,6 +35,17 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
         scenes = Layer(_OVERRIDES, _nest("data.path", DEMO_DATA))
         config = _validate([*files, _demo_overlay(config), *given, scenes])
     return config
+
+
+def with_data_overrides(settings: DataSettings, overrides: Mapping[str, Any]) -> DataSettings:
+    """For commands that read data, but train nothing."""
+    if others := [key for key in overrides if key.partition(".")[0] != "data"]:
+        raise InputError(f"--set {others[0]}: only data.* settings apply here. Leave it out.")
+    if not overrides:
+        return settings
+    base = _read_with_parents(base_config())
+    given = [Layer(_OVERRIDES, _nest(key, value)) for key, value in overrides.items()]
+    return _validate([*base, Layer(_OVERRIDES, {"data": settings.model_dump()}), *given]).data
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
@@ -65,6 +78,10 @@ def shipped_folder() -> Path:
     """Returns the shipped configs: inside an installed wheel, or at the top of a checkout."""
     packaged = Path(__file__).parent / "shipped"
     return packaged if packaged.is_dir() else Path(__file__).parents[2] / "configs"
+
+
+def base_config() -> Path:
+    return shipped_folder() / "base.yaml"
 
 
 def shipped_names() -> list[str]:
@@ -103,8 +120,37 @@ def _read_with_parents(path: Path, children: tuple[Path, ...] = ()) -> list[Laye
     return [*parents, Layer(str(path), values)]
 
 
+class _TooLarge(Exception):
+    pass
+
+
 class _Loader(yaml.SafeLoader):
-    """Refuses repeated keys, of which YAML would keep the last in silence."""
+    """Refuses repeated keys, of which YAML would keep the last in silence, and huge values."""
+
+    _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._depth += 1
+        if self._depth > _DEEPEST:
+            raise _TooLarge(f"nested more than {_DEEPEST} deep. Check its brackets.")
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Counts first, since `<<` copies what aliases stand for."""
+        pending = [node]
+        for _ in range(_MOST_VALUES):
+            item = pending.pop()
+            if isinstance(item, yaml.MappingNode):
+                pending += (part for pair in item.value for part in pair)
+            elif isinstance(item, yaml.SequenceNode):
+                pending += item.value
+            if not pending:
+                return super().construct_document(node)
+            if len(pending) > _MOST_VALUES:
+                break
+        raise _TooLarge(f"more than {_MOST_VALUES:,} values. Check its YAML aliases.")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -118,22 +164,18 @@ class _Loader(yaml.SafeLoader):
 
 
 def _parse_yaml(text: str, where: str) -> Any:
+    if len(text) > _LONGEST:
+        raise InputError(f"{where}: over {_LONGEST:,} characters. Give annotations with --data.")
     try:
-        value = yaml.load(text, _Loader)
+        return yaml.load(text, _Loader)
+    except _TooLarge as error:
+        raise InputError(f"{where}: {error}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
         raise InputError(f"{where}{line}: not valid YAML: {error.problem}.{remedy}") from None
     except Exception as error:  # PyYAML's constructors raise errors of many kinds
         raise InputError(f"{where}: not valid YAML: {str(error).splitlines()[0]}.") from None
-    pending = [value]
-    for _ in range(_MOST_VALUES):
-        item = pending.pop()
-        if isinstance(item, dict | list):
-            pending.extend(item.values() if isinstance(item, dict) else item)
-        if not pending:
-            return value
-    raise InputError(f"{where}: more than {_MOST_VALUES:,} values. Check its YAML aliases.")
 
 
 def _demo_overlay(config: Config) -> Layer:

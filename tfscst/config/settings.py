@@ -26,6 +26,16 @@ class DataSettings(Settings):
     """The photos' folder, if it is not found beside the annotations."""
     features: str | None = None
     """Ready-made features, which replace photos and encoder: `.npy` or `.npz` files, or TSV."""
+    image_column: str | None = None
+    """The column, or the key of JSON records, that names the photo. Unset: it is detected."""
+    caption_column: str | list[str] | None = None
+    """The column of captions, or a list of such. Unset: they are detected."""
+    split_column: str | None = None
+    """The column that names the split. Unset: `split`, if there is one."""
+    sheet: str | None = None
+    """A workbook's sheet. Unset: the only one that holds captions."""
+    group_by: str | None = None
+    """A column or key. Photos that share its value stay together when validation is held out."""
     required: bool = False
     """Refuse to run without `path`, instead of running the demo."""
     limit: Count | None = None

@@ -27,6 +27,10 @@ class Example:
     where: str
     split: str | None = None
     captions: list[str] = field(default_factory=list)
+    groups: tuple[str, ...] = ()
+    """Its values of `data.group_by`."""
+    lost: str | None = None
+    """Why its photo cannot be used."""
 
 
 @dataclass
@@ -40,11 +44,20 @@ class Dataset:
     has_own_splits: bool = True
     holds_out_validation: bool = False
     notes: list[str] = field(default_factory=list)
+    names_urls: bool = False
+    found_features: str | None = None
+    """Ready-made features that lie beside the annotations, in place of photos."""
 
     @property
     def listed(self) -> list[Example]:
         """Every example of the annotations, whether or not its photo was found."""
         return self.examples + self.missing
+
+    def set_lost_aside(self) -> None:
+        lost = [example for example in self.examples if example.lost]
+        self.skipped += [Skipped(example.where, str(example.lost)) for example in lost]
+        self.missing += lost
+        self.examples = [example for example in self.examples if not example.lost]
 
     def split_sizes(self) -> dict[str, int]:
         return dict(Counter(str(example.split) for example in self.examples))

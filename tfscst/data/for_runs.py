@@ -1,12 +1,22 @@
 """The dataset that a run trains on, and the one that it is scored on."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from tfscst.config.loading import with_data_overrides
 from tfscst.config.settings import Config, DataSettings
+from tfscst.data import tokenizer
 from tfscst.data.examples import Dataset
+from tfscst.data.feature_search import find_features
+from tfscst.data.folders import Folder
+from tfscst.data.layouts import dataset_root
 from tfscst.data.loading import load_dataset, require_photos, warn_of_skipped
+from tfscst.data.readers.base import READING_OPTIONS
 from tfscst.runs.folder import RunFolder
 from tfscst.support.errors import InputError
+from tfscst.support.files import absolute
 from tfscst.support.terminal import log
 
 
@@ -20,21 +30,52 @@ def training_data(config: Config) -> Dataset:
     require_photos(dataset, ["train", "val"])
     dataset.split("train")
     if "val" not in dataset.split_sizes():
-        raise InputError(f"{dataset.source}: training needs at least two captioned photos.")
+        raise InputError(
+            f"{dataset.source}: training needs at least two captioned photos that differ"
+            f"{', also in data.group_by' * bool(config.data.group_by)}. Add more."
+        )
     for note in dataset.notes:
         log.info(note)
     warn_of_skipped(dataset.skipped)
     return dataset
 
 
+def with_found_features(config: Config, dataset: Dataset) -> Config:
+    """Returns the config as if `--features` had named the features in the dataset's folder."""
+    features = config.data.features or dataset.found_features
+    return config.model_copy(update={"data": config.data.model_copy(update={"features": features})})
+
+
 def evaluation_data(
-    run: RunFolder, data: str | Path | None, images: str | Path | None, features: str | None
+    run: RunFolder,
+    data: str | Path | None,
+    images: str | Path | None,
+    features: str | None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Dataset:
     config = run.config()
-    settings = config.data if data is None else DataSettings(path=str(data))
-    changes = {"images": images or settings.images, "features": features or config.data.features}
-    settings = settings.model_copy(update={key: it and str(it) for key, it in changes.items()})
-    dataset = load_dataset(settings, config.cache_dir)
+    own, found = config.data, None
+    if own.features and not features and data is not None and str(absolute(data)) != own.path:
+        found = find_features(Folder(dataset_root(absolute(data))))
+
+    def load(settings: DataSettings) -> Dataset:
+        given = {"images": images or settings.images, "features": features or own.features}
+        settings = settings.model_copy(update={key: it and str(it) for key, it in given.items()})
+        return load_dataset(with_data_overrides(settings, overrides or {}), config.cache_dir)
+
+    dataset = None
+    if data is not None and (
+        columns := own.model_dump(include={*READING_OPTIONS}, exclude_none=True)
+    ):
+        with suppress(InputError):  # other data need not have the run's columns
+            dataset = load(DataSettings(path=str(data), **columns))
+    dataset = dataset or load(own if data is None else DataSettings(path=str(data)))
+    if dataset.found_features:
+        raise InputError(
+            f"{run.path} was trained on photos, but {dataset.source} has only features. Name the "
+            "photos' folder with --images DIR."
+        )
+    dataset.found_features = found
     if dataset.digests() != run.about().dataset:
         if data is None:
             log.warning(
@@ -46,6 +87,11 @@ def evaluation_data(
 
 
 def check_same_data(run: RunFolder, dataset: Dataset) -> None:
+    if (version := run.about().tokenizer_version) != tokenizer.VERSION:
+        raise InputError(
+            f"{run.path} was trained with version {version} of the tokenizer, and this tfscst has "
+            f"{tokenizer.VERSION}. Resume it with the tfscst that began it."
+        )
     trained_on = run.about().dataset
     if differing := [split for split, it in dataset.digests().items() if it != trained_on[split]]:
         raise InputError(

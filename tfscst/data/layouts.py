@@ -1,61 +1,158 @@
-"""Finds a dataset's annotation files, and the reader for them."""
+"""Finds a dataset's annotation files, and the reader for each."""
 
+import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-from tfscst.data.readers import READERS
-from tfscst.data.readers.base import AnnotationFile, Reader, standard_split
+from tfscst.config.settings import DataSettings
+from tfscst.data.feature_search import is_feature_table
+from tfscst.data.folders import Folder
+from tfscst.data.names import split_in_name, split_of_folder
+from tfscst.data.readers import SIDECARS, TEXT_READERS, WORKBOOKS
+from tfscst.data.readers.base import AnnotationFile, Fit, Reader
+from tfscst.data.readers.sidecar import has_photo_beside, sidecars_in
 from tfscst.support.errors import InputError, some
+from tfscst.support.terminal import log
 
-_SUFFIXES = {".json", ".txt", ".token"}
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt", ".token", ".csv", ".tsv", *_WORKBOOK_SUFFIXES)
+_REMEDIES = {
+    **dict.fromkeys((".xls", ".ods", ".numbers", ".parquet"), "Save it as .xlsx or CSV."),
+    **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"), "Unpack it first."),
+}
 _ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|.*text", re.IGNORECASE)
 # COCO's and Flickr8k's downloads hold these beside the captions. Some are huge.
-_NOT_CAPTIONS = re.compile(r"^(\.|instances_|person_keypoints_|stuff_|panoptic_|image_info_)|lemma")
+_NOT_CAPTIONS = re.compile(r"^(instances_|person_keypoints_|stuff_|panoptic_|image_info_)|lemma")
+_MOST_TEXT_FILES = 100  # more in one folder are sidecars
 
 
-def detect_layout(path: Path) -> tuple[Reader, list[AnnotationFile]]:
-    """Returns one file, or one for each split, and their reader."""
-    if not path.exists():
+class Part(NamedTuple):
+    """An annotation file, or a folder of sidecars."""
+
+    reader: Reader
+    file: AnnotationFile
+    fit: Fit = Fit.SURE
+
+    @property
+    def split(self) -> str | None:
+        return _split_of(self.file.path)
+
+
+def detect_layout(path: Path, settings: DataSettings) -> list[Part]:
+    """Returns one part, or one for each split."""
+    if not os.path.exists(path):  # noqa: PTH110  # `Path.exists` raises on an impossible name
         raise InputError(f"{path}: no such file or folder. Check the path.")
-    found, problems = [], []
-    for file in map(AnnotationFile, _candidates(path) if path.is_dir() else [path]):
+    if path.is_dir():
+        return _parts_in(Folder(path), settings)
+    if remedy := _REMEDIES.get(path.suffix.lower()):
+        raise InputError(f"{path}: {path.suffix} files are not read. {remedy}")
+    if is_feature_table(path):
+        raise InputError(f"{path} holds features. Give it as --features, and captions as --data.")
+    if (part := _recognize(path, settings)).fit:
+        return [part]
+    raise _unknown(path, "the file is empty" if not part.file.text.strip() else None)
+
+
+def dataset_root(annotations: Path) -> Path:
+    folder = annotations if annotations.is_dir() else annotations.parent
+    return folder.parent if _ANNOTATION_FOLDER.fullmatch(folder.name) else folder
+
+
+def _parts_in(root: Folder, settings: DataSettings) -> list[Part]:
+    usual = [root, *filter(_is_usual_place, root.children)]
+    parts, problems = _recognize_all(usual, settings)
+    if not any(part.fit == Fit.SURE for part in parts):
+        sidecars = Part(SIDECARS, AnnotationFile(root.path, settings))
+        folders = root.walk()
+        texts = [(folder, name) for folder in folders for name in sidecars_in(folder)]
+        if any(has_photo_beside(*it) for it in texts):
+            return [sidecars]
+        deeper, _ = _recognize_all((it for it in folders if it not in usual), settings)
+        parts += [part for part in deeper if part.fit == Fit.SURE]
+        if not any(part.fit for part in parts):
+            if len(texts) > 1 and not problems:  # their photos may be elsewhere
+                return [sidecars]
+            raise problems[0] if problems else _unknown(root.path)
+    return _choose(root.path, parts)
+
+
+def _choose(root: Path, parts: list[Part]) -> list[Part]:
+    best = max(part.fit for part in parts)
+    chosen = [part for part in parts if part.fit == best]
+    if splits := {part.split for part in chosen} - {None}:
+        # Another split's file must not drop out in silence, just because it is less clear.
+        for part in (it for it in parts if it.split and it.split not in splits):
+            if part.fit:
+                chosen.append(part)
+            elif part.file.path.suffix == chosen[0].file.path.suffix:
+                log.warning(f"{part.file.path} is left out: it has no captions in a known layout.")
+    paths = [part.file.path for part in chosen]
+    by_split = len({part.split for part in chosen} - {None}) == len(chosen)
+    by_folder = len({it.parent for it in paths if it.stem.lower() == "metadata"}) == len(chosen)
+    if len(chosen) > 1 and not (by_split or by_folder):
+        names = some((path.relative_to(root) for path in paths), shown=5)
+        raise InputError(f"{root} holds several caption files ({names}). Give the path of one.")
+    for part in chosen:
+        part.file.name = part.file.path.relative_to(root).as_posix()
+    return chosen
+
+
+def _recognize_all(
+    folders: Iterable[Folder], settings: DataSettings
+) -> tuple[list[Part], list[InputError]]:
+    parts, problems = [], []
+    for path in (path for folder in folders for path in _candidates(folder)):
         try:
-            if reader := next((it for it in READERS if it.recognizes(file)), None):
-                found.append((reader, file))
-        except InputError as problem:
-            # A stray text file is harmless, but these may be one split's captions.
-            if file.path.suffix.lower() == ".json" or split_in_name(file.path):
+            parts.append(_recognize(path, settings))
+        except InputError as error:
+            # A stray file is harmless, but these may be one split's captions.
+            if _split_of(path) or path.stem.lower() == "metadata":
                 raise
-            problems.append(problem)
-    if not found:
-        layouts = ", ".join(reader.layout for reader in READERS)
-        unknown = InputError(f"{path}: found no captions in a known layout. These are: {layouts}.")
-        raise problems[0] if problems else unknown
-
-    readers, files = [reader for reader, _ in found], [file for _, file in found]
-    splits = {split_in_name(file.path) for file in files} - {None}
-    if len(files) > 1 and (len(set(readers)) > 1 or len(splits) < len(files)):
-        names = some((file.path.relative_to(path) for file in files), shown=5)
-        raise InputError(f"{path} holds several caption files ({names}). Give the path of one.")
-    return readers[0], files
+            problems.append(error)
+    if any(part.fit for part in parts):
+        for problem in problems:
+            log.warning(f"Left out {problem}")
+    return parts, problems
 
 
-def split_in_name(path: Path) -> str | None:
-    """Returns `val` for `captions_val2017.json` or `val2017/`."""
-    return next(filter(None, map(standard_split, re.findall("[A-Za-z]+", path.stem))), None)
+def _recognize(path: Path, settings: DataSettings) -> Part:
+    file = AnnotationFile(path, settings)
+    best = Part(TEXT_READERS[0], file, Fit.NO)
+    for reader in (WORKBOOKS,) if path.suffix.lower() in _WORKBOOK_SUFFIXES else TEXT_READERS:
+        if (fit := reader.fit(file)) > best.fit:
+            best = Part(reader, file, fit)
+        if fit == Fit.SURE:
+            break
+    return best
 
 
-def dataset_root(file: Path) -> Path:
-    return file.parent.parent if _ANNOTATION_FOLDER.fullmatch(file.parent.name) else file.parent
+def _candidates(folder: Folder) -> list[Path]:
+    texts = sidecars_in(folder)
+    sidecars = set(texts) if len(texts) > _MOST_TEXT_FILES else set()
+    paths = (
+        folder.path / name
+        for name in folder.files
+        if name.lower().endswith(_SUFFIXES)
+        and name not in sidecars
+        and not _NOT_CAPTIONS.search(name)
+        and not has_photo_beside(folder, name)
+    )
+    return [path for path in paths if path.is_file() and not is_feature_table(path)]
 
 
-def _candidates(root: Path) -> list[Path]:
-    inner = [it for it in root.iterdir() if _ANNOTATION_FOLDER.fullmatch(it.name) and it.is_dir()]
-    return sorted(
-        path
-        for folder in (root, *inner)
-        for path in folder.iterdir()
-        if path.suffix.lower() in _SUFFIXES
-        and not _NOT_CAPTIONS.search(path.name)
-        and path.is_file()
+def _is_usual_place(folder: Folder) -> bool:
+    return bool(_ANNOTATION_FOLDER.fullmatch(folder.path.name) or split_of_folder(folder.path.name))
+
+
+def _split_of(file: Path) -> str | None:
+    return None if file.is_dir() else split_in_name(file) or split_of_folder(file.parent.name)
+
+
+def _unknown(path: Path, cause: str | None = None) -> InputError:
+    layouts = ", ".join(reader.layout for reader in (*TEXT_READERS, WORKBOOKS, SIDECARS))
+    return InputError(
+        f"{path}: {cause or 'found no captions in a known layout'}. The layouts are: {layouts}. "
+        "The simplest is a CSV file whose first line is `image,caption`."
     )

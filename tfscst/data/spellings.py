@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from tfscst.data.characters import split_words
 from tfscst.data.tokenizer import tokenize
 
 
@@ -13,7 +14,7 @@ def usual_spellings(captions: Iterable[str], words: Sequence[str]) -> dict[str, 
     """
     first, later = Counter[str](), Counter[str]()
     for caption in captions:
-        chunks = caption.split()
+        chunks = split_words(caption)
         first.update(chunks[:1])
         later.update(chunks[1:])
     at_starts = {

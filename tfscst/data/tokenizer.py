@@ -1,11 +1,18 @@
 """Lower-case Penn Treebank tokens without punctuation, as the COCO scorer makes them in Java.
 
-Training and scoring share it, so a model learns the tokens that it is scored on.
+Training and scoring share it, so a model learns the tokens that it is scored on. Unlike the
+scorer, it splits scripts without spaces into characters, and drops other scripts' punctuation.
 """
 
 import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
 
 import regex
+
+from tfscst.data.characters import has_characters, split_words
+
+VERSION = 1  # runs record it: raise it whenever `tokenize` gives other tokens
 
 _LETTER = r"[\p{L}\p{M}\u200c\u200d]"
 _ALNUM = r"[\p{L}\p{M}\p{Nd}\u200c\u200d]"
@@ -37,30 +44,47 @@ _RULES = [
 _MATCHERS = [regex.compile(rule, regex.IGNORECASE) for rule in _RULES]
 _CLITIC_AT = regex.compile(_CLITIC, regex.IGNORECASE).match
 _TWO_WORDS = {"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"}  # split after three letters
-_PUNCTUATION = regex.compile(r"""[?!,:;'`"]|\.+|-+|\p{C}+""")
+_PUNCTUATION = regex.compile(
+    r"""[?!,:;'`"]|\.+|-+|\p{C}+|[¡¿„‚]|(?![\x00-\u036f\u2000-\u206f])\p{P}"""
+)
 # The scorer means to drop brackets, but compares their names before lower-casing, so they stay.
 BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _PLAIN_FORMS = str.maketrans(
     {"’": "'", "‘": "`", "“": '"', "”": '"', "«": '"', "»": '"', "\xad": ""}
     | {"–": " ", "—": " ", "…": " "}
+    | {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}  # full-width ASCII
 )
+_CHUNKS_REMEMBERED = 2**17
 
 
 def tokenize(caption: str) -> list[str]:
     """Splits a caption: `A dog's well-worn toy.` gives `a dog 's well-worn toy`."""
     if not caption.isascii():
         caption = unicodedata.normalize("NFC", caption).translate(_PLAIN_FORMS)
-    tokens = []
-    for chunk in caption.replace("&amp;", "&").split():
-        word = chunk.lower()
-        if word.isalpha() or word in BRACKETS.values():
-            tokens.append(word)
-        elif not _PUNCTUATION.fullmatch(word):
-            tokens += _split_chunk(chunk)
-    return [part for it in tokens for part in ((it[:3], it[3:]) if it in _TWO_WORDS else (it,))]
+    chunks = split_words(caption.replace("&amp;", "&"))
+    return [token for chunk in chunks for token in _tokens_of(chunk)]
+
+
+def tokenizer_name(references: Iterable[Iterable[str]]) -> str:
+    """Says, for a score's signature, what these images' captions are split into."""
+    on_characters = any(has_characters(caption) for image in references for caption in image)
+    return "ptb+characters" if on_characters else "ptb"
+
+
+@lru_cache(_CHUNKS_REMEMBERED)
+def _tokens_of(chunk: str) -> tuple[str, ...]:
+    word = chunk.lower()
+    tokens = [word] if word.isalpha() or word in BRACKETS.values() else _split_chunk(chunk)
+    return tuple(
+        part for it in tokens for part in ((it[:3], it[3:]) if it in _TWO_WORDS else (it,))
+    )
 
 
 def _split_chunk(chunk: str) -> list[str]:
+    if _PUNCTUATION.fullmatch(chunk):
+        return []
+    if has_characters(chunk):  # it is one character
+        return [chunk]
     tokens, start = [], 0
     while start < len(chunk):
         ends = [match.end() for rule in _MATCHERS if (match := rule.match(chunk, start))]

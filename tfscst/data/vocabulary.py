@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
+from tfscst.data.characters import join_characters
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
 
@@ -46,4 +47,4 @@ class Vocabulary:
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the caption up to its first EOS or padding."""
         words = takewhile(lambda token: token not in (EOS, PAD), ids)
-        return " ".join(self._tokens[token] for token in words)
+        return join_characters(" ".join(self._tokens[token] for token in words))

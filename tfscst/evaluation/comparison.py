@@ -150,7 +150,9 @@ def _describe_member(member: Member) -> dict[str, Any]:
         "epochs": result.epochs,
         "best_epoch": result.best_epoch,
         "scores": result.best_scores,
-        "signature": signature([member.settings], member.settings.validation_beam),
+        "signature": signature(
+            [member.settings], member.settings.validation_beam, member.run.about().tokenizer
+        ),
     }
 
 

@@ -1,25 +1,32 @@
 """Files in COCO's results format: writing them, and scoring them against any layout."""
 
 import json
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfscst.config.loading import with_data_overrides
+from tfscst.config.settings import DataSettings
 from tfscst.data.examples import Example
 from tfscst.data.loading import load_references
-from tfscst.data.readers.base import AnnotationFile, check_length
+from tfscst.data.names import bare_name, photo_path
+from tfscst.data.readers.base import AnnotationFile, JsonLines, check_length
+from tfscst.data.tokenizer import tokenizer_name
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.signature import signature
 from tfscst.support.errors import InputError, some
-from tfscst.support.files import parse_json, user_path, write_text
+from tfscst.support.files import user_path, write_text
 
 
-def score_results(results: str | Path, references: str | Path) -> dict[str, Any]:
+def score_results(
+    results: str | Path, references: str | Path, overrides: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """Scores the images that `results` names, by id or by file name."""
     captions = _read_results(AnnotationFile(user_path(results)))
-    by_key = _index(load_references(references))
-    if unknown := [key for key, _ in captions if key not in by_key]:
+    known = load_references(references, with_data_overrides(DataSettings(), overrides or {}))
+    by_key = _look_up([key for key, _ in captions], known)
+    if unknown := [key for key, _ in captions if not by_key[key]]:
         raise InputError(
             f"{results}: these ids are not in {references}: {some(unknown)}. Check that the "
             "references are for the same images."
@@ -29,12 +36,13 @@ def score_results(results: str | Path, references: str | Path) -> dict[str, Any]
             f"{references}: several images answer to {some(ambiguous)}. Give one split's file."
         )
     examples = [by_key[key][0] for key, _ in captions]
-    counts = Counter(example.where for example in examples)
-    if repeated := {example.id: None for example in examples if counts[example.where] > 1}:
+    counts = Counter(map(id, examples))
+    if repeated := {example.id: None for example in examples if counts[id(example)] > 1}:
         raise InputError(f"{results}: these ids are repeated: {some(repeated)}. Keep one of each.")
     scorer = Scorer([example.captions for example in examples])
     scores = scorer.all_scores([caption for _, caption in captions])
-    return {**scores, "images": len(examples), "signature": signature()}
+    tokenizer = tokenizer_name(example.captions for example in examples)
+    return {**scores, "images": len(examples), "signature": signature(tokenizer=tokenizer)}
 
 
 def write_results(path: str | Path, examples: Sequence[Example], captions: Sequence[str]) -> None:
@@ -45,25 +53,28 @@ def write_results(path: str | Path, examples: Sequence[Example], captions: Seque
 
 
 def _read_results(file: AnnotationFile) -> list[tuple[str, str]]:
-    records = parse_json(file.text, file.path)
+    records = list(file.json.values()) if isinstance(file.json, JsonLines) else file.json
     if not isinstance(records, list) or not records:
         raise InputError(f'{file.path}: results are a list: [{{"image_id": 1, "caption": "..."}}].')
     captions = []
     for index, record in enumerate(records):
         where = f"{file.path}, item {index}"
-        image_id = file.value(record, "image_id", int | str, where)
+        image_id = file.image_id(record, "image_id", where)
         caption = file.value(record, "caption", str, where)
         check_length(caption, where)
         captions.append((str(image_id), caption))
     return captions
 
 
-def _index(examples: list[Example]) -> dict[str, list[Example]]:
-    """Lists the images that answer to each key. Ids win over file names."""
-    by_id: dict[str, list[Example]] = {}
-    by_name: dict[str, list[Example]] = {}
+def _look_up(keys: Sequence[str], examples: list[Example]) -> dict[str, list[Example]]:
+    """Lists the images that answer to each key: as an id, a file name, or an id spelled loosely."""
+    by_id, by_name, by_bare_id = (defaultdict[str, list[Example]](list) for _ in range(3))
     for example in examples:
-        by_id.setdefault(str(example.id), []).append(example)
+        by_id[str(example.id)].append(example)
         for name in {example.photo.name, example.photo.as_posix()}:
-            by_name.setdefault(name, []).append(example)
-    return by_name | by_id
+            by_name[name].append(example)
+    found = {key: by_id[key] or by_name[key] for key in keys}
+    if not all(found.values()):
+        for example in examples:
+            by_bare_id[bare_name(photo_path(str(example.id)).name)].append(example)
+    return {key: it or by_bare_id[bare_name(key)] for key, it in found.items()}

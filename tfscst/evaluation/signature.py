@@ -8,12 +8,12 @@ from tfscst.config.stages import PolicyGradientSettings, Stage
 _OF_TRAINING = ("reward", "reward-eos", "baseline")
 
 
-def signature(stages: Sequence[Stage] = (), beam: int | None = None) -> str:
+def signature(stages: Sequence[Stage] = (), beam: int | None = None, tokenizer: str = "ptb") -> str:
     """Describes the stages that trained an ensemble's members. With none, training is unknown."""
     members = [_training(stage) for stage in stages] or [("?",) * len(_OF_TRAINING)]
     training = (",".join(dict.fromkeys(it)) for it in zip(*members, strict=True))
     fields = {
-        "tokenizer": "ptb",
+        "tokenizer": tokenizer,
         "score-eos": "no",
         **dict(zip(_OF_TRAINING, training, strict=True)),
         "beam": beam or "?",

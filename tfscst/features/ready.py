@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from tfscst.data.examples import Example
-from tfscst.data.photos import FEATURES_SUFFIX
+from tfscst.data.feature_search import is_feature_table
+from tfscst.data.names import FEATURES_SUFFIX
 from tfscst.features.digests import file_digests
 from tfscst.features.feature_files import Item, list_rows
 from tfscst.features.source import Encoded, Source, Unreadable
 from tfscst.support.errors import InputError, some
 
-_TSV_NAME = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)  # COCO's come in numbered parts
 _ITEMS_TRIED = 20
 _NAMES: dict[str, Callable[[Example], str]] = {
     "file names": lambda it: it.photo.name,
@@ -58,6 +58,11 @@ class ReadyFeatures(Source):
             or Unreadable(f"{self._path} has no features for the id {example.id} or that name")
             for example, item in zip(examples, items, strict=True)
         ]
+
+    def mark_lacking(self, examples: Sequence[Example]) -> None:
+        for example, item in zip(examples, self._match(examples), strict=True):
+            if not item:
+                example.lost = f"{self._path} has no features for {example.photo.name}"
 
     def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
         return (self._encode(item) for it in examples if (item := self._matched[it.photo]))
@@ -123,7 +128,7 @@ class ReadyFeatures(Source):
         for path in sorted(self._path.rglob("[!.]*")) if self._path.is_dir() else [self._path]:
             if FEATURES_SUFFIX.fullmatch(path.suffix):
                 by_name[path.stem].append(Item(path.stem, path))
-            elif _TSV_NAME.search(path.name):
+            elif is_feature_table(path):
                 for row in list_rows(path, self._cache_root):
                     by_name[row.name].append(row)
         if not by_name:

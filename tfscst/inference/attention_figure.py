@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from tfscst.data.characters import split_words
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.support import files
 from tfscst.support.terminal import printable
@@ -20,7 +21,7 @@ def draw_attention(photo: Path, caption: str, attention: np.ndarray, path: Path)
     Args:
         attention: [positions, cells of a square grid].
     """
-    pixels, words = load_photo(photo, OWN_SIZE) / 255, caption.split()
+    pixels, words = load_photo(photo, OWN_SIZE) / 255, split_words(caption)
     (height, width, _), grid = pixels.shape, math.isqrt(attention.shape[1])
     columns, rows = min(_COLUMNS, len(words) + 1), len(words) // _COLUMNS + 1
     panel_height = _INCHES_A_PANEL * np.clip(height / width, 0.3, 2) + 0.35

@@ -1,9 +1,10 @@
 """From ids to text, in TensorFlow ops, so that an export writes what `caption` does."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import tensorflow as tf
 
+from tfscst.data.characters import JOINS, has_characters
 from tfscst.data.tokenizer import BRACKETS
 from tfscst.data.vocabulary import FIRST_WORD, Vocabulary
 
@@ -28,17 +29,18 @@ class Texts:
         self._spelled = [*special, *(written.get(word, word) for word in vocabulary.words)]
         # A word with capitals of its own, such as iPhone, keeps them.
         self._leading = [it[0].title() + it[1:] if it.islower() else it for it in self._spelled]
+        self._joins = JOINS if any(map(has_characters, vocabulary.words)) else ()
 
     def as_scored(self, ids: tf.Tensor) -> tf.Tensor:
-        return _join(tf.gather(self._tokens, ids))
+        return _join(tf.gather(self._tokens, ids), self._joins)
 
     def for_people(self, ids: tf.Tensor) -> tf.Tensor:
         parts = tf.gather(self._leading, ids[..., :1]), tf.gather(self._spelled, ids[..., 1:])
-        text = _join(tf.concat(parts, axis=-1))
-        for pattern, replacement in _REJOINED:
-            text = tf.strings.regex_replace(text, pattern, replacement)
-        return text
+        return _join(tf.concat(parts, axis=-1), (*_REJOINED, *self._joins))
 
 
-def _join(words: tf.Tensor) -> tf.Tensor:
-    return tf.strings.strip(tf.strings.reduce_join(words, axis=-1, separator=" "))
+def _join(words: tf.Tensor, replacements: Iterable[tuple[str, str]]) -> tf.Tensor:
+    text = tf.strings.strip(tf.strings.reduce_join(words, axis=-1, separator=" "))
+    for pattern, replacement in replacements:
+        text = tf.strings.regex_replace(text, pattern, replacement)
+    return text

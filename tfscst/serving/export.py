@@ -37,7 +37,9 @@ def export_model(
         trial = make_trial(model, signatures, beam, _own_photos(members[0]), Path(scratch))
     about = {
         "format": FORMAT_VERSION,
-        "signature": signature([it.settings for it in members], beam),
+        "signature": signature(
+            [it.settings for it in members], beam, members[0].run.about().tokenizer
+        ),
         "demo": members[0].run.about().demo,
     }
     base.mkdir(parents=True, exist_ok=True)

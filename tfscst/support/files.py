@@ -1,11 +1,12 @@
 """Reading users' text, and writing files so that a reader never sees half of one."""
 
-import codecs
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,10 @@ from typing import Any
 from tfscst.support.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
+WESTERN = "Windows-1252"
+_LARGEST_TEXT = 2 * 10**9
+# Bytes that it leaves undefined, or a whole word of accented letters.
+_NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\x80-\x9f\xa1-\xff]{5}")
 
 
 def user_path(path: str | Path) -> Path:
@@ -27,34 +32,69 @@ def absolute(path: str | Path) -> Path:
 
 
 def read_text(path: Path) -> str:
-    """Returns the text of a UTF-8 or UTF-16 file, with line ends as `\\n`."""
+    return read_text_and_encoding(path)[0]
+
+
+def read_text_and_encoding(path: Path) -> tuple[str, str]:
+    """Reads Unicode or Windows-1252, with line ends as `\\n`."""
     try:
+        if path.stat().st_size > _LARGEST_TEXT:
+            raise InputError(f"{path}: the limit for a text file is 2 GB. Check the path.")
         raw = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding: str = json.detect_encoding(raw)  # tells UTF-8, -16 and -32 apart, in any text
     try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+        text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        if encoding != "utf-8" or not _is_western(raw):
+            line = raw.count(b"\n", 0, error.start) + 1
+            raise InputError(
+                f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8."
+            ) from None
+        text = raw.decode(encoding := WESTERN)
+    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
+
+
+def _is_western(raw: bytes) -> bool:
+    """Nearly any bytes decode as Windows-1252: other alphabets too, and damaged UTF-8."""
+    as_utf8 = raw.decode("utf-8", "replace")
+    invalid = as_utf8.count("\ufffd")
+    valid = len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) - invalid
+    return valid < invalid and not _NOT_WESTERN.search(raw)
 
 
 def read_json(path: Path) -> Any:
     return parse_json(read_text(path), path)
 
 
-def parse_json(text: str, path: Path) -> Any:
+def parse_json(text: str, path: Path, unwanted: tuple[str, str] = ("", "")) -> Any:
+    """Refuses repeated keys, of which JSON would keep the last in silence.
+
+    Args:
+        unwanted: a key that is dropped, to save memory, from objects that have the second key.
+    """
+    dropped, beside = unwanted
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise InputError(f"{path}: the key {key!r:.80} is repeated. Join its values in a list.")
+        if dropped and beside in found:
+            found.pop(dropped, None)
+        return found
+
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=as_object, strict=False)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
-            "Check that the file is whole."
+            "Check that the file is whole, without comments or a comma after a last item."
         ) from None
     except (RecursionError, ValueError):
-        raise InputError(f"{path}: the JSON nests too deeply or holds a huge number.") from None
+        raise InputError(
+            f"{path}: the JSON nests too deeply or holds a huge number. Check what wrote it."
+        ) from None
 
 
 @contextmanager

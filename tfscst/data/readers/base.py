@@ -1,26 +1,47 @@
 """The reader interface, and the checks that readers share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tfscst.data.examples import Example, Skipped
+from tfscst.config.settings import DataSettings
+from tfscst.data.examples import Example, ImageId, Skipped
+from tfscst.data.names import URL, photo_path, standard_split
 from tfscst.data.tokenizer import tokenize
-from tfscst.support.errors import InputError
-from tfscst.support.files import parse_json, read_text
+from tfscst.support.errors import InputError, suggest
+from tfscst.support.files import WESTERN, parse_json, read_text_and_encoding
 
 LONGEST_CAPTION = 5_000  # characters; the reward's memory grows with the square of the length
-_SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training", "restval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+LONGEST_NAME = 4_096
+COLUMN_OPTIONS = ("image_column", "caption_column", "split_column", "group_by")
+READING_OPTIONS = (*COLUMN_OPTIONS, "sheet")
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{)')
+_FIRST_LINE_AN_OBJECT = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
+_LINES_SUFFIXES = (".jsonl", ".ndjson")
+_KARPATHYS_TOKENS = ("tokens", "raw")  # most of his files, and not needed beside the text
 
 
-def standard_split(name: str) -> str | None:
-    return _SPLIT_NAMES.get(name.strip().lower())
+class Fit(IntEnum):
+    """How well a file fits a layout."""
+
+    NO = 0
+    PERHAPS = 1
+    SURE = 2
+
+
+class Unusable(NamedTuple):
+    """Stands for a cell or row that cannot be read."""
+
+    why: str
+
+
+class JsonLines(dict[int, Any]):
+    """Values by line number."""
 
 
 def check_length(caption: str, where: str) -> None:
@@ -31,29 +52,65 @@ def check_length(caption: str, where: str) -> None:
         )
 
 
-class AnnotationFile:
-    """A file that is decoded at most once, and the rows of it that had to be skipped."""
+def as_text(value: Any) -> str:
+    """Returns a cell or a JSON value as a person sees it, so `123.0` is `123`."""
+    if isinstance(value, float):
+        value = int(value) if value.is_integer() else None if value != value else value
+    return "" if value is None else str(value).strip()
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+
+class AnnotationFile:
+    """A file that is decoded at most once, and what there is to report about it."""
+
+    def __init__(self, path: Path, settings: DataSettings | None = None) -> None:
+        self.path, self.name = path, path.name
+        self.settings = settings or DataSettings()
         self.skipped: list[Skipped] = []
+        self.notes: list[str] = []
+        self.names_urls = False
 
     @cached_property
     def text(self) -> str:
-        return read_text(self.path)
+        return self.read(self.path)
+
+    def read(self, path: Path) -> str:
+        text, encoding = read_text_and_encoding(path)
+        if encoding == WESTERN:
+            self.notes.append(f"Text that is not UTF-8 is read as {WESTERN}.")
+        return text
 
     @cached_property
-    def json(self) -> dict[str, Any]:
-        """The top-level JSON object, or an empty one if the file holds something else."""
-        return parse_json(self.text, self.path) if self.text.lstrip().startswith("{") else {}
+    def json(self) -> Any:
+        """The file's value, its `JsonLines`, or `None` if it is not JSON."""
+        suffix, text = self.path.suffix.lower(), self.text
+        is_json = _JSON_START.match(text) or suffix in (".json", *_LINES_SUFFIXES)
+        if not is_json or not text or text.isspace():
+            return None
+        if not (suffix in _LINES_SUFFIXES or _FIRST_LINE_AN_OBJECT.match(text)):
+            return parse_json(text, self.path, _KARPATHYS_TOKENS)
+        if text.lstrip().startswith("["):
+            with suppress(InputError):
+                return parse_json(text, self.path)
+        lines = enumerate(text.split("\n"), start=1)
+        return JsonLines({number: self._parse_line(it) for number, it in lines if it.strip()})
+
+    def _parse_line(self, line: str) -> Any:
+        try:
+            return parse_json(line, self.path)
+        except InputError:
+            return Unusable("the line is not one whole JSON value, or repeats a key")
+
+    def forget_contents(self) -> None:
+        for name in ("text", "json"):
+            vars(self).pop(name, None)
 
     def skip(self, where: str, why: str) -> None:
         self.skipped.append(Skipped(where, why))
 
     def records(self, key: str) -> Iterator[tuple[str, Any]]:
         """Yields each item of a top-level JSON list, after its place in the file."""
-        for index, record in enumerate(self.value(self.json, key, list, self.path.name)):
-            yield f"{self.path.name}, {key}[{index}]", record
+        for index, record in enumerate(self.value(self.json, key, list, self.name)):
+            yield f"{self.name}, {key}[{index}]", record
 
     def value(self, record: Any, key: str, kind: Any, where: str) -> Any:
         """Returns `record[key]`, which the layout requires to be of type `kind`."""
@@ -64,21 +121,52 @@ class AnnotationFile:
             raise InputError(f"{where}: '{key}' is {record[key]!r:.40}, but must be {expected}.")
         return record[key]
 
-    def add_caption(self, example: Example, caption: str, where: str) -> None:
-        check_length(caption, where)
+    def image_id(self, record: Any, key: str, where: str) -> ImageId:
+        found = self.value(record, key, int | float | str, where)
+        if isinstance(found, float):
+            return int(found) if found.is_integer() else str(found)
+        return found.strip() if isinstance(found, str) else int(found)
+
+    def groups(self, record: dict[str, Any], where: str) -> tuple[str, ...]:
+        """Returns the value of `data.group_by` in an image's JSON record."""
+        if not (key := self.settings.group_by):
+            return ()
+        if key not in record:
+            raise InputError(f"{where} has no '{key}' for data.group_by. {suggest(key, record)}")
+        return tuple(filter(None, [as_text(record[key])]))
+
+    def example(self, image_id: ImageId, photo: str, where: str, split: str = "") -> Example:
+        """Takes the photo's name and the split as they are written."""
+        if len(photo) > LONGEST_NAME:
+            raise InputError(
+                f"{where}: a photo's name of {len(photo):,} characters; the limit is "
+                f"{LONGEST_NAME:,}. Name the photo's file there."
+            )
+        self.names_urls |= bool(URL.match(photo := photo.strip()))
+        split = standard_split(split) or split.strip()
+        return Example(image_id, photo_path(photo), where, split or None)
+
+    def add_caption(self, example: Example, caption: str | None, where: str) -> None:
+        check_length(caption := (caption or "").strip(), where)
         if any(map(str.isalnum, caption)) or tokenize(caption):
             example.captions.append(caption)
         else:
-            self.skip(where, "the caption has no words")
+            self.skip(where, "the caption has no words" if caption else "the caption is blank")
 
 
 class Reader(ABC):
     """Reads one layout. Finding photos and filling in splits are done for it."""
 
     layout: str
+    options: tuple[str, ...] = ()
+    """Those of `READING_OPTIONS` that it obeys."""
+
+    def layout_of(self, file: AnnotationFile) -> str:
+        is_metadata = file.path.stem.lower() == "metadata" and file.path.suffix
+        return "Hugging Face imagefolder" if is_metadata else self.layout
 
     @abstractmethod
-    def recognizes(self, file: AnnotationFile) -> bool: ...
+    def fit(self, file: AnnotationFile) -> Fit: ...
 
     @abstractmethod
     def read(self, file: AnnotationFile) -> list[Example]:

@@ -1,36 +1,41 @@
 """Karpathy JSON: `images[]`, each with its split and its `sentences[]`."""
 
-from pathlib import Path
 from typing import Any
 
 from tfscst.data.examples import Example
-from tfscst.data.readers.base import AnnotationFile, Reader, standard_split
+from tfscst.data.readers.base import AnnotationFile, Fit, Reader
 
 
 class KarpathyReader(Reader):
     layout = "Karpathy JSON"
+    options = ("group_by",)
 
-    def recognizes(self, file: AnnotationFile) -> bool:
-        images = file.json.get("images")
-        return isinstance(images, list) and any(
+    def fit(self, file: AnnotationFile) -> Fit:
+        images = file.json.get("images") if isinstance(file.json, dict) else None
+        has_sentences = isinstance(images, list) and any(
             isinstance(image, dict) and "sentences" in image for image in images
         )
+        return Fit.SURE if has_sentences else Fit.NO
 
     def read(self, file: AnnotationFile) -> list[Example]:
         return [self._example(file, image, where) for where, image in file.records("images")]
 
     def _example(self, file: AnnotationFile, image: Any, where: str) -> Example:
         name = file.value(image, "filename", str, where)
+        groups = file.groups(image, where)
         image = {"filepath": "", "split": "", "cocoid": name, **image}
-        split = file.value(image, "split", str, where)
-        example = Example(
-            id=file.value(image, "cocoid", int | str, where),
-            photo=Path(file.value(image, "filepath", str, where), name),
-            where=where,
-            split=standard_split(split) or split or None,
+        folder = file.value(image, "filepath", str | None, where)
+        example = file.example(
+            file.image_id(image, "cocoid", where),
+            f"{folder}/{name}" if folder else name,
+            where,
+            file.value(image, "split", str | None, where) or "",
         )
+        example.groups = groups
         for sentence in file.value(image, "sentences", list, where):
-            if isinstance(sentence, dict) and "raw" not in sentence:
+            if isinstance(sentence, str):
+                caption = sentence
+            elif isinstance(sentence, dict) and "raw" not in sentence:
                 caption = " ".join(map(str, file.value(sentence, "tokens", list, where)))
             else:
                 caption = file.value(sentence, "raw", str, where)

@@ -1,5 +1,6 @@
 """What the launch form means: a checked config, and the command that trains it."""
 
+import json
 import shlex
 from dataclasses import dataclass, field
 from itertools import count
@@ -8,6 +9,7 @@ from pathlib import Path
 from tfscst.config.loading import load_config, parse_overrides
 from tfscst.config.needs import check_needs
 from tfscst.config.settings import Config
+from tfscst.data.readers.base import READING_OPTIONS
 from tfscst.runs.resuming import find_origin
 from tfscst.support.errors import InputError
 from tfscst.support.files import check_writable, user_path
@@ -81,4 +83,8 @@ def data_arguments(config: Config) -> list[str] | None:
         return None
     options = {"images": config.data.images, "features": config.data.features}
     given = [f"--{name}={path}" for name, path in options.items() if path]
+    chosen = config.data.model_dump(include={*READING_OPTIONS}, exclude_none=True)
+    given += [
+        f"--set=data.{key}={json.dumps(it, ensure_ascii=False)}" for key, it in chosen.items()
+    ]
     return ["data", "--json", *given, "--", str(config.data.path)]

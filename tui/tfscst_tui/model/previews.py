@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pillow_heif
 from PIL import Image, ImageOps
 
+from tfscst.data.characters import split_words
 from tfscst_tui.model.reading import as_list, as_number, as_object, read_object
 from tfscst_tui.model.runs import Run
 
@@ -80,5 +81,5 @@ def _caption(stored: Any) -> Caption:
     caption = as_object(stored)
     losses = list(map(as_number, as_list(caption.get("state_losses"))))
     return Caption(
-        str(caption.get("caption", "")).split(), as_number(caption.get("reward")), losses
+        split_words(str(caption.get("caption", ""))), as_number(caption.get("reward")), losses
     )

@@ -13,6 +13,7 @@ from textual.color import Color
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.widgets import Button, Static
 
+from tfscst.data.characters import join_characters
 from tfscst_tui.model.previews import Caption, Moment, Preview, beside, moments, read_previews
 from tfscst_tui.model.runs import Run
 from tfscst_tui.widgets import text
@@ -120,8 +121,10 @@ class Captions(Vertical, can_focus=True):
         table.add_column(justify="right", no_wrap=True, min_width=4)
         table.add_column(overflow="fold")
         for label, (words, reward, losses) in rows:
-            pairs = zip(words, [*losses, *[None] * len(words)], strict=False)
-            caption = Text(" ").join(self._shaded(word, loss, largest) for word, loss in pairs)
+            caption, rest = Text(), join_characters(" ".join(words))
+            for word, loss in zip(words, [*losses, *[None] * len(words)], strict=False):
+                gap, _, rest = rest.partition(word)
+                caption += Text(gap) + self._shaded(word, loss, largest)
             shown = "-" if reward is None else f"{reward:.2f}"
             table.add_row(label, shown, caption or Text("(empty)", "dim"))
         return table

@@ -1,0 +1,86 @@
+"""What `tfscst data` finds out and prints."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfscst.cli.printing import show, show_json
+from tfscst.config.settings import Config, cache_folder
+from tfscst.data.examples import Dataset
+from tfscst.data.loading import load_dataset, require_photos
+from tfscst.data.summary import summarize_text
+from tfscst.support.files import absolute
+from tfscst.support.terminal import log, readable_size
+
+_SHOWN_SKIPS = 10
+_RESNET_50_SIZE = 2048  # another encoder's size is known only once TensorFlow has loaded it
+_BYTES_A_VALUE = 2
+
+
+def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
+    dataset = load_dataset(config.data, config.cache_dir)
+    regions, size = config.encoder.grid**2, _RESNET_50_SIZE
+    if features := config.data.features or dataset.found_features:
+        from tfscst.features.ready import ReadyFeatures  # NumPy is slow to import
+
+        ready = ReadyFeatures(absolute(features), cache_folder(config.cache_dir))
+        regions, size = ready.usual_regions, ready.size
+        for split in dataset.split_sizes():
+            ready.mark_lacking(dataset.split(split))
+        dataset.set_lost_aside()
+    require_photos(dataset, ["train", "val"] if dataset.examples else ["all"])
+    if as_list:
+        _list(dataset)
+        return
+    splits = dataset.split_sizes()
+    cached = splits.get("train", 0) + splits.get("val", 0)
+    found = {
+        "images": len(dataset.examples),
+        "captions": sum(len(example.captions) for example in dataset.examples),
+        "splits": splits,
+        "skipped": [entry._asdict() for entry in dataset.skipped],
+        "layout": dataset.layout,
+        "notes": dataset.notes,
+        **summarize_text(dataset, config),
+        "feature_bytes": cached * (1 + regions) * size * _BYTES_A_VALUE,
+    }
+    if as_json:
+        show_json(found)
+    else:
+        whose = "" if features else ", as ResNet-50 gives"
+        _show(dataset, found, f"{regions} regions of {size:,} values a photo{whose}")
+
+
+def _show(dataset: Dataset, found: Mapping[str, Any], shape: str) -> None:
+    lengths, vocabulary = found["lengths"], found["vocabulary"]
+    unit = "words" if found["tokenizer"] == "ptb" else "characters or words"
+    dropped = ", ".join(f"{word} ({n})" for word, n in vocabulary["commonest_dropped"].items())
+    lines = {
+        "Images": f"{found['images']:,}, with {found['captions']:,} captions",
+        "Splits": ", ".join(f"{name} {count:,}" for name, count in found["splits"].items()),
+        "Lengths": f"{lengths['min']} to {lengths['max']} {unit}, median {lengths['median']}. "
+        f"Over {lengths['limit']} (decoder.max_length), and shortened for XE: "
+        f"{lengths['over_limit']:,}",
+        "Vocabulary": f"{vocabulary['words']:,} {unit}. {vocabulary['unknown_rate']:.1%} of the "
+        "training text is unknown",
+        "Dropped": dropped or "nothing",
+        "Features": f"{readable_size(found['feature_bytes'])} for train and val, at {shape}",
+    }
+    show(f"{dataset.source}: {dataset.layout}")
+    for label, line in lines.items():
+        show(f"  {label:10}  {line}")
+    for note in dataset.notes:
+        show(note)
+    if dataset.skipped:
+        more = ", of which --json lists all" if len(dataset.skipped) > _SHOWN_SKIPS else ""
+        show(f"Skipped {len(dataset.skipped):,}{more}:")
+        for where, why in dataset.skipped[:_SHOWN_SKIPS]:
+            show(f"  {where}: {why}")
+
+
+def _list(dataset: Dataset) -> None:
+    for note in dataset.notes:
+        log.info(note)
+    for where, why in dataset.skipped:
+        log.warning(f"Skipped {where}: {why}.")
+    for it in dataset.examples:
+        show_json({"image": str(it.photo), "split": it.split, "captions": it.captions})

@@ -1,0 +1,128 @@
+"""An Excel workbook, of which one sheet is read as a table."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tfscst.data.examples import Example
+from tfscst.data.readers.base import READING_OPTIONS, AnnotationFile, Fit, Reader, Unusable, as_text
+from tfscst.data.readers.columns import choose_columns
+from tfscst.data.readers.rows import ROWS_SNIFFED, Header, find_header, read_rows, skip_data_above
+from tfscst.support.errors import InputError, some, suggest
+
+_LARGEST_UNPACKED = 500 * 10**6
+_MOST_ROWS, _MOST_COLUMNS = 2**20, 256  # the first is Excel's own
+_UNCOMPUTED = Unusable("a formula has no stored value; open the workbook in Excel and save it")
+
+Sheet = dict[int, list[Any]]
+"""The rows that are not empty, by number."""
+
+
+class WorkbookReader(Reader):
+    layout = "Excel workbook"
+    options = READING_OPTIONS
+
+    def fit(self, file: AnnotationFile) -> Fit:
+        return max([Fit.PERHAPS, *(header.fit for header in _headers(file).values())])
+
+    def read(self, file: AnnotationFile) -> list[Example]:
+        name, header = _choose_sheet(file)
+        sheet = _read_sheets(file.path, name)[name]
+        where = f"{file.path}, sheet {name!r}"
+        sample = header.sample(list(sheet.values()))
+        columns = choose_columns(header.names, sample, file.settings, where)
+        rows = [(f"{file.name}, sheet {name!r}, row {at}", cells) for at, cells in sheet.items()]
+        skip_data_above(file, rows[: header.start])
+        file.notes.append(f"The sheet {name!r} is read.")
+        return read_rows(file, header.names, columns, rows[header.start :])
+
+
+def _headers(file: AnnotationFile) -> dict[str, Header]:
+    """Returns each sheet's header, or its first row if none is recognized."""
+    headers = {}
+    for name, sheet in _read_sheets(file.path, None).items():
+        if rows := list(sheet.values()):
+            first = Header(Fit.NO, list(map(as_text, rows[0])), 1)
+            headers[name] = find_header(rows, file.settings) or first
+    return headers
+
+
+def _choose_sheet(file: AnnotationFile) -> tuple[str, Header]:
+    if not (headers := _headers(file)):
+        raise InputError(f"{file.path}: the workbook is empty. Check the file.")
+    if wanted := file.settings.sheet:
+        if not (names := [it for it in headers if it.strip().lower() == wanted.strip().lower()]):
+            raise InputError(
+                f"{file.path} has no filled sheet '{wanted}' for data.sheet. "
+                + suggest(wanted, headers)
+            )
+    else:
+        best = max(header.fit for header in headers.values())
+        names = [name for name, header in headers.items() if header.fit == best]
+    if len(names) > 1:
+        raise InputError(
+            f"{file.path}: it is not clear which sheet holds the captions. Choose from "
+            f"{some(map(repr, names), shown=12)} with --set data.sheet=NAME."
+        )
+    return names[0], headers[names[0]]
+
+
+def _read_sheets(path: Path, whole: str | None) -> dict[str, Sheet]:
+    """Reads one sheet `whole`, or the top of each. Formulas give their stored values."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            parts = (it for it in archive.infolist() if "/media/" not in it.filename)
+            if sum(it.file_size for it in parts) > _LARGEST_UNPACKED:
+                raise InputError(f"{path} unpacks to over the limit of 500 MB. Save it as CSV.")
+        sheets = _load(path, whole, stored=False)
+        rows = [(name, at, row) for name, sheet in sheets.items() for at, row in sheet.items()]
+        if formulas := [it for it in rows if any(cell is _UNCOMPUTED for cell in it[2])]:
+            stored = _load(path, whole, stored=True)
+            for name, number, row in formulas:
+                for index, value in enumerate(stored[name].get(number, [])):
+                    row[index] = row[index] if value is None else value
+        return sheets
+    except InputError:
+        raise
+    except Exception:  # zipfile, the XML parser and openpyxl all raise their own
+        raise InputError(
+            f"{path}: not a whole .xlsx workbook, or it has a password. Save it again, or as CSV."
+        ) from None
+
+
+def _load(path: Path, whole: str | None, stored: bool) -> dict[str, Sheet]:
+    import openpyxl  # it is slow to import
+
+    with (
+        warnings.catch_warnings(action="ignore"),  # of styles and extensions that it leaves unread
+        closing(openpyxl.load_workbook(path, read_only=True, data_only=stored)) as book,
+    ):
+        return {
+            sheet.title: dict(islice(_rows(sheet), None if whole else ROWS_SNIFFED))
+            for sheet in book.worksheets
+            if whole in (None, sheet.title)
+        }
+
+
+def _rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+    sheet.reset_dimensions()  # some programs write wrong ones
+    for number, row in enumerate(islice(sheet.iter_rows(), _MOST_ROWS), start=1):
+        cells = list(map(_value, row[:_MOST_COLUMNS]))
+        if any(cell is not None for cell in cells):
+            yield number, cells
+
+
+def _value(cell: Any) -> Any:
+    if cell.data_type == "f":
+        return _UNCOMPUTED
+    if cell.data_type == "e":
+        return Unusable(f"a cell holds the error {cell.value}")
+    if cell.data_type == "str":  # a formula whose stored value is empty text
+        return cell.value or ""
+    if isinstance(cell.value, str):
+        return cell.value.replace("_x000D_", "\r").replace("\r\n", "\n")
+    return cell.value
