@@ -10,9 +10,15 @@ from tfscst.config.needs import check_needs
 from tfscst.config.settings import Config, cache_folder
 from tfscst.config.values import WIDEST_BEAM
 from tfscst.data.examples import Dataset
-from tfscst.data.for_runs import check_same_data, evaluation_data, training_data
+from tfscst.data.for_runs import (
+    check_same_data,
+    evaluation_data,
+    training_data,
+    with_found_features,
+)
 from tfscst.data.loading import require_photos, warn_of_skipped
 from tfscst.data.photos import list_photos
+from tfscst.data.tokenizer import tokenizer_name
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
@@ -88,6 +94,7 @@ class CaptionEstimator:
         """Trains all the stages, or what is left of them. With no data, it runs the demo."""
         config = self._config(data, images, features)
         dataset = training_data(config)
+        config = with_found_features(config, dataset)
         run = self._run = self._run or new_run_folder(Path(self._source).stem, config)
         with run.locked(), interruptible():
             checkpoint, changes = _resume_point(run, config, dataset)
@@ -124,6 +131,7 @@ class CaptionEstimator:
         """Fills the feature cache ahead of `fit`. Returns the usable photos of each split."""
         config = self._config(data, images)
         dataset = training_data(config)
+        config = with_found_features(config, dataset)
         load_tensorflow()
         from tfscst.features.extraction import cached_features, open_source
 
@@ -144,6 +152,7 @@ class CaptionEstimator:
         stage: str | None = None,
         ensemble: StrPaths = (),
         results: StrPath | None = None,
+        overrides: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Returns pycocoevalcap's scores, with `images`, `split`, `stage`, `beam` and `signature`.
 
@@ -155,6 +164,7 @@ class CaptionEstimator:
             stage: whose best weights to use. The default is the last that can caption.
             ensemble: further runs, each `RUN` or `RUN:STAGE`.
             results: a file to write the captions to, in COCO's results format.
+            overrides: `data.*` settings by dotted key, such as the data's columns.
         """
         members = self._members(stage, ensemble, beam)
         run, stage = members[0]
@@ -163,7 +173,8 @@ class CaptionEstimator:
         if results:
             check_writable(user_path(results), "--results")
         features = str(absolute(features)) if features else None
-        dataset = evaluation_data(run, data, images, features)
+        dataset = evaluation_data(run, data, images, features, overrides)
+        features = features or dataset.found_features
         is_own = dataset.digests() == run.about().dataset
         if not (dataset.has_own_splits or dataset.holds_out_validation):
             log.info(f"{dataset.source} names no splits, so all of it is scored.")
@@ -180,7 +191,9 @@ class CaptionEstimator:
             write_results(results, examples, captions)
         scores = Scorer([example.captions for example in examples]).all_scores(captions)
         about = {"images": len(examples), "split": split, "stage": stage, "beam": beam}
-        return {**scores, **about, "signature": signature([it.settings for it in members], beam)}
+        tokenizer = tokenizer_name(example.captions for example in examples)
+        signed = signature([it.settings for it in members], beam, tokenizer)
+        return {**scores, **about, "signature": signed}
 
     def predict(
         self,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfscst.data.characters import split_words
 from tfscst.data.examples import Example
 from tfscst.data.tokenizer import tokenize
 from tfscst.data.vocabulary import EOS, Vocabulary
@@ -58,7 +59,7 @@ class MeteorReward(HostReward):
         end = [_EOS_WORD] * self.eos
         pairs = [
             (
-                " ".join([text, *end * has_eos]),
+                " ".join([*split_words(text), *end * has_eos]),
                 [" ".join(tokenize(reference) + end) for reference in example.captions],
             )
             for text, has_eos, example in captions

@@ -33,6 +33,9 @@ class About(BaseModel):
     """The cells of the grid. Ready-made features have none."""
     photo_suffixes: dict[str, int] = {}
     """How many training photos end in each, in lower case."""
+    tokenizer: str = "ptb"
+    """What validation scores are computed on, as their signature names it."""
+    tokenizer_version: int = 1
 
 
 class ImageScores(BaseModel):

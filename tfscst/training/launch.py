@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 import tensorflow as tf
 
 from tfscst.config.settings import Config, cache_folder
+from tfscst.data import tokenizer
 from tfscst.data.examples import Dataset
 from tfscst.data.references import count_words
 from tfscst.data.spellings import usual_spellings
@@ -114,6 +115,8 @@ def _initialize(
         feature_size=source.size,
         regions=source.locations,
         photo_suffixes=Counter(example.photo.suffix.lower() for example in training),
+        tokenizer=tokenizer.tokenizer_name(it.captions for it in dataset.split("val")),
+        tokenizer_version=tokenizer.VERSION,
     )
     captions = (caption for example in training for caption in example.captions)
     inherited_spellings = origin.run.spellings() if origin else {}

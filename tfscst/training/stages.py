@@ -118,7 +118,7 @@ class Trainer:
             raise
         with interrupts_deferred():
             signed = (
-                {"signature": signature([stage], stage.validation_beam)}
+                {"signature": signature([stage], stage.validation_beam, self.run.about().tokenizer)}
                 if stage.can_caption
                 else {}
             )
