@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +32,11 @@ class Folder:
     def files(self) -> list[str]:
         return sorted(name for name in self._entries[0] if not is_clutter(name))
 
+    def files_ending(self, *suffixes: str) -> list[str]:
+        """Is quick in a folder of many photos."""
+        fitting = (name for name in self._entries[0] if name.lower().endswith(suffixes))
+        return sorted(name for name in fitting if not is_clutter(name))
+
     @cached_property
     def children(self) -> list["Folder"]:
         return [self.inner(name) for name in sorted(self._entries[1]) if not is_clutter(name)]
@@ -39,8 +44,8 @@ class Folder:
     def inner(self, name: str) -> "Folder":
         """Follows a part of a path, which may be `..` or `/`."""
         if name not in self._inner:
-            fitting = [] if name in self._entries[1] else self._loose_folders.get(loose_name(name))
-            self._inner[name] = Folder(self.path / (fitting[0] if fitting else name))
+            fitting = self._loose_folders.get(loose_name(name), [])
+            self._inner[name] = Folder(self.path / (fitting[0] if len(fitting) == 1 else name))
         return self._inner[name]
 
     def levels(self, depth: int | None = SEARCHED_DEPTH) -> Iterator[list["Folder"]]:
@@ -70,21 +75,26 @@ class Folder:
     def photos_named(self, name: str) -> Sequence[str]:
         if name in self._entries[0]:
             return (name,)
-        fitting = self._bare_photos.get(bare_name(name), ())
         if is_photo_name(name):
-            return [it for it in fitting if loose_name(it) == loose_name(name)]
+            return self._loose_files.get(loose_name(name), ())
+        fitting = self._bare_photos.get(bare_name(name), ())
         return [it for it in fitting if it.rpartition(".")[0] == name] or fitting
 
     @cached_property
     def _bare_photos(self) -> dict[str, list[str]]:
-        by_name = defaultdict(list)
-        for name in filter(is_photo_name, self.files):
-            by_name[bare_name(name)].append(name)
-        return by_name
+        return _index(filter(is_photo_name, self.files), bare_name)
+
+    @cached_property
+    def _loose_files(self) -> dict[str, list[str]]:
+        return _index(self._entries[0], loose_name)
 
     @cached_property
     def _loose_folders(self) -> dict[str, list[str]]:
-        by_name = defaultdict(list)
-        for name in self._entries[1]:
-            by_name[loose_name(name)].append(name)
-        return {loose: names for loose, names in by_name.items() if len(names) == 1}
+        return _index(self._entries[1], loose_name)
+
+
+def _index(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    by_key = defaultdict(list)
+    for name in names:
+        by_key[key(name)].append(name)
+    return by_key

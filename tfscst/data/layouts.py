@@ -133,9 +133,8 @@ def _candidates(folder: Folder) -> list[Path]:
     sidecars = set(texts) if len(texts) > _MOST_TEXT_FILES else set()
     paths = (
         folder.path / name
-        for name in folder.files
-        if name.lower().endswith(_SUFFIXES)
-        and name not in sidecars
+        for name in folder.files_ending(*_SUFFIXES)
+        if name not in sidecars
         and not _NOT_CAPTIONS.search(name)
         and not has_photo_beside(folder, name)
     )

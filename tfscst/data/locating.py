@@ -70,6 +70,9 @@ def _choose_place(
     tried = examples[:: max(1, len(examples) // _NAMES_TRIED)]
     names_folders = any(len(example.photo.parts) > 1 for example in tried)
     for root in roots:
+        as_written = _Place(root, tails[0])
+        if names_folders and all(as_written.find(example)[1] for example in tried):
+            return as_written, root
         ranked = []
         for depth, level in enumerate(root.levels()):
             for folder in level:
@@ -115,4 +118,4 @@ def _settle(example: Example, folder: Folder, fitting: Sequence[str]) -> None:
     if not fitting:
         example.lost = f"the photo {name} was not found"
     elif len(fitting) > 1:
-        example.lost = f"the name {name} fits {some(fitting)}; write it in full"
+        example.lost = f"the name {name} fits {some(sorted(fitting))}; write it in full"

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -45,6 +46,7 @@ def bare_name(name: str) -> str:
     return number[1].lstrip("0") or "0" if (number := _NUMBER.fullmatch(stem)) else stem
 
 
+@lru_cache
 def standard_split(name: str) -> str | None:
     return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", name).strip(" .").lower())
 

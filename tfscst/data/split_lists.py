@@ -14,13 +14,13 @@ _LIST_NAME = re.compile(r"(?:.*[._-])??(?P<split>[a-z]+?)(?:[._-]?images)?\.txt"
 
 
 def split_of_list(file_name: str) -> str | None:
-    match = file_name[-4:].lower() == ".txt" and _LIST_NAME.fullmatch(file_name)
+    match = _LIST_NAME.fullmatch(file_name)
     return standard_split(match["split"]) if match else None
 
 
 def apply_split_lists(examples: Sequence[Example], folder: Folder) -> list[Skipped]:
     """Gives each listed example its split. Returns the entries that name no example."""
-    lists = {name: split for name in folder.files if (split := split_of_list(name))}
+    lists = {name: split for name in folder.files_ending(".txt") if (split := split_of_list(name))}
     by_name = defaultdict(list)
     for example in examples if lists else ():
         by_name[bare_name(example.photo.name)].append(example)

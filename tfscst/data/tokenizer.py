@@ -7,6 +7,7 @@ scorer, it splits scripts without spaces into characters, and drops other script
 import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 
 import regex
 
@@ -62,7 +63,7 @@ def tokenize(caption: str) -> list[str]:
     if not caption.isascii():
         caption = unicodedata.normalize("NFC", caption).translate(_PLAIN_FORMS)
     chunks = split_words(caption.replace("&amp;", "&"))
-    return [token for chunk in chunks for token in _tokens_of(chunk)]
+    return list(chain.from_iterable(map(_tokens_of, chunks)))
 
 
 def tokenizer_name(references: Iterable[Iterable[str]]) -> str:

@@ -148,7 +148,7 @@ class AnnotationFile:
 
     def add_caption(self, example: Example, caption: str | None, where: str) -> None:
         check_length(caption := (caption or "").strip(), where)
-        if any(map(str.isalnum, caption)) or tokenize(caption):
+        if caption[:1].isalnum() or tokenize(caption):
             example.captions.append(caption)
         else:
             self.skip(where, "the caption has no words" if caption else "the caption is blank")

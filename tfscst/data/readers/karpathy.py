@@ -33,11 +33,10 @@ class KarpathyReader(Reader):
         )
         example.groups = groups
         for sentence in file.value(image, "sentences", list, where):
-            if isinstance(sentence, str):
-                caption = sentence
-            elif isinstance(sentence, dict) and "raw" not in sentence:
+            caption = sentence.get("raw") if isinstance(sentence, dict) else sentence
+            if caption is None:
                 caption = " ".join(map(str, file.value(sentence, "tokens", list, where)))
-            else:
+            elif not isinstance(caption, str):
                 caption = file.value(sentence, "raw", str, where)
             file.add_caption(example, caption, where)
         return example

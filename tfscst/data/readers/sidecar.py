@@ -19,12 +19,9 @@ def sidecars_in(folder: Folder) -> list[str]:
     """Lists the text files, less those whose names say that they are something else."""
     return [
         name
-        for name in folder.files
-        if name.lower().endswith(".txt")
-        and (
-            not (_NOT_A_SIDECAR.fullmatch(name[:-4]) or split_of_list(name))
-            or has_photo_beside(folder, name)
-        )
+        for name in folder.files_ending(".txt")
+        if not (_NOT_A_SIDECAR.fullmatch(name[:-4]) or split_of_list(name))
+        or has_photo_beside(folder, name)
     ]
 
 
