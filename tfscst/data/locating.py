@@ -85,7 +85,8 @@ def _choose_place(
         if ranked:
             best = max(rank for rank, _ in ranked)
             place, *tied = (place for rank, place in ranked if rank == best)
-            if tied:
+            shared = (it for it in tried if place.find(it)[1])
+            if any(other.find(it)[1] for it in shared for other in tied):
                 folders = some(it.folder.path for it in (place, *tied))
                 raise InputError(
                     f"The photos' names fit several folders ({folders}). Choose: --images."

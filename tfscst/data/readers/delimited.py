@@ -113,7 +113,8 @@ def _fitted(
     if not any(cell.strip() for cell in cells[last + 1 :]):
         return cells
     before = last + sum(cell.count(delimiter) for cell in cells[:last])
-    rest = record.text.split(delimiter, before)[-1].rstrip(f"{delimiter} ")
+    rest = record.text.split(delimiter, before)[-1].rstrip()
+    rest = rest.removesuffix(delimiter * (width - last - 1))
     # Without a header, cells that follow each other closely may be several captions.
     if ends_in_caption and (header.is_written or delimiter not in rest.replace(", ", "")):
         return [*cells[:last], rest]

@@ -1,0 +1,291 @@
+"""Datasets as users have them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from small_data import write_json, write_photo
+from written_layouts import DATASET, LAYOUTS, ROWS, as_csv, lines, workbook
+
+from tfscst import InputError
+from tfscst.config.settings import DataSettings
+from tfscst.data.loading import load_dataset, load_references, require_photos
+from tfscst.evaluation.results import score_results
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Reads a file's content beside the photos a.jpg to c.jpg, or else the folder as it is."""
+
+    def load(content=None, name="captions.csv", **settings):
+        if content is not None:
+            for index, photo in enumerate("abc"):
+                write_photo(tmp_path / f"{photo}.jpg", size=(9 + index, 9))
+            encoded = content if isinstance(content, bytes) else content.encode()
+            (tmp_path / name).write_bytes(encoded)
+        path = tmp_path / name if content is not None else tmp_path
+        return load_dataset(DataSettings(path=str(path), **settings))
+
+    return load
+
+
+def captions_of(dataset):
+    return {it.photo.name: it.captions for it in dataset.examples}
+
+
+def many_photos(root, count):
+    return [write_photo(root / f"{n}.png", (n, 0, 0)) for n in range(count)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_and_variation_lists_the_same(layout, tmp_path, cli):
+    LAYOUTS[layout](tmp_path)
+    status, output, errors = cli("data", tmp_path, "--list")
+    assert status == 0, errors
+    listed = [json.loads(line) for line in output.splitlines()]
+    assert [(Path(it["image"]).name, (it["split"], it["captions"])) for it in listed] == list(
+        DATASET.items()
+    )
+    assert ("Skipped" in errors) == (layout == "VizWiz")
+    if "stand in for the photos" not in errors:
+        assert all(Path(it["image"]).is_file() for it in listed)
+    assert sorted(it for image in load_references(tmp_path) for it in image.captions) == sorted(
+        caption for _, caption, _ in ROWS
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "caption"),
+    [
+        ('a.jpg,"Two\nlines, ""quoted"""', 'Two\nlines, "quoted"'),
+        ('a.jpg,He said, "hi", twice', 'He said, "hi", twice'),
+        ('"a.jpg",A dog, running', "A dog, running"),
+        ('"a.jpg" , "A dog, running" ', "A dog, running"),
+        ('a.jpg,"Stop" and "Go"', '"Stop" and "Go"'),
+        ('a.jpg,"Never closed', '"Never closed'),
+        ("a.jpg,A dog,,,", "A dog"),
+        ("a.jpg,[a dog]", "[a dog]"),
+    ],
+)
+def test_a_caption_stays_whole_and_spares_the_next_row(load, rows, caption):
+    dataset = load(f'image,caption\n{rows}\nb.jpg,A nail of 5"\n')
+    assert captions_of(dataset) == {"a.jpg": [caption], "b.jpg": ['A nail of 5"']}
+    assert not dataset.skipped
+
+
+def test_rows_that_are_left_out_are_listed_by_line(load):
+    text = 'image,caption,split\na.jpg,"x\ny",train\nb.jpg,,train\n,A cat,val\nc.jpg,A, b,val\n'
+    assert load(text + "d.jpg,Gone,val\n").skipped == [
+        ("captions.csv, line 4", "the caption is blank"),
+        ("captions.csv, line 5", "it names no photo"),
+        ("captions.csv, line 6", "it has 4 cells for 3 columns; put a caption with ',' in quotes"),
+        ("captions.csv, line 7", "the photo d.jpg was not found"),
+    ]
+    records = '{"image": "a.jpg", "text": "A"}\n{"image": "b.jpg", "te\n{"text": "B"}\n3\n'
+    skipped = load(records, "captions.jsonl").skipped
+    assert [where[-6:] for where, _ in skipped] == ["line 2", "line 3", "line 4"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "a.csv",
+            "image,caption_en,caption_de\na.jpg,A,B",
+            "'caption_de' with --set data.caption_c",
+        ),
+        ("a.csv", "image,description,comment\na.jpg,A,B", "data.caption_column"),
+        ("a.csv", "image,width\na.jpg,640", "data.caption_column"),
+        ("a.csv", "x,y\n1,A dog", "'x', 'y' with --set data.image_column"),
+        ("a.csv", "a.jpg,0,A dog", "'1', '2', '3' with --set data.caption_column"),
+        ("a.csv", "image,caption\n", "holds no captions: it has no rows"),
+        ("a.csv", "", "the file is empty"),
+        (
+            "a.csv",
+            "image,caption,split\na.jpg,A,train\nA.JPG,B,val",
+            "a.jpg .*val at a.csv, line 3",
+        ),
+        ("a.csv", "image,caption\na.jpg,собака".encode("cp1251"), "line 2: not UTF-8"),
+        ("a.csv", "image,caption\na.jpg,一只小狗".encode("gbk"), "line 2: not UTF-8"),
+        ("a.csv", "image,caption\na.jpg,café\n".encode() + b"b.jpg,caf\xe9", "line 3: not UTF-8"),
+        ("a.json", '{"a.jpg": "A", "a.jpg": "B"}', "'a.jpg' is repeated"),
+        ("a.json", '["A dog"]', "item 0: not a record"),
+        ("a.xlsx", "image,caption", "not a whole .xlsx"),
+        ("a.xls", "", "Save it as .xlsx"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_its_remedy(load, name, content, message):
+    with pytest.raises(InputError, match=message):
+        load(content, name)
+
+
+def test_settings_choose_the_columns(load):
+    text = "x,en,de,part\na,A,B,train\nb,C,D,dev"
+    chosen = {"image_column": "X", "split_column": "part"}
+    dataset = load(text, caption_column="de", **chosen)
+    assert [(it.split, it.captions) for it in dataset.examples] == [
+        ("train", ["B"]),
+        ("val", ["D"]),
+    ]
+    assert load(text, caption_column=["en", "de"], **chosen).examples[0].captions == ["A", "B"]
+    with pytest.raises(InputError, match=r"'dee' for data\.caption_column\. Did you mean 'de'"):
+        load(text, caption_column="dee", **chosen)
+    with pytest.raises(InputError, match=r"data\.sheet does not apply"):
+        load(text, sheet="one", **chosen)
+
+
+def test_set_reaches_data_and_score(tmp_path, cli, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    many_photos(tmp_path, 2)
+    lines(data := tmp_path / "a.csv", ["file,en,de", "0,a dog,ein Hund", "1,a cat,eine Katze"])
+    results = write_json(tmp_path / "r.json", [{"image_id": "0.png", "caption": "ein Hund"}])
+    german, score = ("--set", "data.caption_column=de"), ("score", results, "--references", data)
+    assert "ein Hund" in cli("data", data, "--list", *german)[1]
+    assert json.loads(cli(*score, "--json", *german)[1])["ROUGE_L"] == 1
+    assert "Did you mean 'caption_column'" in cli(*score, "--set", "data.caption_colum=de")[2]
+    assert "only data.* settings" in cli(*score, "--set", "seed=1")[2]
+
+
+def test_a_workbooks_unclear_sheet_is_asked_for_and_its_bad_cells_are_listed(tmp_path, load):
+    many_photos(tmp_path, 4)
+    rows = [("image", "caption"), (0, "New"), (1, None), (2, "=A1"), (3, "#N/A")]
+    workbook(tmp_path / "a.xlsx", Old=[rows[0], (0, "Old")], New=rows)
+    with pytest.raises(InputError, match=r"'Old', 'New' with --set data\.sheet=NAME"):
+        load()
+    dataset = load(sheet="new")
+    assert captions_of(dataset) == {"0.png": ["New"]}
+    assert [where for where, _ in dataset.skipped] == [
+        f"a.xlsx, sheet 'New', row {row}" for row in (3, 4, 5)
+    ]
+    assert [why.split()[-1] for _, why in dataset.skipped] == ["blank", "it", "#N/A"]
+
+
+def test_a_name_that_fits_two_photos_takes_neither(load, tmp_path):
+    write_photo(tmp_path / "a.png")
+    dataset = load("image,caption\na,A\nb,B\nc.png,C")
+    assert list(captions_of(dataset)) == ["b.jpg"]
+    assert "fits a.jpg, a.png" in dataset.skipped[0].why
+
+
+def test_a_split_never_borrows_the_namesakes_of_its_missing_photos(load, tmp_path):
+    many_photos(tmp_path / "train", 4)
+    write_photo(tmp_path / "val/0.png", (1, 2, 3))
+    rows = [("3.png", "A", "train"), *((f"{n}.png", "B", "val") for n in range(3))]
+    dataset = load(as_csv([("image", "caption", "split"), *rows]))
+    assert [it.photo.parts[-2:] for it in dataset.examples] == [
+        ("train", "3.png"),
+        ("val", "0.png"),
+    ]
+
+
+def test_images_wins_over_absolute_paths(load, tmp_path):
+    copy = write_photo(tmp_path / "small/a.jpg")
+    text = f"image,caption\n{tmp_path}/a.jpg,A"
+    assert load(text).examples[0].photo == tmp_path / "a.jpg"
+    assert load(text, images=str(copy.parent)).examples[0].photo == copy
+
+
+def test_urls_without_their_photos_are_refused(load):
+    dataset = load("url,caption\nhttps://example.org/x.jpg,A\nhttps://example.org/y.jpg,B")
+    with pytest.raises(InputError, match=r"nothing is downloaded.*--images"):
+        require_photos(dataset, ["all"])
+
+
+def test_empty_photos_and_lone_sidecars_are_listed(load, tmp_path):
+    many_photos(tmp_path, 3)[1].write_bytes(b"")
+    for name in ("0.png.txt", "1.TXT", "7.txt"):
+        lines(tmp_path / name, ["A dog #1 runs"])
+    write_json(tmp_path / "0.json", {"url": "https://example.org/0.png", "caption": "A dog"})
+    assert dict(load().skipped) == {
+        "2.png": "the photo has no .txt file",
+        "1.TXT": "the photo 1.png is empty",
+        "7.txt": "the photo 7 was not found",
+    }
+
+
+def test_a_splits_unclear_file_is_not_passed_over(load, tmp_path):
+    lines(tmp_path / "train.csv", ["image,caption", "a.jpg,A"])
+    lines(tmp_path / "val.csv", ["image,en,de", "b.jpg,A,B"])
+    with pytest.raises(InputError, match=r"val\.csv: it is not clear which column"):
+        load()
+
+
+def test_features_are_found_only_where_that_is_clear(tmp_path, load, cli):
+    LAYOUTS[".npy"](tmp_path)
+    (tmp_path / "features/12.npy").unlink()
+    found = json.loads(cli("data", tmp_path, "--json")[1])
+    assert found["skipped"][0]["why"].endswith("has no features for 12.jpg")
+    assert found["feature_bytes"] == 2 * (1 + 10) * 8 * np.dtype("f2").itemsize
+    shutil.copytree(tmp_path / "features", tmp_path / "boxes")
+    with pytest.raises(InputError, match=r"several folders .*--features"):
+        load()
+    write_photo(tmp_path / "12.jpg")
+    assert load().found_features is None
+
+
+def test_identical_photos_and_groups_stay_together_in_any_order(load, tmp_path, messages):
+    for photo in many_photos(tmp_path, 60)[::2]:
+        shutil.copy(photo, tmp_path / f"{int(photo.stem) + 1}.png")
+    # Twins are 0 and 1, and a group is 1 and 2, so that chains of four form.
+    rows = [(f"{n}.png", "A", f"g{n // 4}" if n % 4 in (1, 2) else "") for n in range(60)]
+
+    def held(rows, **settings):
+        dataset = load(as_csv([("image", "caption", "album"), *rows]), **settings)
+        return {int(it.photo.stem) for it in dataset.split("val")}
+
+    pairs, chains = held(rows), held(rows, group_by="album")
+    assert (len(pairs), len({n // 2 for n in pairs})) == (6, 3)
+    assert (len(chains), len({n // 4 for n in chains})) == (8, 2)
+    assert held(rows[::-1], group_by="album") == chains
+    assert "Identical photos are kept in one split" in messages[0]
+
+
+def test_namesakes_are_held_out_the_same_in_any_order(load, tmp_path):
+    names = [write_photo(tmp_path / f"{n}/1.png", (n, 0, 0)) for n in range(6)]
+    rows = [(it.relative_to(tmp_path), "A") for it in names]
+    first, second = (load(as_csv([("image", "caption"), *it])) for it in (rows, rows[::-1]))
+    assert [it.photo for it in first.split("val")] == [it.photo for it in second.split("val")]
+
+
+def test_identical_bytes_or_a_group_in_two_splits_only_warn(load, tmp_path, messages):
+    body = bytes(5000)
+    for name, content in {"x": b"1" + body, "y": b"1" + body, "z": b"2" + body}.items():
+        (tmp_path / f"{name}.jpg").write_bytes(content)
+    text = "image,caption,split,album\nx,A,train,p\ny,A,val,q\nz,A,val,p"
+    assert load(text, group_by="album").split_sizes() == {"train": 1, "val": 2}
+    assert messages == [
+        "Identical photos are in two splits, which flatters scores: x.jpg = y.jpg.",
+        "The data's own splits divide groups of data.group_by: p.",
+    ]
+
+
+def test_the_report_says_what_training_will_make_of_the_text(tmp_path, cli):
+    many_photos(tmp_path, 2)
+    rows = ["0,a dog,train"] * 5 + ["0,a a a yak,train", "1,[bold]\x1b[2J,val", "\x1b[2J[/],x,val"]
+    lines(tmp_path / "a.csv", ["image,caption,split", *rows])
+    options = ("--set", "decoder.max_length=3", "--set", "encoder.grid=2")
+    found = json.loads(cli("data", tmp_path, "--json", *options)[1])
+    assert found["lengths"] == {"min": 2, "median": 2, "max": 4, "limit": 3, "over_limit": 1}
+    assert found["vocabulary"] == {
+        "words": 2,
+        "unknown_rate": 1 / 14,
+        "commonest_dropped": {"yak": 1},
+    }
+    assert found["feature_bytes"] == 2 * 5 * 2048 * 2
+    shown = cli("data", tmp_path)[1]
+    assert "7.1% of the training text is unknown" in shown
+    assert "yak (1)" in shown
+    assert "a.csv, line 9: the photo ] was not found" in shown
+
+
+def test_results_find_references_by_any_spelling_of_their_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    names = ["COCO_val2014_000000000042.jpg", "set\\B.JPG", "c"]
+    lines(tmp_path / "a.csv", ["image,caption", *(f"{it},photo {n}" for n, it in enumerate(names))])
+    ids = [42, "b.jpg", "c.png"]
+    results = [{"image_id": it, "caption": f"photo {n}"} for n, it in enumerate(ids)]
+    assert (
+        score_results(write_json(tmp_path / "r.json", results), tmp_path / "a.csv")["ROUGE_L"] == 1
+    )
