@@ -98,6 +98,8 @@ ALIASES = "a: &a [1, 1]\n" + "".join(
         ("extends: fc\ndecoder: {kind: att2al}", r"decoder.kind: .*'att2all'"),
         ("extends: fc\ndecoder: {units: many}", r"decoder.units: .*integer.*'many'"),
         ("extends: fc\ndecoder: {units: no}", r"decoder.units: .*true or false"),
+        ("extend: fc", r"extend: .*Did you mean 'extends'"),
+        ("extends: fc\nseed:\xa03\nlog_every: 1", r"line \d: .*no-break spaces"),
         ("extends: fc\ndecoder: 3", r"decoder: this is a section"),
         ("extends: fc\nstages: {xe: {learning_rate: .nan}}", r"learning_rate: .*finite"),
         ("extends: fc_hsg\nstages: {xe: {guidance: -1}}", r"stages.xe.guidance: .*greater"),

@@ -214,7 +214,7 @@ def test_a_splits_unclear_file_is_not_passed_over(load, tmp_path):
 
 def test_features_are_found_only_where_that_is_clear(tmp_path, load, cli):
     LAYOUTS[".npy"](tmp_path)
-    (tmp_path / "features/12.npy").unlink()
+    (tmp_path / "features/12.npy").rename(tmp_path / "mean.npy")
     found = json.loads(cli("data", tmp_path, "--json")[1])
     assert found["skipped"][0]["why"].endswith("has no features for 12.jpg")
     assert found["feature_bytes"] == 2 * (1 + 10) * 8 * np.dtype("f2").itemsize

@@ -147,10 +147,7 @@ def test_a_run_trains_scores_captions_and_exports_without_a_photo(colours, folde
         regions[-1, index % 3] = 3
         np.save(folder / f"{index:02}.npy", regions)
     options = set_options(TINY | {"order": ["xe"], "stages.xe.epochs": 12})
-    assert (
-        cli("fit", "updown", "--data", data, "--features", folder, "--run-dir", run, *options)[0]
-        == 0
-    )
+    assert cli("fit", "updown", "--data", data, "--run-dir", run, *options)[0] == 0
     best = read(run / "results.json")["stages"]["xe"]["best_scores"]
     assert best["CIDEr"] > 1.5 * best["CIDEr_shuffled"]
 
@@ -160,6 +157,8 @@ def test_a_run_trains_scores_captions_and_exports_without_a_photo(colours, folde
         cli("evaluate", run, "--features", moved, "--results", results, "--json")[1]
     )
     assert scores["CIDEr"] == pytest.approx(best["CIDEr"])
+    other = shutil.copy(data, tmp_path / "other.json")  # its features are found beside it
+    assert json.loads(cli("evaluate", run, "--data", other, "--json")[1]) == scores
     captions = {
         it["image_id"][:2]: it["caption"]
         for it in json.loads(cli("caption", run, moved, "--json")[1])

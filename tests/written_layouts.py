@@ -13,7 +13,7 @@ from small_data import write_json, write_photo
 
 DATASET = {
     "12.jpg": ("train", ["A dog, running, barks.", '"Stop" on a sign; it\'s red | white']),
-    "café.jpg": ("train", ["Un café « noir »", "[bold]=1+1[/] <b> |||"]),
+    "café.jpg": ("train", ["Un café « noir »", "[bold]=1+1[/] ||| <b>"]),
     "c.jpg": ("val", ["A bird", "Two birds", "Three birds"]),
     "d e.jpg": ("test", ["Player #5 runs"]),
 }

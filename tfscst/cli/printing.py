@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -29,7 +30,9 @@ def cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
 
 
 def show_json(value: Any) -> None:
-    text = json.dumps(value, ensure_ascii=False)
+    # What another encoding lacks would be printed as Python's escapes, which are not JSON's.
+    is_utf8 = (sys.stdout.encoding or "utf-8").lower().replace("-", "") == "utf8"
+    text = json.dumps(value, ensure_ascii=not is_utf8)
     print(_RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 

@@ -173,6 +173,8 @@ def _parse_yaml(text: str, where: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if not remedy and "\xa0" in text:
+            remedy = " Retype its no-break spaces, which come with text copied from the web."
         raise InputError(f"{where}{line}: not valid YAML: {error.problem}.{remedy}") from None
     except Exception as error:  # PyYAML's constructors raise errors of many kinds
         raise InputError(f"{where}: not valid YAML: {str(error).splitlines()[0]}.") from None

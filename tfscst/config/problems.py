@@ -33,7 +33,8 @@ def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[s
     if kind == "extra_forbidden" and (owners := _objectives_with(keys)):
         cause = f"this is a setting of stages whose objective is {' or '.join(owners)}."
     elif kind == "extra_forbidden":
-        cause = "no such setting. " + suggest(str(keys[-1]), _section(location[:-1]).model_fields)
+        known = [*_section(location[:-1]).model_fields, *["extends"] * (len(keys) == 1)]
+        cause = "no such setting. " + suggest(str(keys[-1]), known)
     elif kind == "literal_error":
         choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
         cause = f"'{problem['input']}' is not known. " + suggest(str(problem["input"]), choices)

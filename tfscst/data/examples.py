@@ -10,6 +10,7 @@ from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import json_digest
 
 ImageId = int | str
+MOST_LOST = 0.05
 
 
 class Skipped(NamedTuple):
@@ -91,4 +92,4 @@ class Dataset:
 
 def too_many_lost(lost: Sequence[object], total: int) -> bool:
     """A few lost photos are skipped, but more than 5% point to a mistake. One is always let go."""
-    return len(lost) == total or len(lost) > max(1, 0.05 * total)
+    return len(lost) == total or len(lost) > max(1, MOST_LOST * total)

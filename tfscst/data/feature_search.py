@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from tfscst.data.examples import Example
 from tfscst.data.folders import Folder
-from tfscst.data.names import FEATURES_SUFFIX, split_in_name
+from tfscst.data.names import FEATURES_SUFFIX, bare_name, split_in_name
 from tfscst.support.errors import InputError, some
 
 _TSV_NAME = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)  # COCO's come in numbered parts
@@ -22,18 +24,19 @@ def is_feature_table(path: Path) -> bool:
         return bool(_TSV_ROW.search(file.read(_BYTES_SNIFFED)))
 
 
-def find_features(root: Folder) -> str | None:
-    """Returns the folder of features under `root`, or the one above a folder for each split."""
-    holding = [
-        folder.path
-        for folder in root.walk()
-        if any(map(FEATURES_SUFFIX.search, folder.files))
-        or any(is_feature_table(folder.path / it) for it in folder.files if _TSV_NAME.search(it))
-    ]
+def find_features(root: Folder, examples: Sequence[Example]) -> str | None:
+    """Returns the folder of the examples' features, or the one above a folder for each split."""
+    names = {bare_name(name) for it in examples for name in (str(it.id), it.photo.stem)}
+
+    def is_features(path: Path) -> bool:
+        is_array = FEATURES_SUFFIX.fullmatch(path.suffix)
+        return bare_name(path.stem) in names if is_array else is_feature_table(path)
+
+    holding = [it.path for it in root.walk() if any(is_features(it.path / f) for f in it.files)]
     splits = {split_in_name(path) for path in holding} - {None}
     if len(holding) > max(1, len(splits)):
         raise InputError(
-            f"{root.path} has no photos, but features in several folders ({some(holding)}). "
+            f"{root.path} has features in several folders ({some(holding)}). "
             "Choose one with --features PATH."
         )
     return os.path.commonpath(holding) if holding else None

@@ -16,7 +16,6 @@ from tfscst.data.loading import load_dataset, require_photos, warn_of_skipped
 from tfscst.data.readers.base import READING_OPTIONS
 from tfscst.runs.folder import RunFolder
 from tfscst.support.errors import InputError
-from tfscst.support.files import absolute
 from tfscst.support.terminal import log
 
 
@@ -54,9 +53,7 @@ def evaluation_data(
     overrides: Mapping[str, Any] | None = None,
 ) -> Dataset:
     config = run.config()
-    own, found = config.data, None
-    if own.features and not features and data is not None and str(absolute(data)) != own.path:
-        found = find_features(Folder(dataset_root(absolute(data))))
+    own = config.data
 
     def load(settings: DataSettings) -> Dataset:
         given = {"images": images or settings.images, "features": features or own.features}
@@ -75,7 +72,9 @@ def evaluation_data(
             f"{run.path} was trained on photos, but {dataset.source} has only features. Name the "
             "photos' folder with --images DIR."
         )
-    dataset.found_features = found
+    if own.features and not features and data is not None and str(dataset.source) != own.path:
+        root = Folder(dataset_root(dataset.source))
+        dataset.found_features = find_features(root, dataset.examples)
     if dataset.digests() != run.about().dataset:
         if data is None:
             log.warning(

@@ -24,7 +24,9 @@ _REMEDIES = {
 }
 _ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|.*text", re.IGNORECASE)
 # COCO's and Flickr8k's downloads hold these beside the captions. Some are huge.
-_NOT_CAPTIONS = re.compile(r"^(instances_|person_keypoints_|stuff_|panoptic_|image_info_)|lemma")
+_NOT_CAPTIONS = re.compile(
+    r"^(instances_|person_keypoints_|stuff_|panoptic_|image_info_)|\.lemma\."
+)
 _MOST_TEXT_FILES = 100  # more in one folder are sidecars
 
 

@@ -30,7 +30,7 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
     with _without_garbage_collection():
         dataset = _read_and_locate(source, images, settings)
         if not (settings.features or images) and all(it.lost for it in dataset.examples):
-            dataset.found_features = find_features(Folder(dataset_root(source)))
+            dataset.found_features = find_features(Folder(dataset_root(source)), dataset.examples)
         reads_photos = not (settings.features or dataset.found_features)
         if not reads_photos:
             for example in dataset.examples:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfscst.data.examples import Example, too_many_lost
+from tfscst.data.examples import MOST_LOST, Example
 from tfscst.data.folders import Folder
 from tfscst.data.names import bare_name, is_photo_name, split_in_name
 from tfscst.support.errors import InputError, some
@@ -48,7 +48,7 @@ def locate_photos(
         place, root = _choose_place(members, roots, tails, name)
         found = [place.find(example) for example in members]
         folder = found[0][0].path
-        if too_many_lost([it for _, it in found if not it], len(found)):
+        if sum(not fitting for _, fitting in found) > MOST_LOST * len(found):
             found = _scattered(members, root) or found
         elif name and name == split and split_in_name(folder) not in (None, name):
             notes.append(f"The {name} photos are taken from {folder}.")

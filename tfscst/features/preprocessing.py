@@ -1,14 +1,13 @@
 """From a photo's file to the encoder's pixels. Training and captioning share this one path."""
 
 import io
-import warnings
 from pathlib import Path
 
 import numpy as np
-import pillow_heif
 import tensorflow as tf
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from tfscst.features.conversion import upright_rgba
 from tfscst.features.exif import jpeg_orientation, png_orientation, turn_upright
 from tfscst.features.gif import gif_on_white
 from tfscst.features.raw_bytes import part
@@ -18,9 +17,7 @@ VERSION = 1  # part of the cache key: raise it whenever `preprocess` gives other
 MOST_PIXELS = 150_000_000
 OWN_SIZE = 0
 _LONGEST_SIDE, _SHORTEST_SIDE = 1024, 32  # of a photo at its own size; COCO's reach 640
-
-pillow_heif.register_heif_opener()
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_DAMAGED = "it is truncated or damaged"
 
 
 @tf.function(
@@ -61,27 +58,29 @@ def preprocess(encoded: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
 def load_photo(path: Path, side: int) -> np.ndarray:
     """Returns the pixels [height, width, 3] of a photo in any format that Pillow knows."""
     try:
-        return preprocess(_as_jpeg_or_png(path.read_bytes()), side).numpy()
+        encoded = _as_jpeg_or_png(path)
     except UnidentifiedImageError:
         raise Unreadable("it is empty, or not a photo in a known format") from None
     except Image.DecompressionBombError:
         raise Unreadable(f"it has more than {MOST_PIXELS:,} pixels") from None
-    except (tf.errors.InvalidArgumentError, OSError, SyntaxError, ValueError, EOFError) as error:
-        raise Unreadable(getattr(error, "strerror", None) or "it is truncated or damaged") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise errors of many kinds
+        raise Unreadable(getattr(error, "strerror", None) or _DAMAGED) from None
+    try:
+        return preprocess(encoded, side).numpy()
+    except tf.errors.InvalidArgumentError:
+        raise Unreadable(_DAMAGED) from None
 
 
-def _as_jpeg_or_png(encoded: bytes) -> bytes:
+def _as_jpeg_or_png(path: Path) -> bytes:
     """Converts only what `preprocess` would refuse or misread."""
-    with Image.open(io.BytesIO(encoded)) as photo:
+    with Image.open(path) as photo:
         if photo.width * photo.height > MOST_PIXELS:
             raise Image.DecompressionBombError
         if photo.format in ("JPEG", "MPO"):
-            return encoded
+            return path.read_bytes()
         if photo.format == "PNG" and photo.mode in ("RGB", "RGBA") and not photo.getexif():
-            return encoded
-        upright = ImageOps.exif_transpose(photo)
-    if upright.mode.startswith("I;16"):  # Pillow would clip these at 255 instead of scaling
-        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-    converted = io.BytesIO()
-    upright.convert("RGBA").save(converted, "PNG", compress_level=1)
+            return path.read_bytes()
+        upright_rgba(photo).save(converted := io.BytesIO(), "PNG", compress_level=1)
     return converted.getvalue()

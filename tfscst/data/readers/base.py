@@ -96,7 +96,7 @@ class AnnotationFile:
 
     def _parse_line(self, line: str) -> Any:
         try:
-            return parse_json(line, self.path)
+            return parse_json(line.rstrip(", \t"), self.path)
         except InputError:
             return Unusable("the line is not one whole JSON value, or repeats a key")
 

@@ -4,6 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,7 @@ class WorkbookReader(Reader):
         return read_rows(file, header.names, columns, rows[header.start :])
 
 
+@lru_cache(maxsize=1)  # opening a workbook reads all of its text
 def _headers(file: AnnotationFile) -> dict[str, Header]:
     """Returns each sheet's header, or its first row if none is recognized."""
     headers = {}

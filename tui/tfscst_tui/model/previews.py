@@ -5,17 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pillow_heif
-from PIL import Image, ImageOps
+from PIL import Image
 
 from tfscst.data.characters import split_words
+from tfscst.features.conversion import upright_rgba
 from tfscst_tui.model.reading import as_list, as_number, as_object, read_object
 from tfscst_tui.model.runs import Run
 
 _FILE_NAME = re.compile(r"(.+)-([0-9]+)\.json")
 _SHOWN_SIDE = 800
-
-pillow_heif.register_heif_opener()
 
 
 class Moment(NamedTuple):
@@ -70,8 +68,9 @@ def open_photo(path: str | Path) -> Image.Image | None:
         if not Path(path).is_file():
             return None
         with Image.open(path) as photo:
-            photo.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
-            upright = ImageOps.exif_transpose(photo).convert("RGBA")
+            photo.draft(None, (_SHOWN_SIDE, _SHOWN_SIDE))
+            upright = upright_rgba(photo)
+        upright.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
     except Exception:  # Pillow's decoders raise errors of many kinds
         return None
     return Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")

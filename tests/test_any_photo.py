@@ -1,0 +1,103 @@
+"""Photos of every kind, and broken ones."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from photo_kinds import encoded, picture, readable, unreadable
+from PIL import Image
+
+from tfscst.config.settings import EncoderSettings
+from tfscst.features.encoder import Encoder
+from tfscst.features.preprocessing import load_photo
+from tfscst.features.source import Unreadable
+from tfscst_tui.model.previews import open_photo
+
+PLAIN, GREY = picture(), picture().convert("L")
+DEEP = np.asarray(GREY).astype("u2") * 257
+SIDEWAYS, TURN = PLAIN.transpose(Image.Transpose.ROTATE_90), Image.Exif()
+TURN[0x0112] = 6
+LOSSY = ("JPEG", "WEBP", "HEIF", "AVIF")
+# By file name: the bytes, and what a viewer shows.
+KINDS = {
+    **{f"plain.{it}": (encoded(PLAIN, it, quality=98), PLAIN) for it in LOSSY},
+    **{
+        f"turned.{it}": (encoded(SIDEWAYS, it, quality=98, exif=TURN.tobytes()), PLAIN)
+        for it in LOSSY
+    },
+    "turned.tiff": (encoded(SIDEWAYS, "TIFF", exif=TURN), PLAIN),
+    "palette.bmp": (encoded(PLAIN.quantize(6), "BMP"), PLAIN),
+    "cmyk.tiff": (encoded(PLAIN.convert("CMYK"), "TIFF"), PLAIN),
+    "png.jpg": (encoded(PLAIN, "PNG"), PLAIN),
+    "panorama.jpg": (encoded(PLAIN.resize((12_000, 200), 0), "JPEG", quality=98), PLAIN),
+    "clear.webp": (encoded(Image.new("RGBA", (4, 4)), "WEBP"), Image.new("L", (4, 4), 255)),
+    "deep.png": (encoded(Image.fromarray(DEEP), "PNG"), GREY),
+    "deep.tif": (encoded(Image.fromarray(DEEP), "TIFF"), GREY),
+    "deep.pgm": (encoded(Image.fromarray(DEEP), "PPM"), GREY),
+    "float.tif": (encoded(Image.fromarray(DEEP.astype("f4") / 65_535), "TIFF"), GREY),
+}
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return [folder / name for name in files]
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_training_and_the_terminal_app_see_what_a_viewer_shows(name, tmp_path):
+    content, shown = KINDS[name]
+    (path,) = write(tmp_path, {name: content})
+    wanted, in_app = (it.convert("RGB").resize((32, 32), 2) for it in (shown, open_photo(path)))
+    for found in (load_photo(path, 32), in_app):
+        assert np.abs(np.asarray(found, float) - np.asarray(wanted)).mean() < 3
+
+
+def test_a_turned_photo_gets_the_features_of_its_upright_twin(tmp_path):
+    files = {
+        "upright.png": encoded(PLAIN, "PNG"),
+        "turned.png": encoded(SIDEWAYS, "PNG", exif=TURN),
+        "turned.tiff": KINDS["turned.tiff"][0],
+        "sideways.png": encoded(SIDEWAYS, "PNG"),
+    }
+    encoder = Encoder(EncoderSettings(preset="builtin:random", image_size=32, grid=2))
+    upright, *turned, sideways = (it for _, it in encoder.encode_files(write(tmp_path, files)))
+    for regions in turned:
+        np.testing.assert_allclose(regions, upright, atol=1e-3)
+    assert np.abs(sideways - upright).max() > 0.05
+
+
+def test_a_folder_of_every_kind_is_captioned_in_one_go(trained, tmp_path, cli):
+    good = readable() | {name: content for name, (content, _) in KINDS.items()}
+    good["[bold]\x1b[2J.jpg"] = good["plain.jpg"]
+    bad = {"half.heic": good["plain.HEIF"][:-99]}
+    for index, (name, content) in enumerate(unreadable().items()):
+        bad |= {} if name.isupper() else {f"bad{index}.jpg": content}
+    (tmp_path / ".git").mkdir()
+    clutter = dict.fromkeys((".DS_Store", "._plain.jpg", "Thumbs.db", ".git/a.jpg"), b"x")
+    write(tmp_path, good | bad | clutter)
+    status, output, errors = cli("caption", trained, tmp_path, "--json")
+    assert status == 0
+    assert {it["image_id"] for it in json.loads(output)} == good.keys()
+    assert sorted(line.split(": ")[1] for line in errors.splitlines()) == sorted(
+        f"Skipped {tmp_path / name}" for name in bad
+    )
+    assert errors.count("more than 150,000,000 pixels") == 3
+    assert "\x1b" not in output
+
+
+@given(
+    st.sampled_from(["plain.AVIF", "plain.HEIF", "turned.WEBP", "turned.tiff", "palette.bmp"]),
+    st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), min_size=1, max_size=4),
+)
+def test_damage_gives_pixels_or_a_reason(tmp_path_factory, name, changes):
+    content = bytearray(KINDS[name][0])
+    for place, value in changes:
+        content[place % len(content)] = value
+    (path,) = write(tmp_path_factory.getbasetemp(), {"damaged": content})
+    try:
+        assert load_photo(path, 32).shape == (32, 32, 3)
+    except Unreadable as problem:
+        assert str(problem).startswith("it ")
