@@ -10,9 +10,11 @@ from small_data import write_json, write_photo
 from written_layouts import DATASET, LAYOUTS, ROWS, as_csv, lines, workbook
 
 from tfscst import InputError
+from tfscst.config.loading import load_config
 from tfscst.config.settings import DataSettings
 from tfscst.data.loading import load_dataset, load_references, require_photos
 from tfscst.evaluation.results import score_results
+from tfscst_tui.model.form import data_arguments
 
 
 @pytest.fixture
@@ -146,6 +148,13 @@ def test_set_reaches_data_and_score(tmp_path, cli, monkeypatch):
     assert json.loads(cli(*score, "--json", *german)[1])["ROUGE_L"] == 1
     assert "Did you mean 'caption_column'" in cli(*score, "--set", "data.caption_colum=de")[2]
     assert "only data.* settings" in cli(*score, "--set", "seed=1")[2]
+
+
+def test_the_terminal_apps_check_takes_the_chosen_columns(tmp_path, cli):
+    many_photos(tmp_path, 2)
+    lines(tmp_path / "a.csv", ["file,en,no,de", "0,A,B,C", "1,A,B,C"])
+    config = load_config("fc", {"data.path": tmp_path, "data.caption_column": ["no", "de"]})
+    assert json.loads(cli(*data_arguments(config))[1])["captions"] == 4
 
 
 def test_a_workbooks_unclear_sheet_is_asked_for_and_its_bad_cells_are_listed(tmp_path, load):

@@ -120,6 +120,17 @@ def test_captions_step_through_photos_and_epochs_by_key_and_mouse():
     drive(steps)
 
 
+def test_characters_are_shown_without_spaces():
+    write_run(Path("runs/a"), words=WORDS | {"scst": "穿t恤的狗"})
+
+    async def steps(pilot):
+        await until(pilot, "done")
+        await pilot.press("enter", "2")
+        await until(pilot, "greedy 1.50 穿t恤的狗")
+
+    drive(steps)
+
+
 def test_odd_text_and_damaged_files_are_shown_as_they_are():
     odd = "[/] [bold]x\x1b[31m"
     run = write_run(Path("runs/[bold]\x1b"), "failed", words=WORDS | {"scst": odd}, error=odd)

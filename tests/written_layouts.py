@@ -235,6 +235,8 @@ LAYOUTS = {
     "UTF-16 without a BOM": table(encoding="utf-16-be"),
     "Windows-1252": table(encoding="cp1252"),
     "a title and empty rows": table("Our photos, 2024\n\n" + CLEAN.replace("\n", "\n,,\n \n")),
+    "details above": table("Name,Description\nBirds,Our photos\n\n" + CLEAN),
+    "another name for split": table(CLEAN.replace("split", "subset")),
     "two files joined": table(as_csv([HEADER, *ROWS[:3], HEADER, *ROWS[3:]])),
     "a padded header": table(CLEAN.replace("image,caption,split", " Image , CAPTION ,Split ")),
     "extra columns": table(

@@ -31,7 +31,7 @@ class DataSettings(Settings):
     caption_column: str | list[str] | None = None
     """The column of captions, or a list of such. Unset: they are detected."""
     split_column: str | None = None
-    """The column that names the split. Unset: `split`, if there is one."""
+    """The column that names the split. Unset: it is detected."""
     sheet: str | None = None
     """A workbook's sheet. Unset: the only one that holds captions."""
     group_by: str | None = None

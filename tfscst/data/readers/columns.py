@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfscst.config.settings import DataSettings
-from tfscst.data.names import URL, is_photo_name
+from tfscst.data.names import URL, is_photo_name, standard_split
 from tfscst.support.errors import InputError, some, suggest
 
 # These match names in lower case, without spaces or punctuation. Earlier patterns win.
@@ -24,6 +24,7 @@ _CAPTION = (
     r"(description|comment|alttext|alt|annotation)s?\d*",
 )
 _SPLIT = ("split",)
+_PERHAPS_SPLIT = (r".*split.*|(data|sub)?set|partition|phase|fold|\d+",)
 
 
 class Columns(NamedTuple):
@@ -70,6 +71,7 @@ def choose_columns(
         )
 
     split = given("split_column", settings.split_column) or _first(names, _SPLIT)
+    split = split or [at for at, it in enumerate(sample) if _names_a_split(names[at], it)][:1]
     group = given("group_by", settings.group_by)
     captions = [
         it for name in _listed(settings.caption_column) for it in given("caption_column", name)
@@ -94,6 +96,10 @@ def _photo_columns(names: Sequence[str], sample: Sequence[Any]) -> list[int]:
     # An `image` column may hold numbers beside a `path`; a `url` beside either is an extra.
     local = [it for pattern in _PHOTO[:2] for it in _first(names, [pattern]) if it in by_value]
     return (local or named)[:1] or by_value or _first(names, _ID)[:1]
+
+
+def _names_a_split(name: str, cell: Any) -> bool:
+    return bool(_first([name], _PERHAPS_SPLIT) and standard_split(str(cell)))
 
 
 def _first(names: Sequence[str], patterns: Sequence[str]) -> list[int]:

@@ -39,9 +39,11 @@ def find_header(rows: Sequence[Sequence[Any]], settings: DataSettings) -> Header
     texts = [list(map(as_text, row)) for row in rows[:ROWS_SNIFFED]]
     wide = {index: row for index, row in enumerate(texts) if sum(map(bool, row)) > 1}
     roles = {it: known_roles(row, settings) for it, row in wide.items() if not _is_data(row)}
+    data = [index for index in wide if index not in roles]
     if sure := [index for index in roles if roles[index] == 2]:
-        return Header(Fit.SURE, wide[sure[0]], sure[0] + 1)
-    if data := [index for index, row in wide.items() if _is_data(row)]:
+        nearest = max((it for it in sure if data and it < data[0]), default=sure[0])
+        return Header(Fit.SURE, wide[nearest], nearest + 1)
+    if data:
         if above := [index for index in roles if index < data[0]]:
             return Header(Fit.PERHAPS, wide[above[-1]], above[-1] + 1)
         width = min(max(at for at, cell in enumerate(wide[it], 1) if cell) for it in data)
@@ -65,19 +67,19 @@ def read_rows(
     file: AnnotationFile, names: Sequence[str], columns: Columns, rows: Iterable[Row]
 ) -> list[Example]:
     examples: dict[tuple[str, str], Example] = {}
-    blanks = 0
+    header, blanks = [names[it] for it in (columns.photo, *columns.captions)], 0
     for where, cells in rows:
         if isinstance(cells, Unusable):
             file.skip(where, cells.why)
             continue
         named = cell_at(cells, columns.photo)
         captions = [it for at in columns.captions for it in captions_in(cell_at(cells, at))]
-        if isinstance(named, Unusable | dict | list):
+        if isinstance(named, (Unusable, dict, list)):
             file.skip(where, getattr(named, "why", "the photo's name is not text"))
         elif not (photo := as_text(named)):
             if any(map(as_text, cells)):
                 file.skip(where, "it names no photo")
-        elif [photo, *captions] != [names[it] for it in (columns.photo, *columns.captions)]:
+        elif [photo, *captions] != header:  # joined files repeat it
             split = as_text(cell_at(cells, columns.split))
             if (photo, split) not in examples:
                 image_id = _as_id(cell_at(cells, columns.image_id)) or _as_id(named)
@@ -88,9 +90,10 @@ def read_rows(
             add_captions(file, example, captions, where)
             blanks += captions.count("") * any(captions)
     chosen = ", ".join(repr(names[it]) for it in columns.captions)
-    file.notes.append(f"The photos are named in {names[columns.photo]!r}; captions: {chosen}.")
+    chosen += "" if columns.split is None else f"; splits in {names[columns.split]!r}"
+    file.notes.append(f"Photos are in the column {names[columns.photo]!r}; captions in {chosen}.")
     if blanks:
-        file.notes.append(f"{file.name}: {blanks:,} blank captions beside others are passed over.")
+        file.notes.append(f"{file.name}: blank captions beside others, passed over: {blanks:,}.")
     return list(examples.values())
 
 
@@ -106,7 +109,9 @@ def add_captions(
 
 def captions_in(cell: Any) -> list[str | Unusable]:
     """A cell holds a caption or a list of them, which a program may have written as text."""
-    if isinstance(cell, str) and _LIST_IN_A_CELL.fullmatch(cell.strip()):
+    if isinstance(cell, str):
+        if not _LIST_IN_A_CELL.fullmatch(cell := cell.strip()):
+            return [cell]
         with suppress(ValueError, SyntaxError):
             cell = list(map(_unquote, _QUOTED.findall(cell)))
     return list(map(_caption, cell if isinstance(cell, list) else [cell]))
