@@ -31,7 +31,7 @@ KINDS = {
     "palette.bmp": (encoded(PLAIN.quantize(6), "BMP"), PLAIN),
     "cmyk.tiff": (encoded(PLAIN.convert("CMYK"), "TIFF"), PLAIN),
     "png.jpg": (encoded(PLAIN, "PNG"), PLAIN),
-    "panorama.jpg": (encoded(PLAIN.resize((12_000, 200), 0), "JPEG", quality=98), PLAIN),
+    "panorama.jpg": (encoded(PLAIN.resize((6_000, 400), 0), "JPEG", quality=98), PLAIN),
     "clear.webp": (encoded(Image.new("RGBA", (4, 4)), "WEBP"), Image.new("L", (4, 4), 255)),
     "deep.png": (encoded(Image.fromarray(DEEP), "PNG"), GREY),
     "deep.tif": (encoded(Image.fromarray(DEEP), "TIFF"), GREY),
