@@ -10,6 +10,7 @@ from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import json_digest
 
 ImageId = int | str
+MOST_LOST = 0.05
 
 
 class Skipped(NamedTuple):
@@ -27,6 +28,10 @@ class Example:
     where: str
     split: str | None = None
     captions: list[str] = field(default_factory=list)
+    groups: tuple[str, ...] = ()
+    """Its values of `data.group_by`."""
+    lost: str | None = None
+    """Why its photo cannot be used."""
 
 
 @dataclass
@@ -40,11 +45,20 @@ class Dataset:
     has_own_splits: bool = True
     holds_out_validation: bool = False
     notes: list[str] = field(default_factory=list)
+    names_urls: bool = False
+    found_features: str | None = None
+    """Ready-made features that lie beside the annotations, in place of photos."""
 
     @property
     def listed(self) -> list[Example]:
         """Every example of the annotations, whether or not its photo was found."""
         return self.examples + self.missing
+
+    def set_lost_aside(self) -> None:
+        lost = [example for example in self.examples if example.lost]
+        self.skipped += [Skipped(example.where, str(example.lost)) for example in lost]
+        self.missing += lost
+        self.examples = [example for example in self.examples if not example.lost]
 
     def split_sizes(self) -> dict[str, int]:
         return dict(Counter(str(example.split) for example in self.examples))
@@ -78,4 +92,4 @@ class Dataset:
 
 def too_many_lost(lost: Sequence[object], total: int) -> bool:
     """A few lost photos are skipped, but more than 5% point to a mistake. One is always let go."""
-    return len(lost) == total or len(lost) > max(1, 0.05 * total)
+    return len(lost) == total or len(lost) > max(1, MOST_LOST * total)

@@ -5,16 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pillow_heif
-from PIL import Image, ImageOps
+from PIL import Image
 
+from tfscst.data.characters import split_words
+from tfscst.features.conversion import upright_rgba
 from tfscst_tui.model.reading import as_list, as_number, as_object, read_object
 from tfscst_tui.model.runs import Run
 
 _FILE_NAME = re.compile(r"(.+)-([0-9]+)\.json")
 _SHOWN_SIDE = 800
-
-pillow_heif.register_heif_opener()
 
 
 class Moment(NamedTuple):
@@ -69,8 +68,9 @@ def open_photo(path: str | Path) -> Image.Image | None:
         if not Path(path).is_file():
             return None
         with Image.open(path) as photo:
-            photo.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
-            upright = ImageOps.exif_transpose(photo).convert("RGBA")
+            photo.draft(None, (_SHOWN_SIDE, _SHOWN_SIDE))
+            upright = upright_rgba(photo)
+        upright.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
     except Exception:  # Pillow's decoders raise errors of many kinds
         return None
     return Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")
@@ -80,5 +80,5 @@ def _caption(stored: Any) -> Caption:
     caption = as_object(stored)
     losses = list(map(as_number, as_list(caption.get("state_losses"))))
     return Caption(
-        str(caption.get("caption", "")).split(), as_number(caption.get("reward")), losses
+        split_words(str(caption.get("caption", ""))), as_number(caption.get("reward")), losses
     )

@@ -1,0 +1,42 @@
+"""Recognizes ready-made features in a dataset's folder."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfscst.data.examples import Example
+from tfscst.data.folders import Folder
+from tfscst.data.names import FEATURES_SUFFIX, bare_name, split_in_name
+from tfscst.support.errors import InputError, some
+
+_TSV_NAME = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)  # COCO's come in numbered parts
+# An id, a width, a height, the number of boxes, and the boxes in Base64.
+_TSV_ROW = re.compile(rb"^[^\t\n]+(?:\t[\d.]+){3}\t(?:b')?[A-Za-z0-9+/]{20}", re.MULTILINE)
+_BYTES_SNIFFED = 2000
+
+
+def is_feature_table(path: Path) -> bool:
+    """Tells bottom-up-attention TSV, which can be huge, from a table of captions."""
+    if not (_TSV_NAME.search(path.name) and path.is_file()):
+        return False
+    with path.open("rb") as file:
+        return bool(_TSV_ROW.search(file.read(_BYTES_SNIFFED)))
+
+
+def find_features(root: Folder, examples: Sequence[Example]) -> str | None:
+    """Returns the folder of the examples' features, or the one above a folder for each split."""
+    names = {bare_name(name) for it in examples for name in (str(it.id), it.photo.stem)}
+
+    def is_features(path: Path) -> bool:
+        is_array = FEATURES_SUFFIX.fullmatch(path.suffix)
+        return bare_name(path.stem) in names if is_array else is_feature_table(path)
+
+    holding = [it.path for it in root.walk() if any(is_features(it.path / f) for f in it.files)]
+    splits = {split_in_name(path) for path in holding} - {None}
+    if len(holding) > max(1, len(splits)):
+        raise InputError(
+            f"{root.path} has features in several folders ({some(holding)}). "
+            "Choose one with --features PATH."
+        )
+    return os.path.commonpath(holding) if holding else None
