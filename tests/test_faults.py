@@ -132,11 +132,12 @@ def test_running_out_of_memory_is_explained(colours, tmp_path):
     assert read(tmp_path / "status.json")["state"] == "failed"
 
 
-def test_nan_in_features_ends_the_run(colours, tmp_path, cli, monkeypatch):
+@pytest.mark.parametrize("bad", [np.nan, 1e6])
+def test_nan_in_features_ends_the_run(bad, colours, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (features := tmp_path / "features").mkdir()
     for index in range(25):
-        np.save(features / f"{index:02}.npy", np.full((2, 4), np.nan if index == 7 else 1.0))
+        np.save(features / f"{index:02}.npy", np.full((2, 4), bad if index == 7 else 1.0))
     status, _, errors = cli("fit", "fc", "--data", colours, "--features", features)
     assert status == 1
     assert re.search(r"07\.npy holds NaN.*Make", errors)

@@ -83,7 +83,6 @@ def test_every_form_gives_the_same_features_cold_and_warm(form, folder, tmp_path
         (lambda it: np.save(it, {"feat": 1}), "not a whole .npy"),
         (lambda it: np.save(it, np.ones((0, 8))), "not features"),
         (lambda it: np.save(it, np.ones((3, 7))), "size 7, not 8"),
-        (lambda it: np.save(it, np.full((3, 8), 1e6)), "too large for float16"),
         (lambda it: (it.unlink(), np.savez(it.with_suffix(""), a=1, b=2)), "only a, b"),
         (
             lambda it: (it.unlink(), it.with_suffix(".tsv").write_text(tsv_row(1, ARRAYS[1])[:-5])),

@@ -11,7 +11,7 @@ from tfscst.data.examples import Example, Skipped, too_many_lost
 from tfscst.features.cache import DTYPE, CachedFeatures, FeatureCache, PhotoFeatures
 from tfscst.features.encoder import Encoder
 from tfscst.features.ready import ReadyFeatures
-from tfscst.features.source import Source, Unreadable
+from tfscst.features.source import NotFinite, Source, Unreadable
 from tfscst.support.errors import InputError, TrainingError, some
 from tfscst.support.team import ALONE, Team
 from tfscst.support.terminal import log, progress, readable_size
@@ -111,6 +111,11 @@ def _extract(
     def encode(part: list[tuple[str, Example]]) -> Iterator[PhotoFeatures]:
         results = source.encode_examples([example for _, example in part])
         for (digest, example), result in zip(part, results, strict=True):
+            if isinstance(result, NotFinite):
+                raise TrainingError(
+                    f"The features of {example.photo.name} are unusable: {result}. Make them again, "
+                    "or delete them to leave the image out."
+                )
             if isinstance(result, Unreadable):
                 problems[digest] = str(result)
             elif all(np.isfinite(values).all() for values in result):

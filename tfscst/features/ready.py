@@ -13,7 +13,7 @@ from tfscst.data.feature_search import is_feature_table
 from tfscst.data.names import FEATURES_SUFFIX
 from tfscst.features.digests import file_digests
 from tfscst.features.feature_files import Item, list_rows
-from tfscst.features.source import Encoded, Source, Unreadable
+from tfscst.features.source import Encoded, NotFinite, Source, Unreadable
 from tfscst.support.errors import InputError, some
 
 _ITEMS_TRIED = 20
@@ -86,7 +86,7 @@ class ReadyFeatures(Source):
         with np.errstate(over="ignore", invalid="ignore"):
             mean, regions = regions.mean(axis=0, dtype="f8").astype("f2"), regions.astype("f2")
         if not np.isfinite(regions).all():
-            return Unreadable(f"{item.path} holds NaN, or values too large for float16")
+            return NotFinite(f"{item.path} holds NaN, or values too large for float16")
         return mean, regions
 
     def _match(self, examples: Sequence[Example]) -> list[Item | None]:

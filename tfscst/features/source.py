@@ -16,6 +16,10 @@ class Unreadable(Exception):
     """A photo or a file of features. The message says why."""
 
 
+class NotFinite(Unreadable):
+    """Features with NaN. Their maker is then in doubt, so a run stops and skips nothing."""
+
+
 class Source(ABC):
     name: str
     size: int

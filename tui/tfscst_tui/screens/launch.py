@@ -11,6 +11,7 @@ from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.css.query import NoMatches
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, Label, Select, Static
 
@@ -121,6 +122,10 @@ class Launch(ModalScreen[Form | None]):
     @work(exclusive=True)
     async def _check(self, then_start: bool = False) -> None:
         await asyncio.sleep(0 if then_start else _TYPING_SECONDS)
+        with suppress(NoMatches):  # the form closes at any await, and only then cancels this
+            await self._show_verdict(then_start)
+
+    async def _show_verdict(self, then_start: bool) -> None:
         verdict = self.query_one("#verdict", Static)
         try:
             await self._show_defaults(self._form(with_usual=False).resolve())
@@ -135,8 +140,14 @@ class Launch(ModalScreen[Form | None]):
             self.dismiss(form)
 
     def _form(self, with_usual: bool = True) -> Form:
-        typed = {it.id or str(it.name): it.value.strip() for it in self.query(Input)}
-        data, images, name, others = (typed.pop(it) for it in ("data", "images", "name", "others"))
+        typed = {
+            it.name or "seed": it.value.strip()
+            for it in self.query("#stages Input, #seed").results(Input)
+        }
+        data, images, name, others = (
+            self.query_one(it, Input).value.strip()
+            for it in ("#data", "#images", "#name", "#others")
+        )
         config = str(self.query_one(Select).value)
         return Form(self._runs, config, data, images, name, typed if with_usual else {}, others)
 

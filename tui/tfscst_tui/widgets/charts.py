@@ -106,7 +106,8 @@ class Charts(Vertical, can_focus=True):
             while tail.advance():
                 await asyncio.sleep(_SECONDS_FOR_KEYS)
         self.is_reading = False
-        self._draw()
+        if self.is_running:
+            self._draw()
 
     def _draw(self) -> None:
         key = (

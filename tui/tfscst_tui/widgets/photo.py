@@ -33,6 +33,8 @@ class Photo(Container):
     @work(exclusive=True)
     async def _load(self, path: str | Path) -> None:
         photo = await asyncio.to_thread(open_photo, path)
+        if not self.is_running:  # Textual removes the children before it cancels a worker
+            return
         image, absent = self.query_one(_Image), self.query_one(".absent", Static)
         image.image, image.display, absent.display = photo, bool(photo), not photo
         absent.update("The photo cannot be read from here.")
