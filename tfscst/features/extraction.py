@@ -113,8 +113,8 @@ def _extract(
         for (digest, example), result in zip(part, results, strict=True):
             if isinstance(result, NotFinite):
                 raise TrainingError(
-                    f"The features of {example.photo.name} are unusable: {result}. Make them again, "
-                    "or delete them to leave the image out."
+                    f"The features of {example.photo.name} are unusable: {result}. Make them "
+                    "again, or delete them to leave the image out."
                 )
             if isinstance(result, Unreadable):
                 problems[digest] = str(result)
