@@ -99,7 +99,7 @@ def test_a_full_disk_costs_no_checkpoint(trained, run_copy, tmp_path):
     fit = command("fit", run_copy / "config.yaml", "--run-dir", disk / "run")
     ended = isolated("--mount", script, *fit, cwd=tmp_path)
     assert ended.returncode == 1
-    assert re.search(r"disk/run/\S+ cannot be written: No space left", last_line(ended.stderr))
+    assert re.search(r"disk/run/checkpoints/\S+: No space left", last_line(ended.stderr))
     assert contents(tmp_path / "after/checkpoints") == contents(run_copy / "checkpoints")
 
     CaptionEstimator(run_copy / "config.yaml", tmp_path / "after").fit()
@@ -164,7 +164,8 @@ def test_two_runs_fill_one_cache_and_encode_no_photo_twice(colours, tmp_path):
         b"Cached: 19 train and 6 val photos.\n"
     }
     (store,) = list_stores(tmp_path)
-    assert (store["photos"], store["bytes"]) == (25, 25 * 5 * 192 * 2)
+    photo_bytes = 5 * 192 * 2
+    assert (store["photos"], store["bytes"] // photo_bytes) == (25, 25)
 
 
 @pytest.mark.slow

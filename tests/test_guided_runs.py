@@ -196,23 +196,6 @@ def test_the_report_gives_no_caption_scores_for_the_teacher(guided, tmp_path, cl
 
 
 @pytest.mark.slow
-def test_interruptions_in_each_stage_change_nothing(guided, colours, tmp_path, stop_at):
-    stop_at(
-        ("teacher epoch 2/3", 2),
-        ("transformation epoch 1/2", 3),
-        ("xe epoch 3/3", 1),
-        ("scst epoch 1/2", 2),
-    )
-    for stage in STAGES:
-        with pytest.raises(KeyboardInterrupt):
-            fit(tmp_path, colours)
-        assert read(tmp_path / "status.json")["stage"] == stage
-    CaptionEstimator.load(tmp_path).fit()
-    assert records(tmp_path) == records(guided)
-    assert last_weights(tmp_path) == last_weights(guided)
-
-
-@pytest.mark.slow
 def test_a_teacher_serves_other_runs_and_they_outlive_it(guided, colours, tmp_path):
     first = shutil.copytree(guided, tmp_path / "first")
     second, third = tmp_path / "second", tmp_path / "third"

@@ -45,18 +45,17 @@ def test_the_commands_work_in_an_empty_folder_from_a_wheel_and_from_git(tmp_path
     assert {"tfscst/py.typed", "tfscst/config/shipped/coco/att2all.yaml"} <= set(names)
     assert any(name.endswith("LICENSE") for name in names)
 
-    for index, source in enumerate([wheel, f"git+{ROOT.as_uri()}"]):
-        run(tools / "pip", "uninstall", "--yes", "tfscst")
-        run(tools / "pip", "install", "--no-compile", source)
-        (empty := tmp_path / f"empty-{index}").mkdir()
-        run(
-            tools / "tfscst",
-            "fit",
-            "att2all",
-            "--run-dir=runs/mine",
-            *set_options(SMALL),
-            cwd=empty,
-        )
-        run(tools / "tfscst", "export", "runs/mine", cwd=empty)
-        assert (empty / "saved_models/mine/1/saved_model.pb").exists()
-        assert "✓ done" in first_screen([tools / "tfscst-tui"], cwd=empty, env=environment)
+    def installed_files():
+        (package,) = tmp_path.glob("venv/lib/*/site-packages/tfscst")
+        return {it.relative_to(package) for it in package.rglob("*.*") if it.suffix != ".pyc"}
+
+    (empty := tmp_path / "empty").mkdir()
+    run(tools / "pip", "install", "--no-compile", wheel)
+    run(tools / "tfscst", "fit", "att2all", "--run-dir=runs/mine", *set_options(SMALL), cwd=empty)
+    from_wheel = installed_files()
+    run(tools / "pip", "uninstall", "--yes", "tfscst")
+    run(tools / "pip", "install", "--no-compile", f"git+{ROOT.as_uri()}")
+    assert installed_files() == from_wheel
+    run(tools / "tfscst", "export", "runs/mine", cwd=empty)
+    assert (empty / "saved_models/mine/1/saved_model.pb").exists()
+    assert "✓ done" in first_screen([tools / "tfscst-tui"], cwd=empty, env=environment)
