@@ -89,9 +89,10 @@ def test_a_full_disk_costs_no_checkpoint(trained, run_copy, tmp_path):
     """The last epoch is trained again, on a disk with no room for its checkpoint."""
     shutil.rmtree(max(run_copy.glob("checkpoints/*")))
     (disk := tmp_path / "disk").mkdir()
-    script = """
+    spare = 2 * (run_copy / "weights/scst.safetensors").stat().st_size
+    script = f"""
         mount -t tmpfs -o size=8m small disk && cp -r copy disk/run || exit
-        head -c 30000 /dev/zero > disk/spare; cat /dev/zero > disk/filler 2> /dev/null
+        head -c {spare} /dev/zero > disk/spare; cat /dev/zero > disk/filler 2> /dev/null
         rm disk/spare
         "$@"; status=$?
         cp -r disk/run after; exit $status
@@ -99,7 +100,9 @@ def test_a_full_disk_costs_no_checkpoint(trained, run_copy, tmp_path):
     fit = command("fit", run_copy / "config.yaml", "--run-dir", disk / "run")
     ended = isolated("--mount", script, *fit, cwd=tmp_path)
     assert ended.returncode == 1
-    assert re.search(r"disk/run/checkpoints/\S+: No space left", last_line(ended.stderr))
+    assert re.search(
+        r"disk/run/checkpoints/\S+ cannot be written: No space", last_line(ended.stderr)
+    )
     assert contents(tmp_path / "after/checkpoints") == contents(run_copy / "checkpoints")
 
     CaptionEstimator(run_copy / "config.yaml", tmp_path / "after").fit()

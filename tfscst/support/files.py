@@ -106,7 +106,8 @@ def atomic(path: Path) -> Iterator[Path]:
         yield scratch
         scratch.replace(path)
     except OSError as error:
-        if not error.filename or Path(error.filename).is_relative_to(scratch):
+        written = error.filename2 or error.filename  # a copy names its source first
+        if not written or Path(written).is_relative_to(scratch):
             error.filename = str(path)
         raise
     finally:

@@ -127,7 +127,7 @@ class Trainer:
             raise
         with interrupts_deferred():
             signed = (
-                {"signature": signature([stage], stage.validation_beam, self.run.about().tokenizer)}
+                {"signature": signature([stage], stage.validation_beam, self.plan.about.tokenizer)}
                 if stage.can_caption
                 else {}
             )
