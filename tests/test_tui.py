@@ -243,6 +243,7 @@ def test_a_real_run_is_launched_watched_stopped_resumed_and_used():
 
     async def resume_and_caption(pilot):
         epochs = len(records(run, "validation"))
+        await until(pilot, "■ stopped")
         await pilot.press("r")
         await until(
             pilot, f"● running +xe ({'|'.join(str(epochs + it) for it in range(2, 99))})/", 300

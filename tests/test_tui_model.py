@@ -16,7 +16,7 @@ from tfscst.config.loading import load_config
 from tfscst.runs import status
 from tfscst.runs.folder import RunFolder
 from tfscst.support.signals import interruptible
-from tfscst_tui.model import runs
+from tfscst_tui.model import processes, runs
 from tfscst_tui.model.processes import resume_trainer, start_trainer, stop_trainer
 from tfscst_tui.model.runs import RunsFolder
 from tfscst_tui.model.tail import MetricsTail
@@ -119,6 +119,14 @@ def test_a_launch_starts_one_trainer_and_shows_why_it_failed(tmp_path):
     assert run.state == "failed"
     assert "absent: no such file" in run.cause
     assert run.cause in run.log()[-1]
+
+
+def test_a_run_resumes_while_its_stopped_trainer_is_still_exiting(tmp_path, holder, monkeypatch):
+    monkeypatch.setattr(processes, "_SECONDS_TO_EXIT", 0)
+    exiting = holder(tmp_path / ".launch.log")
+    write_status(tmp_path, "stopped", host=socket.gethostname(), pid=exiting.pid)
+    start_trainer(RunFolder(tmp_path), ["--help"])
+    assert read(tmp_path / ".launch.json")["pid"] != exiting.pid
 
 
 def test_extraction_has_a_progress_of_its_own(tmp_path):

@@ -17,6 +17,7 @@ from tfscst_tui.model.reading import as_list, read_object
 
 # A trainer writes no status until TensorFlow has loaded. These two files cover that time.
 LAUNCH, LAUNCH_LOG = ".launch.json", ".launch.log"
+_SECONDS_TO_EXIT = 5  # TensorFlow takes a moment after the last status
 
 
 class Absence(enum.Enum):
@@ -46,12 +47,15 @@ def start_trainer(run: RunFolder, arguments: Sequence[str], folder: Path | None 
     Args:
         folder: its working folder, where users' modules are looked for.
     """
-    if _live_trainer(run):  # the key was pressed twice
-        return
+    if trainer := _live_trainer(run):
+        status = read_object(run.status_file)
+        if status.get("pid") != trainer.pid or status.get("state") == "running":
+            return  # the key was pressed twice
+        psutil.wait_procs([trainer], _SECONDS_TO_EXIT)
     run.path.mkdir(parents=True, exist_ok=True)
     run.stop_request.unlink(missing_ok=True)
     with (run.path / LAUNCH_LOG).open("wb") as output:
-        trainer = subprocess.Popen(
+        started = subprocess.Popen(
             [sys.executable, "-m", "tfscst.fit", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -61,7 +65,7 @@ def start_trainer(run: RunFolder, arguments: Sequence[str], folder: Path | None 
         )
     record = {
         "host": socket.gethostname(),
-        "pid": trainer.pid,
+        "pid": started.pid,
         "arguments": list(arguments),
         "working_folder": str(folder or Path.cwd()),
         "heartbeat_before": read_object(run.status_file).get("heartbeat"),
