@@ -14,6 +14,7 @@ from tfscst.runs.folder import RunFolder
 from tfscst.runs.metrics import read_records
 
 _CONFIG = Path(__file__).with_name("every_objective.yaml")
+_STAGES = load_config(_CONFIG).order
 # In a process of its own, so that this one holds no GPU memory.
 _LIST_GPUS = """
 import json
@@ -33,13 +34,15 @@ class Trial(NamedTuple):
     distribute: str
     tolerance: float
     """For a stage's validation loss, relative to the first trial's."""
+    on_cpu: slice = slice(None)
+    """The stages that it trains there, where compiling them all would take CI too long."""
 
 
 _TRIALS = (
     Trial("one-float32", "float32", "one_device", 0),
     Trial("replicas-float32", "float32", "mirrored", 0.005),  # a GPU's TF32 rounds too
-    Trial("one-bfloat16", "bfloat16", "one_device", 0.05),
-    Trial("replicas-float16", "float16", "mirrored", 0.05),
+    Trial("one-bfloat16", "bfloat16", "one_device", 0.05, slice(4)),
+    Trial("replicas-float16", "float16", "mirrored", 0.05, slice(4, None)),
 )
 
 
@@ -64,17 +67,22 @@ def check(folder: Path, on_cpu: bool) -> dict[str, list[str]]:
         print(f"Training {trial.name}.", file=sys.stderr)
         run = RunFolder(folder / trial.name)
         settings = [f"precision={trial.precision}", f"distribute={trial.distribute}"]
-        settings += ["cpu_replicas=2"] * on_cpu
+        if on_cpu:
+            stages = _STAGES[trial.on_cpu]
+            settings += ["cpu_replicas=2", f"order={json.dumps(stages)}"]
+            if first := _STAGES.index(stages[0]):
+                settings += [f"init_from={reference.path}:{_STAGES[first - 1]}"]
         error = tfscst("fit", _CONFIG, "--run-dir", run.path, *(f"--set={it}" for it in settings))
         if error:
             report[trial.name] = [f"FAILED: {error}"]
             continue
         expected = validation_losses(reference)
-        report[trial.name] = [
-            f"{loss:.5f}"
+        verdicts = {
+            stage: f"{loss:.5f}"
             + " FAILED" * (abs(loss - expected.get(stage, 0)) > trial.tolerance * abs(loss))
             for stage, loss in validation_losses(run).items()
-        ]
+        }
+        report[trial.name] = [verdicts.get(stage, "") for stage in _STAGES]
     print("Exporting.", file=sys.stderr)
     error = tfscst("export", folder / _TRIALS[-1].name, "--to", folder / "export")
     return report | {"export of the last": [f"FAILED: {error}" if error else "ok"]}
@@ -97,7 +105,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         report = check(options.keep or Path(scratch), options.cpu)
     show("Validation loss after five steps of each stage, which must be near the first row's:")
-    show_table(["Trial", *load_config(_CONFIG).order], ([it, *report[it]] for it in report))
+    show_table(["Trial", *_STAGES], ([it, *report[it]] for it in report))
     failed = any("FAILED" in cell for cells in report.values() for cell in cells)
     show("FAILED" if failed else "All passed.")
     return int(failed)

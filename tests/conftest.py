@@ -19,11 +19,18 @@ from tfscst.support.terminal import Progress, log
 
 # Tiny models spend their time compiling, not running.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-_programs = tempfile.TemporaryDirectory()  # shared with pytest's workers and every subprocess
-os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={_programs.name}")
+_scratch = tempfile.TemporaryDirectory()
+# Runs and compiled programs are shared with pytest's workers and every subprocess.
+SHARED = Path(os.environ.setdefault("TFSCST_TEST_SCRATCH", _scratch.name))
+os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={SHARED / 'programs'}")
 load_tensorflow()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest fixture comes first, so that no second worker is left waiting for it."""
+    items.sort(key=lambda it: "checked" not in it.fixturenames)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -52,16 +59,14 @@ def messages():
 
 
 @pytest.fixture(scope="session")
-def once(tmp_path_factory):
+def once():
     """Has the first worker that asks fill a folder, which all workers then share."""
-    own = tmp_path_factory.getbasetemp()
-    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
     def folder(name, fill):
-        with FileLock(shared / f"{name}.lock"):
-            if not (shared / name).exists():
-                fill(shared / name)
-        return shared / name
+        with FileLock(SHARED / f"{name}.lock"):
+            if not (SHARED / name).exists():
+                fill(SHARED / name)
+        return SHARED / name
 
     return folder
 

@@ -91,10 +91,11 @@ def test_two_replicas_train_as_one_device(checked):
 @pytest.mark.slow
 @pytest.mark.parametrize("trial", ["one-bfloat16", "replicas-float16"])
 def test_mixed_precision_rounds_and_stores_float32(checked, trial):
-    ours, exact = (records(checked / it, "train")[0] for it in (trial, "one-float32"))
+    ours = records(checked / trial, "train")[0]
+    exact = records(checked / "one-float32", "train")[5 * STAGES.index(ours["stage"])]
     assert 0 < abs(ours["loss"] - exact["loss"]) < 0.01
     assert ("loss_scale" in ours) == trial.endswith("-float16")
-    weights = load_file(checked / trial / "weights/scst.safetensors")
+    weights = load_file(checked / trial / f"weights/{ours['stage']}.safetensors")
     assert {it.dtype.name for it in weights.values()} == {"float32"}
 
 
