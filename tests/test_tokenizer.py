@@ -2,12 +2,14 @@ import json
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pycocoevalcap.tokenizer import ptbtokenizer
 
+from tfscst.data import tokenizer
 from tfscst.data.tokenizer import tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
@@ -66,3 +68,18 @@ def test_agreement_with_java_on_real_captions(real_data, tmp_path, source):
 @given(st.text())
 def test_any_text_gives_tokens_without_spaces(text):
     assert all(token.split() == [token] for token in tokenize(text))
+
+
+PIECES = st.sampled_from(
+    [*"aBs.,'-é字😀&;\u0301\xad\xa0 ", "st", "Mr", "n't", "&amp;", "gonna", "dog"]
+)
+
+
+@given(st.lists(PIECES).map("".join))
+@settings(max_examples=500)
+def test_the_shortcuts_change_no_token(text):
+    tokenizer._tokens_of.cache_clear()
+    by_chunk = [token for chunk in text.split() for token in tokenize(chunk)]
+    tokenizer._tokens_of.cache_clear()
+    with mock.patch.object(tokenizer, "_WORD_AND_STOP", lambda word: None):
+        assert by_chunk == tokenize(text)

@@ -3,9 +3,10 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tfscst.support.errors import InputError
+from tfscst.support.garbage import without_garbage_collection
 
 _STANDARD_ERROR = 2
 
@@ -16,7 +17,11 @@ def load_tensorflow() -> None:
     # oneDNN is left to TensorFlow. Forced on, it takes a minute for a batch of one photo on AVX2.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else it takes all of the memory
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    with _standard_error_hidden(not shows_noise and "tensorflow" not in sys.modules):
+    is_first = "tensorflow" not in sys.modules
+    with (
+        _standard_error_hidden(is_first and not shows_noise),
+        without_garbage_collection() if is_first else nullcontext(),
+    ):
         import keras
         import tensorflow as tf
 

@@ -1,8 +1,6 @@
 """From a path to a `Dataset`: detect the layout, read it, find the photos, settle the splits."""
 
-import gc
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tfscst.config.settings import DEMO_DATA, DataSettings, cache_folder
@@ -18,6 +16,7 @@ from tfscst.data.splits import assign_splits, in_order
 from tfscst.data.twins import PhotoFiles
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute
+from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.terminal import log
 
 
@@ -27,7 +26,7 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
     images = absolute(settings.images) if settings.images else None
     if images and not images.is_dir():
         raise InputError(f"--images {images}: no such folder. Check the path.")
-    with _without_garbage_collection():
+    with without_garbage_collection():
         dataset = _read_and_locate(source, images, settings)
         if not (settings.features or images) and all(it.lost for it in dataset.examples):
             dataset.found_features = find_features(Folder(dataset_root(source)), dataset.examples)
@@ -49,7 +48,7 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
 
 def load_references(path: str | Path, settings: DataSettings | None = None) -> list[Example]:
     """Reads annotations for scoring, which needs neither photos nor splits."""
-    with _without_garbage_collection():
+    with without_garbage_collection():
         parts = detect_layout(_source(str(path), None), settings or DataSettings())
         examples = [example for part in parts for example in _read_captioned(part)]
     warn_of_skipped([entry for part in parts for entry in part.file.skipped])
@@ -89,18 +88,6 @@ def require_photos(dataset: Dataset, splits: Iterable[str]) -> None:
                 f"not found or cannot be used, such as {first.photo} ({first.where}: "
                 f"{first.lost}). {remedy}"
             )
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Looking for cycles among millions of new objects would take a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _source(path: str, cache_dir: str | None) -> Path:

@@ -3,6 +3,8 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -12,7 +14,12 @@ from tfscst.data.vocabulary import EOS, PAD, Vocabulary
 
 def count_words(captions: Iterable[Sequence[str]]) -> Counter[str]:
     """Counts the tokens in each image's captions."""
-    return Counter(word for image in captions for caption in image for word in tokenize(caption))
+    chunks = Counter(chain.from_iterable(map(str.split, chain.from_iterable(captions))))
+    words = Counter[str]()
+    for chunk, count in chunks.items():
+        for word in tokenize(chunk):
+            words[word] += count
+    return words
 
 
 class References:
@@ -35,13 +42,19 @@ class References:
     ) -> None:
         self._rare: dict[str, int] = dict(like._rare) if like else {}
         ids, rare = vocabulary.ids, self._rare
+
+        @cache
+        def ids_of(chunk: str) -> bytes:
+            found = (
+                ids.get(word) or rare.setdefault(word, len(vocabulary) + len(rare))
+                for word in tokenize(chunk)
+            )
+            return array("i", found).tobytes()
+
         tokens, caption_starts, image_starts = array("i"), [0], [0]
         for image in captions:
             for caption in image:
-                tokens.extend(
-                    ids.get(word) or rare.setdefault(word, len(vocabulary) + len(rare))
-                    for word in tokenize(caption)
-                )
+                tokens.frombytes(b"".join(map(ids_of, caption.split())))
                 tokens.append(EOS)
                 caption_starts.append(len(tokens))
             image_starts.append(len(caption_starts) - 1)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from tfscst.data.characters import split_words
 from tfscst.data.tokenizer import tokenize
@@ -12,11 +13,15 @@ def usual_spellings(captions: Iterable[str], words: Sequence[str]) -> dict[str, 
 
     A caption's first word counts only if it occurs nowhere else, and not for its first capital.
     """
-    first, later = Counter[str](), Counter[str]()
-    for caption in captions:
+    starts: list[str] = []
+
+    def after_the_first(caption: str) -> list[str]:
         chunks = split_words(caption)
-        first.update(chunks[:1])
-        later.update(chunks[1:])
+        starts.extend(chunks[:1])
+        return chunks[1:]
+
+    later = Counter(chain.from_iterable(map(after_the_first, captions)))
+    first = Counter(starts)
     at_starts = {
         word: spelling for word, spelling in _commonest(first).items() if spelling[1:] != word[1:]
     }

@@ -44,6 +44,8 @@ _RULES = [
 ]
 _MATCHERS = [regex.compile(rule, regex.IGNORECASE) for rule in _RULES]
 _CLITIC_AT = regex.compile(_CLITIC, regex.IGNORECASE).match
+# The usual end of a clause, which spares trying every rule.
+_WORD_AND_STOP = regex.compile(rf"(?!(?:{_ABBREVIATIONS})\.)[a-z]{{2,}}[.,]").fullmatch
 _TWO_WORDS = {"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"}  # split after three letters
 _PUNCTUATION = regex.compile(
     r"""[?!,:;'`"]|\.+|-+|\p{C}+|[¡¿„‚]|(?![\x00-\u036f\u2000-\u206f])\p{P}"""
@@ -59,7 +61,10 @@ _CHUNKS_REMEMBERED = 2**17
 
 
 def tokenize(caption: str) -> list[str]:
-    """Splits a caption: `A dog's well-worn toy.` gives `a dog 's well-worn toy`."""
+    """Splits a caption: `A dog's well-worn toy.` gives `a dog 's well-worn toy`.
+
+    No rule looks across a space, so a large corpus can be tokenized by its distinct chunks.
+    """
     if not caption.isascii():
         caption = unicodedata.normalize("NFC", caption).translate(_PLAIN_FORMS)
     chunks = split_words(caption.replace("&amp;", "&"))
@@ -75,6 +80,7 @@ def tokenizer_name(references: Iterable[Iterable[str]]) -> str:
 @lru_cache(_CHUNKS_REMEMBERED)
 def _tokens_of(chunk: str) -> tuple[str, ...]:
     word = chunk.lower()
+    word = word[:-1] if _WORD_AND_STOP(word) else word
     tokens = [word] if word.isalpha() or word in BRACKETS.values() else _split_chunk(chunk)
     return tuple(
         part for it in tokens for part in ((it[:3], it[3:]) if it in _TWO_WORDS else (it,))

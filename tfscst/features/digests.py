@@ -14,13 +14,14 @@ def file_digests(paths: Sequence[Path], cache_root: Path) -> dict[Path, str]:
     """Returns each file's digest. Files that cannot be opened are left out."""
     by_folder = defaultdict(list)
     for path in paths:
-        by_folder[path.parent].append(path)
+        by_folder[path.parts[:-1]].append(path)
     digests = {}
     with progress("Checking photos", len(paths)) as bar:
         for folder, members in by_folder.items():
             memo: dict[str, list[str]] = {}
+            memo_file = memo_path(Path(*folder), cache_root)
             with suppress(InputError):
-                memo = files.read_json(memo_path(folder, cache_root))
+                memo = files.read_json(memo_file)
             remembered = dict(memo)
             for path in members:
                 with suppress(OSError):
@@ -29,7 +30,7 @@ def file_digests(paths: Sequence[Path], cache_root: Path) -> dict[Path, str]:
                     digests[path] = memo[path.name][1]
                 bar.advance()
             if memo != remembered:
-                files.write_json(memo_path(folder, cache_root), memo)
+                files.write_json(memo_file, memo)
     return digests
 
 

@@ -13,6 +13,7 @@ from tfscst.features.encoder import Encoder
 from tfscst.features.ready import ReadyFeatures
 from tfscst.features.source import NotFinite, Source, Unreadable
 from tfscst.support.errors import InputError, TrainingError, some
+from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.team import ALONE, Team
 from tfscst.support.terminal import log, progress, readable_size
 
@@ -41,14 +42,15 @@ def cached_splits(
     cache = FeatureCache(cache_root, source.identity, source.name)
     if not team.is_chief:
         team.meet()  # the chief's hashes are remembered, and spare the others reading every photo
-    digests = {split: source.digests(examples, cache_root) for split, examples in splits.items()}
+    with without_garbage_collection():
+        digests = {split: source.digests(it, cache_root) for split, it in splits.items()}
+        entries, problems = cache.entries(), {}
     wanted = {
         digest: example
         for split, examples in splits.items()
         for digest, example in zip(digests[split], examples, strict=True)
         if isinstance(digest, str)
     }
-    entries, problems = cache.entries(), {}
     if lacking := len(wanted.keys() - entries.keys()):
         _check_room(lacking, source, cache)
     if team.is_chief:

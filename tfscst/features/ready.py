@@ -15,6 +15,7 @@ from tfscst.features.digests import file_digests
 from tfscst.features.feature_files import Item, list_rows
 from tfscst.features.source import Encoded, NotFinite, Source, Unreadable
 from tfscst.support.errors import InputError, some
+from tfscst.support.garbage import without_garbage_collection
 
 _ITEMS_TRIED = 20
 _NAMES: dict[str, Callable[[Example], str]] = {
@@ -113,19 +114,22 @@ class ReadyFeatures(Source):
 
     def _named(self, name: str) -> Item | None:
         found = self._by_name.get(name, [])
-        if len({it.digest or it.path for it in found}) > 1:  # COCO's TSV files repeat a few rows
+        # COCO's TSV files repeat a few rows.
+        if len(found) > 1 and len({it.digest or it.path for it in found}) > 1:
             raise InputError(
                 f"Several features are named '{name}', in {some(it.path for it in found)}. "
                 "Keep one, or name a narrower folder in data.features."
             )
-        return next(iter(found), None)
+        return found[0] if found else None
 
     @cached_property
+    @without_garbage_collection()
     def _by_name(self) -> dict[str, list[Item]]:
         if not self._path.exists():
             raise InputError(f"data.features: {self._path} does not exist. Check the path.")
         by_name = defaultdict(list)
-        for path in sorted(self._path.rglob("[!.]*")) if self._path.is_dir() else [self._path]:
+        paths = self._path.rglob("[!.]*") if self._path.is_dir() else [self._path]
+        for path in sorted(paths, key=str):
             if FEATURES_SUFFIX.fullmatch(path.suffix):
                 by_name[path.stem].append(Item(path.stem, path))
             elif is_feature_table(path):

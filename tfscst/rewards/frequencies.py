@@ -11,7 +11,7 @@ from tfscst.data.references import References
 from tfscst.data.vocabulary import EOS
 from tfscst.rewards.tokens import ORDERS, shift_left
 
-_WORD_RANGE = 2**31
+_WORD_RANGE, _KEY_BITS = 2**31, 63
 _SENTINEL = np.iinfo(np.int64).max  # ends each table, so that none is empty
 
 
@@ -27,15 +27,20 @@ class InverseDocumentFrequencies:
         image = np.repeat(np.arange(len(references), dtype=np.int32), tokens_per_image)
         last, prefix = np.arange(len(tokens)), np.zeros_like(tokens)
         for _ in range(ORDERS):
-            keys, place = np.unique(prefix * _WORD_RANGE + tokens[last], return_inverse=True)
-            pairs = np.sort(place * len(references) + image[last])
-            distinct = pairs[np.diff(pairs, prepend=-1) > 0]
-            values = self._of_unseen - np.log(np.bincount(distinct // len(references)))
+            order = _stable_order(prefix * (tokens.max() + 1) + (words := tokens[last]))
+            last, words = last[order], words[order]  # `prefix` is sorted already
+            keys = prefix * _WORD_RANGE + words
+            is_new = np.diff(keys, prepend=-1) != 0
+            keys, ngram = keys[is_new], np.cumsum(is_new) - 1
+            in_new_image = is_new | (np.diff(image[last], prepend=-1) != 0)
+            images = np.bincount(ngram[in_new_image])
+            kept = images > 1  # one image's n-gram weighs what an unseen one does
+            keys, values = keys[kept], self._of_unseen - np.log(images[kept])
             # Variables, because a constant of this size would be compiled into the step.
             self._keys.append(tf.Variable(np.append(keys, _SENTINEL), trainable=False))
             self._values.append(tf.Variable(np.append(values, 0).astype("f4"), trainable=False))
-            goes_on = tokens[last] != EOS
-            last, prefix = last[goes_on] + 1, place[goes_on]
+            goes_on = (words != EOS) & kept[ngram]
+            last, prefix = last[goes_on] + 1, (np.cumsum(kept) - 1)[ngram[goes_on]]
 
     def __call__(self, ids: tf.Tensor) -> list[tf.Tensor]:
         """For n from 1 to 4, returns the weight of the n-gram at each of `ids` [..., length]."""
@@ -48,6 +53,14 @@ class InverseDocumentFrequencies:
             weights.append(tf.where(seen, tf.gather(values, place), self._of_unseen))
             prefix, words = tf.cast(tf.where(seen, place, -1), tf.int64), shift_left(words, [-1])
         return weights
+
+
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    """Sorting keys with their places in the low bits is several times faster than `argsort`."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > _KEY_BITS:
+        return np.argsort(keys, kind="stable")
+    return np.sort(keys << bits | np.arange(len(keys))) & (1 << bits) - 1
 
 
 def _binary_search(table: tf.Variable, wanted: tf.Tensor) -> tf.Tensor:

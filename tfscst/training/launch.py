@@ -2,7 +2,7 @@
 
 import errno
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 import tensorflow as tf
@@ -29,6 +29,7 @@ from tfscst.runs.state import TrainingState
 from tfscst.runs.status import reporting
 from tfscst.support.errors import InputError, TrainingError, some
 from tfscst.support.files import json_digest
+from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.importing import import_callable
 from tfscst.support.team import Team
 from tfscst.support.terminal import log
@@ -118,18 +119,19 @@ def _plan(
 def _load_corpus(
     plan: Plan, config: Config, dataset: Dataset, source: Source, team: Team
 ) -> Corpus:
-    _check_agreement(team, "encoder weights", source.weights_digest)
-    _check_agreement(team, "photos or captions", json_digest(dataset.digests()))
+    _check_agreement(team, "encoder weights", lambda: source.weights_digest)
+    _check_agreement(team, "photos or captions", dataset.digests)
     cache = cache_folder(config.cache_dir)
     corpus = Corpus.load(dataset, Vocabulary(plan.words), source, cache, team)
-    usable = json_digest([it.photo.name for it in corpus.examples])
-    _check_agreement(team, "readable photos", usable)
+    _check_agreement(team, "readable photos", lambda: [it.photo.name for it in corpus.examples])
     _describe(corpus, config)
     return corpus
 
 
-def _check_agreement(team: Team, what: str, digest: str) -> None:
-    of_chief, *others = team.gather(digest)
+def _check_agreement(team: Team, what: str, own: Callable[[], object]) -> None:
+    if team.size == 1:
+        return
+    of_chief, *others = team.gather(json_digest(own()))
     if differing := [index for index, it in enumerate(others, start=1) if it != of_chief]:
         raise InputError(
             f"Worker {differing[0]} has other {what} than the chief. Give all of them the same."
@@ -162,6 +164,7 @@ def _record(changes: Changes, state: TrainingState, journal: Journal) -> None:
         journal.record("change", stage, state.stages[stage].epochs, settings=changes)
 
 
+@without_garbage_collection()
 def _initialize(
     run: RunFolder, config: Config, dataset: Dataset, source: Source, origin: Member | None
 ) -> None:
