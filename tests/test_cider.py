@@ -12,9 +12,9 @@ from pycocoevalcap.cider.cider import Cider
 from tiny_models import padded
 
 from tfscst import CiderD, References, Vocabulary
-from tfscst.data.references import count_words
 from tfscst.data.tokenizer import tokenize
 from tfscst.data.vocabulary import EOS
+from tfscst.data.word_counts import WordCounts
 from tfscst.rewards import frequencies
 
 END = "<end>"
@@ -57,7 +57,7 @@ def test_real_captions(real_data):
         by_image[it["image_id"]].append(it["caption"])
     written = list(by_image.values())[:2000]
     references = [image[1:] for image in written]
-    vocabulary = Vocabulary.from_counts(count_words(references))
+    vocabulary = Vocabulary.from_counts(WordCounts(references).words)
     held_out = [[word for word in tokenize(it[0]) if word in vocabulary.ids] for it in written]
     # Each image's own caption, the same cut off without EOS, and its neighbour's.
     captions = [
@@ -106,7 +106,7 @@ def test_a_vocabulary_of_100_000_words(key_bits, monkeypatch):
 
 def test_ending_where_the_reference_ends_earns_more():
     references = [["a dog runs"], ["a cat sleeps"], ["two birds"]]
-    vocabulary = Vocabulary(list(count_words(references)))
+    vocabulary = Vocabulary(list(WordCounts(references).words))
     words = ["a", "dog", "runs"]
     captions = [[[*words, END], words, [*words, "a", END]]] * 3
     ended, cut_off, dangling = rewards(references, captions, vocabulary)[0]

@@ -15,9 +15,8 @@ from small_data import contents, read, write_json
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfscst import CaptionEstimator, TrainingError, Vocabulary
-from tfscst.data.references import count_words
-from tfscst.data.spellings import usual_spellings
 from tfscst.data.tokenizer import tokenize
+from tfscst.data.word_counts import WordCounts
 from tfscst.features.preprocessing import load_photo, preprocess
 from tfscst.inference.texts import Texts
 from tfscst.serving import export
@@ -178,8 +177,8 @@ def test_a_version_appears_only_when_it_is_whole_and_right(
 )
 def test_text_is_fit_to_show(written, shown):
     captions = [written, "Man in the park with a dog.", "Dog IN a Park", "dog in a park"]
-    vocabulary = Vocabulary(list(count_words([captions])))
-    texts = Texts(vocabulary, usual_spellings(captions, vocabulary.words))
+    vocabulary = Vocabulary(list(WordCounts([captions]).words))
+    texts = Texts(vocabulary, WordCounts([captions]).usual_spellings(vocabulary.words))
     ids = tf.constant([*(vocabulary.ids[it] for it in tokenize(written)), 2, 0])
     assert texts.for_people(ids).numpy().decode() == shown
     assert texts.as_scored(ids).numpy().decode() == vocabulary.decode(ids.numpy())

@@ -20,8 +20,8 @@ from tiny_models import compiled, features, padded, tiny
 
 from tfscst import FC, Bleu, CiderD, References, RougeL, SelfCritical, TrainingError, Vocabulary
 from tfscst.data.examples import Example
-from tfscst.data.references import count_words
 from tfscst.data.vocabulary import EOS, PAD
+from tfscst.data.word_counts import WordCounts
 from tfscst.evaluation.meteor import Meteor
 from tfscst.rewards.host import FunctionReward, MeteorReward
 from tfscst.rewards.weighted import WeightedSum
@@ -61,7 +61,7 @@ def test_real_captions(real_data, eos):
     for it in json.loads((real_data / "coco/captions_val2017.json").read_text())["annotations"]:
         by_image[it["image_id"]].append(it["caption"])
     written = list(by_image.values())[:1000]
-    ids = References(written, Vocabulary.from_counts(count_words(written))).padded(range(1000))
+    ids = References(written, Vocabulary.from_counts(WordCounts(written).words)).padded(range(1000))
     captions = np.concatenate([ids[:, :1], np.roll(ids[:, :1], 1, axis=0)], axis=1)[..., :14]
     bleu, rouge = assert_sentence_scores(captions, ids[:, 1:], eos)
     assert bleu > 0.03

@@ -1,25 +1,13 @@
 """The images' reference captions, as token ids."""
 
 from array import array
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import chain
 
 import numpy as np
 
 from tfscst.data.tokenizer import tokenize
 from tfscst.data.vocabulary import EOS, PAD, Vocabulary
-
-
-def count_words(captions: Iterable[Sequence[str]]) -> Counter[str]:
-    """Counts the tokens in each image's captions."""
-    chunks = Counter(chain.from_iterable(map(str.split, chain.from_iterable(captions))))
-    words = Counter[str]()
-    for chunk, count in chunks.items():
-        for word in tokenize(chunk):
-            words[word] += count
-    return words
 
 
 class References:
@@ -51,16 +39,14 @@ class References:
             )
             return array("i", found).tobytes()
 
-        tokens, caption_starts, image_starts = array("i"), [0], [0]
+        end, tokens, counts = array("i", [EOS]).tobytes(), bytearray(), [0]
         for image in captions:
+            counts.append(len(image))
             for caption in image:
-                tokens.frombytes(b"".join(map(ids_of, caption.split())))
-                tokens.append(EOS)
-                caption_starts.append(len(tokens))
-            image_starts.append(len(caption_starts) - 1)
-        self.tokens = np.asarray(tokens, np.int32)
-        self.caption_starts = np.asarray(caption_starts)
-        self.image_starts = np.asarray(image_starts)
+                tokens += b"".join(map(ids_of, caption.split())) + end
+        self.tokens = np.frombuffer(tokens, np.int32)
+        self.caption_starts = np.append(0, np.flatnonzero(self.tokens == EOS) + 1)
+        self.image_starts = np.cumsum(counts)
         self.lengths = np.diff(self.caption_starts)
         self.shape = (int(np.diff(self.image_starts).max()), int(self.lengths.max()))
         """The most captions of an image, and the most tokens of a caption."""

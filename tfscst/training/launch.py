@@ -11,9 +11,8 @@ from tfscst.config.needs import check_needs
 from tfscst.config.settings import Config, cache_folder
 from tfscst.data import tokenizer
 from tfscst.data.examples import Dataset
-from tfscst.data.references import count_words
-from tfscst.data.spellings import usual_spellings
 from tfscst.data.vocabulary import Vocabulary
+from tfscst.data.word_counts import WordCounts
 from tfscst.evaluation.meteor import Meteor
 from tfscst.features.extraction import open_source
 from tfscst.features.source import Source
@@ -169,8 +168,8 @@ def _initialize(
     run: RunFolder, config: Config, dataset: Dataset, source: Source, origin: Member | None
 ) -> None:
     training = dataset.split("train")
-    counts = count_words(example.captions for example in training)
-    words = list(Vocabulary.from_counts(counts, config.data.min_word_count).words)
+    counts = WordCounts(example.captions for example in training)
+    words = list(Vocabulary.from_counts(counts.words, config.data.min_word_count).words)
     teacher = None
     if origin:
         check_source(origin.run, source)
@@ -192,9 +191,8 @@ def _initialize(
         tokenizer=tokenizer.tokenizer_name(it.captions for it in dataset.split("val")),
         tokenizer_version=tokenizer.VERSION,
     )
-    captions = (caption for example in training for caption in example.captions)
     inherited_spellings = origin.run.spellings() if origin else {}
-    run.initialize(about, config, words, inherited_spellings | usual_spellings(captions, words))
+    run.initialize(about, config, words, inherited_spellings | counts.usual_spellings(words))
     if teacher:  # a copy, so that this run resumes after the other is deleted
         write_arrays(run.inherited_teacher, teacher)
 
