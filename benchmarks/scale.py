@@ -71,7 +71,6 @@ def _size(path: Path) -> int:
 
 
 def _has_begun(run: Path) -> bool:
-    """The status is written every two seconds, so this may be that late."""
     return bool(
         _size(run / "status.json") and json.loads((run / "status.json").read_text())["epoch"]
     )

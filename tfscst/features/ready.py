@@ -18,11 +18,12 @@ from tfscst.support.errors import InputError, some
 from tfscst.support.garbage import without_garbage_collection
 
 _ITEMS_TRIED = 20
+_PADDING = re.compile(r"^(COCO_\w+_)?0*(?=\d+$)")
 _NAMES: dict[str, Callable[[Example], str]] = {
     "file names": lambda it: it.photo.name,
     "names without extension": lambda it: it.photo.stem,
     "ids": lambda it: str(it.id),
-    "numbers": lambda it: re.sub(r"^(COCO_\w+_)?0*(?=\d+$)", "", it.photo.stem),
+    "numbers": lambda it: _PADDING.sub("", it.photo.stem),
 }
 
 

@@ -22,18 +22,16 @@ class InverseDocumentFrequencies:
         self._of_unseen = float(np.log(len(references)))
         self._keys: list[tf.Variable] = []
         self._values: list[tf.Variable] = []
-        tokens = references.tokens.astype(np.int64)
+        tokens, words_known = references.tokens, int(references.tokens.max()) + 1
         tokens_per_image = np.diff(references.caption_starts[references.image_starts])
         image = np.repeat(np.arange(len(references), dtype=np.int32), tokens_per_image)
-        last, prefix = np.arange(len(tokens)), np.zeros_like(tokens)
+        last, prefix = np.arange(len(tokens), dtype=np.int32), np.zeros(len(tokens), np.int64)
         for _ in range(ORDERS):
-            order = _stable_order(prefix * (tokens.max() + 1) + (words := tokens[last]))
-            last, words = last[order], words[order]  # `prefix` is sorted already
-            keys = prefix * _WORD_RANGE + words
-            is_new = np.diff(keys, prepend=-1) != 0
-            keys, ngram = keys[is_new], np.cumsum(is_new) - 1
-            in_new_image = is_new | (np.diff(image[last], prepend=-1) != 0)
-            images = np.bincount(ngram[in_new_image])
+            last = last[_stable_order(prefix * words_known + tokens[last])]
+            words = tokens[last]  # `prefix` was sorted already
+            is_new = _changes(prefix) | _changes(words)
+            keys, ngram = prefix[is_new] * _WORD_RANGE + words[is_new], np.cumsum(is_new) - 1
+            images = np.bincount(ngram[is_new | _changes(image[last])])
             kept = images > 1  # one image's n-gram weighs what an unseen one does
             keys, values = keys[kept], self._of_unseen - np.log(images[kept])
             # Variables, because a constant of this size would be compiled into the step.
@@ -55,12 +53,20 @@ class InverseDocumentFrequencies:
         return weights
 
 
+def _changes(values: np.ndarray) -> np.ndarray:
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
+
+
 def _stable_order(keys: np.ndarray) -> np.ndarray:
-    """Sorting keys with their places in the low bits is several times faster than `argsort`."""
+    """Overwrites `keys`. With their places in the low bits, they sort far faster than `argsort`."""
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > _KEY_BITS:
         return np.argsort(keys, kind="stable")
-    return np.sort(keys << bits | np.arange(len(keys))) & (1 << bits) - 1
+    keys <<= bits
+    keys |= np.arange(len(keys), dtype=np.int32)
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
 
 
 def _binary_search(table: tf.Variable, wanted: tf.Tensor) -> tf.Tensor:

@@ -51,6 +51,7 @@ class Status:
         self._all_epochs = sum(epochs)
         share = self._epochs_done / self._all_epochs
         self.update(stage=stage, epoch=epoch, epochs=config.stages[stage].epochs, share_done=share)
+        self.write()
 
     def note_progress(self, task: str, done: int, total: int, seconds_left: float | None) -> None:
         self.update(
