@@ -29,8 +29,8 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The longest fixture comes first, so that no second worker is left waiting for it."""
-    items.sort(key=lambda it: "checked" not in it.fixturenames)
+    """The longest tests come first, so that no worker is left to finish one alone."""
+    items.sort(key=lambda it: not ("checked" in it.fixturenames or "twenty_kills" in it.name))
 
 
 @pytest.fixture(scope="session", autouse=True)
