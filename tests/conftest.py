@@ -7,14 +7,17 @@ import tempfile
 from itertools import cycle
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 from hypothesis import settings
+from openpyxl import Workbook
 from small_data import TINY, TINY_HSG, write_colour_dataset
 
 from tfscst import CaptionEstimator
 from tfscst.backend import load_tensorflow
 from tfscst.cli.app import main
+from tfscst.config.loading import load_config
 from tfscst.support.terminal import Progress, log
 
 # Tiny models spend their time compiling, not running.
@@ -129,4 +132,47 @@ def cli(monkeypatch, capsys):
             main()
         return ended.value.code, *capsys.readouterr()
 
+    return run
+
+
+@pytest.fixture
+def readers_folder(colours, tmp_path, monkeypatch):
+    """Holds the files that the manual's examples name. Every model is scaled down."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")  # METEOR is slow to start
+    shutil.copytree(Path(__file__).parents[1] / "configs", "configs")
+    shutil.copytree(colours, "data/birds")
+    shutil.copytree(colours, "path/to/flickr8k")
+    shutil.copytree(colours / "images", "holiday")
+    shutil.copy(colours / "images/00.png", "robin.jpg")
+    Path("features").mkdir()
+    (book := Workbook()).active.title = "2024"
+    book.active.append(["photo", "short", "long"])
+    for photo in Path("holiday").iterdir():
+        np.save(f"features/{photo.stem}.npy", np.ones((2, 3)))
+        book.active.append([photo.name, "A wall", "A plain wall"])
+    book.save("birds.xlsx")
+
+    def scaled_down(source, overrides):
+        return load_config(source, overrides | TINY)
+
+    monkeypatch.setattr("tfscst.estimator.load_config", scaled_down)
+
+
+@pytest.fixture
+def run_manual_commands(readers_folder, cli, trained, guided, monkeypatch):
+    """`fit` stops where training would begin, with its settings, data and `init_from` checked."""
+    for name, run in {"birds": trained, "other": trained, "guided": guided}.items():
+        shutil.copytree(run, f"runs/{name}")
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    def run(commands):
+        for arguments in commands:
+            is_fit = arguments[0] == "fit"  # the last --run-dir wins
+            status, _, errors = cli(*arguments, *["--run-dir", "runs/new"] * is_fit)
+            assert status == (130 if is_fit else 0), f"{arguments}: {errors}"
+
+    monkeypatch.setattr("tfscst.training.launch.train_run", stop)
     return run

@@ -1,0 +1,118 @@
+"""Runs and a feature cache that a release wrote, against what that release said of them.
+
+`scripts/write_release_fixtures.py` made the files. They never change.
+"""
+
+import json
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+from small_data import contents, read, records
+
+from tfscst import CaptionEstimator
+from tfscst.serving.loading import LoadedExport
+
+RUNS = ["finished", "learned", "hsg", "own"]
+STOPPED = RUNS[1:]
+
+
+@pytest.fixture
+def home(release, tmp_path, monkeypatch):
+    """A copy of the release's files, with the paths in each run's config moved along."""
+    home = shutil.copytree(release, tmp_path / "home")
+    for config in home.glob("runs/*/config.yaml"):
+        config.write_text(config.read_text().replace("/example", str(home)))
+    monkeypatch.syspath_prepend(home)
+    monkeypatch.setenv("PATH", "")  # METEOR is slow to start
+    return home
+
+
+def expected(home, name):
+    return read(home / "expected.json")[name]
+
+
+def photos(home):
+    return sorted(home.glob("colours/images/1[4-6].png"))
+
+
+def assert_same(found, wanted, tolerance):
+    """Later code may add keys. Paths and the version in a signature may differ."""
+    for ours, theirs in zip(found, wanted, strict=True):
+        for key in theirs.keys() - {"image", "signature"}:
+            assert ours[key] == pytest.approx(theirs[key], abs=tolerance), key
+
+
+def test_the_files_are_small_and_name_no_machine(release):
+    stored = contents(release)
+    assert sum(map(len, stored.values())) < 2_000_000
+    for status in release.glob("runs/*/status.json"):
+        assert (read(status)["host"], read(status)["working_folder"]) == ("localhost", "/example")
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_captions_as_before_and_is_left_unchanged(home, name):
+    before = contents(run := home / "runs" / name)
+    captions = CaptionEstimator.load(run).predict(photos(home), beam=2)
+    assert_same(captions, expected(home, name)["captions"], 1e-3)
+    assert contents(run) == before
+
+
+def test_a_run_scores_as_before_from_the_released_cache(home, messages):
+    scores = CaptionEstimator.load(home / "runs/finished").evaluate()
+    assert_same([scores], [expected(home, "finished")["scores"]], 1e-9)
+    assert not [message for message in messages if "Extracting" in message]
+
+
+def test_the_runs_can_be_compared(home, cli):
+    status, output, _ = cli("compare", *(home / "runs" / name for name in RUNS), "--json")
+    assert status == 0
+    assert all(name in json.dumps(json.loads(output)) for name in RUNS)
+
+
+def test_a_finished_run_is_still_finished(home, messages):
+    before = contents(run := home / "runs/finished")
+    CaptionEstimator.load(run).fit()
+    assert contents(run) == before
+    assert messages[0] == f"{run} is finished, and is left as it is."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_stopped_run_goes_on_as_it_would_have(home, name):
+    """The steps depend on the weights, Adam's moments, the baseline and the random draws."""
+    earlier = len(records(run := home / "runs" / name))
+    CaptionEstimator.load(run).fit()
+    added = [record for record in records(run)[earlier:] if record["kind"] != "change"]
+    assert_same(added, expected(home, name)["resumed"], 2e-3)
+    assert read(run / "status.json")["state"] == "done"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RUNS)
+def test_a_branch_trains_as_it_would_have(home, name):
+    run = home / "runs" / name
+    changes = {"init_from": f"{run}:xe", "order": ["scst"], "stages.scst.epochs": 1}
+    CaptionEstimator(run / "config.yaml", home / "branch", overrides=changes).fit()
+    assert_same(records(home / "branch"), expected(home, name)["branched"], 2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", RUNS)
+def test_an_export_has_the_released_signatures_and_captions(home, name):
+    wanted = expected(home, name)
+    folder = CaptionEstimator.load(home / "runs" / name).export(home / "export", beam=2)
+    request = {"image_bytes": np.array([photo.read_bytes() for photo in photos(home)], object)}
+    with closing(LoadedExport(folder)) as export:
+        answer = export.call("serving_default", request)
+    assert [text.decode() for text in answer["text"]] == [row["text"] for row in wanted["captions"]]
+    for signature, tensors in wanted["signatures"].items():
+        definition = export.meta_graph.signature_def[signature]
+        found = {**definition.inputs, **definition.outputs}
+        assert set(definition.inputs) <= set(tensors)
+        for key, (_, shape) in tensors.items():
+            sizes = [axis.size for axis in found[key].tensor_shape.dim]
+            assert [
+                ours if size else None for ours, size in zip(sizes, shape, strict=True)
+            ] == shape

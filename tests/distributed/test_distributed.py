@@ -1,0 +1,200 @@
+"""Several replicas and several workers train as one device does."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from small_data import TINY, command, read, records, set_options
+
+from tfscst import InputError
+from tfscst.config.cluster import find_cluster
+from tfscst.config.loading import load_config
+from tfscst.support.team import Team
+from tfscst.training.strategy import warn_of_unusable_gpus
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+EVERY_OBJECTIVE = BENCHMARKS / "every_objective.yaml"
+STAGES = load_config(EVERY_OBJECTIVE).order
+STATED_SECONDS = 60
+
+
+@contextmanager
+def workers(folder, *arguments, of_second=()):
+    """Starts two on loopback. Each has a working folder of its own, with its messages."""
+    with socket.socket() as first, socket.socket() as second:
+        for it in (first, second):
+            it.bind(("127.0.0.1", 0))
+        addresses = [f"127.0.0.1:{it.getsockname()[1]}" for it in (first, second)]
+    with ExitStack() as stack:
+        processes = []
+        for index, more in enumerate([(), of_second]):
+            (own := folder / f"worker-{index}").mkdir(exist_ok=True)
+            cluster = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
+            process = subprocess.Popen(
+                command("fit", *arguments, "--run-dir", "run", *more),
+                cwd=own,
+                env=os.environ | {"TF_CONFIG": json.dumps(cluster)},
+                stderr=stack.enter_context((own / "messages").open("w")),
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        yield processes
+
+
+def told(folder, index):
+    text = (folder / f"worker-{index}/messages").read_text()
+    assert "Traceback" not in text
+    return text
+
+
+def wait_for(sign, processes):
+    while not sign():
+        assert all(it.poll() is None for it in processes)
+        time.sleep(0.005)
+
+
+def assert_same_training(run, reference):
+    for ours, theirs in zip(records(run, "train"), records(reference, "train"), strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-5)
+    for ours, theirs in zip(*(records(it, "validation") for it in (run, reference)), strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-5)
+    for stage in STAGES:
+        ours, theirs = (load_file(it / f"weights/{stage}.safetensors") for it in (run, reference))
+        for name in theirs:
+            np.testing.assert_allclose(ours[name], theirs[name], 0, 1e-5, err_msg=f"{stage} {name}")
+
+
+@pytest.fixture(scope="session")
+def checked(once):
+    """The runs of `make gpu-check CPU=1`."""
+    script = [sys.executable, BENCHMARKS / "gpu_check.py", "--cpu", "--keep"]
+    return once("checked", lambda it: subprocess.run([*script, it], check=True))
+
+
+@pytest.mark.slow
+def test_two_replicas_train_as_one_device(checked):
+    one, two = checked / "one-float32", checked / "replicas-float32"
+    assert [it["stage"] for it in records(one, "train")] == np.repeat(STAGES, 5).tolist()
+    assert "on 2 mirrored CPU replicas" in (two / "log.txt").read_text()
+    assert_same_training(two, one)
+    weights = [load_file(one / f"weights/{it}.safetensors") for it in STAGES[1:]]
+    for before, after in pairwise(weights):  # each stage moves them far beyond the tolerance
+        assert max(abs(after[it] - before[it]).max() for it in before) > 50e-5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trial", ["one-bfloat16", "replicas-float16"])
+def test_mixed_precision_rounds_and_stores_float32(checked, trial):
+    ours = records(checked / trial, "train")[0]
+    exact = records(checked / "one-float32", "train")[5 * STAGES.index(ours["stage"])]
+    assert 0 < abs(ours["loss"] - exact["loss"]) < 0.01
+    assert ("loss_scale" in ours) == trial.endswith("-float16")
+    weights = load_file(checked / trial / f"weights/{ours['stage']}.safetensors")
+    assert {it.dtype.name for it in weights.values()} == {"float32"}
+
+
+@pytest.mark.slow
+def test_two_workers_train_as_one_device_through_a_stop_and_a_death(checked, tmp_path):
+    run, settings = tmp_path / "worker-0/run", {"cache_dir": str(tmp_path / "cache")}
+    arguments = [EVERY_OBJECTIVE, *set_options(settings | {"checkpoint_minutes": 1e-9})]
+
+    with workers(tmp_path, *arguments) as both:
+        wait_for((run / "checkpoints/000001").exists, both)
+        both[1].terminate()
+        assert [it.wait(STATED_SECONDS) for it in both] == [130, 130]
+    assert all("Extracting features of 19 photos" in told(tmp_path, it) for it in (0, 1))
+    assert "Stopped. To resume" in told(tmp_path, 0)
+    assert read(run / "status.json")["state"] == "stopped"
+
+    with workers(tmp_path, *arguments) as both:
+        wait_for((run / "weights/transformation.safetensors").exists, both)
+        both[0].kill()
+        assert both[1].wait(STATED_SECONDS) == 1
+    assert "Another worker died" in told(tmp_path, 1)
+
+    with workers(tmp_path, *arguments) as both:
+        assert [it.wait(900) for it in both] == [0, 0]
+    assert "Resuming run on 2 workers" in told(tmp_path, 0)
+    assert [it.name for it in (tmp_path / "worker-1").iterdir()] == ["messages"]
+    assert_same_training(run, checked / "one-float32")
+
+
+@pytest.mark.slow
+def test_the_chief_gives_up_on_a_frozen_worker(colours, tmp_path):
+    with workers(tmp_path, "fc", "--data", colours, *set_options(TINY)) as both:
+        wait_for(lambda: "Training on 2 workers" in told(tmp_path, 1), both)
+        both[1].send_signal(signal.SIGSTOP)
+        assert both[0].wait(STATED_SECONDS) == 1
+    assert "Another worker died" in read(tmp_path / "worker-0/run/status.json")["error"]
+
+
+@pytest.mark.slow
+def test_one_workers_refusal_is_everyones(colours, tmp_path):
+    arguments = ["fc", "--data", colours, *set_options(TINY)]
+    with workers(tmp_path, *arguments, of_second=["--set", "seed=1"]) as both:
+        assert [it.wait(300) for it in both] == [2, 2]
+    assert "Error: Worker 1 (127.0.0.1:" in told(tmp_path, 0)
+    assert all("seed is 0 there and 1 here" in told(tmp_path, it) for it in (0, 1))
+
+
+@pytest.mark.slow
+def test_an_overflow_on_the_second_replica_skips_the_step_on_both():
+    script = Path(__file__).parents[1] / "helpers/overflow_on_one_replica.py"
+    found = json.loads(subprocess.check_output([sys.executable, script]))
+    assert found == [
+        {"overflows": [False, True], "moved": [False, False], "scales": [64, 64]},
+        {"overflows": [False, False], "moved": [True, True], "scales": [64, 64]},
+    ]
+
+
+@pytest.mark.parametrize(("count", "size"), [(1, 3), (7, 2), (12, 4)])
+def test_shares_hold_everything_once(count, size):
+    teams = [type("Worker", (Team,), {"index": it, "size": size})() for it in range(size)]
+    assert [it for team in teams for it in team.share(count)] == list(range(count))
+
+
+@pytest.mark.parametrize(
+    ("cluster", "task", "place"),
+    [
+        ({"worker": ["a:1", "b:1"]}, ("worker", 1), 1),
+        ({"worker": ["a:1"], "chief": ["b:1"]}, ("worker", 0), 1),
+        ({"worker": ["a:1"], "chief": ["b:1"]}, ("chief", 0), 0),
+        ({"worker": ["a:1"]}, ("worker", 0), None),
+        ({"worker": ["a:1", "b:1"]}, ("worker", 2), "no worker 2"),
+        ({"worker": ["a:1", "a:1"]}, ("worker", 0), "one address twice"),
+        ({"worker": ["a", "b"]}, ("worker", 0), "cluster: worker: 0"),
+        ({"worker": ["a:1"], "ps": ["b:1"]}, ("worker", 0), "ps: .*'chief' or 'worker'"),
+    ],
+)
+def test_tf_config(cluster, task, place, monkeypatch):
+    task = dict(zip(("type", "index"), task, strict=True))
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
+    assert find_cluster(load_config("fc", {"distribute": "one_device"})) is None
+    if isinstance(place, str):
+        with pytest.raises(InputError, match=f"TF_CONFIG: .*{place}"):
+            find_cluster(load_config("fc"))
+    else:
+        found = find_cluster(load_config("fc"))
+        assert (found and found.index) == place
+
+
+@pytest.mark.parametrize(("visible", "warnings"), [("0", 1), ("-1", 0)])
+def test_a_gpu_that_tensorflow_cannot_use_is_named(
+    visible, warnings, tmp_path, monkeypatch, messages
+):
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Made Up (UUID: GPU-1)'")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    warn_of_unusable_gpus()
+    assert ["(Made Up)" in it for it in messages] == [True] * warnings

@@ -1,0 +1,113 @@
+"""The manual says what the code does: its tables, links, commands and examples."""
+
+import re
+import runpy
+import shutil
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from manual_examples import check_extending_examples, check_keras_examples, tfscst_commands
+from pydantic import BaseModel
+
+import tfscst
+from tfscst.config.loading import load_config
+from tfscst.config.settings import Config
+from tfscst.config.stages import Stage
+from tfscst.data.loading import load_references
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "saved_models/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def page(name):
+    return (ROOT / name).read_text()
+
+
+def blocks(text, language):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return [block for its_language, block in found if re.fullmatch(language, its_language)]
+
+
+def commands(path):
+    return tfscst_commands(blocks(path.read_text(), "sh"))
+
+
+def keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def test_the_settings_tables_are_current_and_whole():
+    text = page("docs/configuration.md")
+    generate = runpy.run_path(ROOT / "scripts/settings_tables.py")["with_current_tables"]
+    assert generate(text) == text, "run `make docs`"
+    settings = {key for model in (Config, *get_args(Stage)) for key in keys(model)}
+    assert set(re.findall(r"^\| `([a-z_.]+)` \|", text, re.MULTILINE)) == settings
+
+
+def test_exactly_the_public_names_are_listed():
+    listed = re.findall(r"^\| `(\w+)", page("docs/python.md"), re.MULTILINE)
+    assert sorted(listed) == sorted(tfscst.__all__)
+    assert all(getattr(tfscst, name).__name__ == name for name in listed)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda it: str(it.relative_to(ROOT)))
+def test_links_and_make_targets_exist(path):
+    text = path.read_text()
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = path.parent / name if name else path
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings
+            ]
+    for target in re.findall(r"(?:^|`)make ([a-z][\w-]*)", text, re.MULTILINE):
+        assert f"\n{target}:" in page("Makefile")
+    assert path == PAGES[0] or f"({path.relative_to(ROOT)})" in page("README.md")
+
+
+@pytest.mark.parametrize("example", blocks(page("docs/data.md"), "json|"))
+def test_each_example_of_a_layout_is_read(example, tmp_path):
+    (tmp_path / "captions.txt").write_text(example)
+    (robin,) = load_references(tmp_path / "captions.txt")
+    assert (robin.photo.name, robin.captions[0][:7]) == ("robin.jpg", "A robin")
+
+
+def test_the_example_of_a_config_is_read(tmp_path):
+    (example,) = blocks(page("docs/configuration.md"), "yaml")
+    (tmp_path / "mine.yaml").write_text(example)
+    assert load_config(tmp_path / "mine.yaml", {"data.path": "."}).stages["xe"].patience == 3
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("readers_folder")
+def test_the_readmes_commands_lead_from_photos_to_an_export(cli):
+    for arguments in commands(PAGES[0]):
+        status, _, errors = cli(*arguments)
+        assert status == 0, errors
+    assert Path("saved_models/birds/1/saved_model.pb").exists()
+
+
+@pytest.mark.slow
+def test_the_other_pages_commands_run(run_manual_commands):
+    run_manual_commands(arguments for path in PAGES[1:] for arguments in commands(path))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("readers_folder")
+def test_the_python_examples_run(trained):
+    shutil.copytree(trained, "runs/birds")
+    life_cycle, *keras_level = blocks(page("docs/python.md"), "python")
+    exec(life_cycle, {})
+    assert Path("saved_models/birds/1/saved_model.pb").exists()
+    check_keras_examples(keras_level)
+
+
+@pytest.mark.slow
+def test_the_example_decoder_and_reward_train_from_outside_the_package(colours, tmp_path):
+    check_extending_examples(blocks(page("docs/extending.md"), "python|yaml"), colours, tmp_path)

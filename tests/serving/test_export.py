@@ -1,0 +1,184 @@
+"""Exports against the runs that they came from, and against what TF Serving requires."""
+
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import photo_kinds
+import pytest
+import tensorflow as tf
+from small_data import contents, read, write_json
+from tensorflow_serving.apis import prediction_log_pb2
+
+from tfscst import CaptionEstimator, TrainingError, Vocabulary
+from tfscst.data.tokenizer import tokenize
+from tfscst.data.word_counts import WordCounts
+from tfscst.features.preprocessing import load_photo, preprocess
+from tfscst.inference.texts import Texts
+from tfscst.serving import export
+from tfscst.serving.loading import LoadedExport
+
+SERVE = Path(__file__).parents[1] / "helpers/serve_without_tfscst.py"
+READABLE = photo_kinds.readable()
+
+
+@pytest.fixture(scope="module")
+def loaded(exported):
+    with closing(LoadedExport(exported)) as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kinds")
+    for name, data in READABLE.items():
+        (folder / name).write_bytes(data)
+    return [folder / name for name in READABLE]
+
+
+def ask(model, images, signature="serving_default"):
+    return model.call(signature, {"image_bytes": np.array(list(images), object)})
+
+
+def test_the_graph_alone_reads_each_kind_of_photo_as_training_does(photos):
+    for photo in photos:
+        found = preprocess(photo.read_bytes(), 32)
+        np.testing.assert_allclose(found, load_photo(photo, 32), atol=0.01, err_msg=photo.name)
+
+
+def test_a_process_without_tfscst_captions_as_the_run_does(trained, exported, photos, tmp_path):
+    copy = shutil.copytree(exported, tmp_path / "1")
+    served = json.loads(subprocess.check_output([sys.executable, SERVE, copy, *photos]))
+    wanted = CaptionEstimator.load(trained).predict(photos, beam=2)
+    assert [text for text, _ in served] == [it["text"] for it in wanted]
+    scores = [it["log_probability"] for it in wanted]
+    assert len(set(np.round(scores, 2))) > 5
+    assert [score for _, score in served] == pytest.approx(scores, abs=2e-3)
+
+
+def test_bad_bytes_cost_their_neighbours_nothing(loaded):
+    bad, good = photo_kinds.unreadable(), READABLE["plain.jpg"]
+    alone, mixed = (
+        ask(loaded, [good]),
+        ask(loaded, [it for one in bad.values() for it in (one, good)]),
+    )
+    assert dict(zip(bad, mixed["ok"][::2], strict=True)) == dict.fromkeys(bad, False)
+    assert set(mixed["text"][::2]) == set(mixed["caption"][::2]) == {b""}
+    assert not mixed["log_probability"][::2].any()
+    assert mixed["ok"][1::2].all()
+    np.testing.assert_allclose(
+        mixed["log_probability"][1::2], alone["log_probability"][0], atol=1e-3
+    )
+    assert ask(loaded, [b""], "n_best")["ok"].tolist() == [[False] * 3]
+    assert ask(loaded, [])["ok"].shape == (0,)
+
+
+def test_damage_at_any_place_never_fails_a_request(loaded):
+    chance, damaged = np.random.default_rng(0), []
+    for data in (READABLE[it] for it in ("turned.jpg", "turned.png", "moving.gif")):
+        for place in chance.integers(0, min(len(data), 200), 40):
+            damaged += [data[:place], data[:place] + chance.bytes(1) + data[place + 1 :]]
+    answer = ask(loaded, damaged)
+    assert 0 < answer["ok"].sum() < len(damaged)
+    assert np.isfinite(answer["log_probability"]).all()
+
+
+def test_n_best_lists_come_with_attention(loaded, trained, photos):
+    answer = ask(loaded, [photos[0].read_bytes(), b""], "n_best")
+    (wanted,) = CaptionEstimator.load(trained).predict(photos[0], top=3)
+    assert [it.decode() for it in answer["caption"][0]] == [it["caption"] for it in wanted["top"]]
+    tokens = [[min(6, len(it["caption"].split()) + 1) for it in wanted["top"]], [0] * 3]
+    assert answer["attention"].shape == (2, 3, 6, 4)
+    np.testing.assert_allclose(answer["attention"].sum(axis=(2, 3)), tokens, atol=1e-4)
+
+
+def test_features_that_are_not_finite_are_refused_alone(loaded):
+    regions = np.ones((3, 4, 192), "f4")
+    regions[1, 2, 3], regions[2, 0, 0] = np.nan, 1e9
+    answer = loaded.call("from_features", {"mean": regions[:, 1], "regions": regions})
+    assert answer["ok"].tolist() == [True, False, False]
+    assert np.isfinite(answer["log_probability"]).all()
+
+
+def test_export_format_1_is_what_tf_serving_takes(loaded, exported):
+    """These names are in users' clients."""
+    assert read(exported / "assets.extra/tfscst.json")["format"] == 1
+    signatures = {k: it for k, it in loaded.meta_graph.signature_def.items() if k[0] != "_"}
+    outputs = {"caption", "text", "log_probability", "ok"}
+    assert {name: (set(it.inputs), set(it.outputs)) for name, it in signatures.items()} == {
+        "serving_default": ({"image_bytes"}, outputs),
+        "n_best": ({"image_bytes"}, outputs | {"attention"}),
+        "from_features": ({"mean", "regions"}, outputs),
+    }
+    for signature in signatures.values():
+        assert all(it.tensor_shape.dim[0].size == -1 for it in signature.outputs.values())
+    graph = loaded.meta_graph.graph_def
+    nodes = [*graph.node, *(node for it in graph.library.function for node in it.node_def)]
+    assert not [it.op for it in nodes if "PyFunc" in it.op or "Xla" in it.op or ">" in it.op]
+    assert not [it.name for it in nodes if "_XlaMustCompile" in it.attr]
+    assert {it.device for it in nodes} == {""}
+
+
+def test_the_warm_up_requests_run(loaded, exported):
+    warmed = set()
+    for record in tf.data.TFRecordDataset(exported / "assets.extra/tf_serving_warmup_requests"):
+        request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
+        inputs = {name: tf.make_ndarray(it) for name, it in request.inputs.items()}
+        assert loaded.call(request.model_spec.signature_name, inputs)["ok"].flat[0]
+        warmed.add(request.model_spec.signature_name)
+    assert warmed == {"serving_default", "n_best", "from_features"}
+
+
+@pytest.mark.slow
+def test_a_version_appears_only_when_it_is_whole_and_right(
+    run_copy, guided, exported, tmp_path, monkeypatch, messages, cli
+):
+    """The new one is an ensemble with an HSG student."""
+    base = tmp_path / "saved_models/copy"
+    shutil.copytree(exported, base / "9")
+    (base / ".partial-killed").mkdir()
+    write_json(
+        run_copy / "run.json", read(run_copy / "run.json") | {"photo_suffixes": {".heic": 3}}
+    )
+    before, check = contents(base), export.check_export
+
+    def check_other_weights(folder, trial):
+        assert [it.name for it in base.glob("[0-9]*")] == ["9"]
+        shutil.copytree(exported, folder, dirs_exist_ok=True)
+        check(folder, trial)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(export, "check_export", check_other_weights)
+        with pytest.raises(TrainingError, match="not published"):
+            CaptionEstimator.load(run_copy).export(base, stage="xe")
+    assert contents(base) == before
+    assert "3 .heic files" in messages[0]
+
+    monkeypatch.chdir(tmp_path)
+    assert cli("export", run_copy, "--ensemble", guided)[:2] == (0, "saved_models/copy/10\n")
+    assert sorted(it.name for it in base.glob("[!.]*")) == ["10", "9"]
+    assert not list(base.glob(".partial*"))
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("A man's dog isn't in New York.", "A man's dog isn't in New York"),
+        ("iPhone (black) for $5, 10% off", "iPhone (black) for $5 10% off"),
+        ("THE dog shouldn't've gonna", "The dog shouldn't've gonna"),
+        ("école in the park", "École in the park"),
+        ("NASA", "NASA"),
+        ("", ""),
+    ],
+)
+def test_text_is_fit_to_show(written, shown):
+    captions = [written, "Man in the park with a dog.", "Dog IN a Park", "dog in a park"]
+    vocabulary = Vocabulary(list(WordCounts([captions]).words))
+    texts = Texts(vocabulary, WordCounts([captions]).usual_spellings(vocabulary.words))
+    ids = tf.constant([*(vocabulary.ids[it] for it in tokenize(written)), 2, 0])
+    assert texts.for_people(ids).numpy().decode() == shown
+    assert texts.as_scored(ids).numpy().decode() == vocabulary.decode(ids.numpy())
