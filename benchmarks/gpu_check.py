@@ -21,7 +21,7 @@ import json
 from tfscst.backend import load_tensorflow
 load_tensorflow()
 import tensorflow as tf
-from tfscst.training.strategy import warn_of_unusable_gpus
+from tfscst.distributed.strategy import warn_of_unusable_gpus
 if not (gpus := tf.config.list_physical_devices("GPU")):
     warn_of_unusable_gpus()
 print(json.dumps([tf.config.experimental.get_device_details(it).get("device_name") for it in gpus]))

@@ -14,14 +14,14 @@ import tensorflow as tf
 
 from tfscst import CiderD, References, Vocabulary, beam_search
 from tfscst.config.loading import load_config
-from tfscst.data.vocabulary import BOS, EOS, UNKNOWN
 from tfscst.decoding.loop import repeat_rows
-from tfscst.inference.writer import CaptionWriter
+from tfscst.distributed.strategy import choose_strategy
+from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.models.decoder import Decoder
-from tfscst.models.kinds import build_decoder
+from tfscst.models.registry import build_decoder
 from tfscst.models.weights import assign, named_weights
-from tfscst.training.recipes import build_captioner
-from tfscst.training.strategy import choose_strategy
+from tfscst.text.vocabulary import BOS, EOS, UNKNOWN
+from tfscst.training.stages import build_captioner
 
 IS_PLAIN = "--plain" in sys.argv
 

@@ -49,7 +49,7 @@ def agreement(estimator: CaptionEstimator, export: Path, photos: list[Path]) -> 
 
 
 def timings(export: Path, photos: list[Path]) -> None:
-    from tfscst.serving.loading import LoadedExport
+    from tfscst.serving.loaded_export import LoadedExport
 
     model, encoded = LoadedExport(export), np.array([it.read_bytes() for it in photos], object)
 

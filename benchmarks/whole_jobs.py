@@ -12,7 +12,7 @@ from statistics import fmean, median
 import numpy as np
 
 from tfscst.config.loading import load_config
-from tfscst.data.loading import load_dataset
+from tfscst.data.datasets import load_dataset
 from tfscst.features.encoder import Encoder
 from tfscst.features.extraction import cached_features
 from tfscst.features.preprocessing import load_photo

@@ -6,14 +6,14 @@ import numpy as np
 
 from tfscst import References, Vocabulary
 from tfscst.config.settings import DecoderSettings, cache_folder
-from tfscst.data.loading import load_dataset
-from tfscst.data.tokenizer import tokenize
-from tfscst.data.vocabulary import FIRST_WORD, UNKNOWN
+from tfscst.data.datasets import load_dataset
 from tfscst.features.encoder import Encoder
-from tfscst.models.kinds import build_decoder
+from tfscst.models.registry import build_decoder
 from tfscst.models.weights import named_weights, values_of
 from tfscst.runs.checkpoints import read_arrays
 from tfscst.runs.folder import RunFolder
+from tfscst.text.treebank import tokenize
+from tfscst.text.vocabulary import FIRST_WORD, UNKNOWN
 from tfscst.training.corpus import Corpus
 
 REFERENCES = 5
@@ -30,7 +30,7 @@ def write_real(run: RunFolder, for_training: Path, for_search: Path) -> None:
     weights = read_arrays(run.weights_file("xe"))
     if "attention.location_bias" in weights:  # the peer has none
         weights["attention.location_bias"] = np.zeros_like(weights["attention.location_bias"])
-    shape, length = (run.about().feature_size, run.about().regions), config.decoder.max_length
+    shape, length = (run.metadata().feature_size, run.metadata().regions), config.decoder.max_length
     model = {**weights, "shape": shape, "words": vocabulary.words, "max_length": length}
     attends = config.decoder.kind != "fc"
 

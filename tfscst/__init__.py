@@ -8,53 +8,53 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfscst.data.references import References as References
-    from tfscst.data.vocabulary import Vocabulary as Vocabulary
     from tfscst.decoding.beam import beam_search as beam_search
     from tfscst.estimator import CaptionEstimator as CaptionEstimator
-    from tfscst.models.att2all import Att2all as Att2all
-    from tfscst.models.att2in import Att2in as Att2in
     from tfscst.models.decoder import Decoder as Decoder
     from tfscst.models.decoder import Step as Step
-    from tfscst.models.fc import FC as FC
-    from tfscst.models.student import as_student as as_student
-    from tfscst.models.teacher import as_teacher as as_teacher
-    from tfscst.models.updown import UpDown as UpDown
+    from tfscst.models.recurrent.att2all import Att2all as Att2all
+    from tfscst.models.recurrent.att2in import Att2in as Att2in
+    from tfscst.models.recurrent.fc import FC as FC
+    from tfscst.models.recurrent.student import as_student as as_student
+    from tfscst.models.recurrent.teacher import as_teacher as as_teacher
+    from tfscst.models.recurrent.updown import UpDown as UpDown
+    from tfscst.objectives.cross_entropy import CrossEntropy as CrossEntropy
+    from tfscst.objectives.cross_entropy import Transformation as Transformation
+    from tfscst.objectives.hsg import Guidance as Guidance
+    from tfscst.objectives.self_critical import SelfCritical as SelfCritical
     from tfscst.rewards.bleu import Bleu as Bleu
     from tfscst.rewards.cider import CiderD as CiderD
     from tfscst.rewards.rouge import RougeL as RougeL
     from tfscst.support.errors import InputError as InputError
     from tfscst.support.errors import TrainingError as TrainingError
+    from tfscst.text.references import References as References
+    from tfscst.text.vocabulary import Vocabulary as Vocabulary
     from tfscst.training.captioner import Captioner as Captioner
-    from tfscst.training.guidance import Guidance as Guidance
-    from tfscst.training.objectives import CrossEntropy as CrossEntropy
-    from tfscst.training.objectives import Transformation as Transformation
-    from tfscst.training.policy_gradient import SelfCritical as SelfCritical
 
 _WITHOUT_TENSORFLOW = {
     "CaptionEstimator": "estimator",
     "InputError": "support.errors",
     "TrainingError": "support.errors",
-    "References": "data.references",
-    "Vocabulary": "data.vocabulary",
+    "References": "text.references",
+    "Vocabulary": "text.vocabulary",
 }
 _WITH_TENSORFLOW = {
     "Captioner": "training.captioner",
-    "CrossEntropy": "training.objectives",
-    "SelfCritical": "training.policy_gradient",
-    "Transformation": "training.objectives",
-    "Guidance": "training.guidance",
+    "CrossEntropy": "objectives.cross_entropy",
+    "SelfCritical": "objectives.self_critical",
+    "Transformation": "objectives.cross_entropy",
+    "Guidance": "objectives.hsg",
     "CiderD": "rewards.cider",
     "Bleu": "rewards.bleu",
     "RougeL": "rewards.rouge",
     "Decoder": "models.decoder",
     "Step": "models.decoder",
-    "FC": "models.fc",
-    "Att2in": "models.att2in",
-    "Att2all": "models.att2all",
-    "UpDown": "models.updown",
-    "as_teacher": "models.teacher",
-    "as_student": "models.student",
+    "FC": "models.recurrent.fc",
+    "Att2in": "models.recurrent.att2in",
+    "Att2all": "models.recurrent.att2all",
+    "UpDown": "models.recurrent.updown",
+    "as_teacher": "models.recurrent.teacher",
+    "as_student": "models.recurrent.student",
     "beam_search": "decoding.beam",
 }
 _MODULES = _WITHOUT_TENSORFLOW | _WITH_TENSORFLOW

@@ -9,21 +9,21 @@ from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import data_overrides, load_config, with_absolute_paths
 from tfscst.config.settings import Config, cache_folder
 from tfscst.config.values import WIDEST_BEAM
+from tfscst.coordinator import fit_as_chief, fit_as_worker
+from tfscst.data.datasets import require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset
-from tfscst.data.for_runs import evaluation_data, training_data
-from tfscst.data.loading import require_photos, warn_of_skipped
 from tfscst.data.photos import list_photos
-from tfscst.data.tokenizer import tokenizer_name
+from tfscst.data.run_datasets import evaluation_data, training_data
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
-from tfscst.fitting import fit_as_chief, fit_as_worker
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.members import Member, open_ensemble, split_stage
 from tfscst.runs.resuming import new_run_folder
+from tfscst.runs.stage_refs import StageRef, open_ensemble, split_stage
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, check_writable, user_path
 from tfscst.support.terminal import log
+from tfscst.text.treebank import tokenizer_name
 
 if TYPE_CHECKING:
     from tfscst.inference.trained import TrainedModel
@@ -137,7 +137,7 @@ class CaptionEstimator:
         features = str(absolute(features)) if features else None
         dataset = evaluation_data(run, data, images, features, overrides)
         features = features or dataset.found_features
-        is_own = dataset.digests() == run.about().dataset
+        is_own = dataset.digests() == run.metadata().dataset
         if not (dataset.has_own_splits or dataset.holds_out_validation):
             log.info(f"{dataset.source} names no splits, so all of it is scored.")
             split = "all"
@@ -229,7 +229,7 @@ class CaptionEstimator:
             raise InputError("--images names photos, but no captions were given. Add --data PATH.")
         return config
 
-    def _members(self, stage: str | None, ensemble: StrPaths, beam: Beam) -> list[Member]:
+    def _members(self, stage: str | None, ensemble: StrPaths, beam: Beam) -> list[StageRef]:
         if beam != "auto" and not (isinstance(beam, int) and 1 <= beam <= WIDEST_BEAM):
             raise InputError(
                 f"The beam is {beam}. Choose a width from 1 to {WIDEST_BEAM}, or auto."
@@ -237,11 +237,11 @@ class CaptionEstimator:
         if self._run is None:
             raise InputError("There is no run yet. Call fit, or CaptionEstimator.load(run_dir).")
         members = open_ensemble([self._run.path, *_listed(ensemble)], stage)
-        if self._run.about().demo:
+        if self._run.metadata().demo:
             log.info(f"{self._run.path} is a demo run: it knows generated scenes of shapes only.")
         return members
 
-    def _model(self, members: list[Member], features: str | None = None) -> "TrainedModel":
+    def _model(self, members: list[StageRef], features: str | None = None) -> "TrainedModel":
         """Keeps the last model, so that only the first of many calls loads and compiles."""
         load_tensorflow()
         from tfscst.inference.trained import TrainedModel
@@ -252,7 +252,7 @@ class CaptionEstimator:
         return self._loaded[1]
 
     def _tuned(
-        self, members: list[Member], features: str | None = None, dataset: Dataset | None = None
+        self, members: list[StageRef], features: str | None = None, dataset: Dataset | None = None
     ) -> int:
         try:
             dataset = dataset or evaluation_data(members[0].run, None, None, None)

@@ -12,7 +12,7 @@ import pytest
 from small_data import contents, read, records
 
 from tfscst import CaptionEstimator
-from tfscst.serving.loading import LoadedExport
+from tfscst.serving.loaded_export import LoadedExport
 
 RUNS = ["finished", "learned", "hsg", "own"]
 STOPPED = RUNS[1:]

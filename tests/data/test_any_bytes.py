@@ -14,10 +14,10 @@ from written_layouts import LAYOUTS, workbook
 from tfscst import InputError
 from tfscst.config.loading import load_config
 from tfscst.config.settings import DataSettings
-from tfscst.data.loading import load_dataset
+from tfscst.data.datasets import load_dataset
 from tfscst.data.readers.base import LONGEST_CAPTION
-from tfscst.data.tokenizer import tokenize
 from tfscst.evaluation.results import score_results
+from tfscst.text.treebank import tokenize
 
 NAMES = ["a.csv", "a.txt", "a.json", "a.jsonl", "a.xlsx"]
 KEYS = ["images", "annotations", "sentences", "raw", "tokens", "filename", "file_name", "id"]

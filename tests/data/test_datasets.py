@@ -6,9 +6,9 @@ from small_data import write_json, write_photo
 
 from tfscst import InputError, References, Vocabulary
 from tfscst.config.settings import DataSettings
-from tfscst.data.loading import load_dataset, load_references, require_photos
+from tfscst.data.datasets import load_dataset, load_references, require_photos
 from tfscst.data.photos import list_photos
-from tfscst.data.vocabulary import EOS, PAD
+from tfscst.text.vocabulary import EOS, PAD
 
 CAPTIONS = {
     "a.jpg": ("train", ["A dog, running.", "Un café « noir »"]),

@@ -16,8 +16,8 @@ from tiny_models import (
 )
 
 from tfscst import Att2all, Decoder, Step, beam_search
-from tfscst.data.vocabulary import BOS, EOS, PAD
 from tfscst.decoding.loop import IMPOSSIBLE
+from tfscst.text.vocabulary import BOS, EOS, PAD
 
 
 def search(decoder, batch, *args, **kwargs):

@@ -4,10 +4,10 @@ import tensorflow as tf
 from tiny_models import as_tensors, features, tiny
 
 from tfscst import FC
-from tfscst.data.vocabulary import EOS, NEVER_GENERATED, PAD, UNKNOWN
 from tfscst.decoding.loop import IMPOSSIBLE, decode
 from tfscst.decoding.sampling import FREE, Rollout, sample
-from tfscst.training.noise import Noise, Purpose
+from tfscst.models.rng import Purpose, StatelessRng
+from tfscst.text.vocabulary import EOS, NEVER_GENERATED, PAD, UNKNOWN
 
 
 @pytest.mark.parametrize("words", [5, 9, 11])
@@ -32,7 +32,7 @@ def test_a_forced_prefix_may_hold_the_unknown_token_but_its_completion_may_not()
     decoder = tiny(FC)
     forced = np.full((6, 2, 200), FREE, np.int32)
     forced[0] = UNKNOWN
-    draws = Noise(0, 0, tf.range(2)).uniform(Purpose.WORD, 6, 200, 2)
+    draws = StatelessRng(0, 0, tf.range(2)).uniform(Purpose.WORD, 6, 200, 2)
     rollout = Rollout(200, 6, draws=draws, forced=tf.constant(forced))
     ids = decode(decoder, *decoder.begin(as_tensors(features(2))), rollout)[0].ids.numpy()
     after_eos = np.cumsum(ids == EOS, axis=0) - (ids == EOS) > 0
@@ -45,7 +45,7 @@ def test_a_forced_prefix_may_hold_the_unknown_token_but_its_completion_may_not()
 def test_draws_depend_on_seed_step_and_example_and_not_on_the_batch_or_xla():
     def draw(seed, step, examples, jit_compile=False):
         def uniform(step, examples):
-            return Noise(seed, step, examples).uniform(Purpose.WORD, 3, 2)
+            return StatelessRng(seed, step, examples).uniform(Purpose.WORD, 3, 2)
 
         function = tf.function(uniform, jit_compile=jit_compile)
         return function(tf.constant(step), tf.constant(examples)).numpy()

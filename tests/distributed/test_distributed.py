@@ -19,8 +19,8 @@ from small_data import TINY, command, read, records, set_options
 from tfscst import InputError
 from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import load_config
-from tfscst.support.team import Team
-from tfscst.training.strategy import warn_of_unusable_gpus
+from tfscst.distributed.group import WorkerGroup
+from tfscst.distributed.strategy import warn_of_unusable_gpus
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 EVERY_OBJECTIVE = BENCHMARKS / "every_objective.yaml"
@@ -159,7 +159,7 @@ def test_an_overflow_on_the_second_replica_skips_the_step_on_both():
 
 @pytest.mark.parametrize(("count", "size"), [(1, 3), (7, 2), (12, 4)])
 def test_shares_hold_everything_once(count, size):
-    teams = [type("Worker", (Team,), {"index": it, "size": size})() for it in range(size)]
+    teams = [type("Worker", (WorkerGroup,), {"index": it, "size": size})() for it in range(size)]
     assert [it for team in teams for it in team.share(count)] == list(range(count))
 
 

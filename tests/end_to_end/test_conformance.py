@@ -11,9 +11,9 @@ import pytest
 import tensorflow as tf
 
 from tfscst import CaptionEstimator, Decoder, Step, beam_search
-from tfscst.data.vocabulary import BOS, EOS, NEVER_GENERATED
 from tfscst.features.pooling import adaptive_max_pool
-from tfscst.models.layers import MaxoutLSTM
+from tfscst.models.recurrent.layers import MaxoutLSTM
+from tfscst.text.vocabulary import BOS, EOS, NEVER_GENERATED
 
 OLD_PYTHON, HERE = os.environ.get("TFSCST_OLD_PYTHON"), Path(__file__).parents[1] / "helpers"
 pytestmark = [

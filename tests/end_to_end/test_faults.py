@@ -28,7 +28,7 @@ from small_data import (
 from tfscst import CaptionEstimator
 from tfscst.features.cache import list_stores
 from tfscst.runs.folder import RunFolder
-from tfscst.serving.loading import LoadedExport
+from tfscst.serving.loaded_export import LoadedExport
 
 KILLING = Path(__file__).parents[1] / "helpers/killing.py"
 

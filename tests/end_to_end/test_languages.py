@@ -13,16 +13,16 @@ from small_data import COLOURS, TINY, read, records, run_command, write_json, wr
 from written_layouts import lines
 
 from tfscst import CaptionEstimator, InputError, Vocabulary
-from tfscst.data import tokenizer
-from tfscst.data.characters import join_characters, split_words
 from tfscst.data.examples import Example
-from tfscst.data.tokenizer import tokenize
-from tfscst.data.vocabulary import EOS
 from tfscst.evaluation.meteor import MeteorScores
 from tfscst.evaluation.results import score_results
-from tfscst.inference.texts import Texts
 from tfscst.rewards.host import MeteorReward
-from tfscst.serving.loading import LoadedExport
+from tfscst.serving.loaded_export import LoadedExport
+from tfscst.text import treebank
+from tfscst.text.characters import join_characters, split_words
+from tfscst.text.graph_text import Texts
+from tfscst.text.treebank import tokenize
+from tfscst.text.vocabulary import EOS
 
 # As written, as tokens, and as a model writes them.
 CAPTIONS = [
@@ -119,7 +119,7 @@ def test_a_few_photos_with_uneven_captions_keep_their_scripts_up_to_the_export(
     signed = [scores, records(run, "validation")[-1], read(folder / "assets.extra/tfscst.json")]
     assert all(it["signature"].startswith("tokenizer=ptb+characters|") for it in signed)
 
-    monkeypatch.setattr(tokenizer, "VERSION", 2)
+    monkeypatch.setattr(treebank, "VERSION", 2)
     with pytest.raises(InputError, match="version 1 of the tokenizer"):
         estimator.fit(data)
 

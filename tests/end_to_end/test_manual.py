@@ -14,7 +14,7 @@ import tfscst
 from tfscst.config.loading import load_config
 from tfscst.config.settings import Config
 from tfscst.config.stages import Stage
-from tfscst.data.loading import load_references
+from tfscst.data.datasets import load_references
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "saved_models/README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 from tiny_models import as_tensors, compiled, padded
 
-from tfscst.data.vocabulary import EOS, PAD, UNKNOWN
-from tfscst.training.noise import Noise
+from tfscst.models.rng import StatelessRng
+from tfscst.text.vocabulary import EOS, PAD, UNKNOWN
 
 # Uneven in number and length. 20 is outside the vocabulary, and the last is over the limit of 5.
 REFERENCES = padded(
@@ -51,7 +51,7 @@ def assert_gradients_of(loss, decoder, gradients):
 
 
 def noise_of(example_ids):
-    return Noise(0, tf.constant(0), tf.constant(example_ids))
+    return StatelessRng(0, tf.constant(0), tf.constant(example_ids))
 
 
 def xe_targets():

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from tfscst.backend import load_tensorflow
 from tfscst.cli.app import main
-from tfscst.runs.journal import RunJournal
-from tfscst.support.terminal import listening_to_progress
+from tfscst.support.events import EpochStarted, Events, TaskAdvanced
 
 load_tensorflow()
 from tfscst.features import extraction  # noqa: E402
@@ -23,7 +22,7 @@ FILE_EVENTS = ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir")
 
 
 def die_at(wanted_phase, count):
-    phase, here, begin_epoch = "start", str(Path.cwd()), RunJournal.begin_epoch
+    phase, here, emit = "start", str(Path.cwd()), Events.emit
 
     def happen(event):
         nonlocal count
@@ -37,21 +36,19 @@ def die_at(wanted_phase, count):
         if event in FILE_EVENTS and str(arguments[0]).startswith(here):
             happen(f"{event} {arguments[0]}")
 
-    def note_stage(journal, stage, *others):
+    def note_event(events, event):
         nonlocal phase
-        phase = stage
-        begin_epoch(journal, stage, *others)
+        if isinstance(event, EpochStarted):
+            phase = event.stage
+        if isinstance(event, TaskAdvanced):
+            phase = "extraction" if event.task == "Features" else phase
+            happen(event.task)
+        emit(events, event)
 
-    def note_progress(task, *_):
-        nonlocal phase
-        phase = "extraction" if task == "Features" else phase
-        happen(task)
-
-    RunJournal.begin_epoch = note_stage
+    Events.emit = note_event
     extraction._PHOTOS_PER_SHARD = 2
     sys.addaudithook(audit)
-    with listening_to_progress(note_progress):
-        main()
+    main()
 
 
 moments = json.loads(sys.argv.pop(1))

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst import FC, Att2all, Att2in, Captioner, Decoder, Step, UpDown
-from tfscst.data.vocabulary import BOS, EOS, NEVER_GENERATED, PAD
+from tfscst.text.vocabulary import BOS, EOS, NEVER_GENERATED, PAD
 
 FEATURE_SIZE, REGIONS, UNITS = 6, 4, 5
 

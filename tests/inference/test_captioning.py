@@ -21,10 +21,10 @@ from tiny_models import (
 )
 
 from tfscst import FC, Att2all, CaptionEstimator, UpDown, Vocabulary, beam_search
-from tfscst.data.vocabulary import EOS, PAD
 from tfscst.decoding.ensemble import Ensemble
 from tfscst.inference.attention_figure import draw_attention
-from tfscst.inference.writer import CaptionWriter
+from tfscst.inference.caption_writer import CaptionWriter
+from tfscst.text.vocabulary import EOS, PAD
 
 
 @pytest.fixture(autouse=True)

@@ -7,11 +7,11 @@ from gradient_checks import REFERENCES
 from tiny_models import PUBLISHED, UNITS, as_tensors, features, tiny
 
 from tfscst import FC, Att2all, Att2in, InputError, UpDown, as_student, as_teacher
-from tfscst.data.vocabulary import BOS, EOS, PAD, UNKNOWN
 from tfscst.decoding.loop import decode
 from tfscst.decoding.sampling import Rollout
 from tfscst.models.standardizer import Standardizer
 from tfscst.models.weights import assign, named_weights, values_of
+from tfscst.text.vocabulary import BOS, EOS, PAD, UNKNOWN
 
 
 def sigmoid(x):

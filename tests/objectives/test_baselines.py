@@ -27,7 +27,7 @@ from tiny_models import (
 )
 
 from tfscst import FC, Att2in, SelfCritical, beam_search
-from tfscst.data.vocabulary import EOS, PAD, UNKNOWN
+from tfscst.text.vocabulary import EOS, PAD, UNKNOWN
 from tfscst.training.variance import GradientVariance
 
 BATCH = {**features(3), "references": REFERENCES}

@@ -31,10 +31,10 @@ from tiny_models import (
 )
 
 from tfscst import FC, Att2all, Captioner, CrossEntropy, SelfCritical
-from tfscst.data.vocabulary import EOS, PAD
 from tfscst.decoding.sampling import sample
-from tfscst.models import attention
-from tfscst.training.noise import Purpose
+from tfscst.models.recurrent import attention
+from tfscst.models.rng import Purpose
+from tfscst.text.vocabulary import EOS, PAD
 
 KINDS = (*PUBLISHED, UsersGRU)
 

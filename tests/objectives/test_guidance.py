@@ -43,12 +43,12 @@ from tfscst import (
     as_teacher,
     beam_search,
 )
-from tfscst.data.vocabulary import EOS, PAD
 from tfscst.decoding.sampling import read_words
+from tfscst.models.rng import Purpose
 from tfscst.models.weights import named_weights, values_of
-from tfscst.training import guidance
-from tfscst.training.guidance import StateLosses
-from tfscst.training.noise import Purpose
+from tfscst.objectives import hsg as guidance
+from tfscst.objectives.hsg import StateLosses
+from tfscst.text.vocabulary import EOS, PAD
 
 LAMBDA = 0.3
 BATCH = {**features(3), "references": REFERENCES}

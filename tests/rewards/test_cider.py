@@ -12,10 +12,10 @@ from pycocoevalcap.cider.cider import Cider
 from tiny_models import padded
 
 from tfscst import CiderD, References, Vocabulary
-from tfscst.data.tokenizer import tokenize
-from tfscst.data.vocabulary import EOS
-from tfscst.data.word_counts import WordCounts
 from tfscst.rewards import frequencies
+from tfscst.text.treebank import tokenize
+from tfscst.text.vocabulary import EOS
+from tfscst.text.word_counts import WordCounts
 
 END = "<end>"
 

@@ -20,11 +20,11 @@ from tiny_models import compiled, features, padded, tiny
 
 from tfscst import FC, Bleu, CiderD, References, RougeL, SelfCritical, TrainingError, Vocabulary
 from tfscst.data.examples import Example
-from tfscst.data.vocabulary import EOS, PAD
-from tfscst.data.word_counts import WordCounts
 from tfscst.evaluation.meteor import Meteor
 from tfscst.rewards.host import FunctionReward, MeteorReward
 from tfscst.rewards.weighted import WeightedSum
+from tfscst.text.vocabulary import EOS, PAD
+from tfscst.text.word_counts import WordCounts
 
 COMPILED = {
     eos: tf.function(

@@ -11,11 +11,11 @@ from small_data import TINY, contents, last_weights, read, records, write_colour
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tfscst import CaptionEstimator, InputError, TrainingError
-from tfscst.data.vocabulary import EOS, FIRST_WORD
 from tfscst.runs.checkpoints import latest_checkpoint, save_checkpoint
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.metrics import read_records
 from tfscst.runs.state import StageResult, TrainingState
+from tfscst.text.vocabulary import EOS, FIRST_WORD
 from tfscst.training.validation import Validation, Validator
 
 

@@ -17,7 +17,7 @@ import pytest
 import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2
 
-from tfscst.serving.loading import LoadedExport
+from tfscst.serving.loaded_export import LoadedExport
 
 FOLDER = Path(__file__).parents[2] / "saved_models"
 PHOTO = photo_kinds.readable()["plain.jpg"]

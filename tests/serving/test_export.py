@@ -15,12 +15,12 @@ from small_data import contents, read, write_json
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfscst import CaptionEstimator, TrainingError, Vocabulary
-from tfscst.data.tokenizer import tokenize
-from tfscst.data.word_counts import WordCounts
 from tfscst.features.preprocessing import load_photo, preprocess
-from tfscst.inference.texts import Texts
 from tfscst.serving import export
-from tfscst.serving.loading import LoadedExport
+from tfscst.serving.loaded_export import LoadedExport
+from tfscst.text.graph_text import Texts
+from tfscst.text.treebank import tokenize
+from tfscst.text.word_counts import WordCounts
 
 SERVE = Path(__file__).parents[1] / "helpers/serve_without_tfscst.py"
 READABLE = photo_kinds.readable()

@@ -18,12 +18,12 @@ from tiny_models import (
 
 from tfscst import FC, CaptionEstimator, CiderD, InputError, as_student, as_teacher
 from tfscst.config.settings import DecoderSettings
-from tfscst.data.loading import load_dataset
-from tfscst.data.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
+from tfscst.data.datasets import load_dataset
 from tfscst.features.encoder import Encoder
 from tfscst.models.weights import assign, named_weights
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import StageResult
+from tfscst.text.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
 from tfscst.training import frozen_teacher
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
@@ -88,7 +88,7 @@ def stored(guided, tmp_path_factory):
 
     def load(stage):
         role = as_teacher if stage == "teacher" else as_student
-        decoder = role(FC(len(vocabulary), run.about().feature_size, units=16))
+        decoder = role(FC(len(vocabulary), run.metadata().feature_size, units=16))
         assign(named_weights(decoder), load_file(run.weights_file(stage)))
         return decoder
 

@@ -15,6 +15,7 @@ from small_data import read
 from tfscst.config.loading import load_config
 from tfscst.runs import status
 from tfscst.runs.folder import RunFolder
+from tfscst.support.events import EpochStarted, Events, StepFinished, TaskAdvanced
 from tfscst.support.signals import interruptible
 from tfscst_tui.model import processes, runs
 from tfscst_tui.model.processes import resume_trainer, start_trainer, stop_trainer
@@ -99,9 +100,10 @@ def test_a_trainer_obeys_a_request_to_stop_but_not_an_old_one(tmp_path, monkeypa
 
 def test_the_time_left_covers_every_stage(tmp_path):
     reported = status.Status(run := RunFolder(tmp_path))
-    reported.begin_epoch(load_config("fc", {"data.path": "x"}), "xe", 11, "training")
-    reported.note_progress("training", 25, 100, seconds_left=30)
-    reported.note_progress("Validating", 1, 2, seconds_left=1)
+    reported.follow(events := Events(), load_config("fc", {"data.path": "x"}))
+    events.emit(EpochStarted("xe", 11))
+    events.emit(StepFinished(25, 100, seconds_left=30))
+    events.emit(TaskAdvanced("Validating", 1, 2, seconds_left=1))
     reported.write()
     found = read(run.status_file)
     assert (found["share_done"], found["seconds_left"]) == (10.25 / 40, 29.75 * 40)

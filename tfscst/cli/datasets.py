@@ -5,8 +5,8 @@ from typing import Any
 
 from tfscst.cli.printing import show, show_json
 from tfscst.config.settings import Config, cache_folder
+from tfscst.data.datasets import load_dataset, require_photos
 from tfscst.data.examples import Dataset
-from tfscst.data.loading import load_dataset, require_photos
 from tfscst.data.summary import summarize_text
 from tfscst.support.files import absolute
 from tfscst.support.terminal import log, readable_size

@@ -26,9 +26,9 @@ _SHOWN_IMAGES, _SHOWN_REFERENCES = 4, 3
 def show_run(run: "RunFolder") -> None:
     """Prints each stage's best captions of a few validation images, and its best scores."""
     from tfscst.evaluation.signature import signature_of
-    from tfscst.runs.members import Member
+    from tfscst.runs.stage_refs import StageRef
 
-    results, is_demo = run.results(), run.about().demo
+    results, is_demo = run.results(), run.metadata().demo
     able = [name for name, result in results.items() if result.can_caption]
     previews = {name: run.previews(name, results[name].best_epoch or 0) for name in able}
     if previews:
@@ -38,7 +38,7 @@ def show_run(run: "RunFolder") -> None:
     show(f"\nValidation losses, and scores ×100{' (demo)' if is_demo else ''}:")
     _show_stages(results)
     for name in able:
-        show(f"{name}: {signature_of([Member(run, name)])}")
+        show(f"{name}: {signature_of([StageRef(run, name)])}")
     for name, result in results.items():
         if result.ends_below_its_start:
             start = readable_score(result.monitor, (result.start_scores or {})[result.monitor])

@@ -4,8 +4,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from tfscst.data.duplicates import PhotoFiles
 from tfscst.data.examples import Dataset, Example, Skipped
-from tfscst.data.twins import PhotoFiles
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import json_digest
 from tfscst.support.terminal import log

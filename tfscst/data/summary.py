@@ -6,8 +6,8 @@ from typing import Any
 
 from tfscst.config.settings import Config
 from tfscst.data.examples import Dataset
-from tfscst.data.tokenizer import tokenize, tokenizer_name
-from tfscst.data.vocabulary import Vocabulary
+from tfscst.text.treebank import tokenize, tokenizer_name
+from tfscst.text.vocabulary import Vocabulary
 
 _DROPPED_WORDS_SHOWN = 10
 

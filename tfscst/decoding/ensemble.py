@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfscst.data.vocabulary import BOS
 from tfscst.decoding.loop import without_banned
 from tfscst.models.decoder import Batch, Decoder, Nest, Step
+from tfscst.text.vocabulary import BOS
 
 
 class Ensemble(Decoder):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfscst.data.vocabulary import BOS, NEVER_GENERATED
 from tfscst.decoding.live_rows import LiveRows
 from tfscst.models.decoder import Decoder, Nest, Step
-from tfscst.models.products import intercepted
+from tfscst.models.recurrent.products import intercepted
+from tfscst.text.vocabulary import BOS, NEVER_GENERATED
 
 IMPOSSIBLE = -1e9
 """The log probability of what cannot happen. It is finite, so that sums never become NaN."""

@@ -14,7 +14,6 @@ from functools import partial
 
 import tensorflow as tf
 
-from tfscst.data.vocabulary import BOS
 from tfscst.decoding.distinct_words import embed_for_gradient
 from tfscst.decoding.known_gradients import those_used, with_gradient
 from tfscst.decoding.live_rows import OF_TOKENS, LiveRows
@@ -28,7 +27,8 @@ from tfscst.decoding.loop import (
 )
 from tfscst.models.decoder import Decoder, Nest
 from tfscst.models.precision import mixed
-from tfscst.models.products import intercepted
+from tfscst.models.recurrent.products import intercepted
+from tfscst.text.vocabulary import BOS
 
 _ZERO = tf.UnconnectedGradients.ZERO
 

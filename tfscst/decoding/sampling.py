@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfscst.data.vocabulary import EOS, PAD
 from tfscst.decoding.distinct_words import embed_distinct
 from tfscst.decoding.live_rows import LiveRows
 from tfscst.decoding.loop import FREE, IMPOSSIBLE, Frame, Strategy, decode, without_banned, write_at
 from tfscst.models.decoder import Decoder, Nest, Step
-from tfscst.models.products import intercepted
+from tfscst.models.recurrent.products import intercepted
+from tfscst.text.vocabulary import EOS, PAD
 
 GREEDY = -1.0
 """Among random draws: take the most probable word here."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfscst.evaluation.signature import signature_of
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.members import Member, open_captioner, split_stage
+from tfscst.runs.stage_refs import StageRef, open_captioner, split_stage
 from tfscst.runs.status import last_state
 from tfscst.support.errors import InputError
 from tfscst.support.files import json_digest
@@ -26,14 +26,14 @@ _RESAMPLES, _RESAMPLES_AT_ONCE, _CONFIDENCE = 10_000, 200, 0.95
 class Group:
     """One recipe's stage, once for each seed."""
 
-    by_seeds: dict[tuple[int, ...], Member] = field(default_factory=dict)
+    by_seeds: dict[tuple[int, ...], StageRef] = field(default_factory=dict)
     label: str = ""
 
     @property
-    def members(self) -> list[Member]:
+    def members(self) -> list[StageRef]:
         return list(self.by_seeds.values())
 
-    def add(self, seeds: tuple[int, ...], member: Member) -> None:
+    def add(self, seeds: tuple[int, ...], member: StageRef) -> None:
         """Runs with the same seeds repeat each other, so only the furthest one counts."""
         kept = self.by_seeds.setdefault(seeds, member)
         if kept.result.epochs != member.result.epochs:
@@ -41,7 +41,7 @@ class Group:
             log.warning(f"{shorter} repeats the start of {longer}, so it is left out of the means.")
             self.by_seeds[seeds] = longer
 
-    def name(self, others: Sequence[Member]) -> None:
+    def name(self, others: Sequence[StageRef]) -> None:
         """Uses a pattern, unless it would fit one of `others` too."""
         first, *rest = self.members
         shared = os.path.commonprefix([str(it.run.path) for it in self.members])  # noqa: RUF071
@@ -59,7 +59,7 @@ class Group:
 
 @dataclass
 class Comparison:
-    members: list[Member]
+    members: list[StageRef]
     groups: list[Group]
     reference: Group
 
@@ -101,7 +101,7 @@ def paired_bootstrap(differences: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _open_all(names: Sequence[str | Path]) -> list[Member]:
+def _open_all(names: Sequence[str | Path]) -> list[StageRef]:
     members = []
     for name in names:
         path, stage = split_stage(name)
@@ -109,23 +109,23 @@ def _open_all(names: Sequence[str | Path]) -> list[Member]:
         able = [it for it, result in run.results().items() if result.can_caption]
         if not (able or stage):
             log.warning(f"{run.path} has no scores yet, and is left out.")
-        members += [open_captioner(name)] if stage else [Member(run, it) for it in able]
+        members += [open_captioner(name)] if stage else [StageRef(run, it) for it in able]
     if not members:
         raise InputError("There is nothing to compare. Let fit finish an epoch that can caption.")
     return members
 
 
-def _recipe(member: Member) -> tuple[str, tuple[int, ...]]:
+def _recipe(member: StageRef) -> tuple[str, tuple[int, ...]]:
     """Returns a hash of all that made the weights except seeds, and the seeds."""
     stages, seeds = _lineage(member, ())
-    config, about = member.run.config(), member.run.about()
+    config, metadata = member.run.config(), member.run.metadata()
     images = member.run.image_scores(member.stage, member.result.best_epoch or 0).images
     features = config.data.features or config.encoder.model_dump(exclude={"preset"})
-    model = [about.model_dump(), features, config.decoder.model_dump(), member.run.words()]
+    model = [metadata.model_dump(), features, config.decoder.model_dump(), member.run.words()]
     return json_digest([model, images, stages]), seeds
 
 
-def _lineage(member: Member, children: tuple[Path, ...]) -> tuple[list[Any], tuple[int, ...]]:
+def _lineage(member: StageRef, children: tuple[Path, ...]) -> tuple[list[Any], tuple[int, ...]]:
     """Follows `init_from`, so that a branched run has the recipe of an unbroken one."""
     config, path = member.run.config(), member.run.path.resolve()
     names = config.order[: config.order.index(member.stage) + 1]
@@ -135,13 +135,13 @@ def _lineage(member: Member, children: tuple[Path, ...]) -> tuple[list[Any], tup
         with suppress(InputError):  # it may have been deleted
             folder, stage = split_stage(config.init_from)
             run = RunFolder.open(folder)
-            earlier = _lineage(Member(run, run.trained_stage(stage)), (*children, path))
-            if run.about().dataset != member.run.about().dataset:
-                earlier[0].append(run.about().dataset)
+            earlier = _lineage(StageRef(run, run.trained_stage(stage)), (*children, path))
+            if run.metadata().dataset != member.run.metadata().dataset:
+                earlier[0].append(run.metadata().dataset)
     return earlier[0] + stages, earlier[1] + (config.seed,) * len(stages)
 
 
-def _describe_member(member: Member) -> dict[str, Any]:
+def _describe_member(member: StageRef) -> dict[str, Any]:
     result = member.result
     return {
         "run": str(member.run.path),

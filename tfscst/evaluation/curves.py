@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tfscst.evaluation.comparison import Group
-from tfscst.runs.members import Member
 from tfscst.runs.metrics import read_records
+from tfscst.runs.stage_refs import StageRef
 from tfscst.support import files
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import printable
@@ -65,7 +65,7 @@ def _plot(panel: Axes, seeds: Sequence[dict[int, float]], index: int) -> None:
         panel.fill_between(epochs, mean - spread, mean + spread, color=colour, alpha=0.2, lw=0)
 
 
-def _curves(member: Member) -> _Curves:
+def _curves(member: StageRef) -> _Curves:
     values = defaultdict(list)
     start = {"kind": "validation", "stage": member.stage, "epoch": 0}
     for record in [start | (member.result.start_scores or {}), *read_records(member.run)]:

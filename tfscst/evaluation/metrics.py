@@ -8,10 +8,11 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from tfscst.data.tokenizer import tokenize
 from tfscst.evaluation.meteor import Meteor, MeteorUnavailable
 from tfscst.support.errors import InputError
+from tfscst.support.events import Events
 from tfscst.support.terminal import log, progress
+from tfscst.text.treebank import tokenize
 
 # English words after which a caption is almost surely unfinished.
 _NEVER_LAST = frozenset(
@@ -66,13 +67,15 @@ class Scorer:
     def cider_by_image(self, captions: Sequence[str]) -> list[float]:
         return list(map(float, Cider().compute_score(self._references, _as_results(captions))[1]))
 
-    def meteor(self, captions: Sequence[str], meteor: Meteor) -> float:
+    def meteor(
+        self, captions: Sequence[str], meteor: Meteor, events: Events | None = None
+    ) -> float:
         def pairs() -> Iterator[tuple[str, list[str]]]:
             for caption, references in zip(captions, self._references.values(), strict=True):
                 yield _tokenized(caption), references
                 bar.advance()
 
-        with progress("METEOR", len(captions)) as bar:
+        with progress("METEOR", len(captions), events=events) as bar:
             return meteor.scores(pairs()).of_corpus
 
 

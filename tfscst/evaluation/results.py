@@ -8,15 +8,15 @@ from typing import Any
 
 from tfscst.config.loading import with_data_overrides
 from tfscst.config.settings import DataSettings
+from tfscst.data.datasets import load_references
 from tfscst.data.examples import Example
-from tfscst.data.loading import load_references
 from tfscst.data.names import bare_name, photo_path
 from tfscst.data.readers.base import AnnotationFile, JsonLines, check_length
-from tfscst.data.tokenizer import tokenizer_name
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.signature import signature
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import user_path, write_text
+from tfscst.text.treebank import tokenizer_name
 
 
 def score_results(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from tfscst.config.stages import PolicyGradientSettings, Stage
-from tfscst.runs.members import Member
+from tfscst.runs.stage_refs import StageRef
 
 _OF_TRAINING = ("reward", "reward-eos", "baseline")
 
@@ -24,10 +24,10 @@ def signature(stages: Sequence[Stage] = (), beam: int | None = None, tokenizer: 
     return "|".join(f"{name}={value}" for name, value in fields.items())
 
 
-def signature_of(members: Sequence[Member], beam: int | None = None) -> str:
+def signature_of(members: Sequence[StageRef], beam: int | None = None) -> str:
     """That of the members' validation scores. The default beam is the first one's there."""
     stages = [member.settings for member in members]
-    return signature(stages, beam or stages[0].validation_beam, members[0].run.about().tokenizer)
+    return signature(stages, beam or stages[0].validation_beam, members[0].run.metadata().tokenizer)
 
 
 def _training(stage: Stage) -> tuple[str, ...]:

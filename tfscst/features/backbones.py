@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfscst.config.needs import check_preset
+from tfscst.config.preflight import check_preset
 from tfscst.config.settings import DEMO_ENCODER, HUB_PREFIX, EncoderSettings
 from tfscst.features.pooling import adaptive_max_pool, adaptive_mean_pool
 from tfscst.support.errors import InputError

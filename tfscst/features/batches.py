@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfscst.data.references import References
 from tfscst.features.cache import CachedFeatures
+from tfscst.text.references import References
 
 _BATCHES_AHEAD = 4
 

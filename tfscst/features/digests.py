@@ -7,16 +7,19 @@ from pathlib import Path
 
 from tfscst.support import files
 from tfscst.support.errors import InputError
+from tfscst.support.events import Events
 from tfscst.support.terminal import progress
 
 
-def file_digests(paths: Sequence[Path], cache_root: Path) -> dict[Path, str]:
+def file_digests(
+    paths: Sequence[Path], cache_root: Path, events: Events | None = None
+) -> dict[Path, str]:
     """Returns each file's digest. Files that cannot be opened are left out."""
     by_folder = defaultdict(list)
     for path in paths:
         by_folder[path.parts[:-1]].append(path)
     digests = {}
-    with progress("Checking photos", len(paths)) as bar:
+    with progress("Checking photos", len(paths), events=events) as bar:
         for folder, members in by_folder.items():
             memo: dict[str, list[str]] = {}
             memo_file = memo_path(Path(*folder), cache_root)

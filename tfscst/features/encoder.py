@@ -15,6 +15,7 @@ from tfscst.features.backbones import load_backbone
 from tfscst.features.digests import file_digests
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.source import Encoded, Source, Unreadable
+from tfscst.support.events import Events
 
 # A CPU gains nothing from larger batches.
 _CPU_BATCH, _GPU_BATCH = 4, 64
@@ -59,8 +60,10 @@ class Encoder(Source):
         regions = tf.reshape(pooled, [-1, self.locations, self.size])
         return tf.cast(mean, tf.float16), tf.cast(regions, tf.float16)
 
-    def digests(self, examples: Sequence[Example], cache_root: Path) -> list[str | Unreadable]:
-        found = file_digests([example.photo for example in examples], cache_root)
+    def digests(
+        self, examples: Sequence[Example], cache_root: Path, events: Events | None = None
+    ) -> list[str | Unreadable]:
+        found = file_digests([example.photo for example in examples], cache_root, events)
         return [found.get(it.photo) or Unreadable("it cannot be opened") for it in examples]
 
     def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:

@@ -8,13 +8,14 @@ import numpy as np
 
 from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Example, Skipped, too_many_lost
+from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.features.cache import DTYPE, CachedFeatures, FeatureCache, PhotoFeatures
 from tfscst.features.encoder import Encoder
 from tfscst.features.ready import ReadyFeatures
 from tfscst.features.source import NotFinite, Source, Unreadable
 from tfscst.support.errors import InputError, TrainingError, some
+from tfscst.support.events import Events
 from tfscst.support.garbage import without_garbage_collection
-from tfscst.support.team import ALONE, Team
 from tfscst.support.terminal import log, progress, readable_size
 
 _PHOTOS_PER_SHARD = 512  # a killed extraction loses one shard at most
@@ -37,13 +38,18 @@ def cached_features(
 
 
 def cached_splits(
-    splits: Mapping[str, Sequence[Example]], source: Source, cache_root: Path, team: Team = ALONE
+    splits: Mapping[str, Sequence[Example]],
+    source: Source,
+    cache_root: Path,
+    workers: WorkerGroup = ALONE,
+    events: Events | None = None,
 ) -> dict[str, Usable]:
     cache = FeatureCache(cache_root, source.identity, source.name)
-    if not team.is_chief:
-        team.meet()  # the chief's hashes are remembered, and spare the others reading every photo
+    if not workers.is_chief:
+        # The chief hashes first. The cache remembers that, so the others need not read the photos.
+        workers.meet()
     with without_garbage_collection():
-        digests = {split: source.digests(it, cache_root) for split, it in splits.items()}
+        digests = {split: source.digests(it, cache_root, events) for split, it in splits.items()}
         entries, problems = cache.entries(), {}
     wanted = {
         digest: example
@@ -53,15 +59,19 @@ def cached_splits(
     }
     if lacking := len(wanted.keys() - entries.keys()):
         _check_room(lacking, source, cache)
-    if team.is_chief:
-        team.meet()
-    if team.size > 1:
-        own = dict(list(wanted.items())[team.index :: team.size])
-        problems = _extract(own, source, cache, f"{team.index}-of-{team.size}") if lacking else {}
-        team.meet()
+    if workers.is_chief:
+        workers.meet()
+    if workers.size > 1:
+        own = dict(list(wanted.items())[workers.index :: workers.size])
+        problems = (
+            _extract(own, source, cache, f"{workers.index}-of-{workers.size}", events)
+            if lacking
+            else {}
+        )
+        workers.meet()
     if lacking:  # workers that share no cache now encode the other shares too
         rest = {digest: it for digest, it in wanted.items() if digest not in problems}
-        problems |= _extract(rest, source, cache, "all")
+        problems |= _extract(rest, source, cache, "all", events)
         entries = cache.entries()
 
     def usable(split: str) -> Usable:
@@ -105,7 +115,11 @@ def _check_room(photos: int, source: Source, cache: FeatureCache) -> None:
 
 
 def _extract(
-    photos: Mapping[str, Example], source: Source, cache: FeatureCache, share: str
+    photos: Mapping[str, Example],
+    source: Source,
+    cache: FeatureCache,
+    share: str,
+    events: Events | None,
 ) -> dict[str, str]:
     """Encodes what the cache lacks of `photos`. Returns why the unreadable ones failed."""
     problems: dict[str, str] = {}
@@ -134,7 +148,7 @@ def _extract(
         if pending := [(digest, it) for digest, it in photos.items() if digest not in cached]:
             size = readable_size(_size(len(pending), source))
             log.info(f"Extracting features of {len(pending):,} photos ({size}).")
-            with progress("Features", len(pending)) as bar:
+            with progress("Features", len(pending), events=events) as bar:
                 for start in range(0, len(pending), _PHOTOS_PER_SHARD):
                     cache.add_shard(encode(pending[start : start + _PHOTOS_PER_SHARD]))
     return problems

@@ -15,6 +15,7 @@ from tfscst.features.digests import file_digests
 from tfscst.features.feature_files import Item, list_rows
 from tfscst.features.source import Encoded, NotFinite, Source, Unreadable
 from tfscst.support.errors import InputError, some
+from tfscst.support.events import Events
 from tfscst.support.garbage import without_garbage_collection
 
 _ITEMS_TRIED = 20
@@ -51,10 +52,14 @@ class ReadyFeatures(Source):
     def identity(self) -> dict[str, int | str | None]:
         return {"weights": self.weights_digest, "image_size": None, "grid": None, "size": self.size}
 
-    def digests(self, examples: Sequence[Example], cache_root: Path) -> list[str | Unreadable]:
+    def digests(
+        self, examples: Sequence[Example], cache_root: Path, events: Events | None = None
+    ) -> list[str | Unreadable]:
         items = self._match(examples)
         self._matched |= zip((it.photo for it in examples), items, strict=True)
-        of_files = file_digests([it.path for it in items if it and not it.digest], cache_root)
+        of_files = file_digests(
+            [it.path for it in items if it and not it.digest], cache_root, events
+        )
         return [
             (item and (item.digest or of_files.get(item.path)))
             or Unreadable(f"{self._path} has no features for the id {example.id} or that name")

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tfscst.data.examples import Example
+from tfscst.support.events import Events
 
 Encoded = tuple[np.ndarray, np.ndarray]
 """An image's mean feature [size] and regions [n, size], in float16."""
@@ -37,7 +38,9 @@ class Source(ABC):
         """Everything that decides an image's features, beside its digest."""
 
     @abstractmethod
-    def digests(self, examples: Sequence[Example], cache_root: Path) -> list[str | Unreadable]:
+    def digests(
+        self, examples: Sequence[Example], cache_root: Path, events: Events | None = None
+    ) -> list[str | Unreadable]:
         """Returns a hash of what each example's features are made from."""
 
     @abstractmethod

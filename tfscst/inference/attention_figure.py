@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfscst.data.characters import split_words
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.support import files
 from tfscst.support.terminal import printable
+from tfscst.text.characters import split_words
 
 _COLUMNS, _INCHES_A_PANEL, _DARKEST = 5, 2.4, 0.8
 

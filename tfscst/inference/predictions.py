@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tfscst.data.photos import result_ids
+from tfscst.inference.caption_writer import Caption
 from tfscst.inference.trained import TrainedModel
-from tfscst.inference.writer import Caption
 from tfscst.support.files import check_writable
 
 

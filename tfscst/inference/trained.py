@@ -8,27 +8,27 @@ import numpy as np
 
 from tfscst.config.settings import cache_folder
 from tfscst.data.examples import Example
-from tfscst.data.vocabulary import Vocabulary
 from tfscst.features.cache import CachedFeatures
 from tfscst.features.extraction import cached_features, open_source
 from tfscst.features.source import Encoded, Source, Unreadable
-from tfscst.inference.texts import Texts
-from tfscst.inference.writer import Batches, Caption, CaptionWriter
+from tfscst.inference.caption_writer import Batches, Caption, CaptionWriter
 from tfscst.models.decoder import Decoder
-from tfscst.models.kinds import build_decoder
+from tfscst.models.registry import build_decoder
 from tfscst.models.weights import assign, named_weights
 from tfscst.runs.checkpoints import read_arrays
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.members import Member
+from tfscst.runs.stage_refs import StageRef
 from tfscst.support.errors import InputError, some
 from tfscst.support.terminal import log, progress
+from tfscst.text.graph_text import Texts
+from tfscst.text.vocabulary import Vocabulary
 
 _PHOTOS_A_BATCH = 16
 _REGIONS_A_STEP = 32  # uneven regions are padded to a multiple, so that few shapes are compiled
 
 
 def check_source(run: RunFolder, source: Source) -> None:
-    if source.weights_digest != run.about().encoder_weights:
+    if source.weights_digest != run.metadata().encoder_weights:
         raise InputError(
             f"{run.path} was trained on other encoder weights or features than '{source.name}' "
             "holds. Point encoder.preset or data.features, in the run's config.yaml too, at the "
@@ -43,7 +43,7 @@ class TrainedModel:
         features: ready-made ones, in place of those that the members were trained on.
     """
 
-    def __init__(self, members: Sequence[Member], features: str | None = None) -> None:
+    def __init__(self, members: Sequence[StageRef], features: str | None = None) -> None:
         self._vocabulary = Vocabulary(members[0].run.words())
         self.texts = Texts(self._vocabulary, members[0].run.spellings())
         self.decoders = [_load_decoder(member) for member in members]
@@ -53,7 +53,7 @@ class TrainedModel:
         opened: dict[object, Source] = {}
         self.sources = []
         for run, _ in members:
-            config, size = run.config(), run.about().feature_size
+            config, size = run.config(), run.metadata().feature_size
             if config.data.features:
                 config = config.with_features(features)
             if (key := (config.data.features or config.encoder, size)) not in opened:
@@ -123,10 +123,10 @@ class TrainedModel:
         return self._writers[beam, top]
 
 
-def _load_decoder(member: Member) -> Decoder:
-    run, about = member.run, member.run.about()
+def _load_decoder(member: StageRef) -> Decoder:
+    run, metadata = member.run, member.run.metadata()
     weights = read_arrays(run.weights_file(member.stage))
-    sizes = len(Vocabulary(run.words())), about.feature_size, about.regions
+    sizes = len(Vocabulary(run.words())), metadata.feature_size, metadata.regions
     decoder = build_decoder(run.config().decoder, *sizes, member.result.role)
     assign(named_weights(decoder), weights)
     return decoder

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfscst.data.vocabulary import PAD
 from tfscst.rewards.tokens import ORDERS, count_true, occurrences, paired
+from tfscst.text.vocabulary import PAD
 
 # pycocoevalcap adds these to a ratio's two sides. They decide the scores of very short captions.
 _TINY, _SMALL = 1e-15, 1e-9

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tfscst.data.references import References
-from tfscst.data.vocabulary import PAD
 from tfscst.rewards.frequencies import InverseDocumentFrequencies
 from tfscst.rewards.tokens import ORDERS, count_true, occurrences, paired
+from tfscst.text.references import References
+from tfscst.text.vocabulary import PAD
 
 _SIGMA = 6.0
 _SCALE = 10.0

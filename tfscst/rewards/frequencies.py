@@ -7,9 +7,9 @@ made of its last word and the place of its first n-1 words in the table, which i
 import numpy as np
 import tensorflow as tf
 
-from tfscst.data.references import References
-from tfscst.data.vocabulary import EOS
 from tfscst.rewards.tokens import ORDERS, shift_left
+from tfscst.text.references import References
+from tfscst.text.vocabulary import EOS
 
 _WORD_RANGE, _KEY_BITS = 2**31, 63
 _SENTINEL = np.iinfo(np.int64).max  # ends each table, so that none is empty

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfscst.data.characters import split_words
 from tfscst.data.examples import Example
-from tfscst.data.tokenizer import tokenize
-from tfscst.data.vocabulary import EOS, Vocabulary
 from tfscst.evaluation.meteor import Meteor
 from tfscst.support.errors import RewardError
+from tfscst.text.characters import split_words
+from tfscst.text.treebank import tokenize
+from tfscst.text.vocabulary import EOS, Vocabulary
 
 _EOS_WORD = "endofcaption"  # METEOR would split `<eos>` into three words
 

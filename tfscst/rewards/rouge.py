@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfscst.data.vocabulary import PAD
 from tfscst.rewards.tokens import count_true, paired
+from tfscst.text.vocabulary import PAD
 
 _BETA = 1.2
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import tensorflow as tf
 
-from tfscst.data.vocabulary import EOS, PAD
+from tfscst.text.vocabulary import EOS, PAD
 
 Reward = Callable[[tf.Tensor, Mapping[str, tf.Tensor]], tf.Tensor]
 """Maps ids [images, rows, positions], padded after EOS, and their batch to [images, rows]."""

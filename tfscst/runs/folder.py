@@ -15,11 +15,11 @@ from tfscst.support import files
 from tfscst.support.errors import InputError, suggest
 
 FORMAT_VERSION = 1
-_ABOUT, _RESULTS = "run.json", "results.json"
+_METADATA, _RESULTS = "run.json", "results.json"
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-class About(BaseModel):
+class RunMetadata(BaseModel):
     """What the weights depend on beyond the config."""
 
     format: int = FORMAT_VERSION
@@ -58,7 +58,7 @@ class _Words(BaseModel):
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = files.user_path(path)
-        self.about_file = self.path / _ABOUT
+        self.metadata_file = self.path / _METADATA
         self.results_file = self.path / _RESULTS
         self.lock_file = self.path / ".lock"
         self.stop_request = self.path / ".stop"
@@ -76,12 +76,14 @@ class RunFolder:
         """Returns a run that exists, in a format that this version knows."""
         run = cls(path)
         if not run.exists():
-            raise InputError(f"{path} is not a run: it has no {_ABOUT}. Give a folder made by fit.")
-        run.about()
+            raise InputError(
+                f"{path} is not a run: it has no {_METADATA}. Give a folder made by fit."
+            )
+        run.metadata()
         return run
 
     def exists(self) -> bool:
-        return self.about_file.is_file()
+        return self.metadata_file.is_file()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -110,21 +112,21 @@ class RunFolder:
                 files.remove(self.path)
 
     def initialize(
-        self, about: About, config: Config, words: Sequence[str], spellings: dict[str, str]
+        self, metadata: RunMetadata, config: Config, words: Sequence[str], spellings: dict[str, str]
     ) -> None:
-        files.write_json(self.about_file, about.model_dump())
+        files.write_json(self.metadata_file, metadata.model_dump())
         files.write_json(self.path / "vocabulary.json", {"words": words, "spellings": spellings})
         self.write_config(config)
 
-    def about(self) -> About:
-        stored = files.read_json(self.about_file)
+    def metadata(self) -> RunMetadata:
+        stored = files.read_json(self.metadata_file)
         version = stored.get("format") if isinstance(stored, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has run format {version}, and this tfscst reads up to "
                 f"{FORMAT_VERSION}. Upgrade tfscst."
             )
-        return self._read(_ABOUT, About)
+        return self._read(_METADATA, RunMetadata)
 
     def config(self) -> Config:
         return load_config(self.config_file)

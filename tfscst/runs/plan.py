@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tfscst.config.order import Role
-from tfscst.runs.folder import About
+from tfscst.runs.folder import RunMetadata
 from tfscst.runs.state import TrainingState
 
 
@@ -18,7 +18,7 @@ class Plan(BaseModel):
     """The paths are the chief's, and only it opens them."""
 
     run: Path
-    about: About
+    metadata: RunMetadata
     words: list[str]
     state: TrainingState
     checkpoint: Path | None = None

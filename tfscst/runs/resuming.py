@@ -11,7 +11,7 @@ from typing import Any
 from tfscst.config.order import check_order
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.members import Member, split_stage
+from tfscst.runs.stage_refs import StageRef, split_stage
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import last_state
 from tfscst.support.errors import InputError
@@ -107,7 +107,7 @@ def check_same_as_chief(of_chief: Config, config: Config) -> None:
         raise InputError(f"The chief has other settings: {differing}. Give all workers the same.")
 
 
-def find_origin(config: Config) -> Member | None:
+def find_origin(config: Config) -> StageRef | None:
     """Returns what `init_from` names, having checked that the stages can start from it."""
     if config.init_from is None:
         check_order(config, config.order, None)
@@ -115,7 +115,7 @@ def find_origin(config: Config) -> Member | None:
     path, stage = split_stage(config.init_from)
     try:
         run = RunFolder.open(path)
-        origin = Member(run, run.trained_stage(stage))
+        origin = StageRef(run, run.trained_stage(stage))
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
     if refused := describe_changes(_changes(run.config(), config), _SHAPES_THE_WEIGHTS):

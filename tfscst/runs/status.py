@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,15 @@ from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
 from tfscst.support import files
 from tfscst.support.errors import InputError, TrainingError
-from tfscst.support.terminal import listening_to_progress, log, printable
+from tfscst.support.events import EpochStarted, Events, StepFinished, TaskAdvanced
+from tfscst.support.terminal import log, printable
 
 _HEARTBEAT_SECONDS = 2
 
 
 class Status:
+    """The contents of `status.json`."""
+
     def __init__(self, run: RunFolder) -> None:
         self._path = run.status_file
         self._fields: dict[str, Any] = {
@@ -34,30 +38,34 @@ class Status:
             **dict.fromkeys(("stage", "epoch", "epochs", "share_done", "seconds_left")),
             **dict.fromkeys(("progress", "error")),
         }
-        self._epoch_task, self._epochs_done, self._all_epochs = "", 0, 1
+        self._epochs_done, self._all_epochs = 0, 1
         self._epoch_started: float | None = None
         self._overhead = self._training_seconds = 0.0
 
     def update(self, **fields: Any) -> None:
         self._fields = self._fields | fields
 
-    def begin_epoch(self, config: Config, stage: str, epoch: int, task: str) -> None:
-        """`task` names the progress bar of the epoch's training."""
-        now, epochs = time.monotonic(), [config.stages[it].epochs for it in config.order]
+    def follow(self, events: Events, config: Config) -> None:
+        """Keeps the position and the time left current, for a run of the stages of `config`."""
+        events.subscribe(EpochStarted, partial(self._on_epoch_started, config))
+        events.subscribe(StepFinished, self._on_step_finished)
+        events.subscribe(TaskAdvanced, lambda event: self.update(progress=event._asdict()))
+
+    def _on_epoch_started(self, config: Config, event: EpochStarted) -> None:
+        stage, epoch = event
+        now, epochs = time.monotonic(), [config.stages[name].epochs for name in config.order]
         if self._epoch_started and epoch > 2:  # a stage's first epoch also compiles
             self._overhead = max(0.0, now - self._epoch_started - self._training_seconds)
-        self._epoch_task, self._epoch_started = task, now
+        self._epoch_started = now
         self._epochs_done = sum(epochs[: config.order.index(stage)]) + epoch - 1
         self._all_epochs = sum(epochs)
         share = self._epochs_done / self._all_epochs
         self.update(stage=stage, epoch=epoch, epochs=config.stages[stage].epochs, share_done=share)
         self.write()
 
-    def note_progress(self, task: str, done: int, total: int, seconds_left: float | None) -> None:
-        self.update(
-            progress={"task": task, "done": done, "total": total, "seconds_left": seconds_left}
-        )
-        if task == self._epoch_task and seconds_left and done < total:
+    def _on_step_finished(self, event: StepFinished) -> None:
+        done, total, seconds_left = event
+        if seconds_left and done < total:
             # Later stages are taken to be as quick as this one, and to stop no earlier than set.
             self._training_seconds = seconds_left * total / (total - done)
             epochs_done = self._epochs_done + done / total
@@ -71,7 +79,10 @@ class Status:
 
 @contextmanager
 def reporting(run: RunFolder) -> Iterator[Status]:
-    """Beats and obeys requests to stop while the block runs, and then records how it ended."""
+    """Writes the heartbeat and the log, and stops the run when a stop file appears.
+
+    When the block ends, `status.json` records whether the run is done, stopped or failed.
+    """
     status, ended = Status(run), threading.Event()
 
     takes_signals = threading.current_thread() is threading.main_thread()
@@ -93,8 +104,7 @@ def reporting(run: RunFolder) -> Iterator[Status]:
     log_file = _LogFile(run)
     log.addHandler(log_file)
     try:
-        with listening_to_progress(status.note_progress):
-            yield status
+        yield status
         status.update(state="done", share_done=1.0)
     except KeyboardInterrupt:
         status.update(state="stopped")

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from tfscst.features.source import Source
+from tfscst.inference.caption_writer import Caption
 from tfscst.inference.trained import TrainedModel, padded_features
-from tfscst.inference.writer import Caption
-from tfscst.serving.loading import LoadedExport
+from tfscst.serving.loaded_export import LoadedExport
 from tfscst.serving.signatures import Signatures
 from tfscst.support.errors import InputError, TrainingError, some
 

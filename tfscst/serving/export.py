@@ -14,7 +14,7 @@ from tfscst.evaluation.signature import signature_of
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.source import Unreadable
 from tfscst.inference.trained import TrainedModel
-from tfscst.runs.members import Member
+from tfscst.runs.stage_refs import StageRef
 from tfscst.serving.checking import Trial, all_nodes, check_export, make_trial
 from tfscst.serving.photos import DECODED_SUFFIXES
 from tfscst.serving.signatures import Signatures
@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 
 
 def export_model(
-    model: TrainedModel, members: Sequence[Member], base: Path, beam: int, top: int
+    model: TrainedModel, members: Sequence[StageRef], base: Path, beam: int, top: int
 ) -> Path:
     """Returns the new version's folder in `base`."""
     signatures = Signatures(model, beam, top)
@@ -38,7 +38,7 @@ def export_model(
     about = {
         "format": FORMAT_VERSION,
         "signature": signature_of(members, beam),
-        "demo": members[0].run.about().demo,
+        "demo": members[0].run.metadata().demo,
     }
     base.mkdir(parents=True, exist_ok=True)
     with FileLock(base / ".lock"):
@@ -90,7 +90,7 @@ def _write_warm_up(trial: Trial, path: Path) -> None:
             writer.write(record.SerializeToString())
 
 
-def _own_photos(member: Member) -> list[Path]:
+def _own_photos(member: StageRef) -> list[Path]:
     def is_readable(photo: Path) -> bool:
         try:
             load_photo(photo, OWN_SIZE)
@@ -102,8 +102,8 @@ def _own_photos(member: Member) -> list[Path]:
     return list(filter(is_readable, (Path(it["photo"]) for it in previews)))
 
 
-def _warn_of_formats(member: Member) -> None:
-    counts = member.run.about().photo_suffixes.items()
+def _warn_of_formats(member: StageRef) -> None:
+    counts = member.run.metadata().photo_suffixes.items()
     if others := [f"{count:,} {it}" for it, count in counts if it and it not in DECODED_SUFFIXES]:
         log.warning(
             f"The training photos include {', '.join(others)} files. The export reads only JPEG, "

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfscst.data.vocabulary import PAD
 from tfscst.decoding.beam import Hypotheses, is_real
 from tfscst.decoding.searcher import Searcher
 from tfscst.features.encoder import Encoder
@@ -14,6 +13,7 @@ from tfscst.features.source import Source
 from tfscst.inference.trained import TrainedModel
 from tfscst.models.decoder import Batch
 from tfscst.serving.photos import encode_bytes
+from tfscst.text.vocabulary import PAD
 
 Tensors = dict[str, tf.Tensor]
 _Features = tuple[dict[Source, Batch], tf.Tensor]

@@ -4,13 +4,14 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from datetime import timedelta
 
 from rich import progress as bars
 from rich.console import Console
+
+from tfscst.support.events import Events, TaskAdvanced
 
 log = logging.getLogger("tfscst")
 log.setLevel(logging.INFO)
@@ -19,10 +20,6 @@ log.propagate = False
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 30
-
-ProgressListener = Callable[[str, int, int, float | None], None]
-"""Takes the task's name, the units done, the total, and the seconds left if known."""
-_listeners: ContextVar[tuple[ProgressListener, ...]] = ContextVar("listeners", default=())
 
 
 def printable(text: object) -> str:
@@ -49,14 +46,17 @@ log.addHandler(_ConsoleHandler())
 class Progress:
     """A bar with a time estimate on a terminal, and a line every half minute anywhere else."""
 
-    def __init__(self, task: str, total: int, done: int, bar: bars.Progress) -> None:
+    def __init__(
+        self, task: str, total: int, done: int, bar: bars.Progress, events: Events
+    ) -> None:
         self._task, self._total, self._done = task, total, done
-        self._bar = bar
+        self._bar, self._events = bar, events
         self._bar_task = bar.add_task(printable(task), total=total, completed=done, note="")
         self._last_line = time.monotonic()
         self._first: tuple[float, int] | None = None
 
-    def advance(self, units: int = 1, note: str = "") -> None:
+    def advance(self, units: int = 1, note: str = "") -> TaskAdvanced:
+        """Counts `units` as done. Emits the task's new position as an event, and returns it."""
         now = time.monotonic()
         self._done += units
         # The clock starts after the first unit, which usually includes compiling.
@@ -67,15 +67,18 @@ class Progress:
             left = (now - since) / (self._done - done_then) * (self._total - self._done)
             note = f"{timedelta(seconds=round(left))} left  {note}".rstrip()
         self._bar.update(self._bar_task, completed=self._done, note=note)
-        for listener in _listeners.get():
-            listener(self._task, self._done, self._total, left)
+        self._events.emit(position := TaskAdvanced(self._task, self._done, self._total, left))
         if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             log.info(f"{self._task}: {self._done:,}/{self._total:,}  {note}")
+        return position
 
 
 @contextmanager
-def progress(task: str, total: int, done: int = 0) -> Iterator[Progress]:
+def progress(
+    task: str, total: int, done: int = 0, events: Events | None = None
+) -> Iterator[Progress]:
+    """Shows the progress of a task of `total` units, and emits `TaskAdvanced` to `events`."""
     bar = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(bar_width=20),
@@ -88,16 +91,7 @@ def progress(task: str, total: int, done: int = 0) -> Iterator[Progress]:
         disable=not sys.stderr.isatty(),
     )
     with bar:
-        yield Progress(task, total, done, bar)
-
-
-@contextmanager
-def listening_to_progress(listener: ProgressListener) -> Iterator[None]:
-    token = _listeners.set((*_listeners.get(), listener))
-    try:
-        yield
-    finally:
-        _listeners.reset(token)
+        yield Progress(task, total, done, bar, events or Events())
 
 
 def readable_score(name: str, value: float) -> str:

@@ -12,9 +12,9 @@ from tfscst.config.values import Precision
 from tfscst.decoding.loop import leading_size
 from tfscst.models.decoder import Batch, Decoder, Nest
 from tfscst.models.precision import computing_in
+from tfscst.models.rng import StatelessRng
+from tfscst.objectives.cross_entropy import Mean, Objective
 from tfscst.support.allocator import reuse_large_buffers
-from tfscst.training.noise import Noise
-from tfscst.training.objectives import Mean, Objective
 
 Logs = dict[str, tf.Tensor]
 Sums = tuple[list[tf.Tensor], dict[str, Mean]]
@@ -140,8 +140,8 @@ class Captioner(keras.Model):
         edges = [images * part // parts for part in range(parts + 1)]
         return [{key: it[a:b] for key, it in batch.items()} for a, b in pairwise(edges)]
 
-    def _noise(self, batch: Batch) -> Noise:
-        return Noise(self.seed, self.optimizer.iterations, batch["example_id"])
+    def _noise(self, batch: Batch) -> StatelessRng:
+        return StatelessRng(self.seed, self.optimizer.iterations, batch["example_id"])
 
     def _update(self, gradients: list[tf.Tensor], means: dict[str, Mean]) -> Logs:
         share = tf.math.divide_no_nan(1.0, means["loss"].count)

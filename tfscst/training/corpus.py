@@ -8,13 +8,14 @@ from typing import Self
 import numpy as np
 
 from tfscst.data.examples import Dataset, Example
-from tfscst.data.references import References
-from tfscst.data.vocabulary import UNKNOWN, Vocabulary
+from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.features.cache import CachedFeatures
 from tfscst.features.extraction import cached_splits
 from tfscst.features.source import Source
 from tfscst.models.decoder import Decoder
-from tfscst.support.team import ALONE, Team
+from tfscst.support.events import Events
+from tfscst.text.references import References
+from tfscst.text.vocabulary import UNKNOWN, Vocabulary
 
 _IMAGES_FOR_STATISTICS, _IMAGES_AT_ONCE = 5_000, 32
 
@@ -36,10 +37,11 @@ class Corpus:
         vocabulary: Vocabulary,
         source: Source,
         cache: Path,
-        team: Team = ALONE,
+        workers: WorkerGroup = ALONE,
+        events: Events | None = None,
     ) -> Self:
         splits = {name: dataset.split(name) for name in ("train", "val")}
-        usable = cached_splits(splits, source, cache, team)
+        usable = cached_splits(splits, source, cache, workers, events)
         (training, features), (validation, their_features) = usable["train"], usable["val"]
         references = References((example.captions for example in training), vocabulary)
         theirs = References((it.captions for it in validation), vocabulary, references)

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 
-from tfscst.data.references import References
+from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
 from tfscst.models.decoder import Decoder
-from tfscst.support.team import ALONE, Team
 from tfscst.support.terminal import progress
+from tfscst.text.references import References
 from tfscst.training.corpus import Corpus
 
 _REFERENCES_A_BATCH = 250
@@ -23,7 +23,7 @@ class FrozenTeacher:
 
     decoder: Decoder
     corpus: Corpus
-    team: Team = ALONE
+    workers: WorkerGroup = ALONE
 
     def __post_init__(self) -> None:
         self._encode = tf.function(self.decoder.initial_hidden, jit_compile=True, autograph=False)
@@ -48,4 +48,4 @@ class FrozenTeacher:
                     bar.advance(len(parts[-1]))
             return {"states": np.concatenate(parts)}
 
-        return np.concatenate([it["states"] for it in self.team.spread(len(features), of_share)])
+        return np.concatenate([it["states"] for it in self.workers.spread(len(features), of_share)])

@@ -7,34 +7,35 @@ from contextlib import closing, contextmanager
 
 import tensorflow as tf
 
-from tfscst.config.needs import check_needs
+from tfscst.config.preflight import check_needs
 from tfscst.config.settings import Config, cache_folder
-from tfscst.data import tokenizer
 from tfscst.data.examples import Dataset
-from tfscst.data.vocabulary import Vocabulary
-from tfscst.data.word_counts import WordCounts
+from tfscst.distributed.group import WorkerGroup
+from tfscst.distributed.strategy import choose_strategy
 from tfscst.evaluation.meteor import Meteor
 from tfscst.features.extraction import open_source
 from tfscst.features.source import Source
 from tfscst.inference.trained import check_source
 from tfscst.runs.checkpoints import Checkpoint, read_arrays, write_arrays
-from tfscst.runs.folder import About, RunFolder
-from tfscst.runs.journal import Journal, RunJournal
-from tfscst.runs.members import Member
+from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.metrics import MetricsLog
 from tfscst.runs.plan import Origin, Plan
 from tfscst.runs.resuming import Changes, check_same_as_chief
+from tfscst.runs.stage_refs import StageRef
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import reporting
+from tfscst.runs.writer import DiscardingWriter, RunWriter
 from tfscst.support.errors import InputError, TrainingError, some
+from tfscst.support.events import Events, TaskAdvanced
 from tfscst.support.files import json_digest
 from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.importing import import_callable
-from tfscst.support.team import Team
 from tfscst.support.terminal import log
+from tfscst.text import treebank
+from tfscst.text.vocabulary import Vocabulary
+from tfscst.text.word_counts import WordCounts
 from tfscst.training.corpus import Corpus
-from tfscst.training.stages import Trainer
-from tfscst.training.strategy import choose_strategy
+from tfscst.training.trainer import Trainer
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -43,9 +44,9 @@ def train_run(
     run: RunFolder,
     config: Config,
     dataset: Dataset,
-    start: Checkpoint | Member | None,
+    start: Checkpoint | StageRef | None,
     changes: Changes,
-    team: Team,
+    workers: WorkerGroup,
 ) -> None:
     """Trains what is left of the run, as the chief. The caller holds the run's lock.
 
@@ -53,42 +54,51 @@ def train_run(
         start: the run's own checkpoint, another run's weights, or nothing.
         changes: how `config` differs from the one that the checkpoint was trained with.
     """
-    strategy, devices = choose_strategy(config, team)
+    strategy, devices = choose_strategy(config, workers)
     source = open_source(config)
-    with _explaining_failures(team):
+    with _explaining_failures(workers):
         plan = _plan(run, config, dataset, source, start)
-    with reporting(run) as status, _explaining_failures(team):
+    with reporting(run) as status, _explaining_failures(workers):
         log.info(f"{'Resuming' if plan.checkpoint else 'Training'} {run.path} on {devices}.")
-        team.gather(plan.model_dump_json())
-        corpus = _load_corpus(plan, config, dataset, source, team)
+        status.follow(events := _events(workers), config)
+        workers.gather(plan.model_dump_json())
+        corpus = _load_corpus(plan, config, dataset, source, workers, events)
         del source
-        if isinstance(start, Member):
+        if isinstance(start, StageRef):
             log.info(f"Starting from the best {start.stage} weights of {start.run.path}.")
 
         # Only now are the new settings known to work, and allowed to replace the run's.
         run.write_config(config)
         state = plan.state
         with closing(MetricsLog(run, state.metrics_bytes)) as metrics, closing(Meteor()) as meteor:
-            journal = RunJournal(run, state, metrics, status)
+            writer = RunWriter(run, state, metrics)
             moved = {"devices": (state.devices, devices)} if state.devices != devices else {}
-            _record(changes | moved, state, journal)
+            _record(changes | moved, state, writer)
             state.devices = devices
-            Trainer(plan, corpus, strategy, team, journal, meteor).train()
+            Trainer(plan, corpus, strategy, workers, writer, meteor, events).train()
 
 
-def assist_chief(config: Config, dataset: Dataset, team: Team) -> None:
+def assist_chief(config: Config, dataset: Dataset, workers: WorkerGroup) -> None:
     """Trains as one of the other workers, which need no access to the run's folder."""
-    with _explaining_failures(team), closing(Meteor()) as meteor:
-        if not (told := team.gather(None)[0]):
+    with _explaining_failures(workers), closing(Meteor()) as meteor:
+        if not (told := workers.gather(None)[0]):
             log.info("The chief's run is finished.")
             return
         plan = Plan.model_validate_json(told)
         check_same_as_chief(plan.state.config, config)
         check_needs(config, plan.state.stages_left(config), import_callable)
-        strategy, devices = choose_strategy(config, team)
+        strategy, devices = choose_strategy(config, workers)
         log.info(f"Training on {devices}. The chief writes {plan.run}.")
-        corpus = _load_corpus(plan, config, dataset, open_source(config), team)
-        Trainer(plan, corpus, strategy, team, Journal(), meteor).train()
+        events = _events(workers)
+        corpus = _load_corpus(plan, config, dataset, open_source(config), workers, events)
+        Trainer(plan, corpus, strategy, workers, DiscardingWriter(), meteor, events).train()
+
+
+def _events(workers: WorkerGroup) -> Events:
+    """Returns the run's events, at each of which this worker stops if another one has left."""
+    events = Events()
+    events.subscribe(TaskAdvanced, lambda _: workers.check())
+    return events
 
 
 def _plan(
@@ -96,7 +106,7 @@ def _plan(
     config: Config,
     dataset: Dataset,
     source: Source,
-    start: Checkpoint | Member | None,
+    start: Checkpoint | StageRef | None,
 ) -> Plan:
     state, checkpoint, origin = TrainingState(config=config), None, None
     if isinstance(start, Checkpoint):
@@ -104,33 +114,43 @@ def _plan(
         state, checkpoint = start.state.model_copy(update={"config": config}), start.folder
     else:
         _initialize(run, config, dataset, source, start)
-    if isinstance(start, Member):
+    if isinstance(start, StageRef):
         # The run's own copy of a teacher, since the other run may train on.
         is_teacher = start.role == "teacher"
         weights = run.inherited_teacher if is_teacher else start.run.weights_file(start.stage)
         origin = Origin(weights=weights, role=start.role)
-    about, words = run.about(), run.words()
+    metadata, words = run.metadata(), run.words()
     return Plan(
-        run=run.path, about=about, words=words, state=state, checkpoint=checkpoint, origin=origin
+        run=run.path,
+        metadata=metadata,
+        words=words,
+        state=state,
+        checkpoint=checkpoint,
+        origin=origin,
     )
 
 
 def _load_corpus(
-    plan: Plan, config: Config, dataset: Dataset, source: Source, team: Team
+    plan: Plan,
+    config: Config,
+    dataset: Dataset,
+    source: Source,
+    workers: WorkerGroup,
+    events: Events,
 ) -> Corpus:
-    _check_agreement(team, "encoder weights", lambda: source.weights_digest)
-    _check_agreement(team, "photos or captions", dataset.digests)
+    _check_agreement(workers, "encoder weights", lambda: source.weights_digest)
+    _check_agreement(workers, "photos or captions", dataset.digests)
     cache = cache_folder(config.cache_dir)
-    corpus = Corpus.load(dataset, Vocabulary(plan.words), source, cache, team)
-    _check_agreement(team, "readable photos", lambda: [it.photo.name for it in corpus.examples])
+    corpus = Corpus.load(dataset, Vocabulary(plan.words), source, cache, workers, events)
+    _check_agreement(workers, "readable photos", lambda: [it.photo.name for it in corpus.examples])
     _describe(corpus, config)
     return corpus
 
 
-def _check_agreement(team: Team, what: str, own: Callable[[], object]) -> None:
-    if team.size == 1:
+def _check_agreement(workers: WorkerGroup, what: str, own: Callable[[], object]) -> None:
+    if workers.size == 1:
         return
-    of_chief, *others = team.gather(json_digest(own()))
+    of_chief, *others = workers.gather(json_digest(own()))
     if differing := [index for index, it in enumerate(others, start=1) if it != of_chief]:
         raise InputError(
             f"Worker {differing[0]} has other {what} than the chief. Give all of them the same."
@@ -138,9 +158,9 @@ def _check_agreement(team: Team, what: str, own: Callable[[], object]) -> None:
 
 
 @contextmanager
-def _explaining_failures(team: Team) -> Iterator[None]:
+def _explaining_failures(workers: WorkerGroup) -> Iterator[None]:
     try:
-        with team.explaining():
+        with workers.explaining():
             yield
     except (tf.errors.ResourceExhaustedError, MemoryError):
         raise TrainingError(
@@ -156,16 +176,16 @@ def _explaining_failures(team: Team) -> Iterator[None]:
         ) from None
 
 
-def _record(changes: Changes, state: TrainingState, journal: Journal) -> None:
+def _record(changes: Changes, state: TrainingState, writer: RunWriter) -> None:
     if changes and (stage := state.stage):
         for key, (old, new) in changes.items():
             log.info(f"{key} changes from {old} to {new}.")
-        journal.record("change", stage, state.stages[stage].epochs, settings=changes)
+        writer.record("change", stage, state.stages[stage].epochs, settings=changes)
 
 
 @without_garbage_collection()
 def _initialize(
-    run: RunFolder, config: Config, dataset: Dataset, source: Source, origin: Member | None
+    run: RunFolder, config: Config, dataset: Dataset, source: Source, origin: StageRef | None
 ) -> None:
     training = dataset.split("train")
     counts = WordCounts(example.captions for example in training)
@@ -181,18 +201,18 @@ def _initialize(
         words = inherited + new
         if origin.role != "plain":
             teacher = read_arrays(origin.run.teacher_file(origin.stage))
-    about = About(
+    metadata = RunMetadata(
         demo=config.is_demo,
         dataset=dataset.digests(),
         encoder_weights=source.weights_digest,
         feature_size=source.size,
         regions=source.locations,
         photo_suffixes=Counter(example.photo.suffix.lower() for example in training),
-        tokenizer=tokenizer.tokenizer_name(it.captions for it in dataset.split("val")),
-        tokenizer_version=tokenizer.VERSION,
+        tokenizer=treebank.tokenizer_name(it.captions for it in dataset.split("val")),
+        tokenizer_version=treebank.VERSION,
     )
     inherited_spellings = origin.run.spellings() if origin else {}
-    run.initialize(about, config, words, inherited_spellings | counts.usual_spellings(words))
+    run.initialize(metadata, config, words, inherited_spellings | counts.usual_spellings(words))
     if teacher:  # a copy, so that this run resumes after the other is deleted
         write_arrays(run.inherited_teacher, teacher)
 

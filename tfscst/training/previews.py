@@ -8,15 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.config.settings import Config
-from tfscst.data.vocabulary import EOS, PAD
 from tfscst.decoding.loop import decode
 from tfscst.decoding.sampling import GREEDY, Rollout, read_words
 from tfscst.models.decoder import Batch, Decoder
+from tfscst.models.rng import Purpose, StatelessRng
+from tfscst.objectives.hsg import Guidance
 from tfscst.rewards.tokens import Reward
+from tfscst.text.vocabulary import EOS, PAD
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
-from tfscst.training.guidance import Guidance
-from tfscst.training.noise import Noise, Purpose
 
 
 @dataclass
@@ -62,7 +62,7 @@ class Previewer:
     def _greedy_and_sample(self, batch: Batch, step: tf.Tensor) -> dict[str, tf.Tensor]:
         """Returns `ids` and `state_losses` [images, 2, positions]."""
         length = self.config.decoder.max_length
-        noise = Noise(self.config.seed, step, tf.constant(self.images))
+        noise = StatelessRng(self.config.seed, step, tf.constant(self.images))
         draws = noise.uniform(Purpose.WORD, length, 2, 2)
         rollout = Rollout(2, length, draws=tf.where([[True], [False]], GREEDY, draws))
         words, _ = decode(self.decoder, *self.decoder.begin(batch), rollout)

@@ -10,22 +10,22 @@ import tensorflow as tf
 
 from tfscst.config.settings import Config
 from tfscst.config.stages import Stage, TeacherStage, TransformationStage
+from tfscst.distributed.group import WorkerGroup
 from tfscst.evaluation.meteor import Meteor
 from tfscst.evaluation.metrics import Scorer
 from tfscst.features.batches import batches
-from tfscst.inference.writer import CaptionWriter
+from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.models.decoder import Batch, Decoder
+from tfscst.models.rng import StatelessRng
+from tfscst.objectives.cross_entropy import CrossEntropy, Mean, Transformation
+from tfscst.objectives.hsg import Guidance
 from tfscst.rewards.tokens import Reward
 from tfscst.runs.folder import ImageScores
 from tfscst.runs.state import Scores
 from tfscst.support.files import json_digest
-from tfscst.support.team import Team
 from tfscst.support.terminal import progress
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
-from tfscst.training.guidance import Guidance
-from tfscst.training.noise import Noise
-from tfscst.training.objectives import CrossEntropy, Mean, Transformation
 from tfscst.training.previews import Previewer
 
 _PREVIEWED_IMAGES = 12
@@ -51,9 +51,9 @@ class Validator:
         corpus: Corpus,
         meteor: Meteor,
         config: Config,
-        team: Team,
+        workers: WorkerGroup,
     ) -> None:
-        self._team = team
+        self._workers = workers
         self.decoder, self.teacher, self._meteor = decoder, teacher, meteor
         self._corpus, max_length = corpus, config.decoder.max_length
         self._scorer = Scorer([example.captions for example in corpus.validation])
@@ -68,7 +68,7 @@ class Validator:
             captions_per_image=corpus.validation_references.shape[0],
             guidance=Guidance(teacher.decoder, 0) if teacher else None,
         )
-        self._encode = FrozenTeacher(decoder, corpus, team).encode
+        self._encode = FrozenTeacher(decoder, corpus, workers).encode
         cycle = np.random.RandomState(0).permutation(len(corpus.validation))
         self._other_image = np.roll(cycle, 1)[np.argsort(cycle)]
         previewed = sorted(cycle[:_PREVIEWED_IMAGES].tolist())
@@ -97,9 +97,9 @@ class Validator:
             written = self._writer(stage.validation_beam).write_all([features], "Validating")
             return [caption.ids.tolist() for caption in written]
 
-        ids = np.concatenate(self._team.spread(len(self._corpus.validation), of_share))
-        own = self._score(ids, stage, reward) if self._team.is_chief else Validation({})
-        return Validation(self._team.from_chief(lambda: own.scores), own.by_image)
+        ids = np.concatenate(self._workers.spread(len(self._corpus.validation), of_share))
+        own = self._score(ids, stage, reward) if self._workers.is_chief else Validation({})
+        return Validation(self._workers.from_chief(lambda: own.scores), own.by_image)
 
     def _score(self, ids: np.ndarray, stage: Stage, reward: Reward) -> Validation:
         """`CIDEr_shuffled` is a control: the score when each image is swapped for another."""
@@ -146,7 +146,7 @@ class Validator:
                     bar.advance()
             return _summed(parts)
 
-        sums = _summed(self._team.spread(len(corpus.validation), of_share))
+        sums = _summed(self._workers.spread(len(corpus.validation), of_share))
         return {name: float(np.divide(*sums[name])) for name in _REPORTED if name in sums}
 
     @_compiled
@@ -163,5 +163,5 @@ def _summed(parts: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     return {name: np.sum([it[name] for it in parts], axis=0, dtype="f8") for name in parts[0]}
 
 
-def _no_dropout(batch: Batch) -> Noise:
-    return Noise(0, tf.constant(0), batch["example_id"], training=False)
+def _no_dropout(batch: Batch) -> StatelessRng:
+    return StatelessRng(0, tf.constant(0), batch["example_id"], training=False)

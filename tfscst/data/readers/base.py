@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from tfscst.config.settings import DataSettings
 from tfscst.data.examples import Example, ImageId, Skipped
 from tfscst.data.names import URL, photo_path, standard_split
-from tfscst.data.tokenizer import tokenize
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import WESTERN, parse_json, read_text_and_encoding
+from tfscst.text.treebank import tokenize
 
 LONGEST_CAPTION = 5_000  # characters; the reward's memory grows with the square of the length
 LONGEST_NAME = 4_096

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from tfscst.config.loading import data_overrides, load_config, parse_overrides
-from tfscst.config.needs import check_needs
+from tfscst.config.preflight import check_needs
 from tfscst.config.settings import Config
 from tfscst.data.readers.base import READING_OPTIONS
 from tfscst.runs.resuming import find_origin

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from tfscst.data.characters import split_words
 from tfscst.features.conversion import upright_rgba
+from tfscst.text.characters import split_words
 from tfscst_tui.model.reading import as_list, as_number, as_object, read_object
 from tfscst_tui.model.runs import Run
 

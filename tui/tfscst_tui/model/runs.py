@@ -65,7 +65,7 @@ class RunWatcher:
         self._folder, self._name = RunFolder(path), name
         self._status = WatchedObject(self._folder.status_file)
         self._results = WatchedObject(self._folder.results_file)
-        self._about = WatchedObject(self._folder.about_file)
+        self._about = WatchedObject(self._folder.metadata_file)
         self._launch = WatchedObject(path / LAUNCH)
         self._beat: object = None
         self._beat_changed = self._first_seen = self._gone_since = math.inf

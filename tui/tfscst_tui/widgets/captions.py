@@ -13,7 +13,7 @@ from textual.color import Color
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.widgets import Button, Static
 
-from tfscst.data.characters import join_characters
+from tfscst.text.characters import join_characters
 from tfscst_tui.model.previews import Caption, Moment, Preview, beside, moments, read_previews
 from tfscst_tui.model.runs import Run
 from tfscst_tui.widgets import text

@@ -1,0 +1,85 @@
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pycocoevalcap.tokenizer import ptbtokenizer
+
+from tfscst.text import treebank
+from tfscst.text.treebank import tokenize
+
+needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
+EXAMPLES = {
+    "A dog's well-worn toy.": "a dog 's well-worn toy",
+    "They can't, and cannot!": "they ca n't and can not",
+    'A "stop" sign (red)...': "a stop sign -lrb- red -rrb-",
+    "1,000 people at 3:30 on Main St. in the U.S.": "1,000 people at 3:30 on main st. in the u.s.",
+    "The boys' black/white cat; 5 o'clock": "the boys black/white cat 5 o'clock",
+    "Salt & pepper -- $5 or 10%": "salt & pepper $ 5 or 10 %",
+    "Pens, misc., and tape.; more": "pens misc. and tape. more",
+    "The man’s “café”": "the man 's café",
+}
+
+
+def java_tokens(captions, folder):
+    """Runs pycocoevalcap's tokenizer as its wrapper does, but without writing beside the jar."""
+    jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
+    path = folder / "captions.txt"
+    path.write_text("\n".join(it.replace("\n", " ") for it in captions), encoding="utf-8")
+    program = ["java", "-Dfile.encoding=UTF-8", "-cp", jar, "edu.stanford.nlp.process.PTBTokenizer"]
+    output = subprocess.run(
+        [*program, "-preserveLines", "-lowerCase", path], capture_output=True, check=True
+    ).stdout.decode()
+    return [
+        " ".join(it for it in line.rstrip().split(" ") if it not in ptbtokenizer.PUNCTUATIONS)
+        for line in output.split("\n")[: len(captions)]
+    ]
+
+
+@pytest.mark.parametrize(("caption", "tokens"), EXAMPLES.items())
+def test_examples(caption, tokens):
+    assert " ".join(tokenize(caption)) == tokens
+
+
+@needs_java
+def test_the_examples_are_what_java_gives(tmp_path):
+    assert java_tokens(list(EXAMPLES), tmp_path) == list(EXAMPLES.values())
+
+
+@needs_java
+@pytest.mark.parametrize("source", ["coco", "flickr8k"])
+def test_agreement_with_java_on_real_captions(real_data, tmp_path, source):
+    if source == "coco":
+        annotations = json.loads((real_data / "coco/captions_val2017.json").read_text())
+        captions = [it["caption"] for it in annotations["annotations"]]
+    else:
+        (path,) = real_data.glob("flickr8k/**/Flickr8k.token.txt")
+        captions = [line.split("\t")[1] for line in path.read_text().splitlines()]
+    expected = java_tokens(captions, tmp_path)
+    agreeing = sum(" ".join(tokenize(a)) == b for a, b in zip(captions, expected, strict=True))
+    assert len(captions) > 25_000
+    assert agreeing / len(captions) >= 0.999
+
+
+@given(st.text())
+def test_any_text_gives_tokens_without_spaces(text):
+    assert all(token.split() == [token] for token in tokenize(text))
+
+
+PIECES = st.sampled_from(
+    [*"aBs.,'-é字😀&;\u0301\xad\xa0 ", "st", "Mr", "n't", "&amp;", "gonna", "dog"]
+)
+
+
+@given(st.lists(PIECES).map("".join))
+@settings(max_examples=500)
+def test_the_shortcuts_change_no_token(text):
+    treebank._tokens_of.cache_clear()
+    by_chunk = [token for chunk in text.split() for token in tokenize(chunk)]
+    treebank._tokens_of.cache_clear()
+    with mock.patch.object(treebank, "_WORD_AND_STOP", lambda word: None):
+        assert by_chunk == tokenize(text)

@@ -1,0 +1,92 @@
+"""What `fit` does with a run's folder, and with the other workers, around the training itself."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from tfscst.backend import load_tensorflow
+from tfscst.config.cluster import Cluster
+from tfscst.config.preflight import check_needs
+from tfscst.config.settings import Config
+from tfscst.data.examples import Dataset
+from tfscst.data.run_datasets import check_same_data
+from tfscst.distributed.group import ALONE, WorkerGroup
+from tfscst.runs.checkpoints import Checkpoint, latest_checkpoint
+from tfscst.runs.folder import RunFolder
+from tfscst.runs.resuming import (
+    Changes,
+    check_resume,
+    describe_changes,
+    find_origin,
+    resume_command,
+)
+from tfscst.runs.status import last_state, reporting
+from tfscst.support.errors import RewardError
+from tfscst.support.importing import import_callable
+from tfscst.support.signals import interruptible
+from tfscst.support.terminal import log
+
+
+def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Cluster | None) -> None:
+    # The workers comes first, so that the other workers hear of a refusal.
+    with _workers(cluster) as workers, run.locked(), interruptible():
+        checkpoint, changes = _resume_point(run, config, dataset)
+        left = checkpoint.state.stages_left(config) if checkpoint else config.order
+        if checkpoint and not left:
+            _leave_finished(run, checkpoint, changes)
+            workers.gather(None)  # in place of a plan
+            return
+        if checkpoint:
+            checkpoint.publish(run)
+        start = checkpoint or find_origin(config)
+        try:
+            load_tensorflow()  # before users' code can import it in another way
+            from tfscst.training.launch import train_run
+
+            check_needs(config, left, import_callable)
+            train_run(run, config, dataset, start, changes, workers)
+        except KeyboardInterrupt:
+            if run.exists():
+                log.info(f"Stopped. To resume: {resume_command(run)}")
+            raise
+        except RewardError:
+            log.info(f"Stopped with a checkpoint. To resume: {resume_command(run)}")
+            raise
+
+
+def fit_as_worker(config: Config, dataset: Dataset, cluster: Cluster) -> None:
+    with _workers(cluster) as workers, interruptible():
+        from tfscst.training.launch import assist_chief
+
+        try:
+            assist_chief(config, dataset, workers)
+        except KeyboardInterrupt:
+            log.info("Stopped. To resume, start the same commands again.")
+            raise
+
+
+def _workers(cluster: Cluster | None) -> AbstractContextManager[WorkerGroup]:
+    if cluster is None:
+        return nullcontext(ALONE)
+    load_tensorflow()
+    from tfscst.distributed.workers import joined
+
+    return joined(cluster)
+
+
+def _resume_point(
+    run: RunFolder, config: Config, dataset: Dataset
+) -> tuple[Checkpoint | None, Changes]:
+    """A run without a checkpoint has trained nothing, so it takes any settings."""
+    if run.exists() and (checkpoint := latest_checkpoint(RunFolder.open(run.path))):
+        changes = check_resume(run, checkpoint.state, config)
+        check_same_data(run, dataset)
+        return checkpoint, changes
+    return None, {}
+
+
+def _leave_finished(run: RunFolder, checkpoint: Checkpoint, changes: Changes) -> None:
+    log.info(f"{run.path} is finished, and is left as it is.")
+    if changes:
+        log.warning(f"These have no effect: {describe_changes(changes, changes)}.")
+    if last_state(run) != "done":  # it was killed after its last checkpoint
+        with reporting(run):
+            checkpoint.publish(run)

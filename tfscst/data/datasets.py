@@ -1,0 +1,171 @@
+"""From a path to a `Dataset`: detect the layout, read it, find the photos, settle the splits."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tfscst.config.settings import DEMO_DATA, DataSettings, cache_folder
+from tfscst.data.duplicates import PhotoFiles
+from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
+from tfscst.data.feature_search import find_features
+from tfscst.data.folders import Folder
+from tfscst.data.layouts import Part, dataset_root, detect_layout
+from tfscst.data.locating import locate_photos
+from tfscst.data.names import split_of_folder
+from tfscst.data.readers.base import READING_OPTIONS
+from tfscst.data.split_lists import apply_split_lists
+from tfscst.data.splits import assign_splits, in_order
+from tfscst.support.errors import InputError
+from tfscst.support.files import absolute, json_digest
+from tfscst.support.garbage import without_garbage_collection
+from tfscst.support.terminal import log
+
+
+def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Dataset:
+    """Reads the annotations and finds their photos. `require_photos` judges the missing ones."""
+    source = _source(str(settings.path), cache_dir)
+    images = absolute(settings.images) if settings.images else None
+    if images and not images.is_dir():
+        raise InputError(f"--images {images}: no such folder. Check the path.")
+    with without_garbage_collection():
+        dataset = _read_and_locate(source, images, settings)
+        if not (settings.features or images) and all(it.lost for it in dataset.examples):
+            dataset.found_features = find_features(Folder(dataset_root(source)), dataset.examples)
+        reads_photos = not (settings.features or dataset.found_features)
+        if not reads_photos:
+            for example in dataset.examples:
+                example.lost = None
+        photos = PhotoFiles(it for it in dataset.examples if reads_photos and not it.lost)
+        dataset.set_lost_aside()
+        assign_splits(dataset, photos)
+        # The limit applies to missing photos too, so that their share stays true.
+        kept = in_order(dataset.listed, settings.limit)
+    if settings.caption_limit:
+        for example in (it for it in kept if it.split == "train"):
+            # Not the first ones: files often list an image's captions alphabetically.
+            example.captions = sorted(example.captions, key=json_digest)[: settings.caption_limit]
+    dataset.examples = [example for example in kept if not example.lost]
+    dataset.missing = [example for example in kept if example.lost]
+    if dataset.found_features:
+        dataset.notes.append(f"The features in {dataset.found_features} stand in for the photos.")
+    return dataset
+
+
+def load_references(path: str | Path, settings: DataSettings | None = None) -> list[Example]:
+    """Reads annotations for scoring, which needs neither photos nor splits."""
+    with without_garbage_collection():
+        parts = detect_layout(_source(str(path), None), settings or DataSettings())
+        examples = [example for part in parts for example in _read_captioned(part)]
+    warn_of_skipped([entry for part in parts for entry in part.file.skipped])
+    for note in dict.fromkeys(note for part in parts for note in part.file.notes):
+        log.info(note)
+    return examples
+
+
+def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
+    if skipped:
+        where, why = skipped[0]
+        log.warning(
+            f"Skipped {len(skipped):,} of the annotations' entries, such as {where}: {why}. "
+            "`tfscst data` lists them."
+        )
+
+
+def require_photos(dataset: Dataset, splits: Iterable[str]) -> None:
+    """Stops if too many photos of one of `splits`, which may hold `all`, were not found."""
+    for split in splits:
+        found, missing = (
+            [example for example in examples if split in (example.split, "all")]
+            for examples in (dataset.examples, dataset.missing)
+        )
+        total = len(found) + len(missing)
+        if missing and too_many_lost(missing, total):
+            photos = "photos" if split == "all" else f"{split} photos"
+            remedy = "Name their folder with --images DIR, and check that the download is whole."
+            if dataset.names_urls:
+                remedy = (
+                    "The annotations give URLs, and nothing is downloaded. Save the photos under "
+                    "their URLs' file names, and name that folder with --images DIR."
+                )
+            first = missing[0]
+            raise InputError(
+                f"{dataset.source} ({dataset.layout}): {len(missing):,} of {total:,} {photos} were "
+                f"not found or cannot be used, such as {first.photo} ({first.where}: "
+                f"{first.lost}). {remedy}"
+            )
+
+
+def _source(path: str, cache_dir: str | None) -> Path:
+    if path == DEMO_DATA:
+        from tfscst.data.demo import demo_folder  # NumPy and Pillow are slow to import
+
+        return demo_folder(cache_folder(cache_dir))
+    return absolute(path)
+
+
+def _read_and_locate(source: Path, images: Path | None, settings: DataSettings) -> Dataset:
+    parts = detect_layout(source, settings)
+    layout = ", ".join(dict.fromkeys(it.reader.layout_of(it.file) for it in parts))
+    dataset = Dataset(layout, source, examples=[], skipped=[])
+    for part in parts:
+        file, examples = part.file, _read_captioned(part)
+        if len(parts) > 1:
+            for example in examples:
+                example.split = example.split or part.split
+        elif not any(example.split for example in examples):
+            beside = file.path if file.path.is_dir() else file.path.parent
+            file.skipped += apply_split_lists(examples, Folder(beside))
+        places = [images] if images else [dataset_root(file.path), dataset_root(source)]
+        roots = [Folder(path) for path in dict.fromkeys(places)]
+        file.notes += locate_photos(examples, roots, part.split, is_given=bool(images))
+        dataset.examples += examples
+        dataset.skipped += file.skipped
+        dataset.notes += [note for note in dict.fromkeys(file.notes) if note not in dataset.notes]
+        dataset.names_urls |= file.names_urls
+    if not any(example.split for example in dataset.examples):
+        _split_by_folder(dataset.examples, images or dataset_root(source))
+    dataset.examples = _merge_repeats(dataset.examples)
+    return dataset
+
+
+def _read_captioned(part: Part) -> list[Example]:
+    reader, file, _ = part
+    for option in READING_OPTIONS:
+        if getattr(file.settings, option) and option not in reader.options:
+            raise InputError(
+                f"{file.path}: data.{option} does not apply to its layout ({reader.layout}). "
+                "Leave that setting out."
+            )
+    examples = reader.read(file)
+    file.forget_contents()
+    reported = {entry.where for entry in file.skipped}
+    for example in examples:
+        if not example.captions and example.where not in reported:
+            file.skip(example.where, f"{example.photo.name} has no captions")
+    if captioned := [example for example in examples if example.captions]:
+        return captioned
+    why = "{}: {}".format(*file.skipped[0]) if file.skipped else "it has no rows"
+    raise InputError(f"{file.path} ({reader.layout}) holds no captions: {why}. Check the file.")
+
+
+def _split_by_folder(examples: list[Example], root: Path) -> None:
+    """Takes the splits from folders such as `train/` and `val/`, if the photos lie in several."""
+    splits: dict[tuple[str, ...], str | None] = {}
+    for parts in {example.photo.parts[:-1] for example in examples}:
+        below = parts[len(root.parts) :] if parts[: len(root.parts)] == root.parts else ()
+        splits[parts] = next(filter(None, map(split_of_folder, below)), None)
+    if len(set(splits.values()) - {None}) > 1:
+        for example in examples:
+            example.split = splits[example.photo.parts[:-1]]
+
+
+def _merge_repeats(examples: list[Example]) -> list[Example]:
+    """Joins the records of one photo, unless they name different splits."""
+    splits = {str(it.photo): it.split for it in examples if it.split}
+    merged: dict[tuple[str, str | None], Example] = {}
+    for example in examples:
+        example.split = example.split or splits.get(str(example.photo))
+        first = merged.setdefault((str(example.photo), example.split), example)
+        if first is not example:
+            first.captions += example.captions
+            first.groups += example.groups
+    return list(merged.values())

@@ -1,0 +1,1 @@
+"""Strategies for several devices, and groups of worker processes."""

@@ -1,0 +1,24 @@
+"""Att2all (Rennie et al. 2017, section 2): Att2in, with the attended feature also entering the
+three gates and the output layer."""
+
+import tensorflow as tf
+
+from tfscst.models.decoder import Nest, Step
+from tfscst.models.recurrent.att2in import Att2in
+from tfscst.models.recurrent.attention import Regions
+from tfscst.models.recurrent.layers import MaxoutLSTM
+
+
+class Att2all(Att2in):
+    image_terms = MaxoutLSTM.GATES + MaxoutLSTM.CELL_INPUTS + 1
+
+    def step(self, image: Regions, state: Nest, word: tf.Tensor) -> Step:
+        hidden, cell = state
+        attended, attention = self.attention(image, hidden)
+        to_lstm, to_output = tf.split(attended, [self.lstm.width, self.units], axis=-1)
+        hidden, cell = self.lstm(word + to_lstm, hidden, cell)
+        return Step((hidden, cell), output=(hidden, to_output), hidden=hidden, attention=attention)
+
+    def logits(self, output: Nest, keep: tf.Tensor) -> tf.Tensor:
+        hidden, to_output = output
+        return self.to_logits(hidden * keep + to_output)  # s_t = W_s (h_t + W_o I_t)

@@ -1,0 +1,1 @@
+"""Tokenizers, the vocabulary, and captions as token ids."""

@@ -1,0 +1,46 @@
+"""From ids to text, in TensorFlow ops, so that an export writes what `caption` does."""
+
+from collections.abc import Iterable, Mapping
+
+import tensorflow as tf
+
+from tfscst.text.characters import JOINS, has_characters
+from tfscst.text.treebank import BRACKETS
+from tfscst.text.vocabulary import FIRST_WORD, Vocabulary
+
+# These undo the tokenizer's splits. RE2's `\b` knows only ASCII, so spaces mark a word's end.
+_REJOINED = (
+    *[(r"(?i) ('s|'m|'d|'re|'ve|'ll|n't)( |$)", r"\1\2")] * 2,  # twice, for "should n't 've"
+    (r"(?i)(^| )(gon|wan) (na)( |$)", r"\1\2\3\4"),
+    (r"(?i)(^| )(got) (ta)( |$)", r"\1\2\3\4"),
+    (r"(?i)(^| )(lem|gim) (me)( |$)", r"\1\2\3\4"),
+    (r"([(\[{$#]) ", r"\1"),
+    (r" ([)\]}%])", r"\1"),
+)
+
+
+class Texts:
+    """Each method maps ids [..., positions] to strings [...]."""
+
+    def __init__(self, vocabulary: Vocabulary, spellings: Mapping[str, str]) -> None:
+        written = {token: bracket for bracket, token in BRACKETS.items()} | dict(spellings)
+        special = [""] * FIRST_WORD
+        self._tokens = [*special, *vocabulary.words]
+        self._spelled = [*special, *(written.get(word, word) for word in vocabulary.words)]
+        # A word with capitals of its own, such as iPhone, keeps them.
+        self._leading = [it[0].title() + it[1:] if it.islower() else it for it in self._spelled]
+        self._joins = JOINS if any(map(has_characters, vocabulary.words)) else ()
+
+    def as_scored(self, ids: tf.Tensor) -> tf.Tensor:
+        return _join(tf.gather(self._tokens, ids), self._joins)
+
+    def for_people(self, ids: tf.Tensor) -> tf.Tensor:
+        parts = tf.gather(self._leading, ids[..., :1]), tf.gather(self._spelled, ids[..., 1:])
+        return _join(tf.concat(parts, axis=-1), (*_REJOINED, *self._joins))
+
+
+def _join(words: tf.Tensor, replacements: Iterable[tuple[str, str]]) -> tf.Tensor:
+    text = tf.strings.strip(tf.strings.reduce_join(words, axis=-1, separator=" "))
+    for pattern, replacement in replacements:
+        text = tf.strings.regex_replace(text, pattern, replacement)
+    return text

@@ -1,0 +1,104 @@
+"""Lower-case Penn Treebank tokens without punctuation, as the COCO scorer makes them in Java.
+
+Training and scoring share it, so a model learns the tokens that it is scored on. Unlike the
+scorer, it splits scripts without spaces into characters, and drops other scripts' punctuation.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
+
+import regex
+
+from tfscst.text.characters import has_characters, split_words
+
+VERSION = 1  # runs record it: raise it whenever `tokenize` gives other tokens
+
+_LETTER = r"[\p{L}\p{M}\u200c\u200d]"
+_ALNUM = r"[\p{L}\p{M}\p{Nd}\u200c\u200d]"
+_END = rf"(?!{_ALNUM})"
+_CLITIC = rf"(?:'(?:s|m|d|re|ve|ll)|n't){_END}"
+_PIECE = rf"(?:[dol]'(?={_ALNUM}{{2}}))?{_ALNUM}+"  # o'clock stays whole
+_ABBREVIATIONS = (
+    "mr|mrs|ms|dr|prof|st|ste|mt|ft|jr|sr|vs|etc|inc|co|corp|ltd|bros|ave|blvd|rd|dept|univ"
+    "|lt|sgt|capt|col|gen|gov|sen|rev|jan|feb|apr|jun|jul|aug|sep|sept|oct|nov|dec|calif"
+)
+
+# As in a lexer, the longest match wins, and then the earliest rule.
+_RULES = [
+    rf"{_LETTER}+?(?=n't{_END})",  # do|n't
+    _CLITIC,
+    rf"'n'|'n{_END}|'em{_END}|'till?{_END}|'cause{_END}|'[2-9]0s{_END}",
+    rf"{_PIECE}(?:[-_]{_PIECE})*",  # well-known
+    rf"{_ALNUM}+(?:-{_LETTER}+)*(?:/{_ALNUM}+(?:-{_LETTER}+)*){{1,2}}",  # black/white
+    rf"{_LETTER}{_ALNUM}*(?:[.!?]{_LETTER}{_ALNUM}*)+",  # a missing space does not split
+    rf"{_ALNUM}[a-z0-9.,]*(?:-[a-z0-9]+)+",  # 1.5-litre
+    r"[-+]?(?:\d*(?:[.:,]\d+)+|\d+)",  # 1,000 and 3:30
+    rf"[a-z](?:\.[a-z])*\.|(?:{_ABBREVIATIONS})\.",  # u.s. and st.
+    rf"{_PIECE}(?:-{_PIECE})*\.(?=[,;:])",  # a full stop inside a sentence marks an abbreviation
+    r"(?-i:[A-Z]+(?:[+&][A-Z]+)+)",  # AT&T
+    rf"{_LETTER}+[aeiouy]'(?-i:[aeiouA-Z]){_LETTER}*",  # ma'am
+    rf"[#@]{_LETTER}+",
+    r"[?!]+|\.+|-+|_+|\*+|\X",
+]
+_MATCHERS = [regex.compile(rule, regex.IGNORECASE) for rule in _RULES]
+_CLITIC_AT = regex.compile(_CLITIC, regex.IGNORECASE).match
+# The usual end of a clause, which spares trying every rule.
+_WORD_AND_STOP = regex.compile(rf"(?!(?:{_ABBREVIATIONS})\.)[a-z]{{2,}}[.,]").fullmatch
+_TWO_WORDS = {"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"}  # split after three letters
+_PUNCTUATION = regex.compile(
+    r"""[?!,:;'`"]|\.+|-+|\p{C}+|[¡¿„‚]|(?![\x00-\u036f\u2000-\u206f])\p{P}"""
+)
+# The scorer means to drop brackets, but compares their names before lower-casing, so they stay.
+BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
+_PLAIN_FORMS = str.maketrans(
+    {"’": "'", "‘": "`", "“": '"', "”": '"', "«": '"', "»": '"', "\xad": ""}
+    | {"–": " ", "—": " ", "…": " "}
+    | {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}  # full-width ASCII
+)
+_CHUNKS_REMEMBERED = 2**17
+
+
+def tokenize(caption: str) -> list[str]:
+    """Splits a caption: `A dog's well-worn toy.` gives `a dog 's well-worn toy`.
+
+    No rule looks across a space, so a large corpus can be tokenized by its distinct chunks.
+    """
+    if not caption.isascii():
+        caption = unicodedata.normalize("NFC", caption).translate(_PLAIN_FORMS)
+    chunks = split_words(caption.replace("&amp;", "&"))
+    return list(chain.from_iterable(map(_tokens_of, chunks)))
+
+
+def tokenizer_name(references: Iterable[Iterable[str]]) -> str:
+    """Says, for a score's signature, what these images' captions are split into."""
+    on_characters = any(has_characters(caption) for image in references for caption in image)
+    return "ptb+characters" if on_characters else "ptb"
+
+
+@lru_cache(_CHUNKS_REMEMBERED)
+def _tokens_of(chunk: str) -> tuple[str, ...]:
+    word = chunk.lower()
+    word = word[:-1] if _WORD_AND_STOP(word) else word
+    tokens = [word] if word.isalpha() or word in BRACKETS.values() else _split_chunk(chunk)
+    return tuple(
+        part for it in tokens for part in ((it[:3], it[3:]) if it in _TWO_WORDS else (it,))
+    )
+
+
+def _split_chunk(chunk: str) -> list[str]:
+    if _PUNCTUATION.fullmatch(chunk):
+        return []
+    if has_characters(chunk):  # it is one character
+        return [chunk]
+    tokens, start = [], 0
+    while start < len(chunk):
+        ends = [match.end() for rule in _MATCHERS if (match := rule.match(chunk, start))]
+        # A word that stops before a clitic counts the clitic towards its length.
+        end = max(ends, key=lambda end: found.end() if (found := _CLITIC_AT(chunk, end)) else end)
+        token = chunk[start:end].lower()
+        if not _PUNCTUATION.fullmatch(token):
+            tokens.append(BRACKETS.get(token, token))
+        start = end
+    return tokens
