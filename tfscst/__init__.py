@@ -4,6 +4,7 @@ The names in `__all__` are the public interface. They load on first use, because
 slow to import.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,10 @@ if TYPE_CHECKING:
     from tfscst.models.recurrent.student import as_student as as_student
     from tfscst.models.recurrent.teacher import as_teacher as as_teacher
     from tfscst.models.recurrent.updown import UpDown as UpDown
+    from tfscst.models.transformer.decoder import Transformer as Transformer
     from tfscst.objectives.cross_entropy import CrossEntropy as CrossEntropy
-    from tfscst.objectives.cross_entropy import Transformation as Transformation
     from tfscst.objectives.hsg import Guidance as Guidance
+    from tfscst.objectives.hsg import Transformation as Transformation
     from tfscst.objectives.self_critical import SelfCritical as SelfCritical
     from tfscst.rewards.bleu import Bleu as Bleu
     from tfscst.rewards.cider import CiderD as CiderD
@@ -42,7 +44,7 @@ _WITH_TENSORFLOW = {
     "Captioner": "training.captioner",
     "CrossEntropy": "objectives.cross_entropy",
     "SelfCritical": "objectives.self_critical",
-    "Transformation": "objectives.cross_entropy",
+    "Transformation": "objectives.hsg",
     "Guidance": "objectives.hsg",
     "CiderD": "rewards.cider",
     "Bleu": "rewards.bleu",
@@ -53,6 +55,7 @@ _WITH_TENSORFLOW = {
     "Att2in": "models.recurrent.att2in",
     "Att2all": "models.recurrent.att2all",
     "UpDown": "models.recurrent.updown",
+    "Transformer": "models.transformer.decoder",
     "as_teacher": "models.recurrent.teacher",
     "as_student": "models.recurrent.student",
     "beam_search": "decoding.beam",
@@ -66,4 +69,15 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'tfscst' has no attribute '{name}'")
     if name in _WITH_TENSORFLOW:
         import_module("tfscst.backend").load_tensorflow()
+        _register_with_keras()
     return getattr(import_module(f"tfscst.{_MODULES[name]}"), name)
+
+
+def _register_with_keras() -> None:
+    """Imports every model's class, so that `keras.saving.load_model` can find it by name."""
+    for module in ("models.registry", "training.captioner"):
+        import_module(f"tfscst.{module}")
+
+
+if "keras" in sys.modules and sys.modules["keras"].backend.backend() == "tensorflow":
+    _register_with_keras()

@@ -26,7 +26,8 @@ from tfscst.support.terminal import log
 
 
 def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Cluster | None) -> None:
-    # The workers comes first, so that the other workers hear of a refusal.
+    """Locks the run, finds where it stands, and trains what is left of it."""
+    # The workers join first, so that the others hear of a refusal.
     with _workers(cluster) as workers, run.locked(), interruptible():
         checkpoint, changes = _resume_point(run, config, dataset)
         left = checkpoint.state.stages_left(config) if checkpoint else config.order
@@ -53,6 +54,7 @@ def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Clus
 
 
 def fit_as_worker(config: Config, dataset: Dataset, cluster: Cluster) -> None:
+    """Trains alongside the chief, which alone reads and writes the run."""
     with _workers(cluster) as workers, interruptible():
         from tfscst.training.launch import assist_chief
 
@@ -75,7 +77,7 @@ def _workers(cluster: Cluster | None) -> AbstractContextManager[WorkerGroup]:
 def _resume_point(
     run: RunFolder, config: Config, dataset: Dataset
 ) -> tuple[Checkpoint | None, Changes]:
-    """A run without a checkpoint has trained nothing, so it takes any settings."""
+    """Returns the run's checkpoint, and how `config` differs from it. With none, anything goes."""
     if run.exists() and (checkpoint := latest_checkpoint(RunFolder.open(run.path))):
         changes = check_resume(run, checkpoint.state, config)
         check_same_data(run, dataset)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tfscst.backend import load_tensorflow
 from tfscst.config.cluster import find_cluster
+from tfscst.config.decoding import DecodingSettings
 from tfscst.config.loading import data_overrides, load_config, with_absolute_paths
 from tfscst.config.settings import Config, cache_folder
 from tfscst.config.values import WIDEST_BEAM
@@ -67,7 +68,7 @@ class CaptionEstimator:
 
     @property
     def run_dir(self) -> Path | None:
-        """None until there is a run, and after `fit` on any worker but the chief."""
+        """The run's folder. It is None before there is one, and on workers other than the chief."""
         return self._run.path if self._run else None
 
     def fit(
@@ -130,7 +131,7 @@ class CaptionEstimator:
         """
         members = self._members(stage, ensemble, beam)
         run, stage = members[0]
-        if features and not any(it.run.config().data.features for it in members):
+        if features and not any(member.run.config().data.features for member in members):
             raise InputError(f"{run.path} was trained on photos, so it cannot read --features.")
         if results:
             check_writable(user_path(results), "--results")
@@ -148,13 +149,14 @@ class CaptionEstimator:
             beam = self._tuned(members, features, dataset) if is_own else self._tuned(members)
         model = self._model(members, features)
         examples, cached = model.features_of(examples, split)
-        captions = [caption.text for caption in model.caption_features(cached, beam)]
+        written = model.caption_features(cached, _decoding(members, beam))
+        captions = [caption.text for caption in written]
         if results:
             write_results(results, examples, captions)
         scores = Scorer([example.captions for example in examples]).all_scores(captions)
         about = {"images": len(examples), "split": split, "stage": stage, "beam": beam}
         tokenizer = tokenizer_name(example.captions for example in examples)
-        signed = signature([it.settings for it in members], beam, tokenizer)
+        signed = signature([member.settings for member in members], beam, tokenizer)
         return {**scores, **about, "signature": signed}
 
     def predict(
@@ -183,7 +185,7 @@ class CaptionEstimator:
         )
         beam = (top or 1) if beam is None else beam
         members = self._members(stage, ensemble, beam)
-        reads_features = any(it.run.config().data.features for it in members)
+        reads_features = any(member.run.config().data.features for member in members)
         if attention and reads_features:
             raise InputError("--attention draws on photos, but the run reads ready-made features.")
         if not (names := list_photos(_listed(photos), reads_features)):
@@ -194,7 +196,11 @@ class CaptionEstimator:
         beam = max(self._tuned(members), top or 1) if beam == "auto" else beam
         from tfscst.inference.predictions import predictions
 
-        return predictions(model, names, beam, top, user_path(attention) if attention else None)
+        settings, figures = (
+            _decoding(members, beam, top or 1),
+            user_path(attention) if attention else None,
+        )
+        return predictions(model, names, settings, bool(top), figures)
 
     def export(
         self,
@@ -218,7 +224,7 @@ class CaptionEstimator:
         model, beam = self._model(members), self._tuned(members) if beam == "auto" else beam
         from tfscst.serving.export import export_model
 
-        return export_model(model, members, base, beam, top)
+        return export_model(model, members, base, _decoding(members, beam), top)
 
     def _config(
         self, data: StrPath | None, images: StrPath | None, features: StrPath | None = None
@@ -242,11 +248,14 @@ class CaptionEstimator:
         return members
 
     def _model(self, members: list[StageRef], features: str | None = None) -> "TrainedModel":
-        """Keeps the last model, so that only the first of many calls loads and compiles."""
+        """Returns the loaded model. It is kept, so that only the first of many calls compiles."""
         load_tensorflow()
         from tfscst.inference.trained import TrainedModel
 
-        key = (features, [(it.run.path, it.stage, it.result.best_epoch) for it in members])
+        key = (
+            features,
+            [(member.run.path, member.stage, member.result.best_epoch) for member in members],
+        )
         if self._loaded is None or self._loaded[0] != key:
             self._loaded = key, TrainedModel(members, features)
         return self._loaded[1]
@@ -254,6 +263,7 @@ class CaptionEstimator:
     def _tuned(
         self, members: list[StageRef], features: str | None = None, dataset: Dataset | None = None
     ) -> int:
+        """Returns the best beam width on the first member's validation split."""
         try:
             dataset = dataset or evaluation_data(members[0].run, None, None, None)
             require_photos(dataset, ["val"])
@@ -262,11 +272,17 @@ class CaptionEstimator:
         model = self._model(members, features)
         from tfscst.inference.beam_tuning import tune_beam
 
-        return tune_beam(model, dataset.split("val"), members[0].result.monitor)
+        return tune_beam(model, dataset.split("val"), members[0].result.monitor, _decoding(members))
+
+
+def _decoding(members: list[StageRef], beam: int = 1, top: int = 1) -> DecodingSettings:
+    """Returns the settings of a search by these runs, whose longest length limit applies."""
+    max_length = max(member.run.config().decoder.max_length for member in members)
+    return DecodingSettings(max_length, beam, top)
 
 
 def _model_name(run: RunFolder) -> str:
-    """`runs/fc/1` and `runs/att/1` must not become versions of one model."""
+    """Returns a run's default export name, which keeps `runs/fc/1` and `runs/att/1` apart."""
     parts = absolute(run.path).parts
     return "-".join(parts[-2:]) if parts[-3:-2] == ("runs",) and parts[-2] != "runs" else parts[-1]
 

@@ -1,14 +1,11 @@
 """Which model each stage trains, and so which stages may follow which."""
 
 from collections.abc import Iterable
-from typing import Literal
 
+from tfscst.config.decoders import without_hsg
 from tfscst.config.settings import Config
-from tfscst.config.stages import GuidedStage, TeacherStage, TransformationStage
+from tfscst.config.stages import Role
 from tfscst.support.errors import InputError
-
-Role = Literal["plain", "teacher", "student"]
-"""A decoder starts from zeros, from the references, or from an estimate of that state."""
 
 _NO_TEACHER = "Put a teacher stage before it, or name another run's in init_from."
 
@@ -16,7 +13,9 @@ _NO_TEACHER = "Put a teacher stage before it, or name another run's in init_from
 def role_in(config: Config, name: str, before: Role | None) -> Role:
     """Returns the decoder's role in the stage `name`, given that of any weights it starts from."""
     stage = config.stages[name]
-    if isinstance(stage, TeacherStage):
+    if (stage.trains or stage.needs_teacher) and not config.decoder.supports_hsg:
+        raise InputError(without_hsg(f"the {config.decoder.kind} decoder"))
+    if stage.trains == "teacher":
         if before not in (None, "teacher"):
             raise InputError(
                 f"order: the teacher '{name}' would start from a captioner, which has learned to "
@@ -24,9 +23,9 @@ def role_in(config: Config, name: str, before: Role | None) -> Role:
             )
         return "teacher"
     before = before or "plain"
-    if isinstance(stage, TransformationStage | GuidedStage) and before == "plain":
+    if stage.needs_teacher and before == "plain":
         raise InputError(f"order: '{name}' needs a trained teacher. {_NO_TEACHER}")
-    if isinstance(stage, TransformationStage):
+    if stage.trains == "student":
         return "student"
     if before == "teacher":
         raise InputError(
@@ -37,5 +36,6 @@ def role_in(config: Config, name: str, before: Role | None) -> Role:
 
 
 def check_order(config: Config, names: Iterable[str], before: Role | None) -> None:
+    """Refuses stages that cannot follow each other, or cannot start from weights in that role."""
     for name in names:
         before = role_in(config, name, before)

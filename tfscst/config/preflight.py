@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Callable, Iterable
 
 from tfscst.config.settings import DEMO_ENCODER, HUB_PREFIX, Config
-from tfscst.config.stages import PolicyGradientSettings
 from tfscst.support.errors import InputError
 from tfscst.support.files import user_path
 from tfscst.support.importing import is_import_path
@@ -13,12 +12,16 @@ from tfscst.support.importing import is_import_path
 def check_needs(
     config: Config, stages: Iterable[str], check_import: Callable[[str, str], object]
 ) -> None:
-    """`check_import` takes each import path, and the key that holds it."""
+    """Raises an `InputError` if the encoder, Java or a user's module that `stages` need is absent.
+
+    Args:
+        check_import: is called with each import path, and the key of the setting that holds it.
+    """
     if not config.data.features:
         check_preset(config.encoder.preset)
     for name in stages:
         stage = config.stages[name]
-        rewards = stage.reward if isinstance(stage, PolicyGradientSettings) else {}
+        rewards = stage.reward_names
         if ("meteor" in rewards or stage.metric == "METEOR") and not shutil.which("java"):
             raise InputError(f"stages.{name}: METEOR needs Java, which is not on the PATH.")
         for path in filter(is_import_path, rewards):
@@ -28,6 +31,7 @@ def check_needs(
 
 
 def check_preset(preset: str) -> None:
+    """Refuses an encoder that is neither built in, on Hugging Face, nor a folder."""
     if not (preset.startswith((DEMO_ENCODER, HUB_PREFIX)) or user_path(preset).is_dir()):
         raise InputError(
             f"encoder.preset: '{preset}' is not a folder. Give a local model's folder, or a "

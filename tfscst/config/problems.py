@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
+from tfscst.config.decoders import SETTINGS_BY_FAMILY
 from tfscst.config.settings import Config
 from tfscst.config.stages import Stage
 from tfscst.config.values import Settings
@@ -24,14 +25,18 @@ class Layer(NamedTuple):
 
 
 def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[str, Any]) -> str:
+    """Returns the message for the first problem in `merged`, naming the layer that set its key."""
     # A mistyped key also makes the intended one missing; the typo is the cause.
-    problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     location, kind = problem["loc"], problem["type"]
-    # Inside a stage, pydantic puts the objective into the location.
-    keys = [*location[:2], *location[3:]] if location[:1] == ("stages",) else list(location)
+    # Pydantic puts a stage's objective, and the decoder's family, into the location.
+    tag_at = {"stages": 2, "decoder": 1}.get(str(location[0]), len(location)) if location else 0
+    keys = [*location[:tag_at], *location[tag_at + 1 :]]
 
     if kind == "extra_forbidden" and (owners := _objectives_with(keys)):
         cause = f"this is a setting of stages whose objective is {' or '.join(owners)}."
+    elif kind == "extra_forbidden" and (owners := _decoders_with(keys)):
+        cause = f"this is a setting of decoders whose kind is {' or '.join(owners)}."
     elif kind == "extra_forbidden":
         known = [*_section(location[:-1]).model_fields, *["extends"] * (len(keys) == 1)]
         cause = "no such setting. " + suggest(str(keys[-1]), known)
@@ -56,7 +61,7 @@ def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[s
         cause = f"{problem['msg']}, not {problem['input']!r}."
 
     keys = keys or ["order"]
-    source = next((it.source for it in reversed(layers) if _holds(it.values, keys)), None)
+    source = next((layer.source for layer in reversed(layers) if _holds(layer.values, keys)), None)
     return f"{source or layers[0].source}: {'.'.join(map(str, keys))}: {cause}"
 
 
@@ -66,10 +71,18 @@ def _objectives_with(keys: Sequence[Any]) -> list[str]:
     return [name for name, stage in _STAGE_TYPES.items() if keys[2] in stage.model_fields]
 
 
+def _decoders_with(keys: Sequence[Any]) -> list[str]:
+    if len(keys) != 2 or keys[0] != "decoder":
+        return []
+    return [name for name, family in SETTINGS_BY_FAMILY.items() if keys[1] in family.model_fields]
+
+
 def _section(location: Sequence[Any]) -> type[Settings]:
     section: Any = Config
     if location and location[0] == "stages":
         section, location = _STAGE_TYPES[location[2]], location[3:]
+    elif location and location[0] == "decoder":
+        section, location = SETTINGS_BY_FAMILY[location[1]], location[2:]
     for key in location:
         section = section.model_fields[key].annotation
     return section

@@ -5,15 +5,13 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import platformdirs
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
+from tfscst.config.decoders import AnyDecoderSettings, DecoderSettings
 from tfscst.config.stages import Stage
 from tfscst.config.values import Count, Number, Positive, Precision, Settings, StageName
-from tfscst.support.errors import suggest
 from tfscst.support.files import absolute
-from tfscst.support.importing import is_import_path
 
-DECODER_KINDS = ("fc", "att2in", "att2all", "updown")
 DEMO_DATA = "builtin:demo"
 DEMO_ENCODER = "builtin:random"
 HUB_PREFIX = "hf://"
@@ -58,34 +56,12 @@ class EncoderSettings(Settings):
     """The last feature map is pooled to this many regions a side."""
 
 
-class DecoderSettings(Settings):
-    kind: str = "att2all"
-    """`fc`, `att2in`, `att2all`, `updown`, or your own class as `module:name`."""
-    units: Count = 512
-    """The size of the LSTM, the embeddings and the attention."""
-    dropout: Annotated[float, Field(ge=0, lt=1), Number] = 0.5
-    """Dropout on the hidden state, before the output layer."""
-    standardize: bool = False
-    """Centre and scale features by the training split's statistics, kept with the weights."""
-    word_prior: bool = False
-    """Add the log of each word's training frequency to its logit, which speeds up learning."""
-    max_length: Annotated[int, Field(ge=1, le=512), Number] = 20
-    """The most words in a caption. One of this length has no EOS, and XE cuts longer references."""
-
-    @field_validator("kind")
-    @classmethod
-    def _is_known(cls, kind: str) -> str:
-        if kind not in DECODER_KINDS and not is_import_path(kind):
-            raise ValueError(f"'{kind}' is not known. {suggest(kind, DECODER_KINDS)}")
-        return kind
-
-
 class Config(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**31), Number] = 0
     """Decides the first weights, the order of the data, dropout and sampling."""
     data: DataSettings = DataSettings()
     encoder: EncoderSettings = EncoderSettings()
-    decoder: DecoderSettings = DecoderSettings()
+    decoder: AnyDecoderSettings = DecoderSettings()
     init_from: str | None = None
     """`RUN` or `RUN:STAGE`: start from that run's best weights. New words join its vocabulary."""
     order: Annotated[list[StageName], Field(min_length=1)]
@@ -127,5 +103,6 @@ class Config(Settings):
 
 
 def cache_folder(configured: str | Path | None = None) -> Path:
+    """Returns the feature cache's folder: the configured one, `TFSCST_CACHE`, or the user's."""
     chosen = configured or os.environ.get("TFSCST_CACHE") or platformdirs.user_cache_dir("tfscst")
     return absolute(chosen)

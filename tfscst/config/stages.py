@@ -30,6 +30,8 @@ BaselineName = Literal[
     "control_variate",
     "leave_one_out",
 ]
+Role = Literal["plain", "teacher", "student"]
+"""Whether a decoder starts from zeros, from the references, or from an estimate of that state."""
 METRIC_OF_REWARD = {"cider": "CIDEr", "bleu": "Bleu_4", "rouge": "ROUGE_L", "meteor": "METEOR"}
 
 
@@ -57,6 +59,11 @@ class ScheduledSampling(Settings):
 
 class StageSettings(Settings):
     can_caption: ClassVar[bool] = True
+    """Whether the stage's weights can write a caption from an image alone."""
+    trains: ClassVar[Role | None] = None
+    """The role that the stage gives the decoder. With None, the decoder keeps the one it has."""
+    needs_teacher: ClassVar[bool] = False
+    """Whether the stage reads a trained HSG teacher."""
 
     epochs: Count = 20
     """Passes over the training images."""
@@ -66,10 +73,19 @@ class StageSettings(Settings):
     """Each replica accumulates a step's gradient over so many parts. It saves memory, and changes
     no result."""
     learning_rate: Positive = 5e-4
-    """Adam's rate in the first epoch. Each stage has a new Adam."""
+    """Adam's highest rate. Each stage has a new Adam."""
+    warmup_steps: Whole = 0
+    """The rate rises in a straight line over the stage's first so many steps."""
+    schedule: Literal["steps", "cosine"] = "steps"
+    """`steps` lowers the rate as `decay` says. `cosine` instead lowers it smoothly after the
+    warm-up, to 0 at the end of `epochs`."""
     decay: Decay = Decay()
+    weight_decay: Weight = 0
+    """AdamW's: each step shrinks the decoder's matrices by this times the rate."""
     clip_value: Positive | None = 0.1
     """Each gradient value is clipped to this magnitude. `null` turns that off."""
+    clip_norm: Positive | None = None
+    """The whole gradient is scaled down to this norm. If set, it replaces `clip_value`."""
     average_epochs: Weight = 0
     """Validate and keep a moving average of the weights, over about so many epochs. 0 is off."""
     monitor: Monitor = "auto"
@@ -85,14 +101,22 @@ class StageSettings(Settings):
         """The key of the score that `monitor` stands for."""
         return "CIDEr" if self.monitor == "auto" else self.monitor
 
-    def rate(self, epoch: int) -> float:
-        """Returns the learning rate in `epoch`, counted from 1."""
-        return self.learning_rate * self.decay.factor ** ((epoch - 1) // self.decay.every)
+    @property
+    def reward_names(self) -> list[str]:
+        """The rewards that the stage trains on."""
+        return []
+
+    def describe_training(self) -> tuple[str, str, str]:
+        """Returns the reward, whether it counts EOS, and the baseline, for a score's signature."""
+        return "-", "-", "-"
 
 
 class CrossEntropySettings(StageSettings):
     captions_per_image: Count = 5
     """An image with more captions gives another choice of them each epoch."""
+    label_smoothing: Annotated[float, Field(ge=0, lt=1), Number] = 0
+    """The share of each target that is spread evenly over the vocabulary. The validation loss
+    has none."""
     scheduled_sampling: ScheduledSampling = ScheduledSampling()
 
 
@@ -159,6 +183,20 @@ class PolicyGradientSettings(StageSettings):
         name, *others = self.reward
         return "reward" if others else METRIC_OF_REWARD.get(name, "reward")
 
+    @property
+    def reward_names(self) -> list[str]:
+        return list(self.reward)
+
+    def describe_training(self) -> tuple[str, str, str]:
+        terms = []
+        for name, weight in self.reward.items():
+            smoothed = "-smoothed" if name == "bleu" and self.bleu_smoothing else ""
+            terms.append(("" if weight == 1 else f"{weight:g}*") + name + smoothed)
+        sizes = {"beam": f"({self.baseline_beam})", "true_scst": f"({self.lookahead})"}
+        curriculum = "+curriculum" if self.curriculum else ""
+        baseline = self.baseline + sizes.get(self.baseline, "") + curriculum
+        return "+".join(terms), "yes" if self.reward_eos else "no", baseline
+
     def sampled_words(self, epoch: int) -> int:
         """Returns how many of a reference's last words the curriculum samples in `epoch`."""
         return self.curriculum_words * epoch
@@ -170,7 +208,7 @@ class PolicyGradientStage(PolicyGradientSettings):
 
 
 class TeacherStage(CrossEntropySettings):
-    can_caption = False
+    can_caption, trains = False, "teacher"
     objective: Literal["teacher"]
     """HSG's teacher: cross-entropy for a decoder that starts from an encoding of the references."""
     monitor: Literal["loss"] = "loss"
@@ -178,7 +216,7 @@ class TeacherStage(CrossEntropySettings):
 
 
 class TransformationStage(StageSettings):
-    can_caption = False
+    can_caption, trains, needs_teacher = False, "student", True
     objective: Literal["transformation"]
     """HSG: trains the network that estimates the teacher's initial state from the image."""
     monitor: Literal["loss"] = "loss"
@@ -186,6 +224,7 @@ class TransformationStage(StageSettings):
 
 
 class GuidedCrossEntropyStage(CrossEntropySettings):
+    needs_teacher = True
     objective: Literal["guided_xe"]
     """HSG: cross-entropy, plus the distance of the hidden states from the teacher's."""
     guidance: Weight = 0.003
@@ -193,6 +232,7 @@ class GuidedCrossEntropyStage(CrossEntropySettings):
 
 
 class GuidedPolicyGradientStage(PolicyGradientSettings):
+    needs_teacher = True
     objective: Literal["guided_policy_gradient"]
     """HSG: policy gradient on a reward, less that distance."""
     guidance: Weight = 0.0003

@@ -1,36 +1,31 @@
 """Batched beam search, as in the SCST paper's supplement. A width of 1 is greedy decoding."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfscst.decoding.distinct_words import embed_distinct
-from tfscst.decoding.live_rows import LiveRows
-from tfscst.decoding.loop import FREE, IMPOSSIBLE, Strategy, decode, without_banned
-from tfscst.models.decoder import Decoder, Nest, Step
-from tfscst.models.recurrent.products import intercepted
-from tfscst.text.vocabulary import EOS, PAD
-
-PRUNING_MARGIN = 5.0
+from tfscst.config.decoding import PRUNING_MARGIN, DecodingSettings
+from tfscst.decoding.loop import Choice, Strategy, decode
+from tfscst.decoding.processors import LogitProcessor, ban_and_scale, process
+from tfscst.models.captions import Captions, mask_through_eos
+from tfscst.models.decoder import Decoder, encode
+from tfscst.models.stepper import Stepper
+from tfscst.models.tensors import IMPOSSIBLE, Batch, Nest
 
 
 class Hypotheses(NamedTuple):
+    """Some captions of each image, with their scores."""
+
     ids: tf.Tensor
-    """[images, n, positions], `PAD` after EOS."""
+    """[images, captions, positions], padded after EOS."""
     scores: tf.Tensor
-    """[images, n] summed log probabilities, EOS included; `IMPOSSIBLE` marks an empty place."""
-
-
-class _Search(NamedTuple):
-    partial: Hypotheses
-    finished: Hypotheses
+    """Summed log probabilities, including EOS: [images, captions]. An empty place has -1e9."""
 
 
 def beam_search(
     decoder: Decoder,
-    batch: Mapping[str, tf.Tensor],
+    batch: Batch,
     width: int,
     max_length: int,
     top: int = 1,
@@ -39,81 +34,90 @@ def beam_search(
     """Returns each image's `top` captions, best first. Unfinished ones rank after finished ones.
 
     Args:
+        batch: the images' features, as for `Captioner`.
         margin: drop hypotheses this far below the best partial one in log probability.
     """
-    if not 1 <= top <= width:
-        raise ValueError(f"top is {top}, but must be from 1 to the beam's width, {width}.")
-    return search_from(decoder, *decoder.begin(batch), Beam(width, max_length, top, margin))
+    settings = DecodingSettings(max_length, width, top, margin)
+    best = search(decoder.make_stepper(encode(decoder, batch)), settings)
+    return Hypotheses(best.ids, best.log_probability)
 
 
-def search_from(decoder: Decoder, image: Nest, state: Nest, beam: "Beam") -> Hypotheses:
-    search, _ = decode(decoder, image, state, beam)
-    top = beam.top
+def search(
+    stepper: Stepper, settings: DecodingSettings, processors: Sequence[LogitProcessor] = ()
+) -> Captions:
+    """Returns each image's best captions, best first. An empty place has a mask of zeros."""
+    tokens, top = stepper.special_tokens, settings.top
+    beam, _ = decode(stepper, _BeamSearch(settings, (ban_and_scale(tokens), *processors)))
     # The finished ones are sorted, so putting the empty places last is all that is left.
-    both = _join(search.finished, _best(search.partial, top))
-    places = tf.range(2 * top) + tf.where(is_real(both.scores), 0, 2 * top)
-    return _take(both, tf.math.top_k(-places, top).indices)
+    both = _join(beam.finished, _best(beam.partial, top))
+    places = tf.range(2 * top) + tf.where(_is_real(both.scores), 0, 2 * top)
+    ids, scores = _take(both, tf.math.top_k(-places, top).indices)
+    mask = tf.where(_is_real(scores)[..., None], mask_through_eos(ids, tokens.eos), 0.0)
+    return Captions(ids, mask, scores)
 
 
-@dataclass
-class Beam(Strategy):
-    rows: int
-    length: int
-    top: int = 1
-    margin: float = PRUNING_MARGIN
-    forced: tf.Tensor | None = None
-    """[positions, images, 1]: the words that every hypothesis takes, or `FREE`."""
+class _Beam(NamedTuple):
+    partial: Hypotheses
+    finished: Hypotheses
 
-    def begin(self, decoder: Decoder, images: tf.Tensor | int) -> _Search:
+
+class _BeamSearch(Strategy):
+    def __init__(self, settings: DecodingSettings, processors: Sequence[LogitProcessor]) -> None:
+        self.rows, self.max_length = settings.beam, settings.max_length
+        self._settings, self._processors = settings, processors
+
+    def begin(self, stepper: Stepper, images: tf.Tensor | int) -> _Beam:
         def empty(count: int) -> Hypotheses:
-            ids = tf.fill([images, count, self.length], PAD)
+            ids = tf.fill([images, count, self.max_length], stepper.special_tokens.pad)
             return Hypotheses(ids, tf.fill([images, count], IMPOSSIBLE))
 
         ids, scores = empty(self.rows)
         root = Hypotheses(ids, tf.where(tf.range(self.rows) > 0, scores, 0.0))
-        return _Search(root, empty(self.top))
+        return _Beam(root, empty(self._settings.top))
 
-    def live(self, search: _Search) -> tf.Tensor:
+    def live(self, search: _Beam) -> tf.Tensor:
         # Scores only fall, so an image is settled once no partial caption leads its last result.
         leads = search.partial.scores > search.finished.scores[:, -1:]
-        return is_real(search.partial.scores) & tf.reduce_any(leads, axis=1, keepdims=True)
+        return _is_real(search.partial.scores) & tf.reduce_any(leads, axis=1, keepdims=True)
 
-    def advance(
-        self, decoder: Decoder, position: tf.Tensor, step: Step, search: _Search
-    ) -> tuple[tf.Tensor, Nest, _Search]:
-        with intercepted(LiveRows(self.live(search)).product):
-            logits = without_banned(decoder.logits_with_prior(step.output, tf.ones([])))
-        if self.forced is not None:
-            forced = self.forced[position][..., None]
-            only = tf.where(tf.equal(tf.range(decoder.words), forced), 0.0, IMPOSSIBLE)
-            logits = tf.where(forced == FREE, logits, only)
-        # Only a row's best few words can enter the beam. A slice of `best` would make XLA sort.
-        few, logits = min(self.rows, decoder.words), tf.reshape(logits, [-1, decoder.words])
-        best, candidates = tf.math.top_k(logits, few)
-        log_p = best - tf.reduce_logsumexp(logits, axis=-1, keepdims=True)
-        extended = tf.reshape(search.partial.scores, [-1, 1]) + log_p
-        scores, choice = tf.math.top_k(tf.reshape(extended, [-1, self.rows * few]), self.rows)
-        parents, words = choice // few, _take(tf.reshape(candidates, [-1, self.rows * few]), choice)
+    def choose(
+        self, stepper: Stepper, position: tf.Tensor, state: Nest, output: Nest, search: _Beam
+    ) -> Choice:
+        logits = stepper.logits(output, None, self.live(search))
+        logits = process(self._processors, logits, search.partial.ids, position)
+        scores, parents, chosen = self._best_extensions(search.partial.scores, logits)
         ids = _take(search.partial.ids, parents)
-        ids = tf.where(tf.equal(tf.range(self.length), position), words[:, :, None], ids)
+        ids = tf.where(tf.equal(tf.range(self.max_length), position), chosen[:, :, None], ids)
 
-        ended = tf.equal(words, EOS)
+        ended = tf.equal(chosen, stepper.special_tokens.eos)
         best_partial = tf.reduce_max(tf.where(ended, IMPOSSIBLE, scores), axis=1, keepdims=True)
-        kept = is_real(scores) & (scores >= best_partial - self.margin)
+        kept = _is_real(scores) & (scores >= best_partial - self._settings.margin)
         partial = Hypotheses(ids, tf.where(kept & ~ended, scores, IMPOSSIBLE))
         just_finished = Hypotheses(ids, tf.where(kept & ended, scores, IMPOSSIBLE))
-        finished = _best(_join(search.finished, just_finished), self.top)
-        search = _Search(partial, finished)
-        word = embed_distinct(decoder, tf.where(self.live(search), words, PAD))
-        return word, _take(step.state, parents), search
+        search = _Beam(partial, _best(_join(search.finished, just_finished), self._settings.top))
+        inputs = stepper.embed(tf.where(self.live(search), chosen, stepper.special_tokens.pad))
+        return Choice(inputs, state if self.rows == 1 else _take(state, parents), search)
+
+    def _best_extensions(
+        self, scores: tf.Tensor, logits: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Returns the score, the parent's row and the token of each new row: [images, rows]."""
+        # Only a row's best few tokens can enter the beam. A slice of `best` would make XLA sort.
+        vocab_size = logits.shape[-1]
+        few, logits = min(self.rows, vocab_size), tf.reshape(logits, [-1, vocab_size])
+        best, candidates = tf.math.top_k(logits, few)
+        log_probs = best - tf.reduce_logsumexp(logits, axis=-1, keepdims=True)
+        extended = tf.reshape(tf.reshape(scores, [-1, 1]) + log_probs, [-1, self.rows * few])
+        scores, choice = tf.math.top_k(extended, self.rows)
+        return scores, choice // few, _take(tf.reshape(candidates, [-1, self.rows * few]), choice)
 
 
-def is_real(scores: tf.Tensor) -> tf.Tensor:
+def _is_real(scores: tf.Tensor) -> tf.Tensor:
     return scores > IMPOSSIBLE / 2
 
 
 def _take(tensors: Nest, rows: tf.Tensor) -> Nest:
-    return tf.nest.map_structure(lambda it: tf.gather(it, rows, batch_dims=1), tensors)
+    return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows, batch_dims=1), tensors)
 
 
 def _join(first: Hypotheses, second: Hypotheses) -> Hypotheses:

@@ -1,50 +1,65 @@
-"""Several decoders as one, whose word probabilities are the mean of theirs."""
+"""Several decoders as one, whose token probabilities are the mean of theirs."""
 
 import math
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfscst.decoding.loop import without_banned
-from tfscst.models.decoder import Batch, Decoder, Nest, Step
-from tfscst.text.vocabulary import BOS
+from tfscst.models.captions import Steps, sampling_logits
+from tfscst.models.decoder import Decoder, encode
+from tfscst.models.dropout import Dropout
+from tfscst.models.stepper import Stepper
+from tfscst.models.tensors import Batch, Nest
 
 
-class Ensemble(Decoder):
-    """For decoding only. The members share a vocabulary, and may differ in all else.
+def stepper_for(decoders: Sequence[Decoder], batches: Sequence[Batch]) -> Stepper:
+    """Returns the stepper of one decoder, or of an ensemble that shares a tokenizer.
 
-    `begin` takes a batch for each member, because their encoders may differ too.
+    Args:
+        batches: the same images' features for each decoder, since their encoders may differ.
     """
+    pairs = zip(decoders, batches, strict=True)
+    members = [decoder.make_stepper(encode(decoder, batch)) for decoder, batch in pairs]
+    return members[0] if len(members) == 1 else _Ensemble(members)
 
-    def __init__(self, members: Sequence[Decoder]) -> None:
-        super().__init__(members[0].words, feature_size=1, units=members[0].units)
-        self.members = list(members)
-        self.attends = any(member.attends for member in members)
-        self._word_sizes = [it.embed(tf.constant([BOS])).shape[-1] for it in members]
 
-    def begin(self, batch: Nest, hidden: None = None) -> tuple[Nest, Nest]:
-        batches: Sequence[Batch] = batch
-        begun = [it.begin(own) for it, own in zip(self.members, batches, strict=True)]
-        return tuple(image for image, _ in begun), tuple(state for _, state in begun)
+class _Ensemble(Stepper):
+    """Its states, inputs and outputs are tuples, with one entry for each member."""
 
-    def embed(self, words: tf.Tensor) -> tf.Tensor:
-        return tf.concat([member.embed(words) for member in self.members], axis=-1)
+    def __init__(self, members: Sequence[Stepper]) -> None:
+        super().__init__(members[0].decoder, members[0].image)
+        self._members = members
 
-    def step(self, image: Nest, state: Nest, word: tf.Tensor) -> Step:
-        words = tf.split(word, self._word_sizes, axis=-1)
-        inputs = zip(self.members, image, state, words, strict=True)
-        states, outputs, hidden, attention = zip(
-            *(member.step(*own) for member, *own in inputs), strict=True
-        )
-        # The attention is that of the members with the first one's grid.
-        maps = [it for it in attention if it is not None]
-        alike = maps[:1] + [it for it in maps[1:] if it.shape[-1] == (maps[0].shape[-1] or 0)]
-        mean = tf.add_n(alike) / len(alike) if alike else None
-        return Step(states, outputs, tf.concat(hidden, axis=-1), mean)
+    def start(self, rows: int, max_length: int) -> Nest:
+        return tuple(member.start(rows, max_length) for member in self._members)
 
-    def logits(self, output: Nest, keep: tf.Tensor) -> tf.Tensor:
-        log_p = [
-            tf.nn.log_softmax(without_banned(member.logits_with_prior(own, keep)))
-            for member, own in zip(self.members, output, strict=True)
+    def embed(self, ids: tf.Tensor) -> Nest:
+        return tuple(member.embed(ids) for member in self._members)
+
+    def step(
+        self, state: Nest, inputs: Nest, live: tf.Tensor, dropout: Dropout
+    ) -> tuple[Nest, Steps]:
+        results = [
+            member.step(own_state, own_inputs, live, dropout)
+            for member, own_state, own_inputs in zip(self._members, state, inputs, strict=True)
         ]
-        return tf.reduce_logsumexp(tf.stack(log_p), axis=0) - math.log(len(log_p))
+        states, steps = zip(*results, strict=True)
+        hidden = tf.concat([step.hidden for step in steps], axis=-1)
+        attention = _mean_attention([step.attention for step in steps])
+        return states, Steps(tuple(step.output for step in steps), hidden, attention)
+
+    def logits(self, output: Nest, dropout_mask: tf.Tensor | None, live: tf.Tensor) -> tf.Tensor:
+        log_probs = [
+            tf.nn.log_softmax(sampling_logits(member.logits(own, None, live), self.special_tokens))
+            for member, own in zip(self._members, output, strict=True)
+        ]
+        return tf.reduce_logsumexp(tf.stack(log_probs), axis=0) - math.log(len(log_probs))
+
+
+def _mean_attention(by_member: Sequence[Nest]) -> Nest:
+    """Averages over the members that have the same grid as the first one that attends."""
+    if not (maps := list(filter(tf.is_tensor, by_member))):
+        return ()
+    first, *others = maps
+    alike = [first, *(other for other in others if other.shape[-1] == (first.shape[-1] or 0))]
+    return tf.add_n(alike) / len(alike)

@@ -1,154 +1,89 @@
-"""The one decoding loop. A strategy chooses the words: forced, sampled, greedy or by beam."""
+"""The one decoding loop. A strategy chooses the tokens: by sampling, greedily or by beam search."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfscst.decoding.live_rows import LiveRows
-from tfscst.models.decoder import Decoder, Nest, Step
-from tfscst.models.recurrent.products import intercepted
-from tfscst.text.vocabulary import BOS, NEVER_GENERATED
+from tfscst.models.captions import Steps
+from tfscst.models.dropout import TokenDropout
+from tfscst.models.stepper import Stepper
+from tfscst.models.tensors import (
+    Nest,
+    first_rows,
+    keeping_shapes,
+    new_arrays,
+    shape_of,
+    stack_arrays,
+    write_arrays,
+)
 
-IMPOSSIBLE = -1e9
-"""The log probability of what cannot happen. It is finite, so that sums never become NaN."""
-FREE = -1
-"""Among forced words: the model chooses here."""
+
+class Choice(NamedTuple):
+    """What a strategy decides at one position."""
+
+    inputs: Nest
+    """The chosen tokens, embedded for the next step."""
+    state: Nest
+    """The decoder's state for the next step, whose rows a search may have reordered."""
+    search: Nest
+    """The strategy's own state."""
 
 
 class Strategy(ABC):
-    """Chooses each row's next word. Its own state, a nest of tensors, is called the search."""
+    """Chooses each row's next token. Its own state, a nest of tensors, is called the search."""
 
     rows: int
-    """Rows for each image."""
-    length: int
+    """The number of rows for each image."""
+    max_length: int
     """The most positions to decode."""
+    dropout = TokenDropout()
+    """The dropout that the decoder runs with."""
 
     @abstractmethod
-    def begin(self, decoder: Decoder, images: tf.Tensor | int) -> Nest:
-        """Returns the search before the first word."""
+    def begin(self, stepper: Stepper, images: tf.Tensor | int) -> Nest:
+        """Returns the search before the first token."""
 
     @abstractmethod
     def live(self, search: Nest) -> tf.Tensor:
         """Returns which rows need another step: [images, rows]. The others' steps mean nothing."""
 
     @abstractmethod
-    def advance(
-        self, decoder: Decoder, position: tf.Tensor, step: Step, search: Nest
-    ) -> tuple[tf.Tensor, Nest, Nest]:
-        """Returns the embedded words and the decoder's state for the next step, and the search."""
+    def choose(
+        self, stepper: Stepper, position: tf.Tensor, state: Nest, output: Nest, search: Nest
+    ) -> Choice:
+        """Chooses the tokens at `position`, given the decoder's state and output there."""
 
 
-class Frame(NamedTuple):
-    """What a step took and gave. In a `Trace`, each tensor gains a first axis of positions."""
+def decode(stepper: Stepper, strategy: Strategy, traced_rows: int = 0) -> tuple[Nest, Steps | None]:
+    """Steps the decoder until no row is live. No gradient flows through the results.
 
-    live: tf.Tensor
-    state: Nest
-    word: tf.Tensor
-    products: tuple[tf.Tensor, ...]
-    """The result of each `step_product`, in the order of the calls."""
-    output: Nest
-    hidden: tf.Tensor
-    attention: Nest
-    """Empty if the decoder has none."""
-
-
-class Trace(NamedTuple):
-    """The activations of a rollout, which give its gradient. They are zero past `steps`."""
-
-    frames: Frame
-    steps: tf.Tensor
-
-
-def decode(
-    decoder: Decoder, image: Nest, state: Nest, strategy: Strategy, traced_rows: int = 0
-) -> tuple[Nest, Trace]:
-    """Steps until the strategy is done. Returns its search, and a trace. No gradient flows.
-
-    Args:
-        image, state: from `decoder.begin`.
-        traced_rows: keep the activations of each image's first so many rows.
+    Returns the strategy's search, and the steps of each image's first `traced_rows`, if any.
     """
-    image, state = tf.nest.map_structure(tf.stop_gradient, (image, state))
-    state = repeat_rows(state, strategy.rows)
-    images = leading_size(tf.nest.flatten(state)[0])
-    word = tf.tile(decoder.embed(tf.fill([1, 1], BOS)), [images, strategy.rows, 1])
+    state = stepper.start(strategy.rows, strategy.max_length)
+    images = shape_of(tf.nest.flatten(state)[0])[0]
+    bos = stepper.embed(tf.fill([1, 1], stepper.special_tokens.bos))
+    inputs = tf.nest.map_structure(lambda one: tf.tile(one, [images, strategy.rows, 1]), bos)
+    first = Choice(inputs, state, strategy.begin(stepper, images))
 
-    def run_step(state: Nest, word: tf.Tensor, search: Nest) -> tuple[Step, Nest]:
-        live, products = strategy.live(search), []
+    def step(position: tf.Tensor | int, previous: Choice) -> tuple[Nest, Steps]:
+        live, dropout = strategy.live(previous.search), strategy.dropout.at(position)
+        return stepper.step(previous.state, previous.inputs, live, dropout)
 
-        def noting(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-            products.append(LiveRows(live).product(inputs, matrix))
-            return products[-1]
+    def body(position: tf.Tensor, previous: Choice, trace: Nest) -> Nest:
+        state, steps = step(position, previous)
+        if traced_rows:
+            trace = write_arrays(trace, position, first_rows(steps, traced_rows))
+        choice = strategy.choose(stepper, position, state, steps.output, previous.search)
+        return position + 1, choice, trace
 
-        with intercepted(noting):
-            step = decoder.step(image, state, word)
-        attention = () if step.attention is None else step.attention
-        frame = Frame(live, state, word, tuple(products), step.output, step.hidden, attention)
-        return step, tf.nest.map_structure(
-            lambda it: it[:, :traced_rows], frame if traced_rows else ()
-        )
+    def goes_on(position: tf.Tensor, previous: Choice, _trace: Nest) -> tf.Tensor:
+        return (position < strategy.max_length) & tf.reduce_any(strategy.live(previous.search))
 
-    def body(position: tf.Tensor, word: tf.Tensor, state: Nest, search: Nest, frames: Nest) -> Nest:
-        step, frame = run_step(state, word, search)
-        word, state, search = strategy.advance(decoder, position, step, search)
-        return position + 1, word, state, search, write_at(frames, position, frame)
-
-    search = strategy.begin(decoder, images)
-    # This step only shows the frames' shapes. Nothing uses its values, so it is never run.
-    frames = (
-        empty_sequence(run_step(state, word, search)[1], strategy.length) if traced_rows else ()
-    )
-    steps, _, _, search, frames = tf.while_loop(
-        lambda position, _word, _state, search, _frames: (
-            (position < strategy.length) & tf.reduce_any(strategy.live(search))
-        ),
-        keeping_shapes(body),
-        (tf.constant(0), word, state, search, frames),
-    )
-    return tf.nest.map_structure(tf.stop_gradient, (search, Trace(frames, steps)))
-
-
-def without_banned(logits: tf.Tensor) -> tf.Tensor:
-    """Rules out padding, BOS and the unknown token in `logits` [..., words]."""
-    banned = tf.reduce_any(tf.equal(tf.range(logits.shape[-1])[:, None], NEVER_GENERATED), axis=1)
-    return tf.where(banned, IMPOSSIBLE, logits)
-
-
-def repeat_rows(state: Nest, rows: int) -> Nest:
-    """Repeats each tensor [images, 1, ...] to [images, rows, ...]."""
-    return tf.nest.map_structure(lambda it: tf.concat([it] * rows, axis=1), state)
-
-
-def leading_size(tensor: tf.Tensor) -> tf.Tensor | int:
-    return tensor.shape[0] or tf.shape(tensor)[0]
-
-
-def empty_sequence(frame: Nest, length: int) -> Nest:
-    """Returns zeros [length, ...] for each tensor of `frame`."""
-
-    def zeros(tensor: tf.Tensor) -> tf.Tensor:
-        sizes = [tf.shape(tensor)[at] if it is None else it for at, it in enumerate(tensor.shape)]
-        return tf.zeros([length, *sizes], tensor.dtype)
-
-    return tf.nest.map_structure(zeros, frame)
-
-
-def write_at(sequence: Nest, position: tf.Tensor, frame: Nest) -> Nest:
-    def write(all_: tf.Tensor, one: tf.Tensor) -> tf.Tensor:
-        is_empty = 0 in one.shape.as_list()
-        return all_ if is_empty else tf.tensor_scatter_nd_update(all_, [[position]], one[None])
-
-    return tf.nest.map_structure(write, sequence, frame)
-
-
-def keeping_shapes(body: Callable[..., Nest]) -> Callable[..., Nest]:
-    """Declares that a loop's variables keep their shapes, which TensorFlow cannot always infer."""
-
-    def checked(*variables: Nest) -> Nest:
-        return tf.nest.map_structure(
-            lambda new, old: tf.ensure_shape(new, old.shape), body(*variables), variables
-        )
-
-    return checked
+    trace = ()
+    if traced_rows:  # only this step's shapes are used, so it never runs
+        trace = new_arrays(first_rows(step(0, first)[1], traced_rows), strategy.max_length)
+    _, last, trace = tf.while_loop(goes_on, keeping_shapes(body), (tf.constant(0), first, trace))
+    results = last.search, stack_arrays(trace, strategy.max_length)
+    search, steps = tf.nest.map_structure(tf.stop_gradient, results)
+    return search, steps or None

@@ -8,9 +8,9 @@ _Value = TypeVar("_Value")
 
 
 class WorkerGroup:
-    """Every worker must call these methods in the same order, since each waits for all.
+    """Lets workers exchange values: what JSON can hold, or a dictionary of NumPy arrays.
 
-    What they exchange is what JSON can hold, or a dictionary of NumPy arrays.
+    Every worker must call the methods in the same order, because each call waits for all of them.
     """
 
     index, size = 0, 1
@@ -32,10 +32,11 @@ class WorkerGroup:
         """Raises the error with which another worker has left, if one has."""
 
     def meet(self) -> None:
+        """Waits until every worker has called this."""
         self.gather(None)
 
     def from_chief(self, work: Callable[[], _Value]) -> _Value:
-        """Only the chief does the work, and everyone gets its result."""
+        """Calls `work` on the chief alone, and returns its result on every worker."""
         return self.gather(work() if self.is_chief else None)[0]
 
     def share(self, count: int) -> range:
@@ -43,9 +44,9 @@ class WorkerGroup:
         return range(count * self.index // self.size, count * (self.index + 1) // self.size)
 
     def spread(self, count: int, work: Callable[[range], _Value]) -> list[_Value]:
-        """Has each worker do its share, and returns the results of those that had one, in order."""
+        """Calls `work` on each worker's share of `range(count)`. Returns all results, in order."""
         own = self.share(count)
-        return [it for it in self.gather(work(own) if own else None) if it is not None]
+        return [result for result in self.gather(work(own) if own else None) if result is not None]
 
 
 ALONE = WorkerGroup()

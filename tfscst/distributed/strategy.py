@@ -36,6 +36,7 @@ def choose_strategy(
 
 
 def warn_of_unusable_gpus() -> None:
+    """Warns if `nvidia-smi` lists a GPU. Call it when TensorFlow has found none."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # hidden on purpose
         return
     with suppress(OSError, subprocess.SubprocessError):

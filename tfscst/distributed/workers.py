@@ -1,4 +1,4 @@
-"""A workers of processes, which talk through TensorFlow's collective ops.
+"""A group of processes, which talk through TensorFlow's collective ops.
 
 A second channel, beside the one that training waits on, tells each worker when another leaves and
 why. So one worker's error or stop signal becomes everyone's.
@@ -16,11 +16,10 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import tensorflow as tf
-from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
-from tensorflow.python.eager.context import context  # its timeouts have no public setting
 
 from tfscst.config.cluster import Cluster
 from tfscst.distributed.group import WorkerGroup
+from tfscst.distributed.private_api import abort_collective_ops, configure_coordination
 from tfscst.support.errors import InputError, RewardError, TrainingError
 from tfscst.support.signals import signals_fatal
 from tfscst.support.terminal import log
@@ -30,22 +29,19 @@ _SECONDS_OF_SILENCE = 20  # after which a worker counts as dead
 _SECONDS_TO_UNWIND = 30  # then the process is ended, since NCCL may never return
 _SECONDS_BETWEEN_NOTES = 0.5
 _FIRST_KEY = 2**20  # far from the keys that tf.distribute counts up
-_ERRORS = {it.__name__: it for it in (RewardError, TrainingError, InputError, KeyboardInterrupt)}
+_ERRORS = {
+    kind.__name__: kind for kind in (RewardError, TrainingError, InputError, KeyboardInterrupt)
+}
 _DONE = "done"
 
 
 @cache  # a process can join only once
 def worker_strategy() -> tf.distribute.MultiWorkerMirroredStrategy:
-    """Waits for the other workers of `TF_CONFIG`."""
+    """Returns the strategy for the workers of `TF_CONFIG`, once all of them have started."""
     resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
     jobs = resolver.cluster_spec().as_dict()
-    context().configure_coordination_service(
-        "standalone",
-        f"/job:{'chief' if 'chief' in jobs else 'worker'}/task:0",
-        cluster_register_timeout_in_ms=1000 * _SECONDS_TO_JOIN,
-        heartbeat_timeout_in_ms=1000 * _SECONDS_OF_SILENCE,
-        coordinated_jobs=[CoordinatedJob(name=job, num_tasks=len(jobs[job])) for job in jobs],
-    )
+    leader = "chief" if "chief" in jobs else "worker"
+    configure_coordination(jobs, leader, _SECONDS_TO_JOIN, _SECONDS_OF_SILENCE)
     strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
     # Every worker has as many batches, so they need not agree on that at each step.
     strategy.extended.experimental_enable_get_next_as_optional = False
@@ -54,6 +50,7 @@ def worker_strategy() -> tf.distribute.MultiWorkerMirroredStrategy:
 
 @contextmanager
 def joined(cluster: Cluster) -> Iterator[WorkerGroup]:
+    """Joins the cluster's other workers, and tells them how the block ended when it does."""
     own, count = cluster.addresses[cluster.index], len(cluster.addresses)
     log.info(f"This is worker {cluster.index} of {count}, at {own}. Waiting for the others.")
     try:
@@ -108,13 +105,14 @@ class _Workers(WorkerGroup):
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
-        name = next((it for it in _ERRORS if isinstance(error, _ERRORS[it])), "TrainingError")
+        name = next((name for name in _ERRORS if isinstance(error, _ERRORS[name])), "TrainingError")
         self._farewell = [name, str(error)] if error else [_DONE]
         self._left.set()
         self._watcher.join()
         self._waiter.shutdown()
 
     def _watch(self) -> None:
+        """Exchanges notes with the other workers until all are done, or one has failed."""
         while not self._failure:
             self._left.wait(_SECONDS_BETWEEN_NOTES)
             try:
@@ -135,13 +133,15 @@ class _Workers(WorkerGroup):
         # Not at once: the step that the others are finishing may still need this worker's sums.
         if self._left.wait(2 * _SECONDS_BETWEEN_NOTES):
             threading.Event().wait(2 * _SECONDS_BETWEEN_NOTES)
-        context().abort_collective_ops(tf.errors.UNAVAILABLE, "A worker has left.")
+        abort_collective_ops("A worker has left.")
         if not self._left.wait(_SECONDS_TO_UNWIND):
             log.error(str(self._failure))
             os._exit(1)
 
 
 class _Channel:
+    """Gathers one value from each worker, by collective ops with keys of its own."""
+
     def __init__(self, number: int, workers: int) -> None:
         self._group, self._workers = _FIRST_KEY + number, workers
 
@@ -170,7 +170,7 @@ class _Channel:
 def _encode(value: Any) -> bytes:
     if value is None:
         return b""
-    if isinstance(value, dict) and any(isinstance(it, np.ndarray) for it in value.values()):
+    if isinstance(value, dict) and any(isinstance(item, np.ndarray) for item in value.values()):
         return b"A" + safetensors.numpy.save(value)
     return b"J" + json.dumps(value).encode()
 

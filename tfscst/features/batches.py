@@ -1,22 +1,29 @@
-"""Streams cached features and references through tf.data, in batches of one fixed shape."""
+"""Streams cached features, with their captions, through tf.data, in batches of one fixed shape."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfscst.features.cache import CachedFeatures
-from tfscst.text.references import References
 
 _BATCHES_AHEAD = 4
 
 
 class Replicas(NamedTuple):
+    """How each step's images are divided."""
+
     total: int = 1
+    """The number of replicas on all workers."""
     own: Sequence[int] = (0,)
-    """Those that this process feeds."""
+    """The indices of the replicas that this process feeds."""
     micro_batches: int = 1
+    """The number of equal parts that each replica's share must divide into."""
+
+
+Annotations = Callable[[Sequence[int]], dict[str, np.ndarray]]
+"""Maps images' indices to what their batch holds beside features, such as their captions."""
 
 
 def batches(
@@ -24,10 +31,8 @@ def batches(
     order: Sequence[int] | np.ndarray,
     batch_size: int,
     with_regions: bool,
-    references: References | None = None,
-    shuffle_seed: Sequence[int] = (),
+    annotations: Annotations | None = None,
     replicas: Replicas = Replicas(),  # noqa: B008
-    teacher_states: np.ndarray | None = None,
 ) -> tf.data.Dataset:
     """Returns the images of `order` as `Captioner` batches: each step's part for each own replica.
 
@@ -44,16 +49,12 @@ def batches(
         batch = features.read(images, with_regions)
         batch["example_id"] = np.array(images, np.int32)
         batch["weight"] = (places < len(chosen)).astype(np.float32)
-        if references is not None:
-            batch["references"] = references.padded(images, shuffle_seed)
-        if teacher_states is not None:
-            batch["teacher_state"] = teacher_states[images]
-        return batch
+        return batch | (annotations(images) if annotations else {})
 
     example = read(0)
 
     def load(index: tf.Tensor) -> dict[str, tf.Tensor]:
-        types = [it.dtype for it in example.values()]
+        types = [array.dtype for array in example.values()]
         values = tf.numpy_function(lambda index: list(read(index).values()), [index], types)
         return {
             name: tf.ensure_shape(value, example[name].shape)

@@ -1,7 +1,9 @@
 """Chooses the beam's width on validation images, as the SCST paper does."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from tfscst.config.decoding import DecodingSettings
 from tfscst.data.examples import Example
 from tfscst.evaluation.metrics import Scorer
 from tfscst.inference.trained import TrainedModel
@@ -10,16 +12,21 @@ from tfscst.support.terminal import log, readable_score
 WIDTHS = range(1, 6)
 
 
-def tune_beam(model: TrainedModel, validation: Sequence[Example], metric: str) -> int:
-    """Returns the narrowest width with the best `metric`, or CIDEr if captions have no such."""
+def tune_beam(
+    model: TrainedModel, validation: Sequence[Example], metric: str, settings: DecodingSettings
+) -> int:
+    """Returns the narrowest width with the best `metric`, or CIDEr if it is no caption score."""
     examples, features = model.features_of(validation, "val")
-    scorer, found = Scorer([example.captions for example in examples]), {}
+    scorer, by_width = Scorer([example.captions for example in examples]), {}
     for width in WIDTHS:
-        captions = [it.text for it in model.caption_features(features, width)]
+        written = model.caption_features(features, replace(settings, beam=width, top=1))
+        captions = [caption.text for caption in written]
         scores = scorer.all_scores(captions) if metric == "METEOR" else scorer.scores(captions)
         metric = metric if metric in scores else "CIDEr"
-        found[width] = scores[metric]
-    best = max(found, key=found.__getitem__)
-    tried = ", ".join(f"{width}: {readable_score(metric, it)}" for width, it in found.items())
+        by_width[width] = scores[metric]
+    best = max(by_width, key=by_width.__getitem__)
+    tried = ", ".join(
+        f"{width}: {readable_score(metric, score)}" for width, score in by_width.items()
+    )
     log.info(f"Validation {metric} by beam is {tried}. Next time, --beam {best} skips this search.")
     return best

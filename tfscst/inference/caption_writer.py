@@ -1,4 +1,4 @@
-"""From batches of features to text, by compiled beam search."""
+"""Turns batches of features into text, by compiled beam search."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfscst.decoding.beam import is_real
+from tfscst.config.decoding import DecodingSettings
 from tfscst.decoding.searcher import Searcher
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
+from tfscst.models.captions import Captions
 from tfscst.models.decoder import Decoder
 from tfscst.support.errors import InputError
+from tfscst.support.events import Events
 from tfscst.support.terminal import progress
-from tfscst.text.vocabulary import PAD, Vocabulary
+from tfscst.text.tokenizer import Tokenizer
 
 _IMAGES_A_BATCH, _MOST_ROWS_A_BATCH = 50, 250
 
@@ -22,55 +24,62 @@ Batches = Sequence[Mapping[str, tf.Tensor | np.ndarray]]
 
 
 class Caption(NamedTuple):
+    """One caption that a search has found."""
+
     text: str
     log_probability: float
     ids: np.ndarray
-    """[positions]"""
+    """[positions], padded after EOS."""
+    mask: np.ndarray
+    """[positions], 1 for each token, including EOS."""
 
     @property
     def mean_log_probability(self) -> float:
-        """For each token, EOS included."""
-        return self.log_probability / int(np.sum(self.ids != PAD))
+        """The log probability divided by the number of tokens, including EOS."""
+        return self.log_probability / int(self.mask.sum())
 
 
 class CaptionWriter:
-    """Compiles once for each batch size, and follows the decoders' weights as they change."""
+    """Captions features with one decoder or an ensemble, using their weights as they are then.
+
+    The search is compiled once for each batch size.
+    """
 
     def __init__(
-        self,
-        decoders: Sequence[Decoder],
-        vocabulary: Vocabulary,
-        max_length: int,
-        beam: int = 1,
-        top: int = 1,
+        self, decoders: Sequence[Decoder], tokenizer: Tokenizer, settings: DecodingSettings
     ) -> None:
-        self._members, self._vocabulary = decoders, vocabulary
-        searcher = Searcher(decoders, max_length, beam, top)
-        self.batch_size = max(1, min(_IMAGES_A_BATCH, _MOST_ROWS_A_BATCH // beam))
+        self._decoders, self._tokenizer = decoders, tokenizer
+        self.batch_size = max(1, min(_IMAGES_A_BATCH, _MOST_ROWS_A_BATCH // settings.beam))
+        searcher = Searcher(decoders, settings)
         self._search = tf.function(searcher.best, jit_compile=True, autograph=False)
-        self._watch = tf.function(searcher.attention, jit_compile=True, autograph=False)
+        self._attention = tf.function(searcher.attention, jit_compile=True, autograph=False)
 
     def write(self, features: Batches) -> list[list[Caption]]:
         """Returns each image's best captions, best first. Pruning may leave fewer than `top`."""
-        ids, scores = map(np.asarray, self._search(features))
+        best = self._search(features)
         return [
             [
-                Caption(self._vocabulary.decode(row), float(score), row)
-                for row, score in zip(*of_image, strict=True)
-                if is_real(score)
+                Caption(self._tokenizer.decode(ids), float(score), ids, mask)
+                for ids, mask, score in zip(*of_image, strict=True)
+                if mask.any()
             ]
-            for of_image in zip(ids, scores, strict=True)
+            for of_image in zip(
+                *map(np.asarray, (best.ids, best.mask, best.log_probability)), strict=True
+            )
         ]
 
-    def write_all(self, features: Sequence[CachedFeatures], task: str) -> list[Caption]:
+    def write_all(
+        self, features: Sequence[CachedFeatures], task: str, events: Events | None = None
+    ) -> list[Caption]:
+        """Returns the best caption of every cached image, with a progress bar named `task`."""
         count = len(features[0])
         captions: list[Caption] = []
         size = min(self.batch_size, count)
         streams = (
-            batches(own, range(count), size, member.attends)
-            for own, member in zip(features, self._members, strict=True)
+            batches(cached, range(count), size, decoder.attends)
+            for cached, decoder in zip(features, self._decoders, strict=True)
         )
-        with progress(task, count) as bar:
+        with progress(task, count, events=events) as bar:
             for batch in zip(*streams, strict=True):
                 written = self.write(batch)[: count - len(captions)]
                 captions += [best for best, *_ in written]
@@ -79,7 +88,8 @@ class CaptionWriter:
 
     def attention(self, features: Batches, captions: Sequence[Caption]) -> np.ndarray:
         """Returns where the model looks as it writes each word: [images, positions, regions]."""
-        looks = self._watch(features, np.stack([[it.ids] for it in captions]))
-        if looks is None:
+        ids = np.stack([[caption.ids] for caption in captions])
+        mask = np.stack([[caption.mask] for caption in captions])
+        if (attention := self._attention(features, Captions(ids, mask))) is None:
             raise InputError("--attention needs a decoder whose `step` gives its attention.")
-        return np.asarray(looks[:, 0])
+        return np.asarray(attention[:, 0])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfscst.config.decoding import DecodingSettings
 from tfscst.config.settings import cache_folder
 from tfscst.data.examples import Example
 from tfscst.features.cache import CachedFeatures
@@ -14,20 +15,19 @@ from tfscst.features.source import Encoded, Source, Unreadable
 from tfscst.inference.caption_writer import Batches, Caption, CaptionWriter
 from tfscst.models.decoder import Decoder
 from tfscst.models.registry import build_decoder
-from tfscst.models.weights import assign, named_weights
+from tfscst.models.weights import load_weights
 from tfscst.runs.checkpoints import read_arrays
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.stage_refs import StageRef
 from tfscst.support.errors import InputError, some
 from tfscst.support.terminal import log, progress
-from tfscst.text.graph_text import Texts
-from tfscst.text.vocabulary import Vocabulary
 
 _PHOTOS_A_BATCH = 16
 _REGIONS_A_STEP = 32  # uneven regions are padded to a multiple, so that few shapes are compiled
 
 
 def check_source(run: RunFolder, source: Source) -> None:
+    """Refuses an encoder, or ready-made features, other than those the run was trained on."""
     if source.weights_digest != run.metadata().encoder_weights:
         raise InputError(
             f"{run.path} was trained on other encoder weights or features than '{source.name}' "
@@ -37,19 +37,18 @@ def check_source(run: RunFolder, source: Source) -> None:
 
 
 class TrainedModel:
-    """Members with the same encoder share it, and its features.
+    """One run's stage, or an ensemble of several. Members with the same encoder share it.
 
     Args:
-        features: ready-made ones, in place of those that the members were trained on.
+        features: ready-made features, in place of those that the members were trained on.
     """
 
     def __init__(self, members: Sequence[StageRef], features: str | None = None) -> None:
-        self._vocabulary = Vocabulary(members[0].run.words())
-        self.texts = Texts(self._vocabulary, members[0].run.spellings())
+        self._tokenizer = members[0].run.vocabulary()
+        self.graph_text = self._tokenizer.graph_text()
         self.decoders = [_load_decoder(member) for member in members]
-        self.max_length = max(member.run.config().decoder.max_length for member in members)
         self._cache = cache_folder(members[0].run.config().cache_dir)
-        self._writers: dict[tuple[int, int], CaptionWriter] = {}
+        self._writers: dict[DecodingSettings, CaptionWriter] = {}
         opened: dict[object, Source] = {}
         self.sources = []
         for run, _ in members:
@@ -68,25 +67,28 @@ class TrainedModel:
     def features_of(
         self, examples: Sequence[Example], split: str
     ) -> tuple[list[Example], list[CachedFeatures]]:
-        """Goes through the cache. Returns the examples that have features, and each member's."""
-        found: dict[Source, CachedFeatures] = {}
-        while pending := [source for source in self.sources if source not in found]:
+        """Returns the readable examples, and their features for each member, filling the cache."""
+        by_source: dict[Source, CachedFeatures] = {}
+        while pending := [source for source in self.sources if source not in by_source]:
             usable, features = cached_features(examples, pending[0], self._cache, split)
-            found = (found if len(usable) == len(examples) else {}) | {pending[0]: features}
+            by_source = (by_source if len(usable) == len(examples) else {}) | {pending[0]: features}
             examples = usable
-        return list(examples), [found[source] for source in self.sources]
+        return list(examples), [by_source[source] for source in self.sources]
 
-    def caption_features(self, features: Sequence[CachedFeatures], beam: int) -> list[Caption]:
-        return self.writer(beam, 1).write_all(features, "Captioning")
+    def caption_features(
+        self, features: Sequence[CachedFeatures], settings: DecodingSettings
+    ) -> list[Caption]:
+        """Returns the best caption of each image that `features_of` has cached."""
+        return self.writer(settings).write_all(features, "Captioning")
 
     def caption_files(
-        self, paths: Sequence[Path], beam: int, top: int, with_attention: bool
+        self, paths: Sequence[Path], settings: DecodingSettings, with_attention: bool
     ) -> Iterator[tuple[Path, list[Caption], np.ndarray | None]]:
         """Yields the best captions, and the first one's attention [positions, regions].
 
         It writes nothing to disk. Unreadable files are named, and left out.
         """
-        writer = self.writer(beam, top)
+        writer = self.writer(settings)
         size = min(_PHOTOS_A_BATCH, writer.batch_size, len(paths))
         with progress("Captioning", len(paths)) as bar:
             encoded = self._encode(paths)
@@ -94,19 +96,22 @@ class TrainedModel:
                 # Repeats fill the batch, so that the search is compiled once.
                 filled = (list(chunk.values()) * size)[:size]
                 features: Batches = [
-                    padded_features([it[own] for it in filled], own) for own in self.sources
+                    padded_features([photo[source] for photo in filled], source)
+                    for source in self.sources
                 ]
                 written = writer.write(features)
-                looks = [None] * size
+                attention = [None] * size
                 if with_attention:
-                    looks = list(writer.attention(features, [best for best, *_ in written]))
-                yield from zip(chunk, written, looks, strict=False)
+                    attention = list(writer.attention(features, [best for best, *_ in written]))
+                yield from zip(chunk, written, attention, strict=False)
                 bar.advance(len(chunk))
 
     def _encode(self, paths: Sequence[Path]) -> Iterator[tuple[Path, dict[Source, Encoded]]]:
         sources, problems = list(dict.fromkeys(self.sources)), []
-        for path, *results in zip(paths, *(it.encode_files(paths) for it in sources), strict=True):
-            if failed := [it for it in results if isinstance(it, Unreadable)]:
+        for path, *results in zip(
+            paths, *(source.encode_files(paths) for source in sources), strict=True
+        ):
+            if failed := [result for result in results if isinstance(result, Unreadable)]:
                 problems.append(f"{path}: {failed[0]}")
             else:
                 yield path, dict(zip(sources, results, strict=True))
@@ -115,28 +120,28 @@ class TrainedModel:
         for problem in problems:
             log.warning(f"Skipped {problem}.")
 
-    def writer(self, beam: int, top: int) -> CaptionWriter:
-        if (beam, top) not in self._writers:
-            self._writers[beam, top] = CaptionWriter(
-                self.decoders, self._vocabulary, self.max_length, beam, top
-            )
-        return self._writers[beam, top]
+    def writer(self, settings: DecodingSettings) -> CaptionWriter:
+        """Returns the writer for these settings, which is kept so that it compiles only once."""
+        if settings not in self._writers:
+            self._writers[settings] = CaptionWriter(self.decoders, self._tokenizer, settings)
+        return self._writers[settings]
 
 
 def _load_decoder(member: StageRef) -> Decoder:
     run, metadata = member.run, member.run.metadata()
     weights = read_arrays(run.weights_file(member.stage))
-    sizes = len(Vocabulary(run.words())), metadata.feature_size, metadata.regions
-    decoder = build_decoder(run.config().decoder, *sizes, member.result.role)
-    assign(named_weights(decoder), weights)
+    sizes = metadata.feature_size, metadata.regions
+    decoder = build_decoder(run.config().decoder, run.vocabulary(), *sizes, member.result.role)
+    load_weights(decoder, weights)
     return decoder
 
 
 def padded_features(images: Sequence[Encoded], source: Source) -> dict[str, np.ndarray]:
+    """Stacks images' features into a batch, padding their regions to one number."""
     counts = np.array([len(regions) for _, regions in images], np.int32)
     most = source.locations or -(-counts.max() // _REGIONS_A_STEP) * _REGIONS_A_STEP
     return {
         "mean": np.stack([mean for mean, _ in images]),
-        "regions": np.stack([np.pad(it, [(0, most - len(it)), (0, 0)]) for _, it in images]),
+        "regions": np.stack([np.pad(rows, [(0, most - len(rows)), (0, 0)]) for _, rows in images]),
         "region_count": counts,
     }

@@ -1,7 +1,7 @@
 """The decoders that a config can name."""
 
-from tfscst.config.order import Role
-from tfscst.config.settings import DecoderSettings
+from tfscst.config.decoders import DecoderSettings, without_hsg
+from tfscst.config.stages import Role
 from tfscst.models.decoder import Decoder
 from tfscst.models.recurrent.att2all import Att2all
 from tfscst.models.recurrent.att2in import Att2in
@@ -9,24 +9,38 @@ from tfscst.models.recurrent.fc import FC
 from tfscst.models.recurrent.student import as_student
 from tfscst.models.recurrent.teacher import as_teacher
 from tfscst.models.recurrent.updown import UpDown
+from tfscst.models.transformer.decoder import Transformer
 from tfscst.support.errors import InputError
 from tfscst.support.importing import import_callable
+from tfscst.text.tokenizer import Tokenizer
 
 DECODERS: dict[str, type[Decoder]] = {
     "fc": FC,
     "att2in": Att2in,
     "att2all": Att2all,
     "updown": UpDown,
+    "transformer": Transformer,
 }
 
 
 def build_decoder(
-    settings: DecoderSettings, words: int, feature_size: int, locations: int | None, role: Role
+    settings: DecoderSettings,
+    tokenizer: Tokenizer,
+    feature_size: int,
+    locations: int | None,
+    role: Role,
 ) -> Decoder:
+    """Returns a new decoder of the configured kind, as a teacher or a student if `role` says so."""
     kind = DECODERS.get(settings.kind) or import_callable(settings.kind, "decoder.kind")
     if not (isinstance(kind, type) and issubclass(kind, Decoder)):
         raise InputError(f"decoder.kind: '{settings.kind}' must be a subclass of tfscst.Decoder.")
-    decoder = kind(words, feature_size, locations, settings.units, settings.dropout)
+    if role != "plain" and not kind.supports_hsg:
+        raise InputError(without_hsg(settings.kind))
+    sizes = len(tokenizer), feature_size, locations, settings.units, settings.dropout
+    decoder = kind(*sizes, **settings.keyword_arguments())
+    decoder.special_tokens = (
+        tokenizer.special_tokens
+    )  # a subclass need not take them as an argument
     if role == "teacher":
         return as_teacher(decoder, settings.max_length)
     return as_student(decoder) if role == "student" else decoder

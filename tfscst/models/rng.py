@@ -5,30 +5,38 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-_BITS = 23  # a float32 holds so many exactly
+_FLOAT_BITS = 23  # a float32 holds so many exactly
 
 
 class Purpose(enum.IntEnum):
-    DROPOUT = 0
-    WORD = 1
+    """What a draw decides. Each purpose has a stream of its own."""
+
+    OUTPUT_DROPOUT = 0
+    TOKEN = 1
     FEEDBACK = 2
+    STEP_DROPOUT = 3
+    IMAGE_DROPOUT = 4
 
 
 class StatelessRng(NamedTuple):
-    """Draws that depend on the seed, the step, the example, the row and the position alone."""
+    """Makes draws that depend only on the seed, the training step and the image that they are for.
+
+    Attributes:
+        step: the number of updates so far.
+        example_ids: an integer for each image of the batch, [images].
+        training: whether dropout and scheduled sampling apply.
+    """
 
     seed: int
     step: tf.Tensor
     example_ids: tf.Tensor
-    """[images]"""
     training: bool = True
-    """If not, there is no dropout."""
 
-    def uniform(self, purpose: Purpose, positions: int, rows: int, *rest: int) -> tf.Tensor:
-        """Returns [positions, images, rows, *rest], in [0, 1)."""
+    def bits(self, purpose: Purpose, rows: int, positions: int, *rest: int) -> tf.Tensor:
+        """Returns random uint32 values [images, rows, positions, *rest]."""
         stream = tf.constant(self.seed * 2**4 + purpose, tf.int64)
         keys = tf.cast(self.step, tf.int64) * 2**32 + tf.cast(self.example_ids, tf.int64)
-        # Philox gives the same integers with and without XLA, but they are made into other floats.
+        # Positions come first in the stream, so that padding a batch's captions changes no draw.
         bits = tf.map_fn(
             lambda key: tf.random.stateless_uniform(
                 [positions, rows, *rest], [stream, key], None, None, tf.uint32, alg="philox"
@@ -36,12 +44,10 @@ class StatelessRng(NamedTuple):
             keys,
             fn_output_signature=tf.uint32,
         )
-        draws = tf.cast(tf.bitwise.right_shift(bits, 32 - _BITS), tf.float32) / 2**_BITS
-        return tf.transpose(draws, [1, 0, *range(2, draws.shape.rank)])
+        return tf.transpose(bits, [0, 2, 1, *range(3, bits.shape.rank)])
 
-    def dropout(self, rate: float, positions: int, rows: int, units: int) -> tf.Tensor:
-        """Returns masks [positions, images, rows, units] whose mean is 1."""
-        if not self.training:
-            return tf.ones([positions, 1, 1, units])
-        kept = self.uniform(Purpose.DROPOUT, positions, rows, units) >= rate
-        return tf.cast(kept, tf.float32) / (1 - rate)
+    def uniform(self, purpose: Purpose, rows: int, positions: int, *rest: int) -> tf.Tensor:
+        """Returns floats in [0, 1): [images, rows, positions, *rest]."""
+        # Philox gives the same integers with and without XLA, but they are made into other floats.
+        bits = tf.bitwise.right_shift(self.bits(purpose, rows, positions, *rest), 32 - _FLOAT_BITS)
+        return tf.cast(bits, tf.float32) / 2**_FLOAT_BITS

@@ -2,23 +2,24 @@
 
 from collections.abc import Iterable
 
-import keras
 import numpy as np
 import tensorflow as tf
+
+from tfscst.models.sized_layer import SizedLayer
 
 # Added to each channel's variance, as a share of the mean variance. Without it, a channel that
 # is almost never active in training would be magnified without bound.
 _VARIANCE_FLOOR = 0.1
 
 
-class Standardizer(keras.layers.Layer):
-    """Changes nothing until `adapt` is called."""
+class Standardizer(SizedLayer):
+    """Maps features [..., size] to about zero mean and unit variance, once `adapt` is called."""
 
-    def __init__(self, size: int) -> None:
-        super().__init__()
+    def __init__(self, size: int, name: str | None = None) -> None:
+        super().__init__(name=name)
         self.centre = self.add_weight((size,), "zeros", trainable=False, name="centre")
         self.scale = self.add_weight((size,), "ones", trainable=False, name="scale")
-        self.built = True
+        self.mark_built(size)
 
     def adapt(self, batches: Iterable[np.ndarray]) -> None:
         """Measures each channel over `batches`, each [rows, size]."""

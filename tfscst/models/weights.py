@@ -1,10 +1,11 @@
 """A layer's weights by name, as runs store them.
 
-A name is a path of attributes, such as `attention.to_key.kernel`. Renaming a shipped decoder's
-attribute therefore changes the run format.
+A name is a path of attributes, indices and keys, such as `decoder.0.feed_forward.expand.kernel`.
+Renaming a shipped decoder's attribute therefore changes the run format.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cache
 
 import keras
 import numpy as np
@@ -12,28 +13,86 @@ import numpy as np
 from tfscst.models.decoder import Decoder
 from tfscst.support.errors import InputError
 
+Variables = Mapping[str, keras.Variable]
+
 
 def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
+    """Returns each of a layer's weights by its path. One that has several paths gets the first."""
+    by_identity: dict[int, tuple[str, keras.Variable]] = {}
+    for name, weight in _paths(layer):
+        by_identity.setdefault(id(weight), (name, weight))
+    unreached = [weight for weight in layer.weights if id(weight) not in by_identity]
+    return dict(by_identity.values()) | {
+        f"other.{at}": weight for at, weight in enumerate(unreached)
+    }
+
+
+def _paths(value: object) -> Iterator[tuple[str, keras.Variable]]:
+    """Yields the weights inside a layer, a list or a dictionary, each with its path."""
+    children: Mapping[object, object] = {}
+    if isinstance(value, keras.Sequential | keras.Function):
+        children = {"layers": value.layers}
+    elif isinstance(value, keras.layers.Layer):
+        children = {name: child for name, child in vars(value).items() if name not in _keras_own()}
+    elif isinstance(value, Mapping):
+        children = value
+    elif isinstance(value, list | tuple):
+        children = dict(enumerate(value))
+    for key, child in children.items():
+        if isinstance(child, keras.Variable):
+            yield str(key).lstrip("_"), child
+        else:
+            yield from ((f"{key}.{path}", weight) for path, weight in _paths(child))
+
+
+@cache
+def _keras_own() -> set[str]:
+    """Returns the attributes in which Keras does its own bookkeeping for every layer."""
+    return set(vars(keras.Model(name="empty")))
+
+
+def from_format_1(values: Mapping[str, np.ndarray], decoder: Decoder) -> dict[str, np.ndarray]:
+    """Gives stored arrays today's names. Run format 1 numbered the weights of layers in lists.
+
+    A name may go on after the weight's, as in `3.momentum`. Today's names are left as they are.
+    """
+    current = {id(weight): name for name, weight in named_weights(decoder).items()}
+    renamed = {old: current[id(weight)] for old, weight in _format_1_names(decoder).items()}
+
+    def rename(name: str) -> str:
+        weight, _, slot = name.rpartition(".")
+        return renamed.get(name) or (f"{renamed[weight]}.{slot}" if weight in renamed else name)
+
+    return {rename(name): array for name, array in values.items()}
+
+
+def _format_1_names(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
     named = {}
     for name, value in vars(layer).items():
         if isinstance(value, keras.Variable):
             named[name.lstrip("_")] = value
         elif isinstance(value, keras.layers.Layer):
-            named |= {f"{name}.{inner}": weight for inner, weight in named_weights(value).items()}
-    # A user's decoder may keep layers in lists. Their weights are named by position.
+            named |= {f"{name}.{path}": weight for path, weight in _format_1_names(value).items()}
     known = set(map(id, named.values()))
     others = [weight for weight in layer.weights if id(weight) not in known]
     return named | {str(index): weight for index, weight in enumerate(others)}
 
 
-def values_of(variables: Mapping[str, keras.Variable]) -> dict[str, np.ndarray]:
+def load_weights(decoder: Decoder, values: Mapping[str, np.ndarray]) -> None:
+    """Gives a decoder the weights that a run of any format has stored."""
+    assign(named_weights(decoder), from_format_1(values, decoder))
+
+
+def values_of(variables: Variables) -> dict[str, np.ndarray]:
+    """Returns a copy of each variable's value."""
     return {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
 
 
-def assign(variables: Mapping[str, keras.Variable], values: Mapping[str, np.ndarray]) -> None:
+def assign(variables: Variables, values: Mapping[str, np.ndarray]) -> None:
+    """Sets every variable, or none of them if any name or shape differs."""
     for name in sorted({*variables, *values}):
         stored, needed = (
-            tuple(it[name].shape) if name in it else None for it in (values, variables)
+            tuple(side[name].shape) if name in side else None for side in (values, variables)
         )
         if stored != needed:
             raise InputError(
@@ -45,7 +104,7 @@ def assign(variables: Mapping[str, keras.Variable], values: Mapping[str, np.ndar
 
 
 def with_more_words(
-    values: Mapping[str, np.ndarray], variables: Mapping[str, keras.Variable]
+    values: Mapping[str, np.ndarray], variables: Variables
 ) -> dict[str, np.ndarray]:
     """Fits weights to a vocabulary that has grown at its end. A new word starts as the mean word.
 
@@ -62,13 +121,13 @@ def with_more_words(
 
 def copy_decoder(source: Decoder, target: Decoder) -> None:
     """Copies every weight but those that compute the initial state."""
-    theirs, ours = _without_initial_state(source), _without_initial_state(target)
-    if [it.shape for it in theirs] != [it.shape for it in ours]:
+    originals, copies = _without_initial_state(source), _without_initial_state(target)
+    if [weight.shape for weight in originals] != [weight.shape for weight in copies]:
         raise ValueError("A student and its teacher must be decoders of one class and size.")
-    for weight, copy in zip(theirs, ours, strict=True):
+    for weight, copy in zip(originals, copies, strict=True):
         copy.assign(weight.numpy())
 
 
 def _without_initial_state(decoder: Decoder) -> list[keras.Variable]:
     left_out = [] if decoder.initial_state is None else decoder.initial_state.weights
-    return [weight for weight in decoder.weights if all(weight is not it for it in left_out)]
+    return [weight for weight in decoder.weights if all(weight is not other for other in left_out)]

@@ -1,174 +1,140 @@
-"""What a sample's reward is compared with. Tensors of words are [positions, images, rows]."""
+"""What a sample's reward is compared with: the b of the paper's equations 5 to 7."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import keras
 import tensorflow as tf
 
-from tfscst.config.stages import BaselineName
-from tfscst.decoding.beam import Beam, search_from
-from tfscst.decoding.loop import FREE, decode
-from tfscst.decoding.sampling import Rollout
-from tfscst.models.decoder import Decoder, Nest
-from tfscst.support.errors import suggest
-from tfscst.text.vocabulary import EOS, PAD
-
-
-class Episode(NamedTuple):
-    """A rollout, before it is rewarded."""
-
-    decoder: Decoder
-    image: Nest
-    state: Nest
-    """From `decoder.begin`."""
-    prefix: tf.Tensor | None
-    """[positions, images, 1]: the words that the curriculum forced, and then `FREE`."""
-    sampled: tf.Tensor
-    greedy: tf.Tensor
-    """One row if the baseline `needs_greedy`, else none."""
-    hidden: tf.Tensor
-    """[positions, images, samples, n]: the states from which the words were drawn."""
-
-
-class Estimate(NamedTuple):
-    """A_t = reward - baseline. Each broadcasts to [positions, images, samples]."""
-
-    reward: tf.Tensor
-    baseline: tf.Tensor
+from tfscst.config.decoding import DecodingSettings
+from tfscst.decoding.beam import search
+from tfscst.decoding.processors import FREE, force_prefix
+from tfscst.decoding.rollout import Rollout, generate, generate_with_greedy
+from tfscst.models.captions import Captions
+from tfscst.models.decoder import Decoder, EncodedImage, encode
+from tfscst.models.dropout import takes_dropout
+from tfscst.models.tensors import Batch
+from tfscst.objectives.base import Term
+from tfscst.objectives.episode import Episode, Rewards
 
 
 class Baseline:
-    needs_greedy = False
-    """Whether the rollout should decode a greedy caption beside the samples."""
+    """By default there is no baseline, as in plain REINFORCE (equation 4)."""
+
+    terms: tuple[Callable[[Episode], Term], ...] = ()
+    """The losses that train `weights`."""
 
     def __init__(self) -> None:
         self.weights: dict[str, keras.Variable] = {}
-        """They are trained on A_t², by the decoder's optimizer."""
 
     def build(self, decoder: Decoder) -> None:
         """Makes `weights`."""
 
-    def captions(self, episode: Episode) -> tf.Tensor:
-        """Returns the further captions whose rewards `estimate` needs."""
-        return episode.greedy
+    def generate(
+        self, decoder: Decoder, image: EncodedImage, batch: Batch, rollout: Rollout
+    ) -> tuple[Captions, tf.Tensor]:
+        """Returns the rollout's samples, and the ids that `captions` returns for them."""
+        samples = generate(decoder, image, rollout)
+        # A baseline's captions are the test-time decoder's, so its image must have no dropout.
+        image = encode(decoder, batch) if takes_dropout(decoder.prepare) else image
+        return samples, self.captions(decoder, image, samples, rollout.prefix)
 
-    def estimate(self, episode: Episode, reward: tf.Tensor, theirs: tf.Tensor) -> Estimate:
-        """Takes the rewards of the samples and of `captions`, each [images, rows]."""
-        return Estimate(reward, theirs)
+    def captions(
+        self, decoder: Decoder, image: EncodedImage, samples: Captions, prefix: tf.Tensor | None
+    ) -> tf.Tensor:
+        """Returns the further captions whose rewards `value` needs: [images, rows, positions].
+
+        Args:
+            prefix: the tokens that the curriculum gave every sample, and then `FREE`.
+        """
+        return samples.ids[:, :0]
+
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        """Returns b. It broadcasts to [images, samples, positions]."""
+        return tf.zeros_like(rewards.of_samples)
+
+    def advantage(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        """Returns r(sample) - b. It broadcasts to [images, samples, positions]."""
+        return rewards.of_samples - self.value(rewards, samples)
 
 
 class Greedy(Baseline):
-    """SCST."""
+    """SCST: the reward of the greedy caption (equations 9 and 10)."""
 
-    needs_greedy = True
+    def generate(
+        self, decoder: Decoder, image: EncodedImage, batch: Batch, rollout: Rollout
+    ) -> tuple[Captions, tf.Tensor]:
+        if takes_dropout(decoder.prepare):  # the two read different images, so they share no loop
+            return super().generate(decoder, image, batch, rollout)
+        samples, greedy = generate_with_greedy(decoder, image, rollout)
+        return samples, greedy.ids
+
+    def captions(
+        self, decoder: Decoder, image: EncodedImage, samples: Captions, prefix: tf.Tensor | None
+    ) -> tf.Tensor:
+        return generate(decoder, image, Rollout(1, samples.ids.shape[2], prefix=prefix)).ids
+
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        return rewards.of_baseline
 
 
 class BeamSearch(Baseline):
-    """SCST, with beam search as the test-time decoder."""
+    """SCST with beam search as the test-time decoder: the reward of its best caption."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.width = width
 
-    def captions(self, episode: Episode) -> tf.Tensor:
-        beam = Beam(self.width, episode.sampled.shape[0], forced=episode.prefix)
-        best = search_from(episode.decoder, episode.image, episode.state, beam)
-        return tf.transpose(best.ids, [2, 0, 1])
+    def captions(
+        self, decoder: Decoder, image: EncodedImage, samples: Captions, prefix: tf.Tensor | None
+    ) -> tf.Tensor:
+        settings = DecodingSettings(samples.ids.shape[2], self.width)
+        processors = [] if prefix is None else [force_prefix(prefix)]
+        return search(decoder.make_stepper(image), settings, processors).ids
 
-
-class NoBaseline(Baseline):
-    """REINFORCE."""
-
-    def estimate(self, episode: Episode, reward: tf.Tensor, theirs: tf.Tensor) -> Estimate:
-        return Estimate(reward, tf.zeros_like(reward))
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        return rewards.of_baseline
 
 
 class LeaveOneOut(Baseline):
     """The mean reward of the image's other samples (Luo 2020)."""
 
-    def estimate(self, episode: Episode, reward: tf.Tensor, theirs: tf.Tensor) -> Estimate:
-        others = tf.reduce_sum(reward, axis=1, keepdims=True) - reward
-        return Estimate(reward, others / (reward.shape[1] - 1))
-
-
-class Learned(Baseline):
-    """MIXER's: a linear regression of the reward on the state from which a word is drawn."""
-
-    _GAIN = 10  # at the decoder's small rate, the regression would lag far behind the reward
-
-    def build(self, decoder: Decoder) -> None:
-        self.weights = {"kernel": _zeros(decoder.depth * decoder.units), "bias": _zeros()}
-
-    def estimate(self, episode: Episode, reward: tf.Tensor, theirs: tf.Tensor) -> Estimate:
-        linear = tf.reduce_sum(episode.hidden * self.weights["kernel"], axis=-1)
-        return Estimate(reward, self._GAIN * (linear + self.weights["bias"]))
-
-
-class ControlVariate(Baseline):
-    """c · r(greedy caption). c starts at 1, and follows the least-squares fit to the rewards."""
-
-    needs_greedy = True
-    _GAIN = 30  # as in `Learned`
-
-    def build(self, decoder: Decoder) -> None:
-        self.weights = {"change": _zeros()}
-
-    def estimate(self, episode: Episode, reward: tf.Tensor, theirs: tf.Tensor) -> Estimate:
-        return Estimate(reward, (1 + self._GAIN * self.weights["change"]) * theirs)
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        of_others = tf.reduce_sum(rewards.of_samples, axis=1, keepdims=True) - rewards.of_samples
+        return of_others / (samples.ids.shape[1] - 1)
 
 
 class TimeDependent(Baseline):
-    """TD-SCST: for word t, the sample's first t-1 words, completed greedily."""
+    """TD-SCST: for token t, the reward of the sample's first t-1 tokens, completed greedily."""
 
-    def captions(self, episode: Episode) -> tf.Tensor:
-        """Completes every prefix of every sample, as rows of one rollout."""
-        positions, _, samples = episode.sampled.shape
-        sampled = tf.tile(episode.sampled, [1, 1, positions])
-        kept = tf.repeat(tf.range(positions), samples)
-        lengths = tf.reduce_sum(tf.cast(sampled != PAD, tf.int32), axis=0)
-        forced = tf.where(tf.range(positions)[:, None, None] < kept, sampled, FREE)
-        if episode.prefix is not None:
-            forced = tf.where(episode.prefix == FREE, forced, episode.prefix)
-        is_whole = kept >= lengths  # nothing is left to complete, so these rows end at once
-        rollout = Rollout(positions * samples, positions, forced=tf.where(is_whole, EOS, forced))
-        completed, _ = decode(episode.decoder, episode.image, episode.state, rollout)
-        return tf.where(is_whole, sampled, completed.ids)
+    def captions(
+        self, decoder: Decoder, image: EncodedImage, samples: Captions, prefix: tf.Tensor | None
+    ) -> tf.Tensor:
+        """Completes every prefix of every sample, as the rows of one rollout."""
+        _, count, positions = samples.ids.shape
+        ids, mask = (tf.repeat(part, positions, axis=1) for part in (samples.ids, samples.mask))
+        kept_tokens = tf.tile(tf.range(positions), [count])[:, None]
+        given = tf.where(tf.range(positions) < kept_tokens, ids, FREE)
+        if prefix is not None:
+            given = tf.where(tf.equal(prefix, FREE), given, prefix)
+        # Rows that keep a whole sample have nothing left to complete, so they end at once.
+        is_whole = kept_tokens >= tf.cast(tf.reduce_sum(mask, axis=-1, keepdims=True), tf.int32)
+        given = tf.where(is_whole, decoder.special_tokens.eos, given)
+        completed = generate(decoder, image, Rollout(count * positions, positions, prefix=given))
+        return tf.where(is_whole, ids, completed.ids)
 
-    def estimate(self, episode: Episode, reward: tf.Tensor, theirs: tf.Tensor) -> Estimate:
-        positions, _, samples = episode.sampled.shape
-        by_prefix = tf.transpose(tf.reshape(theirs, [-1, positions, samples]), [1, 0, 2])
-        return Estimate(reward, by_prefix)
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        return tf.reshape(rewards.of_baseline, [-1, *samples.ids.shape[1:]])
 
 
 class TrueSCST(TimeDependent):
-    """Word t earns the reward of the first t+n words, completed greedily. Biased by design."""
+    """Token t earns the reward of the first t+n tokens, completed greedily. This is biased."""
 
     def __init__(self, lookahead: int) -> None:
         super().__init__()
         self.lookahead = lookahead
 
-    def estimate(self, episode: Episode, reward: tf.Tensor, theirs: tf.Tensor) -> Estimate:
-        by_prefix = super().estimate(episode, reward, theirs).baseline
-        positions = by_prefix.shape[0]
-        kept = [min(t + self.lookahead, positions) for t in range(1, positions + 1)]
-        return Estimate(tf.gather(tf.concat([by_prefix, reward[None]], axis=0), kept), by_prefix)
-
-
-def named_baseline(name: BaselineName, beam: int, lookahead: int) -> Baseline:
-    known = {
-        "greedy": Greedy(),
-        "beam": BeamSearch(beam),
-        "none": NoBaseline(),
-        "learned": Learned(),
-        "time_dependent": TimeDependent(),
-        "true_scst": TrueSCST(lookahead),
-        "control_variate": ControlVariate(),
-        "leave_one_out": LeaveOneOut(),
-    }
-    if name not in known:
-        raise ValueError(f"There is no baseline '{name}'. {suggest(name, known)}")
-    return known[name]
-
-
-def _zeros(*shape: int) -> keras.Variable:
-    return keras.Variable(tf.zeros(shape), name="baseline")
+    def advantage(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        by_prefix, positions = self.value(rewards, samples), samples.ids.shape[2]
+        kept_tokens = [min(t + self.lookahead, positions) for t in range(1, positions + 1)]
+        with_whole_sample = tf.concat([by_prefix, rewards.of_samples], axis=-1)
+        return tf.gather(with_whole_sample, kept_tokens, axis=-1) - by_prefix

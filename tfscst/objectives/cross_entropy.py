@@ -1,149 +1,77 @@
-"""What a step minimises. This file has the interface and the supervised losses.
+"""Cross-entropy (XE): the likelihood of the captions that people wrote."""
 
-Tensors of words are [positions, images, rows].
-"""
+from typing import Literal
 
-from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple
-
-import keras
 import tensorflow as tf
 
-from tfscst.decoding.distinct_words import embed_distinct
-from tfscst.decoding.loop import FREE, decode
-from tfscst.decoding.replay import replay
-from tfscst.decoding.sampling import Rollout
-from tfscst.models.decoder import Batch, Decoder
-from tfscst.models.recurrent.teacher import check_teacher
+from tfscst.decoding.samplers import most_probable, random_sampler
+from tfscst.decoding.scheduled_sampling import feed_back
+from tfscst.models.captions import Captions, targets_of
+from tfscst.models.decoder import Decoder, EncodedImage, encode
+from tfscst.models.dropout import TokenDropout
 from tfscst.models.rng import Purpose, StatelessRng
-from tfscst.objectives.hsg import Guidance, squared_distance, teacher_state
-from tfscst.objectives.likelihood import weighted_log_likelihood
-from tfscst.text.vocabulary import EOS, PAD, UNKNOWN
-
-
-class Mean(NamedTuple):
-    """A mean that is kept as two sums, so that replicas can be added before dividing."""
-
-    total: tf.Tensor
-    count: tf.Tensor
-
-    @classmethod
-    def of(cls, values: tf.Tensor, weights: tf.Tensor) -> "Mean":
-        weights = tf.ones_like(values) * weights
-        return cls(tf.reduce_sum(values * weights), tf.reduce_sum(weights))
-
-
-class Objective(ABC):
-    logged: tuple[str, ...]
-    """The names of what `__call__` returns. `loss` is the one that is minimised."""
-    needs_host = False
-    """Whether `host_work` must run between two compiled parts of each step."""
-
-    @property
-    def weights(self) -> dict[str, keras.Variable]:
-        """Its own, which are trained with the decoder's."""
-        return {}
-
-    def build(self, decoder: Decoder) -> None:  # noqa: B027
-        """Makes `weights`."""
-
-    def for_host(self, decoder: Decoder, batch: Batch, noise: StatelessRng) -> tf.Tensor:
-        """Computes what `host_work` takes. This part is compiled."""
-        raise NotImplementedError
-
-    def host_work(self, found: tf.Tensor, batch: Batch) -> Batch:
-        """Runs eagerly, and returns the batch for `__call__`."""
-        raise NotImplementedError
-
-    @abstractmethod
-    def __call__(self, decoder: Decoder, batch: Batch, noise: StatelessRng) -> dict[str, Mean]: ...
+from tfscst.models.tensors import Batch
+from tfscst.objectives.base import Mean, Means, Objective, Term, image_weights, sum_terms
+from tfscst.objectives.hsg import Guidance
 
 
 class CrossEntropy(Objective):
-    """The mean of -log p(w*_t) over the references' words and EOS, with scheduled sampling.
+    """The mean of -log p(w*_t) over the references' tokens, including EOS.
 
     Args:
         max_length: longer references are cut here, and get no EOS.
         captions_per_image: train on each image's first so many references.
-        feed: what scheduled sampling feeds back.
+        feed: what scheduled sampling feeds back. None leaves it out, which compiles faster.
         guidance: adds each caption's λ Σ_t L_t to the sum that is divided by the tokens.
+        label_smoothing: the share of each target that is spread evenly over the vocabulary, as in
+            Keras's `CategoricalCrossentropy`.
 
     Attributes:
-        feedback: a variable, the chance of feeding back the model's own word. It starts at 0.
+        feedback: a variable, the chance of feeding back the model's own token. It starts at 0.
     """
 
     def __init__(
         self,
         max_length: int = 20,
         captions_per_image: int = 5,
-        feed: Literal["sample", "greedy"] = "sample",
+        feed: Literal["sample", "greedy"] | None = "sample",
         guidance: Guidance | None = None,
+        *,
+        label_smoothing: float = 0.0,
     ) -> None:
+        if not 0 <= label_smoothing < 1:
+            raise ValueError(f"label_smoothing is {label_smoothing}. Choose from 0 to under 1.")
         self.max_length, self.captions_per_image, self.feed = max_length, captions_per_image, feed
-        self.guidance = guidance
+        self.guidance, self.label_smoothing = guidance, label_smoothing
         self.feedback = tf.Variable(0.0, trainable=False)
         self.logged = ("loss", "length", *(("word_loss", "state_loss") if guidance else ()))
 
-    def __call__(self, decoder: Decoder, batch: Batch, noise: StatelessRng) -> dict[str, Mean]:
-        targets = as_targets(decoder, batch, self.captions_per_image, self.max_length)
-        positions, _, rows = targets.shape
-        present = is_token(targets)
-        lengths = tf.reduce_sum(tf.cast(present, tf.int32), axis=0)
+    def __call__(self, decoder: Decoder, batch: Batch, rng: StatelessRng) -> Means:
+        image = encode(decoder, batch, rng)
+        targets = targets_of(batch, decoder).cut(self.captions_per_image, self.max_length)
+        read = self._tokens_to_read(decoder, image, targets, rng)
+        scored = decoder.score(image, read, targets.ids)
+        losses = -scored.log_probs  # equation 2
+        if smoothing := self.label_smoothing:
+            losses = (1 - smoothing) * losses - smoothing * scored.mean_log_probs
 
-        fed_back = noise.uniform(Purpose.FEEDBACK, positions, rows) < self.feedback
-        is_read = tf.range(positions)[:, None, None] + 1 < lengths  # a last word never is
-        sampled = self.feed == "sample"
-        keep = noise.dropout(decoder.dropout, positions, rows, decoder.units)
-        rollout = Rollout(
-            rows,
-            positions,
-            draws=noise.uniform(Purpose.WORD, positions, rows, 2) if sampled else None,
-            keep=keep,
-            forced=tf.where(fed_back & is_read, FREE, targets),
-            embedded=embed_distinct(decoder, targets),
-            lengths=lengths,
-        )
-        start = decoder.initial_hidden(batch)
-        image, state = decoder.begin(batch, start)
-        fed, trace = decode(decoder, image, state, rollout, traced_rows=rows)
-
-        outputs, hidden = replay(decoder, image, state, fed.ids, trace)
-        weight = batch["weight"][:, None]
-        total = weighted_log_likelihood(decoder, outputs, keep, targets, -weight).total
-        loss = Mean(total, tf.reduce_sum(present * weight))
-        means = {"length": Mean.of(count_words(targets), present[0] * weight)}
+        token_weights = targets.mask * image_weights(batch)
+        lengths = tf.reduce_sum(targets.word_mask(decoder.special_tokens.eos), axis=-1)
+        logs = {"length": Mean.of(lengths, token_weights[..., 0])}
+        terms = []
         if self.guidance:
-            states = self.guidance.state_losses(batch, start, hidden, fed.ids)
-            state_loss = Mean.of(states.values, states.present * weight)
-            means |= {"word_loss": loss, "state_loss": state_loss}
-            loss = Mean(loss.total + self.guidance.weight * state_loss.total, loss.count)
-        return {"loss": loss, **means}
+            logs["word_loss"] = Mean.of(losses, token_weights)
+            terms.append(self.guidance.state_term(decoder, batch, read, scored.hidden))
+        return sum_terms([Term(losses, logs), *terms], batch, tf.reduce_sum(token_weights))
 
-
-class Transformation(Objective):
-    """The mean over images of L_0. Only a student's state transformation network affects it."""
-
-    logged = ("loss",)
-
-    def __init__(self, teacher: Decoder) -> None:
-        check_teacher(teacher)
-        self.teacher = teacher
-
-    def __call__(self, decoder: Decoder, batch: Batch, noise: StatelessRng) -> dict[str, Mean]:
-        losses = squared_distance(decoder.initial_hidden(batch), teacher_state(self.teacher, batch))
-        return {"loss": Mean.of(losses[:, 0], batch["weight"])}
-
-
-def as_targets(decoder: Decoder, batch: Batch, rows: int, max_length: int) -> tf.Tensor:
-    """Returns the first references, with the unknown token for words outside the vocabulary."""
-    targets = tf.transpose(batch["references"][:, :rows, :max_length], [2, 0, 1])
-    return tf.where(targets < decoder.words, targets, UNKNOWN)
-
-
-def is_token(words: tf.Tensor) -> tf.Tensor:
-    """Returns 1 up to and including a row's EOS, and 0 after it."""
-    return tf.cast(words != PAD, tf.float32)
-
-
-def count_words(words: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.cast((words != PAD) & (words != EOS), tf.float32), axis=0)
+    def _tokens_to_read(
+        self, decoder: Decoder, image: EncodedImage, targets: Captions, rng: StatelessRng
+    ) -> Captions:
+        """Returns the targets with training's dropout, and with its scheduled sampling."""
+        shape = targets.ids.shape[1:]
+        targets = targets._replace(dropout=TokenDropout.draw(decoder, rng, *shape))
+        if self.feed is None or not rng.training:
+            return targets
+        is_own = rng.uniform(Purpose.FEEDBACK, *shape) < self.feedback
+        sampler = random_sampler(rng, *shape) if self.feed == "sample" else most_probable
+        return feed_back(decoder, image, targets, is_own, sampler)

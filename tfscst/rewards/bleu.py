@@ -15,7 +15,7 @@ _ABSENT = 1e9
 
 @dataclass(frozen=True)
 class Bleu:
-    """A reward.
+    """The sentence BLEU-4 reward.
 
     Args:
         smoothing: add one to the counts of n-grams from n = 2 (Lin and Och 2004). Otherwise a

@@ -14,7 +14,7 @@ _SCALE = 10.0
 
 
 class CiderD:
-    """The paper's reward.
+    """The CIDEr-D reward, which the SCST paper trains on.
 
     Args:
         references: the whole training split, for the document frequencies.
@@ -48,7 +48,7 @@ class CiderD:
                 product, tf.sqrt(squared_norm * squared_reference_norm)
             )
 
-        length, reference_length = (count_true(it != PAD) for it in (captions, references))
+        length, reference_length = (count_true(ids != PAD) for ids in (captions, references))
         penalty = tf.exp(-tf.square(length - reference_length) / (2 * _SIGMA**2))
         total = tf.reduce_sum(similarity * penalty, axis=-1)
         return _SCALE / ORDERS * tf.math.divide_no_nan(total, count_true(reference_length > 0))

@@ -16,7 +16,10 @@ _SENTINEL = np.iinfo(np.int64).max  # ends each table, so that none is empty
 
 
 class InverseDocumentFrequencies:
-    """log(images) - log(max(1, images whose references hold the n-gram)). EOS counts as a word."""
+    """The weight of each n-gram: log(images) - log(max(1, images whose references hold it)).
+
+    EOS counts as a word.
+    """
 
     def __init__(self, references: References) -> None:
         self._of_unseen = float(np.log(len(references)))
@@ -58,7 +61,10 @@ def _changes(values: np.ndarray) -> np.ndarray:
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
-    """Overwrites `keys`. With their places in the low bits, they sort far faster than `argsort`."""
+    """Returns the indices that sort `keys`, which it overwrites.
+
+    With their indices in the low bits, the keys sort far faster than by `argsort`.
+    """
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > _KEY_BITS:
         return np.argsort(keys, kind="stable")

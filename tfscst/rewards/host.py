@@ -14,13 +14,15 @@ from tfscst.data.examples import Example
 from tfscst.evaluation.meteor import Meteor
 from tfscst.support.errors import RewardError
 from tfscst.text.characters import split_words
+from tfscst.text.tokenizer import Tokenizer
 from tfscst.text.treebank import tokenize
-from tfscst.text.vocabulary import EOS, Vocabulary
 
 _EOS_WORD = "endofcaption"  # METEOR would split `<eos>` into three words
 
 
 class Written(NamedTuple):
+    """A generated caption, with the example whose image it describes."""
+
     text: str
     has_eos: bool
     example: Example
@@ -28,30 +30,38 @@ class Written(NamedTuple):
 
 @dataclass
 class HostReward(ABC):
-    """Must be called eagerly. `batch["example_id"]` counts in `examples`."""
+    """A reward that decodes captions to text, and so must be called eagerly.
 
-    vocabulary: Vocabulary
+    Args:
+        examples: the images, which `batch["example_id"]` indexes.
+    """
+
+    tokenizer: Tokenizer
     examples: Sequence[Example]
     runs_on_host = True
 
     def __call__(self, captions: tf.Tensor, batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        """Scores each distinct caption of an image once."""
+        """Maps ids [images, rows, positions] to rewards [images, rows], scoring repeats once."""
         images, rows, positions = captions.shape
         owners = np.repeat(batch["example_id"], rows)
         table = np.column_stack([owners, np.reshape(captions, (-1, positions))])
         distinct, places = np.unique(table, axis=0, return_inverse=True)
+        eos = self.tokenizer.special_tokens.eos
         written = [
-            Written(self.vocabulary.decode(ids), EOS in ids, self.examples[owner])
+            Written(self.tokenizer.decode(ids), eos in ids, self.examples[owner])
             for owner, *ids in distinct.tolist()
         ]
         return tf.constant(self.score(written)[places.reshape(images, rows)], tf.float32)
 
     @abstractmethod
-    def score(self, captions: Sequence[Written]) -> np.ndarray: ...
+    def score(self, captions: Sequence[Written]) -> np.ndarray:
+        """Returns one reward for each caption."""
 
 
 @dataclass
 class MeteorReward(HostReward):
+    """Sentence METEOR. `eos` says whether EOS counts as a word."""
+
     meteor: Meteor
     eos: bool
 
@@ -69,14 +79,17 @@ class MeteorReward(HostReward):
 
 @dataclass
 class FunctionReward(HostReward):
+    """A user's function, as docs/extending.md describes it. Its faults become `RewardError`s."""
+
     function: Callable[[list[str], list[list[str]], list[str]], Any]
     name: str
 
     def score(self, captions: Sequence[Written]) -> np.ndarray:
-        texts = [it.text for it in captions]
-        references = [list(it.example.captions) for it in captions]
+        texts = [caption.text for caption in captions]
+        references = [list(caption.example.captions) for caption in captions]
+        photos = [str(caption.example.photo) for caption in captions]
         try:
-            result = self.function(texts, references, [str(it.example.photo) for it in captions])
+            result = self.function(texts, references, photos)
         except (Exception, SystemExit) as error:  # a user's function may raise anything
             place = traceback.extract_tb(error.__traceback__)[-1]
             raise self._error(

@@ -13,7 +13,7 @@ _BETA = 1.2
 
 @dataclass(frozen=True)
 class RougeL:
-    """A reward. `eos` says whether EOS counts as a word."""
+    """The ROUGE-L reward. `eos` says whether EOS counts as a word."""
 
     eos: bool = True
 
@@ -22,8 +22,8 @@ class RougeL:
         captions, references = paired(captions, batch, self.eos)
         common = _longest_common_subsequence(captions, references)
         precision, recall = (
-            tf.reduce_max(tf.math.divide_no_nan(common, count_true(it != PAD)), axis=-1)
-            for it in (captions, references)
+            tf.reduce_max(tf.math.divide_no_nan(common, count_true(ids != PAD)), axis=-1)
+            for ids in (captions, references)
         )
         return tf.math.divide_no_nan(
             (1 + _BETA**2) * precision * recall, recall + _BETA**2 * precision
@@ -31,7 +31,7 @@ class RougeL:
 
 
 def _longest_common_subsequence(captions: tf.Tensor, references: tf.Tensor) -> tf.Tensor:
-    """Fills the usual table, a caption's word at a time. Returns [images, rows, references]."""
+    """Returns its length for each pair, [images, rows, references], by dynamic programming."""
 
     def next_row(position: tf.Tensor, row: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         word = captions[..., position, None]

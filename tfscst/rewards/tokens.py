@@ -1,4 +1,8 @@
-"""What the rewards on token ids share. Axes are [images, rows, references, positions]."""
+"""What the rewards on word ids share. Axes are [images, rows, references, positions].
+
+They compare with `References`, so their ids are always a `Vocabulary`'s. A decoder with another
+tokenizer is rewarded on its text instead, as in `host.py`.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -15,7 +19,10 @@ ORDERS = 4
 def paired(
     captions: tf.Tensor, batch: Mapping[str, tf.Tensor], eos: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns captions [images, rows, 1, n] and references [images, 1, references, m]."""
+    """Returns captions [images, rows, 1, n] and references [images, 1, references, m] to compare.
+
+    Without `eos`, their EOS becomes padding.
+    """
     these, those = captions[:, :, None], batch["references"][:, None]
     if eos:
         return these, those
@@ -32,6 +39,7 @@ def occurrences(these: tf.Tensor, those: tf.Tensor) -> Iterator[tf.Tensor]:
 
 
 def count_true(flags: tf.Tensor) -> tf.Tensor:
+    """Returns the number of true values along the last axis, as floats."""
     return tf.reduce_sum(tf.cast(flags, tf.float32), axis=-1)
 
 

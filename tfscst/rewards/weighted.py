@@ -13,6 +13,8 @@ def runs_on_host(reward: Reward) -> bool:
 
 
 class WeightedSum:
+    """A reward that adds up other rewards, given as pairs of a weight and a reward."""
+
     def __init__(self, terms: Iterable[tuple[float, Reward]]) -> None:
         # Graphs keep the terms of tensor code quick when the sum is called eagerly.
         self._terms = [

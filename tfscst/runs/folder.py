@@ -13,8 +13,9 @@ from tfscst.config.settings import Config
 from tfscst.runs.state import StageResult
 from tfscst.support import files
 from tfscst.support.errors import InputError, suggest
+from tfscst.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA, _RESULTS = "run.json", "results.json"
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -27,12 +28,12 @@ class RunMetadata(BaseModel):
     dataset: dict[str, str]
     """A hash of the photos' names and captions, by split."""
     encoder_weights: str
-    """A hash."""
+    """A hash of the encoder's weights."""
     feature_size: int
     regions: int | None
-    """The cells of the grid. Ready-made features have none."""
+    """The number of cells in the grid. Ready-made features have none."""
     photo_suffixes: dict[str, int] = {}
-    """How many training photos end in each, in lower case."""
+    """The number of training photos with each file extension, in lower case."""
     tokenizer: str = "ptb"
     """What validation scores are computed on, as their signature names it."""
     tokenizer_version: int = 1
@@ -56,6 +57,8 @@ class _Words(BaseModel):
 
 
 class RunFolder:
+    """The paths of one run, and typed access to its files. docs/runs.md lists them."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = files.user_path(path)
         self.metadata_file = self.path / _METADATA
@@ -114,11 +117,18 @@ class RunFolder:
     def initialize(
         self, metadata: RunMetadata, config: Config, words: Sequence[str], spellings: dict[str, str]
     ) -> None:
+        """Writes the files of a new run."""
         files.write_json(self.metadata_file, metadata.model_dump())
         files.write_json(self.path / "vocabulary.json", {"words": words, "spellings": spellings})
         self.write_config(config)
 
+    def mark_current_format(self) -> None:
+        """Records, before an older run is trained further, that it will hold today's files."""
+        if (metadata := self.metadata()).format < FORMAT_VERSION:
+            files.write_json(self.metadata_file, metadata.model_dump() | {"format": FORMAT_VERSION})
+
     def metadata(self) -> RunMetadata:
+        """Returns the contents of `run.json`, unless a newer tfscst wrote them."""
         stored = files.read_json(self.metadata_file)
         version = stored.get("format") if isinstance(stored, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
@@ -133,6 +143,11 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         files.write_text(self.config_file, dump_config(config))
+
+    def vocabulary(self) -> Vocabulary:
+        """Returns the tokenizer of the run's decoder."""
+        stored = self._read("vocabulary.json", _Words)
+        return Vocabulary(stored.words, stored.spellings)
 
     def words(self) -> list[str]:
         return self._read("vocabulary.json", _Words).words
@@ -151,7 +166,7 @@ class RunFolder:
         files.write_json(self.results_file, _Results(stages=validated).model_dump())
 
     def trained_stage(self, name: str | None) -> str:
-        """Checks that the stage has weights. The default is the last one that has."""
+        """Returns `name` if that stage has weights. The default is the last stage that has."""
         if not (stages := list(self.results())):
             raise InputError(f"{self.path} has no weights yet. Let fit finish its first epoch.")
         if name is not None and name not in stages:
@@ -159,7 +174,7 @@ class RunFolder:
         return name or stages[-1]
 
     def captioning_stage(self, name: str | None) -> str:
-        """Checks that the stage can caption. The default is the last one that can."""
+        """Returns `name` if that stage can caption. The default is the last stage that can."""
         able = [stage for stage, result in self.results().items() if result.can_caption]
         stage = self.trained_stage(name or next(reversed(able), None))
         if stage not in able:

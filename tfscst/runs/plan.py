@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tfscst.config.order import Role
+from tfscst.config.stages import Role
 from tfscst.runs.folder import RunMetadata
 from tfscst.runs.state import TrainingState
 

@@ -27,6 +27,10 @@ _SHAPES_THE_WEIGHTS = (
     "decoder.units",
     "decoder.standardize",
     "decoder.word_prior",
+    "decoder.layers",
+    "decoder.encoder_layers",
+    "decoder.heads",
+    "decoder.feedforward_units",
 )
 _FIXED_IN_A_RUN = (
     *_SHAPES_THE_WEIGHTS,
@@ -77,6 +81,7 @@ def new_run_folder(name: str, config: Config) -> RunFolder:
 
 
 def resume_command(run: RunFolder) -> str:
+    """Returns the shell command that resumes a run with its own settings."""
     return shlex.join(
         ["python", "-m", "tfscst.fit", str(run.config_file), "--run-dir", str(run.path)]
     )
@@ -102,6 +107,7 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
 
 
 def check_same_as_chief(of_chief: Config, config: Config) -> None:
+    """Refuses a worker's settings if they differ from the chief's in more than local paths."""
     changes = _changes(of_chief, config)
     if differing := describe_changes(changes, changes.keys() - set(_LOCAL_TO_A_WORKER)):
         raise InputError(f"The chief has other settings: {differing}. Give all workers the same.")
@@ -141,6 +147,7 @@ def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def describe_changes(changes: Changes, sections: Iterable[str]) -> str:
+    """Lists the changes to the given dotted keys, or to keys under them. It is empty for none."""
     prefixes = tuple(f"{section}." for section in sections)
     return "; ".join(
         f"{key} is {old} there and {new} here"

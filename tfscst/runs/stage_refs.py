@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tfscst.config.order import Role
-from tfscst.config.stages import Stage
+from tfscst.config.stages import Role, Stage
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import StageResult
 from tfscst.support.errors import InputError, some

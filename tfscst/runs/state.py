@@ -1,18 +1,22 @@
 """How far a run has come. Each checkpoint holds one of these."""
 
+from statistics import fmean
+
 from pydantic import BaseModel
 
-from tfscst.config.order import Role
 from tfscst.config.settings import Config
-from tfscst.config.stages import Stage
+from tfscst.config.stages import Role, Stage
 
 Scores = dict[str, float]
 
 
 class StageResult(BaseModel):
+    """What a stage has reached so far. `results.json` holds one for each validated stage."""
+
     monitor: str
+    """The key of the validation score that chooses the best epoch."""
     role: Role = "plain"
-    """What the stage's weights are."""
+    """Whether the weights are a plain decoder's, or HSG's teacher's or student's."""
     can_caption: bool = True
     epochs: int = 0
     """Epochs that were trained and validated."""
@@ -24,16 +28,19 @@ class StageResult(BaseModel):
     """The median over the latest epoch."""
 
     def add_epoch(self, scores: Scores) -> None:
+        """Counts a finished epoch, and notes its validation scores if they are the best so far."""
         self.epochs += 1
         if self.best_scores is None or self._is_better(scores, self.best_scores):
             self.best_epoch, self.best_scores = self.epochs, scores
 
     def is_over(self, stage: Stage) -> bool:
+        """Returns whether the stage has used up its epochs, or its patience."""
         waited = self.epochs - (self.best_epoch or 0)
         return self.epochs >= stage.epochs or waited >= (stage.patience or stage.epochs)
 
     @property
     def ends_below_its_start(self) -> bool:
+        """Whether even the best epoch scores worse than the weights that the stage began with."""
         start, best = self.start_scores, self.best_scores
         return bool(start and best and self._is_better(start, best))
 
@@ -43,16 +50,18 @@ class StageResult(BaseModel):
 
 
 class TrainingState(BaseModel):
+    """A run's position, from which it resumes."""
+
     config: Config
     """The settings in force, against which a resumed run's are compared."""
     devices: str | None = None
-    """As `fit` describes them."""
+    """The devices that it last trained on, in the words of `fit`'s first message."""
     stages: dict[str, StageResult] = {}
     """The stages that have begun, in order."""
     step: int = 0
     """Updates over all stages."""
     images_done: int = 0
-    """The position in the epoch that is under way."""
+    """The number of images trained so far in the epoch that is under way."""
     unlogged: list[dict[str, float]] = []
     """The logs of the steps since the last record."""
     metrics_bytes: int = 0
@@ -60,7 +69,27 @@ class TrainingState(BaseModel):
 
     @property
     def stage(self) -> str | None:
+        """The name of the latest stage that has begun."""
         return next(reversed(self.stages), None)
+
+    def begin_stage(self, name: str, result: StageResult) -> None:
+        self.stages[name] = result
+        self.images_done, self.unlogged = 0, []
+
+    def add_step(self, logs: Scores, batch_size: int, images: int) -> Scores | None:
+        """Counts a step of an epoch of `images`. Returns the mean logs when a record is due."""
+        self.step += 1
+        self.images_done = min(images, self.images_done + batch_size)
+        self.unlogged.append(logs)
+        if self.step % self.config.log_every and self.images_done < images:
+            return None
+        steps, self.unlogged = self.unlogged, []
+        return {key: fmean(step[key] for step in steps if key in step) for key in logs}
+
+    def end_epoch(self, scores: Scores) -> None:
+        """Counts the current stage's epoch as validated, with these scores."""
+        self.stages[str(self.stage)].add_epoch(scores)
+        self.images_done = 0
 
     def stages_left(self, config: Config) -> list[str]:
         """Returns the stages of `config` that have epochs to train."""

@@ -21,39 +21,46 @@ _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 class Trial(NamedTuple):
+    """Requests for an export, and the captions that the run itself writes for them."""
+
     inputs: dict[str, dict[str, Any]]
-    """By signature. Each is a batch of the same images."""
+    """Each signature's inputs, which are all for the same images."""
     expected: list[Caption]
 
 
 def make_trial(
-    model: TrainedModel, signatures: Signatures, beam: int, photos: Sequence[Path], scratch: Path
+    model: TrainedModel, signatures: Signatures, photos: Sequence[Path], scratch: Path
 ) -> Trial:
-    """Uses some of the run's own `photos`, and makes up the rest."""
-    chance, photos = np.random.default_rng(0), list(photos[: _TRIED - 2])
+    """Returns a trial on some of the run's own `photos`, and some made up in `scratch`."""
+    rng, photos = np.random.default_rng(0), list(photos[: _TRIED - 2])
     while len(photos) < _TRIED:
         photos.append(scratch / f"{len(photos)}.{'png' if len(photos) % 2 else 'jpg'}")
-        blots = Image.fromarray(chance.integers(0, 256, (3, 4, 3), np.uint8))
+        blots = Image.fromarray(rng.integers(0, 256, (3, 4, 3), np.uint8))
         blots.resize((128, 96), Image.Resampling.BICUBIC).save(photos[-1])
 
     def features(source: Source) -> dict[str, np.ndarray]:
         if signatures.reads_photos:
             results = list(source.encode_files(photos))
-            return padded_features([it for it in results if isinstance(it, tuple)], source)
-        sizes = [source.locations or 2 + it for it in range(_TRIED)]
-        regions = [chance.random((it, source.size)).astype("f2") for it in sizes]
-        return padded_features([(it.mean(axis=0), it) for it in regions], source)
+            return padded_features(
+                [result for result in results if isinstance(result, tuple)], source
+            )
+        sizes = [source.locations or 2 + index for index in range(_TRIED)]
+        regions = [rng.random((count, source.size)).astype("f2") for count in sizes]
+        return padded_features([(rows.mean(axis=0), rows) for rows in regions], source)
 
     by_source = {source: features(source) for source in dict.fromkeys(model.sources)}
     given = main = signatures.feature_inputs(by_source)
     if signatures.reads_photos:
         main = {"image_bytes": np.array([photo.read_bytes() for photo in photos], object)}
-    written = model.writer(beam, 1).write([by_source[source] for source in model.sources])
+    written = model.writer(signatures.settings).write(
+        [by_source[source] for source in model.sources]
+    )
     inputs = {"serving_default": main, "n_best": main, "from_features": given}
     return Trial(inputs, [best for best, *_ in written])
 
 
 def check_export(folder: Path, trial: Trial) -> None:
+    """Raises an error unless TF Serving could run the export, and it agrees with the run."""
     with closing(LoadedExport(folder)) as export:
         _check_ops(export.meta_graph.graph_def)
         answers = {name: export.call(name, inputs) for name, inputs in trial.inputs.items()}
@@ -71,13 +78,17 @@ def check_export(folder: Path, trial: Trial) -> None:
 
 
 def all_nodes(graph: Any) -> list[Any]:
-    return [*graph.node, *(node for it in graph.library.function for node in it.node_def)]
+    """Returns the nodes of a `GraphDef`, including those inside its functions."""
+    return [
+        *graph.node,
+        *(node for function in graph.library.function for node in function.node_def),
+    ]
 
 
 def _check_ops(graph: Any) -> None:
     nodes = all_nodes(graph)
     refused = {node.op for node in nodes} & _PYTHON_OPS
-    if any("_XlaMustCompile" in it.attr and it.attr["_XlaMustCompile"].b for it in nodes):
+    if any("_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b for node in nodes):
         refused.add("jit_compile=True")
     if refused:
         raise InputError(f"The decoder uses {some(refused)}, which TF Serving cannot run.")

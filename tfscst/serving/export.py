@@ -10,6 +10,7 @@ from filelock import FileLock
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
+from tfscst.config.decoding import DecodingSettings
 from tfscst.evaluation.signature import signature_of
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.source import Unreadable
@@ -25,26 +26,30 @@ FORMAT_VERSION = 1
 
 
 def export_model(
-    model: TrainedModel, members: Sequence[StageRef], base: Path, beam: int, top: int
+    model: TrainedModel,
+    members: Sequence[StageRef],
+    base: Path,
+    settings: DecodingSettings,
+    top: int,
 ) -> Path:
-    """Returns the new version's folder in `base`."""
-    signatures = Signatures(model, beam, top)
+    """Writes and checks the next version under `base`, and returns its folder."""
+    signatures = Signatures(model, settings, top)
     if signatures.reads_photos:
         _warn_of_formats(members[0])
     log.info("Building the model.")
     functions = signatures.functions()
     with tempfile.TemporaryDirectory() as scratch:
-        trial = make_trial(model, signatures, beam, _own_photos(members[0]), Path(scratch))
+        trial = make_trial(model, signatures, _own_photos(members[0]), Path(scratch))
     about = {
         "format": FORMAT_VERSION,
-        "signature": signature_of(members, beam),
+        "signature": signature_of(members, settings.beam),
         "demo": members[0].run.metadata().demo,
     }
     base.mkdir(parents=True, exist_ok=True)
     with FileLock(base / ".lock"):
         for left_behind in base.glob(f"{files.PARTIAL_PREFIX}*"):
             files.remove(left_behind)
-        versions = [int(it.name) for it in base.iterdir() if it.name.isdecimal()]
+        versions = [int(path.name) for path in base.iterdir() if path.name.isdecimal()]
         target = base / str(max(versions, default=0) + 1)
         with files.atomic(target) as folder:  # TF Serving looks only at folders named by a number
             _save(functions, folder)
@@ -60,7 +65,7 @@ def export_model(
 def _save(functions: dict[str, Any], folder: Path) -> None:
     # Only the bare variables are tracked. Through Keras's layers, a session cannot restore them.
     root = tf.Module()
-    used = {id(it): it for function in functions.values() for it in function.variables}
+    used = {id(weight): weight for function in functions.values() for weight in function.variables}
     root.weights = list(used.values())
     options = tf.saved_model.SaveOptions(
         experimental_custom_gradients=False, namespace_whitelist=[]
@@ -79,7 +84,7 @@ def _save(functions: dict[str, Any], folder: Path) -> None:
 
 
 def _write_warm_up(trial: Trial, path: Path) -> None:
-    """Takes the trial's last image, which is made up: no user's photo goes into an export."""
+    """Writes a request for each signature, with a made-up image: no user's photo is exported."""
     with tf.io.TFRecordWriter(str(path)) as writer:
         for name, inputs in trial.inputs.items():
             record = prediction_log_pb2.PredictionLog()
@@ -99,12 +104,14 @@ def _own_photos(member: StageRef) -> list[Path]:
         return photo.suffix.lower() in DECODED_SUFFIXES
 
     previews = member.run.previews(member.stage, member.result.best_epoch or 0)
-    return list(filter(is_readable, (Path(it["photo"]) for it in previews)))
+    return list(filter(is_readable, (Path(preview["photo"]) for preview in previews)))
 
 
 def _warn_of_formats(member: StageRef) -> None:
     counts = member.run.metadata().photo_suffixes.items()
-    if others := [f"{count:,} {it}" for it, count in counts if it and it not in DECODED_SUFFIXES]:
+    if others := [
+        f"{count:,} {suffix}" for suffix, count in counts if suffix not in ("", *DECODED_SUFFIXES)
+    ]:
         log.warning(
             f"The training photos include {', '.join(others)} files. The export reads only JPEG, "
             "PNG and GIF, so clients must convert others first."

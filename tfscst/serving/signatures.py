@@ -1,19 +1,20 @@
 """What an export computes. Nothing here is compiled by XLA, which TF Serving refuses."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfscst.decoding.beam import Hypotheses, is_real
+from tfscst.config.decoding import DecodingSettings
 from tfscst.decoding.searcher import Searcher
 from tfscst.features.encoder import Encoder
 from tfscst.features.source import Source
 from tfscst.inference.trained import TrainedModel
-from tfscst.models.decoder import Batch
+from tfscst.models.captions import Captions
+from tfscst.models.tensors import Batch
 from tfscst.serving.photos import encode_bytes
-from tfscst.text.vocabulary import PAD
 
 Tensors = dict[str, tf.Tensor]
 _Features = tuple[dict[Source, Batch], tf.Tensor]
@@ -21,13 +22,24 @@ _Features = tuple[dict[Source, Batch], tf.Tensor]
 
 
 class Signatures:
-    def __init__(self, model: TrainedModel, beam: int, top: int) -> None:
-        self._model = model
-        self._one = Searcher(model.decoders, model.max_length, beam, 1)
-        self._several = Searcher(model.decoders, model.max_length, max(beam, top), top)
+    """Builds an export's functions.
+
+    Args:
+        settings: how `serving_default` and `from_features` search.
+        top: how many captions `n_best` lists. Its beam is at least so wide.
+    """
+
+    def __init__(self, model: TrainedModel, settings: DecodingSettings, top: int) -> None:
+        self._model, self.settings = model, settings
+        self._one = Searcher(model.decoders, settings)
+        self._several = Searcher(
+            model.decoders, replace(settings, beam=max(settings.beam, top), top=top)
+        )
         sources = list(dict.fromkeys(model.sources))
-        self.reads_photos = all(isinstance(it, Encoder) for it in sources)
-        self._suffixes = {it: f"_{at}" * (len(sources) > 1) for at, it in enumerate(sources)}
+        self.reads_photos = all(isinstance(source, Encoder) for source in sources)
+        self._suffixes = {
+            source: f"_{at}" * (len(sources) > 1) for at, source in enumerate(sources)
+        }
 
     def functions(self) -> dict[str, Any]:
         """Returns a concrete function for each signature's name."""
@@ -90,25 +102,25 @@ class Signatures:
         return features, ok
 
     def _best(self, features: dict[Source, Batch], ok: tf.Tensor) -> Tensors:
-        found = self._one.best([features[it] for it in self._model.sources])
-        return {name: it[:, 0] for name, it in self._outputs(found, ok).items()}
+        captions = self._one.best([features[source] for source in self._model.sources])
+        return {name: values[:, 0] for name, values in self._outputs(captions, ok).items()}
 
     def _n_best(self, features: dict[Source, Batch], ok: tf.Tensor) -> Tensors:
-        batches = [features[it] for it in self._model.sources]
-        found = self._several.best(batches)
-        outputs = self._outputs(found, ok)
-        if (looks := self._several.attention(batches, found.ids)) is not None:
-            is_token = outputs["ok"][..., None] & (found.ids != PAD)
-            outputs["attention"] = tf.where(is_token[..., None], looks, 0.0)
+        batches = [features[source] for source in self._model.sources]
+        captions = self._several.best(batches)
+        outputs = self._outputs(captions, ok)
+        if (attention := self._several.attention(batches, captions)) is not None:
+            is_token = outputs["ok"][..., None] & (captions.mask > 0)
+            outputs["attention"] = tf.where(is_token[..., None], attention, 0.0)
         return outputs
 
-    def _outputs(self, found: Hypotheses, ok: tf.Tensor) -> Tensors:
-        ok = ok[:, None] & is_real(found.scores)
-        ids = tf.where(ok[..., None], found.ids, PAD)
+    def _outputs(self, captions: Captions, ok: tf.Tensor) -> Tensors:
+        ok = ok[:, None] & (captions.mask[..., 0] > 0)
+        ids = tf.where(ok[..., None], captions.ids, self._model.decoders[0].special_tokens.pad)
         return {
-            "caption": self._model.texts.as_scored(ids),
-            "text": self._model.texts.for_people(ids),
-            "log_probability": tf.where(ok, found.scores, 0.0),
+            "caption": self._model.graph_text.as_scored(ids),
+            "text": self._model.graph_text.for_people(ids),
+            "log_probability": tf.where(ok, captions.log_probability, 0.0),
             "ok": ok,
         }
 
@@ -119,5 +131,5 @@ def _traced(
     answer: Callable[..., Tensors],
 ) -> Any:
     function = tf.function(lambda **inputs: answer(*prepare(inputs)), autograph=False)
-    named = {name: tf.TensorSpec(it.shape, it.dtype, name) for name, it in specs.items()}
+    named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}
     return function.get_concrete_function(**named)

@@ -1,12 +1,11 @@
-"""From ids to text, in TensorFlow ops, so that an export writes what `caption` does."""
+"""Turns word ids into text with TensorFlow ops, so that an export writes what `caption` does."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import tensorflow as tf
 
 from tfscst.text.characters import JOINS, has_characters
 from tfscst.text.treebank import BRACKETS
-from tfscst.text.vocabulary import FIRST_WORD, Vocabulary
 
 # These undo the tokenizer's splits. RE2's `\b` knows only ASCII, so spaces mark a word's end.
 _REJOINED = (
@@ -19,17 +18,23 @@ _REJOINED = (
 )
 
 
-class Texts:
-    """Each method maps ids [..., positions] to strings [...]."""
+class WordGraphText:
+    """The `GraphText` of a word vocabulary. Each method maps ids [..., positions] to strings [...].
 
-    def __init__(self, vocabulary: Vocabulary, spellings: Mapping[str, str]) -> None:
+    Args:
+        tokens: the word of each id, which is empty for the special tokens.
+        spellings: how to write the words that are not simply lower case.
+    """
+
+    def __init__(self, tokens: Sequence[str], spellings: Mapping[str, str]) -> None:
         written = {token: bracket for bracket, token in BRACKETS.items()} | dict(spellings)
-        special = [""] * FIRST_WORD
-        self._tokens = [*special, *vocabulary.words]
-        self._spelled = [*special, *(written.get(word, word) for word in vocabulary.words)]
-        # A word with capitals of its own, such as iPhone, keeps them.
-        self._leading = [it[0].title() + it[1:] if it.islower() else it for it in self._spelled]
-        self._joins = JOINS if any(map(has_characters, vocabulary.words)) else ()
+        self._tokens = list(tokens)
+        self._spelled = [written.get(word, word) for word in tokens]
+        # A word with capitals of its own, such as iPhone, keeps them at a caption's start.
+        self._leading = [
+            word[0].title() + word[1:] if word.islower() else word for word in self._spelled
+        ]
+        self._joins = JOINS if any(map(has_characters, tokens)) else ()
 
     def as_scored(self, ids: tf.Tensor) -> tf.Tensor:
         return _join(tf.gather(self._tokens, ids), self._joins)

@@ -1,31 +1,42 @@
 """The words that a model can read and write, and their ids."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
 from tfscst.text.characters import join_characters
+from tfscst.text.tokenizer import GraphText, SpecialTokens
+from tfscst.text.treebank import tokenize
 
 PAD, BOS, EOS, UNKNOWN = range(4)
 FIRST_WORD = 4
-NEVER_GENERATED = (PAD, BOS, UNKNOWN)
-_SPECIAL_TOKENS = ("<pad>", "<bos>", "<eos>", "<unk>")
+WORD_TOKENS = SpecialTokens(PAD, BOS, EOS, UNKNOWN, banned=(PAD, BOS, UNKNOWN))
+_SPECIAL_NAMES = ("<pad>", "<bos>", "<eos>", "<unk>")
 _LEAST_COVERAGE = 0.8
 
 
 class Vocabulary:
-    """Maps words to ids from `FIRST_WORD` up. Its length includes the four special tokens."""
+    """A `Tokenizer` whose tokens are the scorer's lower-case words.
 
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = tuple(words)
+    Args:
+        words: they get the ids from 4 up, after padding, BOS, EOS and the unknown token. The
+            vocabulary's length includes those four.
+        spellings: how to write the words that are not simply lower case, such as `iPhone`.
+    """
+
+    special_tokens = WORD_TOKENS
+
+    def __init__(self, words: Sequence[str], spellings: Mapping[str, str] | None = None) -> None:
+        self.words, self._spellings = tuple(words), dict(spellings or {})
+        self._ids_of_chunks: dict[str, list[int]] = {}
         self.ids = {word: index for index, word in enumerate(words, start=FIRST_WORD)}
-        self._tokens = (*_SPECIAL_TOKENS, *words)
+        self._tokens = (*_SPECIAL_NAMES, *words)
 
     @classmethod
     def from_counts(cls, counts: Counter[str], min_count: int = 5) -> "Vocabulary":
-        """Keeps the words seen `min_count` times, or fewer times if the data is too small."""
+        """Returns a vocabulary of the words seen `min_count` times, or fewer for small data."""
         if not counts:
             raise InputError("The training captions hold no words. Check the annotation file.")
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
@@ -44,7 +55,25 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self._tokens)
 
+    def encode(self, caption: str) -> list[int]:
+        """Returns the ids of a caption's words, with the unknown token for those it lacks."""
+        ids = []
+        for chunk in caption.split():
+            # A corpus has few distinct chunks, so each is tokenized only once.
+            if chunk not in self._ids_of_chunks:
+                self._ids_of_chunks[chunk] = [
+                    self.ids.get(word, UNKNOWN) for word in tokenize(chunk)
+                ]
+            ids += self._ids_of_chunks[chunk]
+        return ids
+
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the caption up to its first EOS or padding."""
         words = takewhile(lambda token: token not in (EOS, PAD), ids)
         return join_characters(" ".join(self._tokens[token] for token in words))
+
+    def graph_text(self) -> GraphText:
+        """Returns a decoder of ids that runs inside a TensorFlow graph."""
+        from tfscst.text.graph_text import WordGraphText  # the rest needs no TensorFlow
+
+        return WordGraphText(["" for _ in _SPECIAL_NAMES] + list(self.words), self._spellings)

@@ -12,19 +12,25 @@ _LONGEST_SHARE = 0.25  # of the steps so far, so that the first weights are soon
 
 
 class WeightAverage:
-    """Keras's `use_ema` has no warm-up, and replaces the weights whenever a `fit` ends.
+    """Keeps an exponential moving average of the trainable ones among `weights`.
+
+    Keras's `use_ema` has no warm-up, and replaces the weights whenever a `fit` ends.
 
     Args:
         steps: how far back the average reaches. With 0, none is kept.
     """
 
     def __init__(self, weights: Mapping[str, keras.Variable], steps: float) -> None:
-        self._weights = {name: it for name, it in weights.items() if it.trainable and steps}
-        self._other = {name: tf.Variable(it.numpy()) for name, it in self._weights.items()}
+        self._weights = {
+            name: weights[name] for name in weights if weights[name].trainable and steps
+        }
+        # These hold the averages, or the latest weights while the averages are in use.
+        self._other = {name: tf.Variable(weight.numpy()) for name, weight in self._weights.items()}
         self._steps, self._is_in_use = steps, False
         self._compiled = tf.function(self._move, autograph=False)
 
     def update(self, steps_done: keras.Variable) -> None:
+        """Moves the averages towards the weights. Call it after every step."""
         if self._weights:
             reach = min(self._steps, _LONGEST_SHARE * int(steps_done.numpy()))
             self._compiled(tf.constant(1 / max(1.0, reach)))
@@ -34,7 +40,7 @@ class WeightAverage:
         """Gives the decoder the averages for a while. Yields the weights that they displace."""
         try:
             self._use(True)
-            yield {f"{name}.latest": it for name, it in self._other.items()}
+            yield {f"{name}.latest": latest for name, latest in self._other.items()}
         finally:
             self._use(False)
 

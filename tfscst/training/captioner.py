@@ -3,41 +3,51 @@
 import time
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import keras
 import tensorflow as tf
 
 from tfscst.config.values import Precision
-from tfscst.decoding.loop import leading_size
-from tfscst.models.decoder import Batch, Decoder, Nest
+from tfscst.decoding.beam import beam_search
+from tfscst.distributed.private_api import PrebuiltModel, skip_gradient_sum
+from tfscst.models.decoder import Decoder
 from tfscst.models.precision import computing_in
 from tfscst.models.rng import StatelessRng
-from tfscst.objectives.cross_entropy import Mean, Objective
+from tfscst.models.saving import registered
+from tfscst.models.shadowing import unshadowed
+from tfscst.models.tensors import Batch, Nest, shape_of
+from tfscst.objectives.base import Means, Objective
 from tfscst.support.allocator import reuse_large_buffers
 
 Logs = dict[str, tf.Tensor]
-Sums = tuple[list[tf.Tensor], dict[str, Mean]]
-"""The dense gradients of a summed loss, and the objective's means."""
 
 _FIRST_LOSS_SCALE = 2.0**7  # low, because the loss is a sum and not yet a mean
+_IDS_A_REPLICA = 2**16  # the default `example_id`s of two replicas lie so far apart
 
 
-class Captioner(keras.Model):
-    """Wraps a decoder for `compile` and `fit`.
+@registered
+class Captioner(PrebuiltModel):
+    """Wraps a decoder for `compile`, `fit`, `evaluate` and `predict`.
 
     A batch is a dictionary, whose axes after the first have fixed sizes:
 
-    - `mean` [images, size], and `regions` [images, regions, size] if the decoder attends or
-      has an HSG teacher;
-    - `references` [images, references, length]: ids, then EOS, then padding;
-    - optionally `region_count`, `weight` (0 for a row that pads the batch) and `example_id`
-      (which keys the random draws), each [images];
-    - optionally `teacher_state` [images, n], a frozen teacher's initial state, which spares each
-      step its encoder.
+    - `mean` [images, size], and `regions` [images, regions, size] if the decoder attends or has an
+      HSG teacher. `predict` needs no more.
+    - `references` [images, captions, length]: ids, then EOS, then padding. Rewards compare with
+      them, and they are also the captions to learn, unless the batch has `targets`.
+    - Optionally `targets`, the captions to learn in the decoder's own ids, and `target_mask`, which
+      is false for their padding. Both are [images, captions, length].
+    - Optionally `region_count`, `weight` (0 for an image that pads the batch) and `example_id`
+      (which keys the random draws), each [images].
+    - Optionally `teacher_state` [images, size], a frozen teacher's initial state, which spares each
+      step the teacher's encoder.
 
     Args:
         seed: decides dropout and sampling, with the optimizer's step count.
+        beam: the width of the search in `predict`. 1 is greedy decoding.
+        max_length: the most tokens that `predict` writes.
+        **kwargs: what every Keras model takes, such as `name`.
 
     Attributes (internal):
         before_step: is called when a step's input and rewards are ready, and no weight has changed.
@@ -45,12 +55,17 @@ class Captioner(keras.Model):
     """
 
     train_function: Callable[..., Logs] | None
+    test_function: Callable[..., Logs] | None
 
-    def __init__(self, decoder: Decoder, seed: int = 0) -> None:
-        super().__init__()
-        self.decoder, self.seed = decoder, seed
+    def __init__(
+        self, decoder: Decoder, seed: int = 0, *, beam: int = 1, max_length: int = 20, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs | {"dtype": "float32"})
+        self.decoder, self.seed, self.beam, self.max_length = decoder, seed, beam, max_length
         self.before_step: Callable[[], None] = lambda: None
         self.input_seconds = 0.0
+        self._means: dict[str, keras.metrics.Mean] = {}
+        self._use_xla = True
         self.built = True
 
     def compile(
@@ -60,15 +75,21 @@ class Captioner(keras.Model):
         jit_compile: bool = True,
         run_eagerly: bool = False,
         *,
-        precision: Precision = "float32",
+        precision: Precision | None = None,
         micro_batches: int = 1,
     ) -> None:
-        """The last two are as in a config. `float16` wraps the optimizer for loss scaling."""
+        """Sets what `fit` minimises and `evaluate` measures.
+
+        Args:
+            precision: that of training's matrix products. The default is that of Keras's global
+                dtype policy. `float16` wraps the optimizer for loss scaling.
+            micro_batches: accumulate each step's gradient over so many parts, to save memory.
+        """
+        precision = precision or keras.config.dtype_policy().compute_dtype
         if precision not in get_args(Precision) or micro_batches < 1:
             raise ValueError(f"Give one of {get_args(Precision)}, and micro_batches of 1 or more.")
         inner = getattr(optimizer, "inner_optimizer", optimizer)
-        # Keras would sum across replicas a second time, and only after it has clipped.
-        inner._all_reduce_sum_gradients = list
+        skip_gradient_sum(inner)
         if precision == "float16" and inner is optimizer:
             optimizer = keras.optimizers.LossScaleOptimizer(inner, _FIRST_LOSS_SCALE)
         # Keras would put the whole step under XLA, which cannot hold a sum across replicas.
@@ -79,43 +100,57 @@ class Captioner(keras.Model):
         objective.build(self.decoder)
         self._weights_when_compiled = len(self.trainable_weights)
         self.optimizer.build(self.trained_weights)
-        self._for_host = self._compiled(self._find_for_host)
+        self._for_host = self._compiled(self._prepare_for_host)
 
     @property
     def trained_weights(self) -> list[keras.Variable]:
-        """The decoder's, and then the objective's."""
+        """The weights that the optimizer updates: the decoder's, and then the objective's."""
         return [*self.trainable_weights, *self.objective.weights.values()]
 
     @property
     def metrics(self) -> list[keras.metrics.Metric]:
         return list(self._means.values())
 
+    def call(self, batch: Batch, training: bool = False) -> tf.Tensor:
+        """Returns the logits of reading a batch's captions: [images, captions, length, words]."""
+        return self.decoder(batch, training=training)
+
     def train_step(self, batch: Batch) -> Logs:
-        """Runs on each replica. Returns this step's logs, which are the same on all of them."""
+        """Updates the weights. Runs on each replica, and returns the same logs on all of them."""
         replicas = tf.distribute.get_replica_context()
         if replicas.num_replicas_in_sync == self.micro_batches == 1:
             return self._compiled(lambda batch: self._update(*self.gradients(batch)))(batch)
-        gradients = self._compiled(self.gradients)
-        first, *others = self._parts(_with_defaults(batch))
-        sums = gradients(first)
-        for part in others:
-            with tf.control_dependencies(tf.nest.flatten(sums)):  # one at a time, to save memory
-                sums = tf.nest.map_structure(tf.add, sums, gradients(part))
-        return self._update(*replicas.all_reduce("SUM", sums))
+        return self._update(*self._summed(self.gradients, batch))
 
-    def gradients(self, batch: Batch, exact: bool = False) -> Sums:
-        """Those of one replica, times the loss scale. `exact` ones are float32's, and unscaled."""
+    def test_step(self, batch: Batch) -> Logs:
+        """Measures the objective in float32, without dropout, and changes no weight."""
+
+        def measure(part: Batch) -> Means:
+            return self.objective(unshadowed(self.decoder), part, self._rng(part, training=False))
+
+        return self._log(self._summed(measure, batch))
+
+    def predict_step(self, data: Nest) -> tf.Tensor:
+        """Returns the ids of each image's best caption: [images, max_length]."""
+        search = self._compiled(
+            lambda batch: beam_search(self.decoder, batch, self.beam, self.max_length)
+        )
+        return search(_batch_of(data)).ids[:, 0]
+
+    def gradients(self, batch: Batch, exact: bool = False) -> tuple[list[tf.Tensor], Means]:
+        """Returns this replica's gradients of the summed loss, and the objective's means.
+
+        The gradients are multiplied by the loss scale. With `exact` they are not, and they are
+        computed in float32.
+        """
         batch = _with_defaults(batch)
         scale = 1.0 if exact else self.optimizer.scale_loss(1.0)
-        with computing_in("float32" if exact else self.precision, scale):
+        with computing_in("float32" if exact else self.precision, self.decoder):
             with tf.GradientTape() as tape:
-                means = self.objective(self.decoder, batch, self._noise(batch))
+                means = self.objective(unshadowed(self.decoder), batch, self._rng(batch))
                 loss = scale * means["loss"].total
-            gradients = tape.gradient(
-                loss,
-                [weight.value for weight in self.trained_weights],
-                unconnected_gradients=tf.UnconnectedGradients.ZERO,
-            )
+            variables = [weight.value for weight in self.trained_weights]
+            gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
         if len(self.trainable_weights) != self._weights_when_compiled:
             raise ValueError(
                 "The decoder made weights in its first step. Call `build(input_shape)` on each "
@@ -123,34 +158,109 @@ class Captioner(keras.Model):
             )
         return [tf.convert_to_tensor(gradient) for gradient in gradients], means
 
-    def with_host_work(self, batch: Batch) -> Batch:
-        """Runs eagerly on each replica, before `train_step` or `gradients`."""
+    def with_host_work(self, batch: Batch, training: bool = True) -> Batch:
+        """Returns the batch with what the objective must compute in Python, such as a reward.
+
+        It runs eagerly on each replica, before `train_step`, `test_step` or `gradients`.
+        """
         if not self.objective.needs_host:
             return batch
         batch = _with_defaults(batch)
-        found = tf.concat([self._for_host(part) for part in self._parts(batch)], axis=0)
-        return self.objective.host_work(found, batch)
+        parts = [self._for_host(part, training) for part in self._parts(batch)]
+        prepared = tf.nest.map_structure(lambda *tensors: tf.concat(tensors, axis=0), *parts)
+        return self.objective.host_work(prepared, batch)
 
-    def _find_for_host(self, batch: Batch) -> tf.Tensor:
-        with computing_in(self.precision):
-            return self.objective.for_host(self.decoder, batch, self._noise(batch))
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """Prints the decoder's layers, which hold all of the weights."""
+        self.decoder.summary(*args, **kwargs)
 
-    def _parts(self, batch: Batch) -> list[Nest]:
-        images, parts = leading_size(batch["mean"]), self.micro_batches
+    def get_config(self) -> dict[str, Any]:
+        decoder = keras.saving.serialize_keras_object(self.decoder)
+        settings = {"seed": self.seed, "beam": self.beam, "max_length": self.max_length}
+        return {"name": self.name, "decoder": decoder, **settings}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**config | {"decoder": keras.saving.deserialize_keras_object(config["decoder"])})
+
+    def get_compile_config(self) -> None:
+        """Keeps the objective out of a saved model, because a reward may be any function."""
+
+    # Keras's own versions of the next two reduce whole batches, and scalars along an axis, which
+    # fails across workers. They also leave no place for the objective's host work.
+
+    def make_train_function(self, force: bool = False) -> None:
+        if self.train_function is None or force:
+            self.train_function = self._on_iterator(self.train_step, training=True)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if self.test_function is None or force:
+            self.test_function = self._on_iterator(self.test_step, training=False)
+
+    def _on_iterator(
+        self, replica_step: Callable[[Batch], Logs], training: bool
+    ) -> Callable[[Iterator[Nest]], Logs]:
+        """Returns a function that runs a step on all replicas, on an iterator's next batch."""
+        strategy = self.distribute_strategy
+
+        def run(batch: Batch) -> Logs:
+            return strategy.experimental_local_results(strategy.run(replica_step, (batch,)))[0]
+
+        step = run if self.run_eagerly else tf.function(run, autograph=False)
+
+        def on_iterator(batches: Iterator[Nest]) -> Logs:
+            reuse_large_buffers()  # each epoch's iterator undoes it
+            started = time.perf_counter()
+            batch = _batch_of(next(batches))
+            self.input_seconds = time.perf_counter() - started
+            if self.objective.needs_host:
+                batch = strategy.run(self.with_host_work, (batch, training))
+            self.before_step()
+            return step(batch)
+
+        return on_iterator
+
+    def _summed(self, function: Callable[[Batch], Nest], batch: Batch) -> Nest:
+        """Returns the sum of a function's results over the micro-batches of all replicas."""
+        compiled = self._compiled(function)
+        first, *others = self._parts(_with_defaults(batch))
+        sums = compiled(first)
+        for part in others:
+            with tf.control_dependencies(tf.nest.flatten(sums)):  # one at a time, to save memory
+                sums = tf.nest.map_structure(tf.add, sums, compiled(part))
+        return tf.distribute.get_replica_context().all_reduce("SUM", sums)
+
+    def _prepare_for_host(self, batch: Batch, training: bool) -> Nest:
+        with computing_in(self.precision if training else "float32", self.decoder):
+            return self.objective.for_host(self.decoder, batch, self._rng(batch, training))
+
+    def _parts(self, batch: Batch) -> list[Batch]:
+        """Cuts a batch into its micro-batches."""
+        images, parts = shape_of(batch["mean"])[0], self.micro_batches
         edges = [images * part // parts for part in range(parts + 1)]
-        return [{key: it[a:b] for key, it in batch.items()} for a, b in pairwise(edges)]
 
-    def _noise(self, batch: Batch) -> StatelessRng:
-        return StatelessRng(self.seed, self.optimizer.iterations, batch["example_id"])
+        def cut(start: int, end: int) -> Batch:
+            return tf.nest.map_structure(lambda tensor: tensor[start:end], batch)
 
-    def _update(self, gradients: list[tf.Tensor], means: dict[str, Mean]) -> Logs:
+        return [cut(start, end) for start, end in pairwise(edges)]
+
+    def _rng(self, batch: Batch, training: bool = True) -> StatelessRng:
+        return StatelessRng(self.seed, self.optimizer.iterations, batch["example_id"], training)
+
+    def _update(self, gradients: list[tf.Tensor], means: Means) -> Logs:
+        """Applies the gradients of the summed loss, divided by the loss's count."""
         share = tf.math.divide_no_nan(1.0, means["loss"].count)
-        self.optimizer.apply([it * share for it in gradients], self.trained_weights)
+        self.optimizer.apply([gradient * share for gradient in gradients], self.trained_weights)
+        logs = self._log(means)
+        if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            logs["loss_scale"] = self.optimizer.scale_loss(1.0)
+        return logs
+
+    def _log(self, means: Means) -> Logs:
+        """Adds a step's means to the epoch's metrics, and returns their values."""
         logs = {name: tf.math.divide_no_nan(*mean) for name, mean in means.items()}
         for name, value in logs.items():
             self._means[name].update_state(value, sample_weight=means[name].count)
-        if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
-            logs["loss_scale"] = self.optimizer.scale_loss(1.0)
         return logs
 
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -158,37 +268,19 @@ class Captioner(keras.Model):
             return function
         return tf.function(function, jit_compile=self._use_xla, autograph=False)
 
-    # Keras's own versions of the next two reduce whole batches, and scalars along an axis, which
-    # fails across workers.
 
-    def make_train_function(self, force: bool = False) -> None:
-        if self.train_function is not None and not force:
-            return
-        strategy = self.distribute_strategy
-
-        def run(batch: Batch) -> Logs:
-            return strategy.experimental_local_results(strategy.run(self.train_step, (batch,)))[0]
-
-        step = run if self.run_eagerly else tf.function(run, autograph=False)
-
-        def train_function(batches: Iterator[Batch]) -> Logs:
-            reuse_large_buffers()  # each epoch's iterator undoes it
-            started = time.perf_counter()
-            batch = next(batches)
-            self.input_seconds = time.perf_counter() - started
-            if self.objective.needs_host:
-                batch = strategy.run(self.with_host_work, (batch,))
-            self.before_step()
-            return step(batch)
-
-        self.train_function = train_function
-
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        """The decoder is built when it is made."""
+def _batch_of(data: Nest) -> Batch:
+    """Returns the batch in what Keras's data adapters yield, which may be a tuple of one."""
+    return keras.utils.unpack_x_y_sample_weight(data)[0]
 
 
 def _with_defaults(batch: Batch) -> Batch:
+    """Adds the optional `weight` and `example_id`, and makes the references int32."""
     images = tf.shape(batch["mean"])[0]
-    first = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32) * 2**16
-    defaults = {"weight": tf.ones([images]), "example_id": first + tf.range(images)}
-    return {**defaults, **batch, "references": tf.cast(batch["references"], tf.int32)}
+    replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int32)
+    defaults = {
+        "weight": tf.ones([images]),
+        "example_id": replica * _IDS_A_REPLICA + tf.range(images),
+    }
+    cast = {"references": tf.cast(batch["references"], tf.int32)} if "references" in batch else {}
+    return {**defaults, **batch, **cast}

@@ -14,21 +14,48 @@ from tfscst.features.extraction import cached_splits
 from tfscst.features.source import Source
 from tfscst.models.decoder import Decoder
 from tfscst.support.events import Events
-from tfscst.text.references import References
-from tfscst.text.vocabulary import UNKNOWN, Vocabulary
+from tfscst.text.references import References, Targets
+from tfscst.text.tokenizer import Tokenizer
+from tfscst.text.vocabulary import Vocabulary
 
 _IMAGES_FOR_STATISTICS, _IMAGES_AT_ONCE = 5_000, 32
 
 
 @dataclass
-class Corpus:
-    vocabulary: Vocabulary
-    training: list[Example]
+class Split:
+    """The readable images of one split. Every field lists them in the same order."""
+
+    examples: list[Example]
     features: CachedFeatures
+    targets: Targets
     references: References
-    validation: list[Example]
-    validation_features: CachedFeatures
-    validation_references: References
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def annotations(
+        self,
+        images: Sequence[int],
+        shuffle_seed: Sequence[int] = (),
+        teacher_states: np.ndarray | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Returns what a `Captioner`'s batch of these images holds beside their features.
+
+        Args:
+            shuffle_seed: if given, each image's captions come in a random order.
+            teacher_states: an HSG teacher's initial state for each image of the split.
+        """
+        targets, mask = self.targets.with_mask(images, shuffle_seed)
+        references = self.references.padded(images, shuffle_seed)
+        states = {} if teacher_states is None else {"teacher_state": teacher_states[images]}
+        return {"targets": targets, "target_mask": mask, "references": references, **states}
+
+
+@dataclass
+class Corpus:
+    tokenizer: Tokenizer
+    training: Split
+    validation: Split
 
     @classmethod
     def load(
@@ -40,42 +67,48 @@ class Corpus:
         workers: WorkerGroup = ALONE,
         events: Events | None = None,
     ) -> Self:
+        """Extracts the features that the cache lacks, and encodes the captions."""
         splits = {name: dataset.split(name) for name in ("train", "val")}
         usable = cached_splits(splits, source, cache, workers, events)
-        (training, features), (validation, their_features) = usable["train"], usable["val"]
-        references = References((example.captions for example in training), vocabulary)
-        theirs = References((it.captions for it in validation), vocabulary, references)
-        return cls(vocabulary, training, features, references, validation, their_features, theirs)
+
+        def split(name: str, like: References | None) -> Split:
+            examples, features = usable[name]
+            captions = [example.captions for example in examples]
+            references = References(captions, vocabulary, like)
+            return Split(examples, features, Targets(captions, vocabulary), references)
+
+        training = split("train", None)
+        return cls(vocabulary, training, split("val", training.references))
 
     @property
     def examples(self) -> list[Example]:
-        """What the `example_id` of a reward's batch counts in."""
-        return self.training + self.validation
+        """The training and then the validation images, as a reward's `example_id` indexes them."""
+        return self.training.examples + self.validation.examples
 
     def for_reward(self, validation_images: Sequence[int]) -> dict[str, np.ndarray]:
-        """Returns the batch against which these images' captions are rewarded."""
+        """Returns the batch against which these validation images' captions are rewarded."""
         return {
-            "references": self.validation_references.padded(validation_images),
+            "references": self.validation.references.padded(validation_images),
             "example_id": len(self.training) + np.array(validation_images, np.int32),
         }
 
-    def word_counts(self) -> np.ndarray:
-        """Returns how often each id is a target of XE: [words]."""
-        tokens, words = self.references.tokens, len(self.vocabulary)
-        return np.bincount(np.where(tokens < words, tokens, UNKNOWN), minlength=words)
+    def token_counts(self) -> np.ndarray:
+        """Returns how often each id is a training target: [vocab_size]."""
+        return np.bincount(self.training.targets.tokens, minlength=len(self.tokenizer))
 
     def standardize(self, decoder: Decoder) -> None:
         """Gives the decoder the statistics of an even spread of the training images."""
-        decoder.standardize_mean.adapt(part["mean"] for part in self._spread(with_regions=False))
-        if decoder.reads_regions:
+        if decoder.standardize_mean is not None:
+            decoder.standardize_mean.adapt(batch["mean"] for batch in self._spread(False))
+        if decoder.standardize_regions is not None and decoder.reads_regions:
             decoder.standardize_regions.adapt(
                 regions[:count]
-                for part in self._spread(with_regions=True)
-                for regions, count in zip(part["regions"], part["region_count"], strict=True)
+                for batch in self._spread(with_regions=True)
+                for regions, count in zip(batch["regions"], batch["region_count"], strict=True)
             )
 
     def _spread(self, with_regions: bool) -> Iterator[dict[str, np.ndarray]]:
-        count = len(self.features)
+        count, features = len(self.training), self.training.features
         images = range(0, count, -(-count // _IMAGES_FOR_STATISTICS))
         for start in range(0, len(images), _IMAGES_AT_ONCE):
-            yield self.features.read(images[start : start + _IMAGES_AT_ONCE], with_regions)
+            yield features.read(images[start : start + _IMAGES_AT_ONCE], with_regions)

@@ -1,6 +1,5 @@
-"""A trained teacher, with its initial state for each image of the corpus."""
+"""HSG's teacher, with its initial state for each image of the corpus."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,44 +7,49 @@ import tensorflow as tf
 
 from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.features.batches import batches
-from tfscst.features.cache import CachedFeatures
 from tfscst.models.decoder import Decoder
+from tfscst.support.events import Events
 from tfscst.support.terminal import progress
-from tfscst.text.references import References
-from tfscst.training.corpus import Corpus
+from tfscst.training.corpus import Corpus, Split
 
-_REFERENCES_A_BATCH = 250
+_CAPTIONS_A_BATCH = 250
 
 
-@dataclass
 class FrozenTeacher:
-    """Encoding the references once spares each step the encoder, and an FC student the regions."""
+    """Encodes each image's references once, which spares each step the teacher's encoder.
 
-    decoder: Decoder
-    corpus: Corpus
-    workers: WorkerGroup = ALONE
+    It also spares an FC student the regions, which only that encoder reads.
+    """
 
-    def __post_init__(self) -> None:
-        self._encode = tf.function(self.decoder.initial_hidden, jit_compile=True, autograph=False)
+    def __init__(
+        self,
+        decoder: Decoder,
+        corpus: Corpus,
+        workers: WorkerGroup = ALONE,
+        events: Events | None = None,
+    ) -> None:
+        self.decoder, self._corpus, self._workers, self._events = decoder, corpus, workers, events
+        self._encode = tf.function(decoder.initial_hidden, jit_compile=True, autograph=False)
 
     @cached_property
     def training_states(self) -> np.ndarray:
-        return self.encode(self.corpus.features, self.corpus.references)
+        return self.encode(self._corpus.training)
 
     @cached_property
     def validation_states(self) -> np.ndarray:
-        return self.encode(self.corpus.validation_features, self.corpus.validation_references)
+        return self.encode(self._corpus.validation)
 
-    def encode(self, features: CachedFeatures, references: References) -> np.ndarray:
-        """Returns the states [images, n] that the weights give now."""
-        size = references.images_within(_REFERENCES_A_BATCH)
+    def encode(self, split: Split) -> np.ndarray:
+        """Returns the initial states [images, size] that the teacher's weights give now."""
+        size = split.targets.images_within(_CAPTIONS_A_BATCH)
 
         def of_share(images: range) -> dict[str, np.ndarray]:
-            parts = []
-            with progress("Encoding the references", len(images)) as bar:
-                for batch in batches(features, images, size, True, references):
-                    parts.append(self._encode(batch).numpy()[batch["weight"] > 0, 0])
-                    bar.advance(len(parts[-1]))
-            return {"states": np.concatenate(parts)}
+            states = []
+            with progress("Encoding the references", len(images), events=self._events) as bar:
+                for batch in batches(split.features, images, size, True, split.annotations):
+                    states.append(self._encode(batch).numpy()[batch["weight"] > 0, 0])
+                    bar.advance(len(states[-1]))
+            return {"states": np.concatenate(states)}
 
-        return np.concatenate([it["states"] for it in self.workers.spread(len(features), of_share)])
+        shares = self._workers.spread(len(split), of_share)
+        return np.concatenate([share["states"] for share in shares])

@@ -34,6 +34,7 @@ from tfscst.support.terminal import log
 from tfscst.text import treebank
 from tfscst.text.vocabulary import Vocabulary
 from tfscst.text.word_counts import WordCounts
+from tfscst.training.context import RunContext
 from tfscst.training.corpus import Corpus
 from tfscst.training.trainer import Trainer
 
@@ -68,6 +69,7 @@ def train_run(
             log.info(f"Starting from the best {start.stage} weights of {start.run.path}.")
 
         # Only now are the new settings known to work, and allowed to replace the run's.
+        run.mark_current_format()
         run.write_config(config)
         state = plan.state
         with closing(MetricsLog(run, state.metrics_bytes)) as metrics, closing(Meteor()) as meteor:
@@ -75,23 +77,24 @@ def train_run(
             moved = {"devices": (state.devices, devices)} if state.devices != devices else {}
             _record(changes | moved, state, writer)
             state.devices = devices
-            Trainer(plan, corpus, strategy, workers, writer, meteor, events).train()
+            Trainer(RunContext(plan, corpus, strategy, workers, writer, meteor, events)).train()
 
 
 def assist_chief(config: Config, dataset: Dataset, workers: WorkerGroup) -> None:
     """Trains as one of the other workers, which need no access to the run's folder."""
     with _explaining_failures(workers), closing(Meteor()) as meteor:
-        if not (told := workers.gather(None)[0]):
+        if not (plan_json := workers.gather(None)[0]):
             log.info("The chief's run is finished.")
             return
-        plan = Plan.model_validate_json(told)
+        plan = Plan.model_validate_json(plan_json)
         check_same_as_chief(plan.state.config, config)
         check_needs(config, plan.state.stages_left(config), import_callable)
         strategy, devices = choose_strategy(config, workers)
         log.info(f"Training on {devices}. The chief writes {plan.run}.")
         events = _events(workers)
         corpus = _load_corpus(plan, config, dataset, open_source(config), workers, events)
-        Trainer(plan, corpus, strategy, workers, DiscardingWriter(), meteor, events).train()
+        writer = DiscardingWriter()
+        Trainer(RunContext(plan, corpus, strategy, workers, writer, meteor, events)).train()
 
 
 def _events(workers: WorkerGroup) -> Events:
@@ -108,6 +111,7 @@ def _plan(
     source: Source,
     start: Checkpoint | StageRef | None,
 ) -> Plan:
+    """Returns where training starts. For a new run, it first writes the run's files."""
     state, checkpoint, origin = TrainingState(config=config), None, None
     if isinstance(start, Checkpoint):
         check_source(run, source)
@@ -142,16 +146,19 @@ def _load_corpus(
     _check_agreement(workers, "photos or captions", dataset.digests)
     cache = cache_folder(config.cache_dir)
     corpus = Corpus.load(dataset, Vocabulary(plan.words), source, cache, workers, events)
-    _check_agreement(workers, "readable photos", lambda: [it.photo.name for it in corpus.examples])
-    _describe(corpus, config)
+    _check_agreement(
+        workers, "readable photos", lambda: [example.photo.name for example in corpus.examples]
+    )
+    _describe(corpus, len(plan.words), config)
     return corpus
 
 
 def _check_agreement(workers: WorkerGroup, what: str, own: Callable[[], object]) -> None:
+    """Refuses to go on unless `own` returns the same on every worker."""
     if workers.size == 1:
         return
     of_chief, *others = workers.gather(json_digest(own()))
-    if differing := [index for index, it in enumerate(others, start=1) if it != of_chief]:
+    if differing := [index for index, digest in enumerate(others, start=1) if digest != of_chief]:
         raise InputError(
             f"Worker {differing[0]} has other {what} than the chief. Give all of them the same."
         )
@@ -159,6 +166,7 @@ def _check_agreement(workers: WorkerGroup, what: str, own: Callable[[], object])
 
 @contextmanager
 def _explaining_failures(workers: WorkerGroup) -> Iterator[None]:
+    """Turns a lost worker, a lack of memory or a full disk into an error with a remedy."""
     try:
         with workers.explaining():
             yield
@@ -187,6 +195,7 @@ def _record(changes: Changes, state: TrainingState, writer: RunWriter) -> None:
 def _initialize(
     run: RunFolder, config: Config, dataset: Dataset, source: Source, origin: StageRef | None
 ) -> None:
+    """Writes a new run's metadata, config and vocabulary, which extends that of `origin`."""
     training = dataset.split("train")
     counts = WordCounts(example.captions for example in training)
     words = list(Vocabulary.from_counts(counts.words, config.data.min_word_count).words)
@@ -208,7 +217,7 @@ def _initialize(
         feature_size=source.size,
         regions=source.locations,
         photo_suffixes=Counter(example.photo.suffix.lower() for example in training),
-        tokenizer=treebank.tokenizer_name(it.captions for it in dataset.split("val")),
+        tokenizer=treebank.tokenizer_name(example.captions for example in dataset.split("val")),
         tokenizer_version=treebank.VERSION,
     )
     inherited_spellings = origin.run.spellings() if origin else {}
@@ -217,11 +226,11 @@ def _initialize(
         write_arrays(run.inherited_teacher, teacher)
 
 
-def _describe(corpus: Corpus, config: Config) -> None:
-    lengths, limit = corpus.references.lengths - 1, config.decoder.max_length
+def _describe(corpus: Corpus, words: int, config: Config) -> None:
+    lengths, limit = corpus.training.targets.lengths - 1, config.decoder.max_length
     log.info(
-        f"{len(corpus.features):,} training photos with {len(lengths):,} captions, "
-        f"{len(corpus.validation):,} validation photos, {len(corpus.vocabulary.words):,} words."
+        f"{len(corpus.training):,} training photos with {len(lengths):,} captions, "
+        f"{len(corpus.validation):,} validation photos, {words:,} words."
     )
     if long := int((lengths > limit).sum()):
         log.info(f"{long:,} captions have over {limit} words (decoder.max_length): XE cuts them.")

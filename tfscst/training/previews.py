@@ -1,51 +1,57 @@
-"""A few validation images' captions, to read after each epoch."""
+"""A few validation images' captions, for people to read after each epoch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfscst.config.settings import Config
-from tfscst.decoding.loop import decode
-from tfscst.decoding.sampling import GREEDY, Rollout, read_words
-from tfscst.models.decoder import Batch, Decoder
-from tfscst.models.rng import Purpose, StatelessRng
-from tfscst.objectives.hsg import Guidance
+from tfscst.decoding.rollout import Rollout, generate
+from tfscst.decoding.samplers import random_sampler, with_greedy_row
+from tfscst.models.captions import Captions
+from tfscst.models.decoder import Decoder, encode
+from tfscst.models.rng import StatelessRng
+from tfscst.models.stepper import unroll
+from tfscst.models.tensors import Batch, batch_major
+from tfscst.objectives.hsg import state_losses
 from tfscst.rewards.tokens import Reward
-from tfscst.text.vocabulary import EOS, PAD
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
 
+_SAMPLE_ROW, _GREEDY_ROW = 0, 1
 
-@dataclass
+
 class Previewer:
-    decoder: Decoder
-    teacher: FrozenTeacher | None
-    corpus: Corpus
-    config: Config
-    images: Sequence[int]
+    """Captions the validation images with the indices `images`, using the weights as they are."""
 
-    def __post_init__(self) -> None:
-        self._compiled = tf.function(self._greedy_and_sample, autograph=False)
+    def __init__(
+        self,
+        decoder: Decoder,
+        teacher: FrozenTeacher | None,
+        corpus: Corpus,
+        config: Config,
+        images: Sequence[int],
+    ) -> None:
+        self._decoder, self._teacher, self._corpus = decoder, teacher, corpus
+        self._seed, self._max_length, self._images = config.seed, config.decoder.max_length, images
+        self._compiled = tf.function(self._sample_and_greedy, autograph=False)
 
     def previews(self, step: int, reward: Reward) -> list[dict[str, Any]]:
-        """Returns each image with a greedy and a sampled caption."""
-        corpus = self.corpus
-        batch = corpus.validation_features.read(self.images, self.decoder.attends)
-        batch["references"] = corpus.validation_references.padded(self.images)
-        if self.teacher:
-            batch["teacher_state"] = self.teacher.validation_states[self.images]
-        found = tf.nest.map_structure(np.asarray, self._compiled(batch, tf.constant(step)))
-        rewards = reward(found["ids"], corpus.for_reward(self.images))
+        """Returns each image with a greedy and a sampled caption, as docs/runs.md lists them."""
+        corpus, split = self._corpus, self._corpus.validation
+        states = self._teacher.validation_states if self._teacher else None
+        batch = split.features.read(self._images, self._decoder.attends)
+        batch |= split.annotations(self._images, teacher_states=states)
+        written = tf.nest.map_structure(np.asarray, self._compiled(batch, tf.constant(step)))
+        rewards = reward(written["ids"], corpus.for_reward(self._images))
 
         def describe(image: int, row: int) -> dict[str, Any]:
-            ids, earned = found["ids"][image, row], float(rewards[image, row])
-            caption = {"caption": corpus.vocabulary.decode(ids), "reward": earned}
-            if self.teacher:
-                is_word = (ids != PAD) & (ids != EOS)
-                caption["state_losses"] = found["state_losses"][image, row][is_word].tolist()
+            text = corpus.tokenizer.decode(written["ids"][image, row])
+            caption = {"caption": text, "reward": float(rewards[image, row])}
+            if self._teacher:
+                is_word = written["word_mask"][image, row] > 0
+                caption["state_losses"] = written["state_losses"][image, row][is_word].tolist()
             return caption
 
         return [
@@ -53,25 +59,23 @@ class Previewer:
                 "image_id": example.id,
                 "photo": str(example.photo),
                 "references": example.captions,
-                "greedy": describe(image, 0),
-                "sample": describe(image, 1),
+                "greedy": describe(image, _GREEDY_ROW),
+                "sample": describe(image, _SAMPLE_ROW),
             }
-            for image, example in enumerate(corpus.validation[it] for it in self.images)
+            for image, example in enumerate(split.examples[index] for index in self._images)
         ]
 
-    def _greedy_and_sample(self, batch: Batch, step: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Returns `ids` and `state_losses` [images, 2, positions]."""
-        length = self.config.decoder.max_length
-        noise = StatelessRng(self.config.seed, step, tf.constant(self.images))
-        draws = noise.uniform(Purpose.WORD, length, 2, 2)
-        rollout = Rollout(2, length, draws=tf.where([[True], [False]], GREEDY, draws))
-        words, _ = decode(self.decoder, *self.decoder.begin(batch), rollout)
-        found = {"ids": tf.transpose(words.ids, [1, 2, 0])}
-        if self.teacher:
+    def _sample_and_greedy(self, batch: Batch, step: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Returns `ids`, `word_mask` and any `state_losses`, each [images, 2, positions]."""
+        decoder, image = self._decoder, encode(self._decoder, batch)
+        rng = StatelessRng(self._seed, step, tf.constant(self._images))
+        sampler = with_greedy_row(random_sampler(rng, 1, self._max_length))
+        captions = generate(decoder, image, Rollout(2, self._max_length, sampler))
+        written = {"ids": captions.ids, "word_mask": captions.word_mask(decoder.special_tokens.eos)}
+        if self._teacher:
             # One more position, so that the last word of a caption that was cut off is read too.
-            longer = tf.concat([words.ids, words.ids[-1:]], axis=0)
-            start = self.decoder.initial_hidden(batch)
-            hidden = read_words(self.decoder, *self.decoder.begin(batch, start), longer).hidden
-            losses = Guidance(self.teacher.decoder, 0).state_losses(batch, start, hidden, longer)
-            found["state_losses"] = tf.transpose(losses.after_each_word()[:length], [1, 2, 0])
-        return found
+            longer = Captions(*(tf.concat([part, part[..., -1:]], -1) for part in captions[:2]))
+            hidden = batch_major(unroll(decoder.make_stepper(image), longer).hidden)
+            losses = state_losses(decoder, self._teacher.decoder, batch, longer, hidden)
+            written["state_losses"] = losses.after_each_token()[..., :-1]
+        return written

@@ -2,7 +2,7 @@
 
 from copy import copy
 
-from tfscst.config.stages import PolicyGradientSettings, Stage
+from tfscst.config.stages import PolicyGradientSettings
 from tfscst.evaluation.meteor import Meteor
 from tfscst.rewards.bleu import Bleu
 from tfscst.rewards.cider import CiderD
@@ -14,21 +14,25 @@ from tfscst.support.importing import import_callable
 from tfscst.training.corpus import Corpus
 
 
-class Rewards:
-    """A run's stages share CIDEr's document frequencies, and METEOR's process."""
+class RewardFactory:
+    """Builds a run's rewards, which share CIDEr's document frequencies and METEOR's process.
+
+    Attributes:
+        plain_cider: CIDEr-D alone, for the previews of stages that train on no reward.
+    """
 
     def __init__(self, corpus: Corpus, meteor: Meteor) -> None:
-        self._corpus, self._meteor, self._cider = corpus, meteor, CiderD(corpus.references)
-        self._plain = WeightedSum([(1.0, self._cider)])
+        self._corpus, self._meteor = corpus, meteor
+        self._cider = CiderD(corpus.training.references)
+        self.plain_cider = WeightedSum([(1.0, self._cider)])
 
-    def of(self, stage: Stage) -> Reward:
-        """A stage that trains on no reward gets CIDEr-D, for its previews."""
-        if not isinstance(stage, PolicyGradientSettings):
-            return self._plain
-        return WeightedSum((weight, self._term(it, stage)) for it, weight in stage.reward.items())
+    def of(self, stage: PolicyGradientSettings) -> Reward:
+        """Returns the weighted sum of the stage's rewards."""
+        terms = stage.reward.items()
+        return WeightedSum((weight, self._term(name, stage)) for name, weight in terms)
 
     def _term(self, name: str, stage: PolicyGradientSettings) -> Reward:
-        vocabulary, examples = self._corpus.vocabulary, self._corpus.examples
+        tokenizer, examples = self._corpus.tokenizer, self._corpus.examples
         match name:
             case "cider":
                 cider = copy(self._cider)
@@ -39,5 +43,5 @@ class Rewards:
             case "rouge":
                 return RougeL(stage.reward_eos)
             case "meteor":
-                return MeteorReward(vocabulary, examples, self._meteor, stage.reward_eos)
-        return FunctionReward(vocabulary, examples, import_callable(name, "reward"), name)
+                return MeteorReward(tokenizer, examples, self._meteor, stage.reward_eos)
+        return FunctionReward(tokenizer, examples, import_callable(name, "reward"), name)

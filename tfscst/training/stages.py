@@ -1,62 +1,174 @@
-"""Turns a stage's settings into a compiled `Captioner`."""
+"""What differs between the kinds of stage: the objective, its schedules, and the validation."""
+
+from abc import ABC, abstractmethod
+from typing import Any
 
 import keras
 
+from tfscst.config import stages as settings
 from tfscst.config.settings import Config
-from tfscst.config.stages import CrossEntropySettings, GuidedStage, PolicyGradientSettings, Stage
 from tfscst.models.decoder import Decoder
-from tfscst.objectives.cross_entropy import CrossEntropy, Objective, Transformation
-from tfscst.objectives.hsg import Guidance
+from tfscst.objectives.base import Objective
+from tfscst.objectives.cross_entropy import CrossEntropy
+from tfscst.objectives.hsg import Guidance, Transformation
 from tfscst.objectives.self_critical import SelfCritical
 from tfscst.rewards.tokens import Reward
+from tfscst.runs.state import Scores
 from tfscst.training.captioner import Captioner
+from tfscst.training.optimizers import build_optimizer
+from tfscst.training.rewards import RewardFactory
+from tfscst.training.validation import Validation, Validator
 
 
-def build_captioner(
-    config: Config, stage: Stage, decoder: Decoder, teacher: Decoder | None, reward: Reward
-) -> Captioner:
-    captioner = Captioner(decoder, config.seed)
-    optimizer = keras.optimizers.Adam(stage.learning_rate, clipvalue=stage.clip_value)
-    objective = _objective(stage, config.decoder.max_length, teacher, reward)
-    captioner.compile(
-        optimizer, objective, precision=config.precision, micro_batches=stage.micro_batches
-    )
-    return captioner
+class Recipe(ABC):
+    """Turns one stage's settings into what the trainer runs. Make it in the strategy's scope.
+
+    Attributes:
+        reward: what the stage trains on, or else CIDEr-D. Previews show it.
+        variance_batches: how many batches to measure the gradient's variance over.
+    """
+
+    objective: Objective
+    reward: Reward
+    variance_batches = 0
+
+    @abstractmethod
+    def __init__(
+        self, stage: Any, max_length: int, teacher: Decoder | None, rewards: RewardFactory
+    ) -> None:
+        self.stage, self.reward = stage, rewards.plain_cider
+
+    def compile(self, decoder: Decoder, config: Config) -> Captioner:
+        """Returns the Keras model that trains `decoder` in this stage, with a new optimizer."""
+        decayed = set(map(id, self.decayed_weights(decoder)))
+        exempt = [weight for weight in decoder.trainable_weights if id(weight) not in decayed]
+        captioner = Captioner(decoder, config.seed)
+        captioner.compile(
+            build_optimizer(self.stage, exempt),
+            self.objective,
+            precision=config.precision,
+            micro_batches=self.stage.micro_batches,
+        )
+        return captioner
+
+    def decayed_weights(self, decoder: Decoder) -> list[keras.Variable]:
+        """Returns the decoder's weights that weight decay shrinks: matrices, but no biases."""
+        return _matrices(decoder)
+
+    def reads_regions(self, decoder: Decoder) -> bool:
+        """Returns whether the training batches must hold regions."""
+        return decoder.reads_regions
+
+    def start_epoch(self, epoch: int) -> Scores:
+        """Sets the objective's schedules for an epoch, and returns their values for the records.
+
+        They are variables, so nothing is compiled again.
+        """
+        return {}
+
+    def validate(self, validator: Validator) -> Validation:
+        return validator.captions_and_losses(self.stage, self.reward)
 
 
-def set_schedules(captioner: Captioner, stage: Stage, epoch: int) -> dict[str, float]:
-    """Returns the epoch's values. They are variables, so nothing is compiled again."""
-    objective, schedules = captioner.objective, {"learning_rate": stage.rate(epoch)}
-    captioner.optimizer.learning_rate.assign(schedules["learning_rate"])
-    if isinstance(stage, CrossEntropySettings) and isinstance(objective, CrossEntropy):
-        schedules["scheduled_sampling"] = stage.scheduled_sampling.probability(epoch)
-        objective.feedback.assign(schedules["scheduled_sampling"])
-    if isinstance(stage, PolicyGradientSettings) and stage.curriculum:
-        assert isinstance(objective, SelfCritical)
-        schedules["sampled_words"] = float(stage.sampled_words(epoch))
-        objective.sampled_words.assign(schedules["sampled_words"])
-    return schedules
+class CrossEntropyRecipe(Recipe):
+    objective: CrossEntropy
+
+    def __init__(
+        self,
+        stage: settings.CrossEntropySettings,
+        max_length: int,
+        teacher: Decoder | None,
+        rewards: RewardFactory,
+    ) -> None:
+        super().__init__(stage, max_length, teacher, rewards)
+        sampling = stage.scheduled_sampling
+        self.objective = CrossEntropy(
+            max_length,
+            stage.captions_per_image,
+            sampling.feed if sampling.probability(stage.epochs) else None,
+            _guidance(stage, teacher),
+            label_smoothing=stage.label_smoothing,
+        )
+
+    def start_epoch(self, epoch: int) -> Scores:
+        self.objective.feedback.assign(
+            probability := self.stage.scheduled_sampling.probability(epoch)
+        )
+        return {"scheduled_sampling": probability}
 
 
-def _objective(stage: Stage, max_length: int, teacher: Decoder | None, reward: Reward) -> Objective:
-    guidance = None
-    if isinstance(stage, GuidedStage):
-        assert teacher is not None, "check_order lets only a student reach this stage"
-        guidance = Guidance(teacher, stage.guidance)
-    if isinstance(stage, CrossEntropySettings):
-        feed = stage.scheduled_sampling.feed
-        return CrossEntropy(max_length, stage.captions_per_image, feed, guidance)
-    if isinstance(stage, PolicyGradientSettings):
-        return SelfCritical(
-            reward,
+class TeacherRecipe(CrossEntropyRecipe):
+    def validate(self, validator: Validator) -> Validation:
+        return validator.teacher_losses()
+
+
+class TransformationRecipe(Recipe):
+    def __init__(
+        self,
+        stage: settings.TransformationStage,
+        max_length: int,
+        teacher: Decoder,
+        rewards: RewardFactory,
+    ) -> None:
+        super().__init__(stage, max_length, teacher, rewards)
+        self.objective = Transformation(teacher)
+
+    def decayed_weights(self, decoder: Decoder) -> list[keras.Variable]:
+        assert decoder.initial_state is not None
+        return _matrices(decoder.initial_state)  # the rest must stay the teacher's
+
+    def reads_regions(self, decoder: Decoder) -> bool:
+        return False
+
+    def validate(self, validator: Validator) -> Validation:
+        return validator.transformation_loss()
+
+
+class PolicyGradientRecipe(Recipe):
+    objective: SelfCritical
+
+    def __init__(
+        self,
+        stage: settings.PolicyGradientSettings,
+        max_length: int,
+        teacher: Decoder | None,
+        rewards: RewardFactory,
+    ) -> None:
+        super().__init__(stage, max_length, teacher, rewards)
+        self.reward, self.variance_batches = rewards.of(stage), stage.variance_batches
+        self.objective = SelfCritical(
+            self.reward,
             max_length,
             stage.samples,
             stage.temperature,
-            guidance,
+            _guidance(stage, teacher),
             baseline=stage.baseline,
             baseline_beam=stage.baseline_beam,
             lookahead=stage.lookahead,
             curriculum=stage.curriculum,
         )
-    assert teacher is not None, "check_order lets only a student reach this stage"
-    return Transformation(teacher)
+
+    def start_epoch(self, epoch: int) -> Scores:
+        if not self.stage.curriculum:
+            return {}
+        self.objective.sampled_words.assign(words := float(self.stage.sampled_words(epoch)))
+        return {"sampled_words": words}
+
+
+RECIPES: dict[str, type[Recipe]] = {
+    "xe": CrossEntropyRecipe,
+    "guided_xe": CrossEntropyRecipe,
+    "teacher": TeacherRecipe,
+    "transformation": TransformationRecipe,
+    "policy_gradient": PolicyGradientRecipe,
+    "guided_policy_gradient": PolicyGradientRecipe,
+}
+"""The recipe for each `objective` of a config."""
+
+
+def _matrices(layer: keras.Layer) -> list[keras.Variable]:
+    return [weight for weight in layer.trainable_weights if weight.ndim > 1]
+
+
+def _guidance(stage: Any, teacher: Decoder | None) -> Guidance | None:
+    return Guidance(teacher, stage.guidance) if teacher and stage.needs_teacher else None

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
-from tfscst.models.decoder import Batch
+from tfscst.models.tensors import Batch
 from tfscst.training.captioner import Captioner
 
 
 class GradientVariance:
-    """Follows the captioner's weights as they change, and changes none."""
+    """Measures a captioner's gradients at its current weights, and changes no weight."""
 
     def __init__(self, captioner: Captioner) -> None:
         self._captioner = captioner
         self._gradient = tf.function(self._of_the_decoder, jit_compile=True, autograph=False)
 
     def measure(self, batches: Iterable[Batch]) -> float:
-        """Returns Σ over weights of the variance over `batches`, before clipping."""
+        """Returns the unclipped gradient's variance over `batches`, summed over the weights."""
         count, mean, spread = 0, np.zeros(()), 0.0
         for count, batch in enumerate(batches, start=1):  # Welford's method
             deviation = self._gradient(self._captioner.with_host_work(batch)).numpy() - mean
@@ -27,5 +27,6 @@ class GradientVariance:
 
     def _of_the_decoder(self, batch: Batch) -> tf.Tensor:
         gradients, means = self._captioner.gradients(batch, exact=True)
-        own = gradients[: len(self._captioner.decoder.trainable_weights)]
-        return tf.concat([tf.reshape(it, [-1]) for it in own], axis=0) / means["loss"].count
+        of_decoder = gradients[: len(self._captioner.decoder.trainable_weights)]
+        flat = tf.concat([tf.reshape(gradient, [-1]) for gradient in of_decoder], axis=0)
+        return flat / means["loss"].count

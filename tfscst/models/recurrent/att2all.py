@@ -3,13 +3,16 @@ three gates and the output layer."""
 
 import tensorflow as tf
 
-from tfscst.models.decoder import Nest, Step
+from tfscst.models.decoder import Step
 from tfscst.models.recurrent.att2in import Att2in
 from tfscst.models.recurrent.attention import Regions
 from tfscst.models.recurrent.layers import MaxoutLSTM
+from tfscst.models.tensors import Nest
 
 
 class Att2all(Att2in):
+    """An LSTM that reads the attended feature everywhere. It takes `Decoder`'s arguments."""
+
     image_terms = MaxoutLSTM.GATES + MaxoutLSTM.CELL_INPUTS + 1
 
     def step(self, image: Regions, state: Nest, word: tf.Tensor) -> Step:

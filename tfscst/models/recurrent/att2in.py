@@ -4,23 +4,27 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfscst.models.decoder import Decoder, Features, Nest, Step
+from tfscst.models.decoder import Features, Step
 from tfscst.models.recurrent.attention import Attention, Regions
+from tfscst.models.recurrent.decoder import RecurrentDecoder
 from tfscst.models.recurrent.layers import Linear, MaxoutLSTM, WordEmbedding
+from tfscst.models.tensors import Nest
 
 
-class Att2in(Decoder):
+class Att2in(RecurrentDecoder):
+    """An LSTM whose cell input reads the attended feature. It takes `Decoder`'s arguments."""
+
     attends = True
     image_terms = MaxoutLSTM.CELL_INPUTS
     """How many vectors of `units` are computed from the attended feature."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.embedding = WordEmbedding(self.words, self.units)
+        self.embedding = WordEmbedding(self.words, self.units, name="embedding")
         outputs = self.image_terms * self.units
         self.attention = Attention(self.feature_size, self.units, outputs, self.locations)
-        self.lstm = MaxoutLSTM(self.units)
-        self.to_logits = Linear(self.units, self.words)
+        self.lstm = MaxoutLSTM(self.units, name="lstm")
+        self.to_logits = Linear(self.units, self.words, name="to_logits")
 
     def prepare(self, features: Features) -> Regions:
         return self.attention.prepare(features.regions, features.mask)

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import keras
 import tensorflow as tf
 
 from tfscst.models.recurrent.layers import Linear
 from tfscst.models.recurrent.products import step_product
-
-MASKED = -1e9
-"""The score of a region that is padding."""
+from tfscst.models.sized_layer import SizedLayer
+from tfscst.models.tensors import IMPOSSIBLE
 
 
 class Regions(NamedTuple):
@@ -24,8 +22,8 @@ class Regions(NamedTuple):
     """b_α, or a large negative number where a region is padding: [images, regions]."""
 
 
-class Attention(keras.layers.Layer):
-    """Gives W_I I_t, where I_t = Σ_i α_i I_i is the attended feature.
+class Attention(SizedLayer):
+    """Computes W_I I_t, where I_t = Σ_i α_i I_i is the attended feature.
 
     Decoders only ever use I_t through a linear map, and W_I Σ_i α_i I_i = Σ_i α_i W_I I_i. So the
     map is applied to the regions, in one large product, and not to I_t at every step.
@@ -38,7 +36,7 @@ class Attention(keras.layers.Layer):
     """
 
     def __init__(self, feature_size: int, units: int, outputs: int, locations: int | None) -> None:
-        super().__init__()
+        super().__init__(name="attention")
         self.to_key = Linear(feature_size, units, bias=True)
         self.to_value = Linear(feature_size, outputs)
         self.to_query = Linear(units, units)
@@ -46,11 +44,11 @@ class Attention(keras.layers.Layer):
         self.location_bias = (
             self.add_weight((locations,), "zeros", name="location_bias") if locations else None
         )
-        self.built = True
+        self.mark_built(outputs)
 
     def prepare(self, regions: tf.Tensor, mask: tf.Tensor) -> Regions:
-        """Takes regions [images, regions, size], and a mask [images, regions] of the real ones."""
-        bias = tf.where(mask, 0.0 if self.location_bias is None else self.location_bias, MASKED)
+        """Projects regions [images, regions, size], given their mask [images, regions]."""
+        bias = tf.where(mask, 0.0 if self.location_bias is None else self.location_bias, IMPOSSIBLE)
         return Regions(self.to_key(regions), self.to_value(regions), bias)
 
     def call(self, regions: Regions, hidden: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -4,18 +4,22 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfscst.models.decoder import Decoder, Features, Nest, Step
+from tfscst.models.decoder import Features, Step
+from tfscst.models.recurrent.decoder import RecurrentDecoder
 from tfscst.models.recurrent.layers import Linear, MaxoutLSTM, WordEmbedding
+from tfscst.models.tensors import Nest
 
 
-class FC(Decoder):
+class FC(RecurrentDecoder):
+    """An LSTM that reads the mean feature once, before BOS. It takes `Decoder`'s arguments."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.embedding = WordEmbedding(self.words, self.units)
-        self.image_embedding = Linear(self.feature_size, self.units)
-        self.lstm = MaxoutLSTM(self.units)
+        self.embedding = WordEmbedding(self.words, self.units, name="embedding")
+        self.image_embedding = Linear(self.feature_size, self.units, name="image_embedding")
+        self.lstm = MaxoutLSTM(self.units, name="lstm")
         self.lstm.lengthen_memory()  # it sees the image only once
-        self.to_logits = Linear(self.units, self.words)
+        self.to_logits = Linear(self.units, self.words, name="to_logits")
 
     def prepare(self, features: Features) -> tf.Tensor:
         return self.image_embedding(features.mean)  # x_1 = W_I CNN(F)

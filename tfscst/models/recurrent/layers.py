@@ -1,44 +1,50 @@
-"""The layers that the decoders share. They know their sizes, so they are built when made."""
+"""The layers that the LSTM decoders share."""
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfscst.models.recurrent.products import step_product
+from tfscst.models.sized_layer import SizedLayer
 
 
-class Linear(keras.layers.Layer):
-    """W x + b on the last axis."""
+class Linear(SizedLayer):
+    """Computes W x + b on the last axis. Unlike `Dense`, it multiplies through `step_product`."""
 
-    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
-        super().__init__()
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
         self.kernel = self.add_weight((inputs, outputs), "glorot_uniform", name="kernel")
         self.bias = self.add_weight((outputs,), "zeros", name="bias") if bias else None
-        self.built = True
+        self.mark_built(outputs)
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         outputs = step_product(inputs, self.kernel)
         return outputs if self.bias is None else outputs + self.bias
 
 
-class WordEmbedding(keras.layers.Layer):
-    """E 1_w."""
+class WordEmbedding(SizedLayer):
+    """Looks up each token id's vector, which the paper writes as E 1_w."""
 
-    def __init__(self, words: int, units: int, initial_range: float = 0.1) -> None:
-        super().__init__()
+    def __init__(
+        self, vocab_size: int, units: int, initial_range: float = 0.1, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
         initializer = keras.initializers.RandomUniform(-initial_range, initial_range)
-        self.table = self.add_weight((words, units), initializer, name="table")
-        self.built = True
+        self.table = self.add_weight((vocab_size, units), initializer, name="table")
+        self.mark_built(units)
 
-    def call(self, words: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self.table, words)
+    def call(self, ids: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self.table, ids)
 
 
-class LSTM(keras.layers.Layer):
-    """Its pre-activations lie side by side: the input, forget and output gates, the cell input.
+class LSTM(SizedLayer):
+    """One step of an LSTM, whose caller supplies the input's term.
 
-    Decoders add up the terms that do not depend on the state, so that only W_h h is left for the
-    time loop.
+    The pre-activations lie side by side in a vector of `width`: the input, forget and output gates,
+    and then the cell input. Decoders add up the terms that do not depend on the state, so that only
+    W_h h is left for the time loop.
 
     Args:
         inputs: the size of x_t, if it is not `units`.
@@ -46,12 +52,12 @@ class LSTM(keras.layers.Layer):
 
     GATES, CELL_INPUTS = 3, 1
 
-    def __init__(self, units: int, inputs: int | None = None) -> None:
-        super().__init__()
+    def __init__(self, units: int, inputs: int | None = None, name: str | None = None) -> None:
+        super().__init__(name=name)
         self.units, self.width = units, (self.GATES + self.CELL_INPUTS) * units
         self.from_input = Linear(inputs or units, self.width, bias=True)
         self.from_hidden = Linear(units, self.width)
-        self.built = True
+        self.mark_built(units)
 
     def call(
         self, drive: tf.Tensor, hidden: tf.Tensor, cell: tf.Tensor
@@ -68,6 +74,7 @@ class LSTM(keras.layers.Layer):
         return tf.sigmoid(o) * tf.tanh(cell), cell
 
     def cell_input(self, z: list[tf.Tensor]) -> tf.Tensor:
+        """Maps the cell input's pre-activations to what the input gate lets into the cell."""
         return tf.tanh(*z)
 
     def lengthen_memory(self) -> None:
@@ -81,6 +88,7 @@ class LSTM(keras.layers.Layer):
         kernel.assign(3 * keras.initializers.GlorotUniform()(kernel.shape))
 
     def set_gate_biases(self, input_gate: float, forget_gate: float) -> None:
+        """Sets those two gates' biases to constants, and the other biases to zero."""
         assert self.from_input.bias is not None
         others = np.zeros(self.width - 2 * self.units)
         self.from_input.bias.assign([*np.repeat([input_gate, forget_gate], self.units), *others])

@@ -1,8 +1,7 @@
-"""The matrix product of a decoder's step, which training can intercept.
+"""The matrix products of a recurrent step, which the stepper and the replay intercept.
 
-A gradient taken step by step computes a weight's gradient as many thin products, which run far
-below the machine's rate. Training instead watches each `step_product` and computes that gradient
-once, over all steps (see `decoding/replay.py`). Any other op in a step trains too, only slower.
+The stepper skips a product's finished rows and keeps its result. The replay reuses that result, and
+computes the matrix's gradient once for all steps. Any other op in a step trains too, only slower.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,19 +10,20 @@ from contextvars import ContextVar
 
 import tensorflow as tf
 
+from tfscst.models.live_rows import CompactedRows, LiveRows
 from tfscst.models.precision import mixed
 
 Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
-def plain_product(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+def _plain_product(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     if matrix.shape.rank > 2:
         return mixed(tf.matmul, inputs, matrix)
     # `tf.matmul` would broadcast a weight over the leading axes, and make a gradient for each.
     return mixed(tf.tensordot, inputs, matrix, axes=1)
 
 
-_product: ContextVar[Product] = ContextVar("product", default=plain_product)
+_product: ContextVar[Product] = ContextVar("product", default=_plain_product)
 
 
 def step_product(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
@@ -44,3 +44,16 @@ def intercepted(product: Product) -> Iterator[None]:
         yield
     finally:
         _product.reset(token)
+
+
+def live_product(
+    live: tf.Tensor, inputs: tf.Tensor, matrix: tf.Tensor, transpose: bool = False
+) -> tf.Tensor:
+    """Returns `inputs @ matrix` where `live` [images, rows]. Other rows hold that, or zeros."""
+    if matrix.shape.rank > 2:
+        return mixed(tf.matmul, inputs, matrix, transpose_b=transpose)
+
+    def multiply(rows: CompactedRows) -> tf.Tensor:
+        return rows.put_back(mixed(tf.matmul, rows.take(inputs), matrix, transpose_b=transpose))
+
+    return LiveRows(live).run(multiply, matrix.shape.num_elements())

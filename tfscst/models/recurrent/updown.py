@@ -4,24 +4,29 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfscst.models.decoder import Decoder, Features, Nest, Step
+from tfscst.models.decoder import Features, Step
 from tfscst.models.recurrent.attention import Attention
+from tfscst.models.recurrent.decoder import RecurrentDecoder
 from tfscst.models.recurrent.layers import LSTM, Linear, WordEmbedding
+from tfscst.models.tensors import Nest
 
 
-class UpDown(Decoder):
+class UpDown(RecurrentDecoder):
+    """Two LSTMs: the first attends, and the second writes. It takes `Decoder`'s arguments."""
+
     attends = True
     depth = 2
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.embedding = WordEmbedding(self.words, self.units)
-        self.attention_lstm, self.language_lstm = LSTM(self.units), LSTM(self.units)
+        self.embedding = WordEmbedding(self.words, self.units, name="embedding")
+        self.attention_lstm = LSTM(self.units, name="attention_lstm")
+        self.language_lstm = LSTM(self.units, name="language_lstm")
         width = self.attention_lstm.width
-        self.from_mean = Linear(self.feature_size, width)
-        self.from_language = Linear(self.units, width)
+        self.from_mean = Linear(self.feature_size, width, name="from_mean")
+        self.from_language = Linear(self.units, width, name="from_language")
         self.attention = Attention(self.feature_size, self.units, width, locations=None)
-        self.to_logits = Linear(self.units, self.words, bias=True)
+        self.to_logits = Linear(self.units, self.words, bias=True, name="to_logits")
 
     def prepare(self, features: Features) -> Nest:
         regions = self.attention.prepare(features.regions, features.mask)
@@ -31,7 +36,7 @@ class UpDown(Decoder):
         return self.attention_lstm.from_input(self.embedding(words))
 
     def start(self, image: Nest, hidden: tf.Tensor) -> Nest:
-        return tuple((it, tf.zeros_like(it)) for it in tf.split(hidden, self.depth, axis=-1))
+        return tuple((h, tf.zeros_like(h)) for h in tf.split(hidden, self.depth, axis=-1))
 
     def step(self, image: Nest, state: Nest, word: tf.Tensor) -> Step:
         mean, regions = image

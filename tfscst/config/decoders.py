@@ -1,0 +1,88 @@
+"""The settings of each kind of decoder. `make docs` writes them into the manual."""
+
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+
+from tfscst.config.values import Count, Number, Settings, Whole
+from tfscst.support.errors import suggest
+from tfscst.support.importing import is_import_path
+
+DECODER_KINDS = ("fc", "att2in", "att2all", "updown", "transformer")
+_DropoutRate = Annotated[float, Field(ge=0, lt=1), Number]
+
+
+class DecoderSettings(Settings):
+    """What every decoder has. The LSTM decoders and users' own classes have no more."""
+
+    supports_hsg: ClassVar[bool] = True
+
+    kind: str = "att2all"
+    """`fc`, `att2in`, `att2all`, `updown`, `transformer`, or your own class as `module:name`."""
+    units: Count = 512
+    """The size of the hidden state, the embeddings and the attention."""
+    dropout: _DropoutRate = 0.5
+    """Dropout on the hidden state, before the output layer."""
+    standardize: bool = False
+    """Centre and scale features by the training split's statistics, kept with the weights."""
+    word_prior: bool = False
+    """Add the log of each word's training frequency to its logit, which speeds up learning."""
+    max_length: Annotated[int, Field(ge=1, le=512), Number] = 20
+    """The most words in a caption. One of this length has no EOS, and XE cuts longer references."""
+
+    @field_validator("kind")
+    @classmethod
+    def _is_known(cls, kind: str) -> str:
+        if kind not in DECODER_KINDS and not is_import_path(kind):
+            raise ValueError(f"'{kind}' is not known. {suggest(kind, DECODER_KINDS)}")
+        return kind
+
+    def keyword_arguments(self) -> dict[str, Any]:
+        """Returns what the decoder's class takes beyond the five arguments of every `Decoder`."""
+        return {}
+
+
+class TransformerSettings(DecoderSettings):
+    supports_hsg = False
+
+    dropout: _DropoutRate = 0.1
+    """As for every decoder, and also on the inputs and on each sublayer's result."""
+    layers: Count = 3
+    """The number of decoder layers."""
+    encoder_layers: Whole = 1
+    """The number of layers of self-attention among the image's regions."""
+    heads: Count = 8
+    """The number of attention heads, which must divide `units`."""
+    feedforward_units: Count | None = None
+    """The inner size of the feed-forward networks. Unset: 4 × `units`."""
+
+    @model_validator(mode="after")
+    def _heads_divide_units(self) -> Self:
+        if self.units % self.heads:
+            raise ValueError(f"units ({self.units}) must be a multiple of heads ({self.heads})")
+        return self
+
+    def keyword_arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"kind", "units", "dropout", "max_length"})
+
+
+SETTINGS_BY_FAMILY = {"any": DecoderSettings, "transformer": TransformerSettings}
+
+
+def _family(settings: Any) -> str:
+    kind = settings.get("kind") if isinstance(settings, dict) else getattr(settings, "kind", None)
+    return "transformer" if kind == "transformer" else "any"
+
+
+AnyDecoderSettings = Annotated[
+    Annotated[DecoderSettings, Tag("any")] | Annotated[TransformerSettings, Tag("transformer")],
+    Discriminator(_family),
+]
+
+
+def without_hsg(decoder: str) -> str:
+    """Returns the sentence with which HSG refuses a decoder."""
+    return (
+        f"HSG guides a recurrent hidden state, which {decoder} does not have, so choose an LSTM "
+        "decoder or leave the HSG stages out."
+    )

@@ -1,0 +1,74 @@
+"""Scheduled sampling (Bengio et al. 2015): the decoder reads some of its own tokens in XE."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfscst.decoding.loop import Choice, Strategy, decode
+from tfscst.decoding.samplers import Sampler
+from tfscst.models.captions import Captions, sampling_logits
+from tfscst.models.decoder import Decoder, EncodedImage
+from tfscst.models.stepper import Stepper
+from tfscst.models.tensors import Nest, at_position, time_major
+
+
+def feed_back(
+    decoder: Decoder, image: EncodedImage, targets: Captions, is_own: tf.Tensor, sampler: Sampler
+) -> Captions:
+    """Returns `targets`, with the decoder's own choice in place of some of their tokens.
+
+    Args:
+        is_own: where the decoder chooses, given all that it has read: [images, rows, positions].
+    """
+    stepper = decoder.make_stepper(image)
+    is_read = tf.pad(targets.mask[..., 1:], [[0, 0], [0, 0], [0, 1]]) > 0  # a last token never is
+    strategy = _Feedback(stepper, targets, is_own & is_read, sampler)
+    search, steps = decode(stepper, strategy, strategy.rows if stepper.keeps_activations else 0)
+    return targets._replace(ids=search.ids, trace=steps)
+
+
+class _Search(NamedTuple):
+    ids: tf.Tensor
+    live: tf.Tensor
+
+
+class _Feedback(Strategy):
+    """Reads the targets, and computes logits only at positions where some row chooses."""
+
+    def __init__(
+        self, stepper: Stepper, targets: Captions, is_own: tf.Tensor, sampler: Sampler
+    ) -> None:
+        _, self.rows, self.max_length = targets.ids.shape
+        self.dropout, self._targets, self._sampler = targets.dropout, targets.ids, sampler
+        self._is_own, self._embedded = time_major(is_own), stepper.embed(time_major(targets.ids))
+        # If `score` cannot reuse this loop's steps, a row stops at its last choice.
+        needed = targets.mask if stepper.keeps_activations else tf.cast(is_own, tf.float32)
+        positions = tf.range(1, self.max_length + 1)
+        self._lengths = tf.reduce_max(tf.where(needed > 0, positions, 0), axis=-1)
+
+    def begin(self, stepper: Stepper, images: tf.Tensor | int) -> _Search:
+        return _Search(self._targets, self._lengths > 0)
+
+    def live(self, search: _Search) -> tf.Tensor:
+        return search.live
+
+    def choose(
+        self, stepper: Stepper, position: tf.Tensor, state: Nest, output: Nest, search: _Search
+    ) -> Choice:
+        is_own, embedded = at_position((self._is_own, self._embedded), position)
+
+        def with_own_tokens() -> tuple[tf.Tensor, tf.Tensor]:
+            tokens = stepper.special_tokens
+            logits = stepper.logits(output, self.dropout.output_mask_at(position), is_own)
+            chosen = self._sampler(sampling_logits(logits, tokens), position)
+            chosen = tf.where(is_own, chosen, tokens.pad)
+            is_replaced = is_own[..., None] & tf.equal(tf.range(self.max_length), position)
+            return (
+                tf.where(is_replaced, chosen[..., None], search.ids),
+                tf.where(is_own[..., None], stepper.embed(chosen), embedded),
+            )
+
+        ids, inputs = tf.cond(
+            tf.reduce_any(is_own), with_own_tokens, lambda: (search.ids, embedded)
+        )
+        return Choice(inputs, state, _Search(ids, position + 1 < self._lengths))

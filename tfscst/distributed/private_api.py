@@ -1,0 +1,56 @@
+"""Every private name of TensorFlow and Keras that tfscst uses. Check this file when upgrading."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
+from tensorflow.python.eager.context import context
+
+
+def configure_coordination(
+    jobs: Mapping[str, Sequence[str]], leader: str, seconds_to_join: int, seconds_of_silence: int
+) -> None:
+    """Sets how long workers wait for each other, for which TensorFlow has no public setting.
+
+    Args:
+        jobs: the addresses of each job's tasks.
+        leader: the job whose first task coordinates the others.
+        seconds_of_silence: after so long without a heartbeat, a worker counts as dead.
+    """
+    context().configure_coordination_service(
+        "standalone",
+        f"/job:{leader}/task:0",
+        cluster_register_timeout_in_ms=1000 * seconds_to_join,
+        heartbeat_timeout_in_ms=1000 * seconds_of_silence,
+        coordinated_jobs=[CoordinatedJob(name=job, num_tasks=len(jobs[job])) for job in jobs],
+    )
+
+
+def abort_collective_ops(message: str) -> None:
+    """Makes every collective op that is waiting for another worker raise an error."""
+    context().abort_collective_ops(tf.errors.UNAVAILABLE, message)
+
+
+def skip_gradient_sum(optimizer: keras.optimizers.Optimizer) -> None:
+    """Stops an optimizer from summing gradients across replicas, for a caller that has done so.
+
+    Keras sums only after it has clipped, so the result would depend on the number of replicas.
+    """
+    optimizer._all_reduce_sum_gradients = list
+
+
+def all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """Returns a layer and the layers inside it, at any depth."""
+    return list(layer._flatten_layers())
+
+
+class PrebuiltModel(keras.Model):
+    """A model whose weights exist when it is made, so that `fit` need not build it on a batch.
+
+    Keras's own attempt reduces a whole batch across replicas, which fails on several workers.
+    """
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        pass

@@ -1,0 +1,52 @@
+"""The interface between a decoder's token ids and text."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+@dataclass(frozen=True)
+class SpecialTokens:
+    """The ids that structure a caption. They need not differ, because masks mark its end."""
+
+    pad: int
+    """Fills the positions after a caption's end."""
+    bos: int
+    """Is read before a caption's first token."""
+    eos: int
+    """Ends a caption."""
+    unknown: int
+    """Stands for text that has no token."""
+    banned: Sequence[int]
+    """The ids that sampling and search never choose."""
+
+
+class GraphText(Protocol):
+    """Maps ids [..., positions] to strings [...] in TensorFlow ops, so that exports can hold it."""
+
+    def as_scored(self, ids: "tf.Tensor") -> "tf.Tensor":
+        """Returns what `Tokenizer.decode` does."""
+
+    def for_people(self, ids: "tf.Tensor") -> "tf.Tensor":
+        """Returns the captions as people would write them, with capitals."""
+
+
+class Tokenizer(Protocol):
+    """Turns captions into the ids that a decoder reads and writes, and back."""
+
+    special_tokens: SpecialTokens
+
+    def __len__(self) -> int:
+        """Returns the number of ids, including the special ones."""
+
+    def encode(self, caption: str) -> Sequence[int]:
+        """Returns a caption's ids, without BOS and EOS."""
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Returns the text of the ids before the first EOS or padding."""
+
+    def graph_text(self) -> GraphText:
+        """Returns a decoder of ids that runs inside a TensorFlow graph."""
