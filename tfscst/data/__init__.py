@@ -1,1 +1,1 @@
-"""Annotations, tokens and the demo. No TensorFlow."""
+"""Reads datasets' annotations, finds their photos and assigns splits, without TensorFlow."""

@@ -1,4 +1,4 @@
-"""From a path to a `Dataset`: detect the layout, read it, find the photos, settle the splits."""
+"""Loads a `Dataset`: detects the layout, reads the captions, finds photos and assigns splits."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,27 +21,33 @@ from tfscst.support.terminal import log
 
 
 def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Dataset:
-    """Reads the annotations and finds their photos. `require_photos` judges the missing ones."""
-    source = _source(str(settings.path), cache_dir)
+    """Reads a dataset's annotations, finds their photos and assigns the splits.
+
+    Examples without a usable photo go to `Dataset.missing`. Call `require_photos` to refuse a
+    dataset that has too many of them.
+    """
+    source = _source_path(str(settings.path), cache_dir)
     images = absolute(settings.images) if settings.images else None
     if images and not images.is_dir():
         raise InputError(f"--images {images}: no such folder. Check the path.")
     with without_garbage_collection():
         dataset = _read_and_locate(source, images, settings)
-        if not (settings.features or images) and all(it.lost for it in dataset.examples):
+        if not (settings.features or images) and all(example.lost for example in dataset.examples):
             dataset.found_features = find_features(Folder(dataset_root(source)), dataset.examples)
         reads_photos = not (settings.features or dataset.found_features)
         if not reads_photos:
             for example in dataset.examples:
                 example.lost = None
-        photos = PhotoFiles(it for it in dataset.examples if reads_photos and not it.lost)
+        photos = PhotoFiles(
+            example for example in dataset.examples if reads_photos and not example.lost
+        )
         dataset.set_lost_aside()
         assign_splits(dataset, photos)
-        # The limit applies to missing photos too, so that their share stays true.
+        # Missing photos count towards the limit, so that it does not distort their share.
         kept = in_order(dataset.listed, settings.limit)
     if settings.caption_limit:
-        for example in (it for it in kept if it.split == "train"):
-            # Not the first ones: files often list an image's captions alphabetically.
+        for example in (example for example in kept if example.split == "train"):
+            # Choose by hash, because files often list an image's captions alphabetically.
             example.captions = sorted(example.captions, key=json_digest)[: settings.caption_limit]
     dataset.examples = [example for example in kept if not example.lost]
     dataset.missing = [example for example in kept if example.lost]
@@ -51,9 +57,9 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
 
 
 def load_references(path: str | Path, settings: DataSettings | None = None) -> list[Example]:
-    """Reads annotations for scoring, which needs neither photos nor splits."""
+    """Reads annotations for scoring, without looking for photos or assigning splits."""
     with without_garbage_collection():
-        parts = detect_layout(_source(str(path), None), settings or DataSettings())
+        parts = detect_layout(_source_path(str(path), None), settings or DataSettings())
         examples = [example for part in parts for example in _read_captioned(part)]
     warn_of_skipped([entry for part in parts for entry in part.file.skipped])
     for note in dict.fromkeys(note for part in parts for note in part.file.notes):
@@ -62,6 +68,7 @@ def load_references(path: str | Path, settings: DataSettings | None = None) -> l
 
 
 def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
+    """Logs one warning that counts the skipped entries and quotes the first, if there are any."""
     if skipped:
         where, why = skipped[0]
         log.warning(
@@ -71,13 +78,13 @@ def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
 
 
 def require_photos(dataset: Dataset, splits: Iterable[str]) -> None:
-    """Stops if too many photos of one of `splits`, which may hold `all`, were not found."""
+    """Raises `InputError` if one of `splits` lacks too many photos. `all` means every split."""
     for split in splits:
-        found, missing = (
+        present, missing = (
             [example for example in examples if split in (example.split, "all")]
             for examples in (dataset.examples, dataset.missing)
         )
-        total = len(found) + len(missing)
+        total = len(present) + len(missing)
         if missing and too_many_lost(missing, total):
             photos = "photos" if split == "all" else f"{split} photos"
             remedy = "Name their folder with --images DIR, and check that the download is whole."
@@ -94,7 +101,7 @@ def require_photos(dataset: Dataset, splits: Iterable[str]) -> None:
             )
 
 
-def _source(path: str, cache_dir: str | None) -> Path:
+def _source_path(path: str, cache_dir: str | None) -> Path:
     if path == DEMO_DATA:
         from tfscst.data.demo import demo_folder  # NumPy and Pillow are slow to import
 
@@ -103,8 +110,9 @@ def _source(path: str, cache_dir: str | None) -> Path:
 
 
 def _read_and_locate(source: Path, images: Path | None, settings: DataSettings) -> Dataset:
+    """Reads every annotation file and finds the photos, keeping any splits that the data names."""
     parts = detect_layout(source, settings)
-    layout = ", ".join(dict.fromkeys(it.reader.layout_of(it.file) for it in parts))
+    layout = ", ".join(dict.fromkeys(part.reader.layout_of(part.file) for part in parts))
     dataset = Dataset(layout, source, examples=[], skipped=[])
     for part in parts:
         file, examples = part.file, _read_captioned(part)
@@ -112,10 +120,10 @@ def _read_and_locate(source: Path, images: Path | None, settings: DataSettings) 
             for example in examples:
                 example.split = example.split or part.split
         elif not any(example.split for example in examples):
-            beside = file.path if file.path.is_dir() else file.path.parent
-            file.skipped += apply_split_lists(examples, Folder(beside))
-        places = [images] if images else [dataset_root(file.path), dataset_root(source)]
-        roots = [Folder(path) for path in dict.fromkeys(places)]
+            annotation_folder = file.path if file.path.is_dir() else file.path.parent
+            file.skipped += apply_split_lists(examples, Folder(annotation_folder))
+        root_paths = [images] if images else [dataset_root(file.path), dataset_root(source)]
+        roots = [Folder(path) for path in dict.fromkeys(root_paths)]
         file.notes += locate_photos(examples, roots, part.split, is_given=bool(images))
         dataset.examples += examples
         dataset.skipped += file.skipped
@@ -128,6 +136,7 @@ def _read_and_locate(source: Path, images: Path | None, settings: DataSettings) 
 
 
 def _read_captioned(part: Part) -> list[Example]:
+    """Returns the examples of one file that have captions, and records the others as skipped."""
     reader, file, _ = part
     for option in READING_OPTIONS:
         if getattr(file.settings, option) and option not in reader.options:
@@ -148,7 +157,7 @@ def _read_captioned(part: Part) -> list[Example]:
 
 
 def _split_by_folder(examples: list[Example], root: Path) -> None:
-    """Takes the splits from folders such as `train/` and `val/`, if the photos lie in several."""
+    """Takes the splits from folders such as `train/` and `val/`, if those name several splits."""
     splits: dict[tuple[str, ...], str | None] = {}
     for parts in {example.photo.parts[:-1] for example in examples}:
         below = parts[len(root.parts) :] if parts[: len(root.parts)] == root.parts else ()
@@ -159,8 +168,8 @@ def _split_by_folder(examples: list[Example], root: Path) -> None:
 
 
 def _merge_repeats(examples: list[Example]) -> list[Example]:
-    """Joins the records of one photo, unless they name different splits."""
-    splits = {str(it.photo): it.split for it in examples if it.split}
+    """Merges the examples that name the same photo, unless they name different splits."""
+    splits = {str(example.photo): example.split for example in examples if example.split}
     merged: dict[tuple[str, str | None], Example] = {}
     for example in examples:
         example.split = example.split or splits.get(str(example.photo))

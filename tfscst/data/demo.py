@@ -1,7 +1,7 @@
 """The built-in demo: generated scenes of a few shapes, with generated captions.
 
-As in real data, the captions of a scene differ in wording, order and detail. The likeliest
-caption is then not the one that agrees best with them all, which is what SCST can gain.
+As in real data, the captions of a scene differ in wording, order and detail. The likeliest caption
+is then not the one with the highest CIDEr, which leaves SCST something to gain over cross-entropy.
 """
 
 import math
@@ -41,7 +41,7 @@ _LINKS = ("and", "and", "next to", "beside", "near", "with")
 _SETTINGS = ("on a {} background", "on a {} background", "against a {} backdrop", "on {}")
 
 
-class _Thing(NamedTuple):
+class _Figure(NamedTuple):
     size: str
     colour: str
     shape: str
@@ -49,11 +49,11 @@ class _Thing(NamedTuple):
 
 class _Scene(NamedTuple):
     background: str
-    things: tuple[_Thing, ...]
+    figures: tuple[_Figure, ...]
 
 
 def demo_folder(cache: Path) -> Path:
-    """Returns the demo's folder, in Karpathy's layout, and draws it on first use."""
+    """Returns the folder of the demo dataset, in Karpathy's layout, generating it on first use."""
     folder = cache / "demo" / f"scenes-{_VERSION}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
@@ -65,66 +65,70 @@ def demo_folder(cache: Path) -> Path:
 
 def _write_dataset(folder: Path) -> None:
     (folder / "images").mkdir(parents=True)
-    chance = random.Random(_VERSION)
+    rng = random.Random(_VERSION)
     splits = [split for split, count in _SPLITS.items() for _ in range(count)]
     scenes: dict[_Scene, None] = {}  # distinct, so that validation scenes are unseen ones
     while len(scenes) < len(splits):
-        scenes[_invent(chance)] = None
+        scenes[_random_scene(rng)] = None
     images = []
     with progress("Drawing the demo's scenes", len(splits)) as bar:
         for index, (scene, split) in enumerate(zip(scenes, splits, strict=True)):
             name = f"scene-{index:04}.png"
-            _draw(scene, chance).save(folder / "images" / name)
-            sentences = [{"raw": _describe(scene, chance)} for _ in range(_CAPTIONS_PER_SCENE)]
+            _draw(scene, rng).save(folder / "images" / name)
+            sentences = [{"raw": _describe(scene, rng)} for _ in range(_CAPTIONS_PER_SCENE)]
             images.append({"filename": name, "split": split, "sentences": sentences})
             bar.advance()
-    about = "tfscst demo: generated scenes and captions"
-    write_json(folder / "dataset_demo.json", {"dataset": about, "images": images})
+    description = "tfscst demo: generated scenes and captions"
+    write_json(folder / "dataset_demo.json", {"dataset": description, "images": images})
 
 
-def _invent(chance: random.Random) -> _Scene:
-    colours = chance.sample(list(_COLOURS), chance.choice((2, 2, 3)))
-    things = (
-        _Thing(chance.choice(list(_SIZES)), colour, chance.choice(list(_NOUNS)))
-        for colour in colours
+def _random_scene(rng: random.Random) -> _Scene:
+    colours = rng.sample(list(_COLOURS), rng.choice((2, 2, 3)))
+    figures = (
+        _Figure(rng.choice(list(_SIZES)), colour, rng.choice(list(_NOUNS))) for colour in colours
     )
-    return _Scene(chance.choice(list(_BACKGROUNDS)), tuple(sorted(things)))
+    return _Scene(rng.choice(list(_BACKGROUNDS)), tuple(sorted(figures)))
 
 
-def _draw(scene: _Scene, chance: random.Random) -> Image.Image:
+def _draw(scene: _Scene, rng: random.Random) -> Image.Image:
     canvas = Image.new("RGB", (_SIDE * _OVERSAMPLING,) * 2, _BACKGROUNDS[scene.background])
     pen = ImageDraw.Draw(canvas)
-    quadrants = chance.sample([(1, 1), (1, 3), (3, 1), (3, 3)], len(scene.things))
-    for thing, quadrant in zip(scene.things, quadrants, strict=True):
-        x, y = ((_SIDE / 4 * it + chance.uniform(-2, 2)) * _OVERSAMPLING for it in quadrant)
-        radius = _RADII[thing.size] * _OVERSAMPLING
-        fill = tuple(channel + chance.randint(-10, 10) for channel in _COLOURS[thing.colour])
-        if thing.shape == "circle":
+    quadrants = rng.sample([(1, 1), (1, 3), (3, 1), (3, 3)], len(scene.figures))
+    for figure, quadrant in zip(scene.figures, quadrants, strict=True):
+        x, y = (
+            (_SIDE / 4 * quarters + rng.uniform(-2, 2)) * _OVERSAMPLING for quarters in quadrant
+        )
+        radius = _RADII[figure.size] * _OVERSAMPLING
+        fill = tuple(channel + rng.randint(-10, 10) for channel in _COLOURS[figure.colour])
+        if figure.shape == "circle":
             pen.circle((x, y), radius, fill)
-        elif thing.shape == "cross":
+        elif figure.shape == "cross":
             pen.line((x - radius, y, x + radius, y), fill, math.ceil(radius / 2))
             pen.line((x, y - radius, x, y + radius), fill, math.ceil(radius / 2))
         else:
-            corners = 4 if thing.shape == "square" else 3
+            corners = 4 if figure.shape == "square" else 3
             pen.regular_polygon((x, y, radius * 1.15), corners, fill=fill)
     return canvas.reduce(_OVERSAMPLING)
 
 
-def _describe(scene: _Scene, chance: random.Random) -> str:
-    # Large things tend to come first, and small ones are sometimes overlooked.
-    things = sorted(scene.things, key=lambda it: chance.random() - (it.size == "large") / 2)
-    things = things[:1] + [it for it in things[1:] if it.size == "large" or chance.random() < 0.7]
-    first, *others = (_name(thing, chance) for thing in things)
-    caption = chance.choice(_OPENINGS) + first
+def _describe(scene: _Scene, rng: random.Random) -> str:
+    """Returns a random caption of a scene."""
+    # Large figures tend to come first, and small ones are sometimes overlooked.
+    lead, *rest = sorted(
+        scene.figures, key=lambda figure: rng.random() - (figure.size == "large") / 2
+    )
+    mentioned = [figure for figure in rest if figure.size == "large" or rng.random() < 0.7]
+    first, *others = (_noun_phrase(figure, rng) for figure in (lead, *mentioned))
+    caption = rng.choice(_OPENINGS) + first
     if others:
-        caption += f" {chance.choice(_LINKS)} {' and '.join(others)}"
-    if chance.random() < 0.5:
-        caption += " " + chance.choice(_SETTINGS).format(scene.background)
+        caption += f" {rng.choice(_LINKS)} {' and '.join(others)}"
+    if rng.random() < 0.5:
+        caption += " " + rng.choice(_SETTINGS).format(scene.background)
     return caption.capitalize() + "."
 
 
-def _name(thing: _Thing, chance: random.Random) -> str:
-    words = [chance.choice(_SIZES[thing.size])] if chance.random() < 0.5 else []
-    words += [thing.colour] if chance.random() < 0.9 else []
-    name = " ".join([*words, chance.choice(_NOUNS[thing.shape])])
+def _noun_phrase(figure: _Figure, rng: random.Random) -> str:
+    words = [rng.choice(_SIZES[figure.size])] if rng.random() < 0.5 else []
+    words += [figure.colour] if rng.random() < 0.9 else []
+    name = " ".join([*words, rng.choice(_NOUNS[figure.shape])])
     return f"an {name}" if name[0] in "aeiou" else f"a {name}"

@@ -1,4 +1,4 @@
-"""Finds photos with identical bytes, reading as little of them as it can."""
+"""Finds photos with identical bytes, reading as little of each file as possible."""
 
 import os
 from collections import defaultdict
@@ -12,7 +12,7 @@ _SAMPLE_BYTES = 1024
 
 
 class PhotoFiles:
-    """Looks each photo up once. Those that turn out to be empty or gone are marked as `lost`."""
+    """Indexes examples by the size of their photo, and marks empty or absent photos as `lost`."""
 
     def __init__(self, examples: Iterable[Example]) -> None:
         self._by_size: dict[int, list[Example]] = defaultdict(list)
@@ -27,25 +27,32 @@ class PhotoFiles:
             else:
                 example.lost = f"the photo {example.photo.name} is empty"
 
-    def twins(self, matter: Callable[[Sequence[Example]], bool]) -> list[list[Example]]:
-        """Returns the sets of identical photos that `matter`, as each set's supersets must too."""
-        suspects = list(self._by_size.values())
-        for key in (_middle, lambda it: file_digest(it.photo)):
-            suspects = [
-                alike for it in suspects if len(it) > 1 and matter(it) for alike in _alike(it, key)
-            ]
-        return [it for it in suspects if len(it) > 1 and matter(it)]
+    def duplicates(self, is_relevant: Callable[[Sequence[Example]], bool]) -> list[list[Example]]:
+        """Returns the groups of examples with identical photos for which `is_relevant` is true.
+
+        Photos are compared by size, then by a sample of their bytes, and then in full. Groups that
+        are not relevant are dropped at each step, so `is_relevant` must also be true of every
+        superset of a relevant group.
+        """
+
+        def candidates(groups: Iterable[list[Example]]) -> list[list[Example]]:
+            return [group for group in groups if len(group) > 1 and is_relevant(group)]
+
+        groups = candidates(self._by_size.values())
+        for key in (_hash_of_middle, lambda example: file_digest(example.photo)):
+            groups = candidates(subgroup for group in groups for subgroup in _group_by(group, key))
+        return groups
 
 
-def _alike(examples: list[Example], key: Callable[[Example], Hashable]) -> list[list[Example]]:
+def _group_by(examples: list[Example], key: Callable[[Example], Hashable]) -> list[list[Example]]:
     by_key = defaultdict(list)
     for example in examples:
-        with suppress(OSError):  # it is reported when its features are extracted
+        with suppress(OSError):  # feature extraction reports an unreadable photo
             by_key[key(example)].append(example)
     return list(by_key.values())
 
 
-def _middle(example: Example) -> int:
+def _hash_of_middle(example: Example) -> int:
     with example.photo.open("rb", buffering=0) as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _SAMPLE_BYTES) // 2)
         return hash(file.read(_SAMPLE_BYTES))

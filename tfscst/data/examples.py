@@ -1,4 +1,4 @@
-"""What every layout is read into."""
+"""The `Dataset` and `Example` classes, into which every annotation layout is read."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,40 +14,48 @@ MOST_LOST = 0.05
 
 
 class Skipped(NamedTuple):
+    """An entry of the annotations that was left out: its place in the file, and the reason."""
+
     where: str
     why: str
 
 
 @dataclass(slots=True)
 class Example:
-    """One photo and its captions, as written."""
+    """One photo and its reference captions, which are not tokenized."""
 
     id: ImageId
     photo: Path
-    """As the annotations name it; absolute once the photo has been found."""
+    """The path as the annotations give it. `locate_photos` makes it absolute."""
     where: str
+    """The example's place in the annotations, such as `captions.csv, line 3`, for messages."""
     split: str | None = None
     captions: list[str] = field(default_factory=list)
     groups: tuple[str, ...] = ()
-    """Its values of `data.group_by`."""
+    """The example's values in the column that `data.group_by` names."""
     lost: str | None = None
-    """Why its photo cannot be used."""
+    """The reason why the photo cannot be used, or None if it can."""
 
 
 @dataclass
 class Dataset:
+    """A dataset's usable examples, and a record of what was left out in reading it."""
+
     layout: str
     source: Path
     examples: list[Example]
     skipped: list[Skipped]
     missing: list[Example] = field(default_factory=list)
-    """The examples whose photos were not found."""
+    """The examples whose photos were not found or cannot be used."""
     has_own_splits: bool = True
     holds_out_validation: bool = False
+    """Whether the `val` split was taken from the training photos, because the data names none."""
     notes: list[str] = field(default_factory=list)
+    """Sentences that tell the user how the data was understood."""
     names_urls: bool = False
+    """Whether the annotations give any photo as a URL."""
     found_features: str | None = None
-    """Ready-made features that lie beside the annotations, in place of photos."""
+    """The path of ready-made features that lie in the dataset's folder and replace photos."""
 
     @property
     def listed(self) -> list[Example]:
@@ -55,6 +63,7 @@ class Dataset:
         return self.examples + self.missing
 
     def set_lost_aside(self) -> None:
+        """Moves the examples that are marked `lost` to `missing`, and lists them as skipped."""
         lost = [example for example in self.examples if example.lost]
         self.skipped += [Skipped(example.where, str(example.lost)) for example in lost]
         self.missing += lost
@@ -72,18 +81,19 @@ class Dataset:
         return chosen
 
     def digests(self) -> dict[str, str]:
-        """Hashes the splits that training reads. Moving or losing photos changes nothing."""
-        return {
-            name: json_digest(
-                sorted(
-                    (it.photo.name, sorted(it.captions)) for it in self.listed if it.split == name
-                )
-            )
-            for name in ("train", "val")
-        }
+        """Returns a hash of the photos' file names and captions, for `train` and for `val`.
+
+        Missing photos are included, so moving or losing photos does not change the hashes.
+        """
+        digests = {}
+        for split in ("train", "val"):
+            examples = [example for example in self.listed if example.split == split]
+            contents = [(example.photo.name, sorted(example.captions)) for example in examples]
+            digests[split] = json_digest(sorted(contents))
+        return digests
 
     def return_held_out(self) -> None:
-        """Gives the splits back as the annotations name them."""
+        """Moves the examples that were held out for validation back to the training split."""
         if self.holds_out_validation:
             self.holds_out_validation = False
             for example in self.listed:
@@ -91,5 +101,8 @@ class Dataset:
 
 
 def too_many_lost(lost: Sequence[object], total: int) -> bool:
-    """A few lost photos are skipped, but more than 5% point to a mistake. One is always let go."""
+    """Returns whether so many of `total` photos are lost that it points to a mistake.
+
+    That is so if all of them are lost, or more than one and more than 5%.
+    """
     return len(lost) == total or len(lost) > max(1, MOST_LOST * total)

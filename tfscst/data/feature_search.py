@@ -17,7 +17,7 @@ _BYTES_SNIFFED = 2000
 
 
 def is_feature_table(path: Path) -> bool:
-    """Tells bottom-up-attention TSV, which can be huge, from a table of captions."""
+    """Returns whether a file is a bottom-up-attention TSV of features, reading only its start."""
     if not (_TSV_NAME.search(path.name) and path.is_file()):
         return False
     with path.open("rb") as file:
@@ -25,18 +25,26 @@ def is_feature_table(path: Path) -> bool:
 
 
 def find_features(root: Folder, examples: Sequence[Example]) -> str | None:
-    """Returns the folder of the examples' features, or the one above a folder for each split."""
-    names = {bare_name(name) for it in examples for name in (str(it.id), it.photo.stem)}
+    """Returns the folder under `root` that holds the examples' features, or None.
+
+    If each split has its own folder of features, the result is their common parent.
+    """
+    names = {bare_name(str(example.id)) for example in examples}
+    names |= {bare_name(example.photo.stem) for example in examples}
 
     def is_features(path: Path) -> bool:
         is_array = FEATURES_SUFFIX.fullmatch(path.suffix)
         return bare_name(path.stem) in names if is_array else is_feature_table(path)
 
-    holding = [it.path for it in root.walk() if any(is_features(it.path / f) for f in it.files)]
-    splits = {split_in_name(path) for path in holding} - {None}
-    if len(holding) > max(1, len(splits)):
+    feature_folders = [
+        folder.path
+        for folder in root.walk()
+        if any(is_features(folder.path / name) for name in folder.files)
+    ]
+    splits = {split_in_name(path) for path in feature_folders} - {None}
+    if len(feature_folders) > max(1, len(splits)):
         raise InputError(
-            f"{root.path} has features in several folders ({some(holding)}). "
+            f"{root.path} has features in several folders ({some(feature_folders)}). "
             "Choose one with --features PATH."
         )
-    return os.path.commonpath(holding) if holding else None
+    return os.path.commonpath(feature_folders) if feature_folders else None

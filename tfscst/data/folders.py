@@ -1,4 +1,4 @@
-"""Lists folders, each of them once, and looks names up in them."""
+"""Cached listings of folders, in which names are found despite differences in spelling."""
 
 import os
 from collections import defaultdict
@@ -13,7 +13,7 @@ SEARCHED_DEPTH = 2
 
 
 class Folder:
-    """One that is absent, or cannot be read, is empty."""
+    """A folder that is listed at most once. An absent or unreadable folder counts as empty."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -21,6 +21,7 @@ class Folder:
 
     @cached_property
     def _entries(self) -> tuple[set[str], set[str]]:
+        """The names of the files, and the names of the subfolders."""
         files, folders = set[str](), set[str]()
         with suppress(OSError, ValueError), os.scandir(self.path) as entries:
             for entry in entries:
@@ -30,55 +31,69 @@ class Folder:
 
     @cached_property
     def files(self) -> list[str]:
+        """The sorted names of the files, without hidden and system files."""
         return sorted(name for name in self._entries[0] if not is_clutter(name))
 
     def files_ending(self, *suffixes: str) -> list[str]:
-        """Is quick in a folder of many photos."""
-        fitting = (name for name in self._entries[0] if name.lower().endswith(suffixes))
-        return sorted(name for name in fitting if not is_clutter(name))
+        """Returns the names in `files` that end in one of the lower-case `suffixes`, in any case.
+
+        It filters before it sorts, which is quicker than `files` in a folder of many photos.
+        """
+        matches = (name for name in self._entries[0] if name.lower().endswith(suffixes))
+        return sorted(name for name in matches if not is_clutter(name))
 
     @cached_property
     def children(self) -> list["Folder"]:
         return [self.inner(name) for name in sorted(self._entries[1]) if not is_clutter(name)]
 
     def inner(self, name: str) -> "Folder":
-        """Follows a part of a path, which may be `..` or `/`."""
+        """Returns the subfolder `name`, in whatever case it is spelled. `..` and `/` work too."""
         if name not in self._inner:
-            fitting = self._loose_folders.get(loose_name(name), [])
-            self._inner[name] = Folder(self.path / (fitting[0] if len(fitting) == 1 else name))
+            matches = self._loose_folders.get(loose_name(name), [])
+            self._inner[name] = Folder(self.path / (matches[0] if len(matches) == 1 else name))
         return self._inner[name]
 
     def levels(self, depth: int | None = SEARCHED_DEPTH) -> Iterator[list["Folder"]]:
-        """Yields itself, then its children, and so on. Links lead to no folder twice."""
-        level, seen, reached = [self], {os.path.realpath(self.path)}, 0
+        """Yields the folders at each depth: this one, then its children, down to `depth`.
+
+        A folder that links make reachable by several paths is yielded once. None means any depth.
+        """
+        level, seen, current_depth = [self], {os.path.realpath(self.path)}, 0
         while level:
             yield level
-            if reached == depth:
+            if current_depth == depth:
                 return
             below = [child for folder in level for child in folder.children]
-            # Of a folder and a link to it, the folder is kept.
-            below.sort(key=lambda it: not it.path.is_symlink())
-            by_place = {os.path.realpath(it.path): it for it in below}
-            level = sorted((by_place[it] for it in by_place.keys() - seen), key=lambda it: it.path)
-            seen, reached = seen | by_place.keys(), reached + 1
+            # Links sort first, so that a real folder replaces any link to it in the dictionary.
+            below.sort(key=lambda folder: not folder.path.is_symlink())
+            by_real_path = {os.path.realpath(folder.path): folder for folder in below}
+            level = [by_real_path[path] for path in by_real_path.keys() - seen]
+            level.sort(key=lambda folder: folder.path)
+            seen, current_depth = seen | by_real_path.keys(), current_depth + 1
 
     def walk(self, depth: int | None = SEARCHED_DEPTH) -> list["Folder"]:
+        """Returns this folder and those up to `depth` levels below it, the shallowest first."""
         return [folder for level in self.levels(depth) for folder in level]
 
     def find(self, parts: Sequence[str]) -> tuple["Folder", Sequence[str]]:
-        """Returns the folder of a photo's path, and the files in it that its name may mean."""
+        """Follows the parts of a photo's path. Returns its folder and the matching file names."""
         folder = self
         for part in parts[:-1]:
             folder = folder.inner(part)
         return folder, folder.photos_named(parts[-1]) if parts else ()
 
     def photos_named(self, name: str) -> Sequence[str]:
+        """Returns the names of the files in this folder that `name` may refer to.
+
+        An exact match wins. Otherwise case is ignored, and a name without a photo's extension is
+        compared by `bare_name`.
+        """
         if name in self._entries[0]:
             return (name,)
         if is_photo_name(name):
             return self._loose_files.get(loose_name(name), ())
-        fitting = self._bare_photos.get(bare_name(name), ())
-        return [it for it in fitting if it.rpartition(".")[0] == name] or fitting
+        matches = self._bare_photos.get(bare_name(name), ())
+        return [match for match in matches if match.rpartition(".")[0] == name] or matches
 
     @cached_property
     def _bare_photos(self) -> dict[str, list[str]]:

@@ -9,33 +9,41 @@ from tfscst.data.folders import Folder
 from tfscst.data.names import bare_name, is_photo_name, split_in_name
 from tfscst.support.errors import InputError, some
 
-_NAMES_TRIED = 40
-_WHOLE = 0
-_TAILS = (3, 2, 1)  # of a path that was written on another machine
+_NAMES_TRIED = 40  # about this many names are looked up to choose a folder
+# A path from another machine may match only in its last few parts, which are called its tail.
+_TAILS = (3, 2, 1)
+_WHOLE = 0  # the tail that stands for the whole path
 
-Found = tuple[Folder, Sequence[str]]
+_Lookup = tuple[Folder, Sequence[str]]
+"""The folder in which a photo was looked for, and the names of the files that match it."""
 
 
 class _Place(NamedTuple):
+    """A candidate for where the photos are: a folder, and how paths are resolved against it."""
+
     folder: Folder
     tail: int
-    """How many of a path's last parts lie under the folder."""
+    """The number of a path's last parts that are looked up in the folder, or `_WHOLE`."""
 
-    def find(self, example: Example) -> Found:
+    def find(self, example: Example) -> _Lookup:
         return self.folder.find(example.photo.parts[-self.tail :])
+
+    def holds(self, example: Example) -> bool:
+        return bool(self.find(example)[1])
 
 
 def locate_photos(
     examples: Sequence[Example], roots: Sequence[Folder], split: str | None, is_given: bool
 ) -> list[str]:
-    """Makes each example's `photo` absolute, or says why it is `lost`. Returns notes.
+    """Makes each example's `photo` absolute, or marks it as `lost`. Returns notes for the user.
 
-    A split's photos share one folder, at most two levels under the first of `roots` that has any.
-    Choosing it once keeps `train/1.jpg` from being taken for `val/1.jpg`.
+    A split's photos are looked for in one folder, at most two levels under the first of `roots`
+    that has any of them. Choosing the folder once keeps `train/1.jpg` from being taken for
+    `val/1.jpg`. If that folder lacks too many, the photos may be spread over several.
 
     Args:
-        split: that of the annotation file.
-        is_given: whether the user named the root, which then wins over absolute paths.
+        split: The split of the annotation file, for examples that name none.
+        is_given: Whether the user named the root, which then wins over absolute paths.
     """
     tails = _distinct_tails(examples)
     prefers_tails = is_given and examples[0].photo.is_absolute()
@@ -44,50 +52,55 @@ def locate_photos(
     for example in examples:
         by_split[example.split or split].append(example)
     notes = []
-    for name, members in by_split.items():
-        place, root = _choose_place(members, roots, tails, name)
-        found = [place.find(example) for example in members]
-        folder = found[0][0].path
-        if sum(not fitting for _, fitting in found) > MOST_LOST * len(found):
-            found = _scattered(members, root) or found
+    for name, split_examples in by_split.items():
+        place, root = _choose_place(split_examples, roots, tails, name)
+        lookups = [place.find(example) for example in split_examples]
+        folder = lookups[0][0].path
+        if sum(not matches for _, matches in lookups) > MOST_LOST * len(lookups):
+            lookups = _find_scattered(split_examples, root) or lookups
         elif name and name == split and split_in_name(folder) not in (None, name):
             notes.append(f"The {name} photos are taken from {folder}.")
-        for example, one in zip(members, found, strict=True):
-            _settle(example, *one)
+        for example, lookup in zip(split_examples, lookups, strict=True):
+            _set_photo(example, *lookup)
     return notes
 
 
 def _distinct_tails(examples: Sequence[Example]) -> list[int]:
-    """Leaves out those by which `cats/1.jpg` would become `dogs/1.jpg`."""
+    """Returns the tail lengths that keep all paths distinct, as `cats/1.jpg` and `dogs/1.jpg`."""
     paths = {example.photo.parts for example in examples}
     longest = max(map(len, paths))
-    return [it for it in _TAILS if it < longest and len({p[-it:] for p in paths}) == len(paths)]
+    return [
+        tail
+        for tail in _TAILS
+        if tail < longest and len({parts[-tail:] for parts in paths}) == len(paths)
+    ]
 
 
 def _choose_place(
     examples: Sequence[Example], roots: Sequence[Folder], tails: Sequence[int], split: str | None
 ) -> tuple[_Place, Folder]:
-    tried = examples[:: max(1, len(examples) // _NAMES_TRIED)]
-    names_folders = any(len(example.photo.parts) > 1 for example in tried)
+    """Returns the place that best matches a sample of the examples, and the root that it is in."""
+    sample = examples[:: max(1, len(examples) // _NAMES_TRIED)]
+    paths_have_folders = any(len(example.photo.parts) > 1 for example in sample)
     for root in roots:
         as_written = _Place(root, tails[0])
-        if names_folders and all(as_written.find(example)[1] for example in tried):
+        if paths_have_folders and all(as_written.holds(example) for example in sample):
             return as_written, root
         ranked = []
         for depth, level in enumerate(root.levels()):
             for folder in level:
-                is_named = split is not None and split_in_name(folder.path) == split
+                is_named_for_split = split is not None and split_in_name(folder.path) == split
                 for order, tail in enumerate(tails):
                     place = _Place(folder, tail)
-                    if hits := sum(bool(place.find(example)[1]) for example in tried):
-                        trusted = is_named and not names_folders
-                        ranked.append(((trusted, hits, -order, is_named, -depth), place))
+                    if hits := sum(place.holds(example) for example in sample):
+                        trusted = is_named_for_split and not paths_have_folders
+                        ranked.append(((trusted, hits, -order, is_named_for_split, -depth), place))
         if ranked:
             best = max(rank for rank, _ in ranked)
             place, *tied = (place for rank, place in ranked if rank == best)
-            shared = (it for it in tried if place.find(it)[1])
-            if any(other.find(it)[1] for it in shared for other in tied):
-                folders = some(it.folder.path for it in (place, *tied))
+            present = filter(place.holds, sample)
+            if any(other.holds(example) for example in present for other in tied):
+                folders = some(candidate.folder.path for candidate in (place, *tied))
                 raise InputError(
                     f"The photos' names fit several folders ({folders}). Choose: --images."
                 )
@@ -95,28 +108,33 @@ def _choose_place(
     return _Place(roots[0], _WHOLE), roots[0]
 
 
-def _scattered(examples: Sequence[Example], root: Folder) -> list[Found] | None:
-    """Finds plain names in many folders, unless one of them is in two."""
+def _find_scattered(examples: Sequence[Example], root: Folder) -> list[_Lookup] | None:
+    """Looks for each photo in all folders near `root`.
+
+    Returns None if an example's path includes a folder, or if its name is found in two folders.
+    """
     if any(len(example.photo.parts) != 1 for example in examples):
         return None
-    homes = defaultdict(list)
+    folders_by_name = defaultdict(list)
     for folder in root.walk():
-        for name in {bare_name(it) for it in folder.files if is_photo_name(it)}:
-            homes[name].append(folder)
-    found = []
+        for name in {bare_name(file) for file in folder.files if is_photo_name(file)}:
+            folders_by_name[name].append(folder)
+    lookups = []
     for example in examples:
-        places = (it.find(example.photo.parts) for it in homes[bare_name(example.photo.name)])
-        first, *others = [it for it in places if it[1]] or [(root, ())]
+        folders = folders_by_name[bare_name(example.photo.name)]
+        tried = (folder.find(example.photo.parts) for folder in folders)
+        first, *others = [(folder, names) for folder, names in tried if names] or [(root, ())]
         if others:
             return None
-        found.append(first)
-    return found
+        lookups.append(first)
+    return lookups
 
 
-def _settle(example: Example, folder: Folder, fitting: Sequence[str]) -> None:
+def _set_photo(example: Example, folder: Folder, matches: Sequence[str]) -> None:
+    """Sets the example's path, and marks it as `lost` unless exactly one file matches."""
     name = example.photo.name
-    example.photo = folder.path / (fitting[0] if len(fitting) == 1 else name)
-    if not fitting:
+    example.photo = folder.path / (matches[0] if len(matches) == 1 else name)
+    if not matches:
         example.lost = f"the photo {name} was not found"
-    elif len(fitting) > 1:
-        example.lost = f"the name {name} fits {some(sorted(fitting))}; write it in full"
+    elif len(matches) > 1:
+        example.lost = f"the name {name} fits {some(sorted(matches))}; write it in full"

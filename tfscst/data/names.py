@@ -1,4 +1,4 @@
-"""What the names of files, folders and splits say, however they were typed."""
+"""Interprets the names of files, folders and splits, allowing for differences in spelling."""
 
 import re
 import unicodedata
@@ -21,6 +21,7 @@ _SPLIT_NAMES = {
 
 
 def is_clutter(name: str) -> bool:
+    """Returns whether a name is that of a hidden or system file, such as `Thumbs.db`."""
     return bool(_CLUTTER.fullmatch(name))
 
 
@@ -29,33 +30,39 @@ def is_photo_name(name: str) -> bool:
 
 
 def photo_path(written: str) -> Path:
-    """Reads a path of any system, or the host and path of a URL."""
+    """Converts a Windows or POSIX path, or the host and path of a URL, to a `Path`."""
     if url := URL.match(written):
         written = unquote(url["path"])
     return Path(written.removeprefix("file://").replace("\\", "/"))
 
 
 def loose_name(name: str) -> str:
-    """Is equal for names that differ only in case, or in how their accents are stored."""
+    """Returns a key that ignores a name's case, and how Unicode encodes its accents."""
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
 
 
 def bare_name(name: str) -> str:
-    """Also leaves out a photo's extension, and all that pads a number: `0012.jpg` gives `12`."""
+    """Returns `loose_name` without a photo's extension or a number's padding.
+
+    Both `0012.jpg` and `COCO_val2014_000000000012.jpg` give `12`.
+    """
     stem = _PHOTO_SUFFIX.sub("", loose_name(name))
-    return number[1].lstrip("0") or "0" if (number := _NUMBER.fullmatch(stem)) else stem
+    if number := _NUMBER.fullmatch(stem):
+        return number[1].lstrip("0") or "0"
+    return stem
 
 
 @lru_cache
 def standard_split(name: str) -> str | None:
+    """Returns `train`, `val` or `test` for a usual name of a split, such as `dev`, or else None."""
     return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", name).strip(" .").lower())
 
 
 def split_in_name(path: Path) -> str | None:
-    """Returns `val` for `captions_val2017.json` or `val_images/`."""
+    """Returns the split that a word of a name indicates: `val` for `captions_val2017.json`."""
     return next(filter(None, map(standard_split, re.findall("[A-Za-z]+", path.stem))), None)
 
 
 def split_of_folder(name: str) -> str | None:
-    """Returns `val` for `val2017`, but nothing for an album such as `training day`."""
+    """Returns the split that a folder is named for: `val` for `val2017`, None for `test day`."""
     return standard_split(name.rstrip("0123456789_-"))

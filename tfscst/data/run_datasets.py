@@ -1,4 +1,4 @@
-"""The dataset that a run trains on, and the one that it is scored on."""
+"""Loads and checks the datasets on which a run is trained and evaluated."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +20,7 @@ from tfscst.text import treebank
 
 
 def training_data(config: Config) -> Dataset:
+    """Loads the config's dataset, and checks that it has training and validation photos."""
     if config.is_demo:
         log.info(
             "No dataset was given (--data PATH), so this is the demo: generated scenes and "
@@ -27,7 +28,7 @@ def training_data(config: Config) -> Dataset:
         )
     dataset = load_dataset(config.data, config.cache_dir)
     require_photos(dataset, ["train", "val"])
-    dataset.split("train")
+    dataset.split("train")  # raises if there is no such split
     if "val" not in dataset.split_sizes():
         raise InputError(
             f"{dataset.source}: training needs at least two captioned photos that differ"
@@ -46,27 +47,32 @@ def evaluation_data(
     features: str | None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Dataset:
+    """Loads the dataset on which to evaluate a run: `data`, or by default the run's own.
+
+    `images`, `features` and `overrides` replace the run's data settings.
+    """
     config = run.config()
-    own = config.data
+    run_settings = config.data
 
     def load(settings: DataSettings) -> Dataset:
-        given = {"images": images or settings.images, "features": features or own.features}
-        settings = settings.model_copy(update={key: it and str(it) for key, it in given.items()})
+        given = {"images": images or settings.images, "features": features or run_settings.features}
+        paths = {key: path and str(path) for key, path in given.items()}
+        settings = settings.model_copy(update=paths)
         return load_dataset(with_data_overrides(settings, overrides or {}), config.cache_dir)
 
     dataset = None
-    if data is not None and (
-        columns := own.model_dump(include={*READING_OPTIONS}, exclude_none=True)
-    ):
+    columns = run_settings.model_dump(include={*READING_OPTIONS}, exclude_none=True)
+    if data is not None and columns:
         with suppress(InputError):  # other data need not have the run's columns
             dataset = load(DataSettings(path=str(data), **columns))
-    dataset = dataset or load(own if data is None else DataSettings(path=str(data)))
+    dataset = dataset or load(run_settings if data is None else DataSettings(path=str(data)))
     if dataset.found_features:
         raise InputError(
             f"{run.path} was trained on photos, but {dataset.source} has only features. Name the "
             "photos' folder with --images DIR."
         )
-    if own.features and not features and data is not None and str(dataset.source) != own.path:
+    is_other_data = data is not None and str(dataset.source) != run_settings.path
+    if run_settings.features and not features and is_other_data:
         root = Folder(dataset_root(dataset.source))
         dataset.found_features = find_features(root, dataset.examples)
     if dataset.digests() != run.metadata().dataset:
@@ -74,19 +80,21 @@ def evaluation_data(
             log.warning(
                 f"{dataset.source} has changed since training, so its splits may hold other photos."
             )
-        elif str(dataset.source) != config.data.path:
+        elif is_other_data:
             dataset.return_held_out()  # only the run's own data has a part held out from training
     return dataset
 
 
 def check_same_data(run: RunFolder, dataset: Dataset) -> None:
+    """Raises `InputError` unless the dataset and tokenizer are those that the run began with."""
     if (version := run.metadata().tokenizer_version) != treebank.VERSION:
         raise InputError(
             f"{run.path} was trained with version {version} of the tokenizer, and this tfscst has "
             f"{treebank.VERSION}. Resume it with the tfscst that began it."
         )
     trained_on = run.metadata().dataset
-    if differing := [split for split, it in dataset.digests().items() if it != trained_on[split]]:
+    digests = dataset.digests()
+    if differing := [split for split in digests if digests[split] != trained_on[split]]:
         raise InputError(
             f"{run.path} was trained on other data: the {' and '.join(differing)} photos or "
             f"captions of {dataset.source} differ. Choose another --run-dir; to start from this "

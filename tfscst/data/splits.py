@@ -1,4 +1,4 @@
-"""Settles each example's split: as the annotations say, else by a hash of the photo's name."""
+"""Assigns splits as the annotations say, and holds out validation photos if they name none."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -19,6 +19,11 @@ Group = list[Example]
 
 
 def assign_splits(dataset: Dataset, photos: PhotoFiles) -> None:
+    """Gives every example a split, and warns of leaks between the splits.
+
+    If the data names no splits, all of it is for training. Otherwise examples without a split are
+    skipped. If there is no `val` split, one is held out from the training photos.
+    """
     _refuse_shared_photos(dataset)
     dataset.has_own_splits = any(example.split for example in dataset.listed)
     if not dataset.has_own_splits:
@@ -33,63 +38,75 @@ def assign_splits(dataset: Dataset, photos: PhotoFiles) -> None:
     if others := sorted(dataset.split_sizes().keys() - _RANKS.keys()):
         dataset.notes.append(f"Training reads the splits train and val, not {some(others)}.")
 
-    groups = _groups(dataset.listed)
+    groups = _groups_by_name(dataset.listed)
     if any(example.split == "val" for example in dataset.listed):
-        twins = photos.twins(_spans_splits)
+        duplicates = photos.duplicates(_spans_splits)
     else:
-        twins = photos.twins(lambda _: True)
-        _hold_out_validation(dataset, [*twins, *groups.values()])
-        if together := [it for it in twins if not _spans_splits(it)]:
-            log.warning(f"Identical photos are kept in one split: {_pairs(together)}.")
-    if apart := list(filter(_spans_splits, twins)):
-        log.warning(f"Identical photos are in two splits, which flatters scores: {_pairs(apart)}.")
+        duplicates = photos.duplicates(lambda _: True)
+        _hold_out_validation(dataset, [*duplicates, *groups.values()])
+        if together := [group for group in duplicates if not _spans_splits(group)]:
+            log.warning(f"Identical photos are kept in one split: {_name_pairs(together)}.")
+    if apart := list(filter(_spans_splits, duplicates)):
+        pairs = _name_pairs(apart)
+        log.warning(f"Identical photos are in two splits, which flatters scores: {pairs}.")
     if divided := [name for name, group in groups.items() if _spans_splits(group)]:
         log.warning(f"The data's own splits divide groups of data.group_by: {some(divided)}.")
 
 
 def in_order(examples: list[Example], limit: int | None) -> list[Example]:
-    """Sorts by split and name, so that the order of rows changes nothing, and applies `limit`."""
+    """Returns the examples sorted by split and path, with at most `limit` of each split.
+
+    Sorting makes training independent of the order of the annotations' rows.
+    """
     kept: list[Example] = []
     counts: Counter[str | None] = Counter()
-    for example in sorted(examples, key=lambda it: (_RANKS.get(it.split, 3), str(it.photo))):
+    for example in sorted(examples, key=_split_and_path):
         counts[example.split] += 1
         if limit is None or counts[example.split] <= limit:
             kept.append(example)
     return kept
 
 
+def _split_and_path(example: Example) -> tuple[int, str]:
+    return _RANKS.get(example.split, len(_RANKS)), str(example.photo)
+
+
 def _hold_out_validation(dataset: Dataset, inseparable: Iterable[Group]) -> None:
+    """Moves about a tenth of the training examples to `val`, dividing no `inseparable` group."""
     # Missing photos take part, so that losing one moves no other to another split.
-    training = [it for it in dataset.listed if it.split == "train"]
+    training = [example for example in dataset.listed if example.split == "train"]
     wanted = max(_FEWEST_VALIDATION_IMAGES, round(len(training) * _VALIDATION_SHARE))
     wanted = min(wanted, _MOST_VALIDATION_IMAGES)
-    groups = sorted(_connected(training, inseparable), key=_lot)
-    held: Group = []
+    most = min(2 * wanted, len(training) // 2)
+    groups = sorted(_connected_groups(training, inseparable), key=_hash_order)
+    held_out: Group = []
     for group in groups:
-        if len(held) < wanted and len(held) + len(group) <= min(2 * wanted, len(training) // 2):
-            held += group
-    if not held and len(groups) > 1:
-        held = min(groups, key=len)
-    for example in held:
+        if len(held_out) < wanted and len(held_out) + len(group) <= most:
+            held_out += group
+    if not held_out and len(groups) > 1:
+        held_out = min(groups, key=len)
+    for example in held_out:
         example.split = "val"
-    if held:
+    if held_out:
         dataset.holds_out_validation = True
         dataset.notes.append(
-            f"The data names no validation split, so {len(held):,} of its {len(training):,} "
+            f"The data names no validation split, so {len(held_out):,} of its {len(training):,} "
             "training photos are held out, chosen by a hash of their names."
         )
 
 
-def _lot(group: Group) -> tuple[str, str]:
-    name, path = min((unicodedata.normalize("NFC", it.photo.name), str(it.photo)) for it in group)
+def _hash_order(group: Group) -> tuple[str, str]:
+    """Returns a sort key that shuffles groups reproducibly, by a hash of a photo's name."""
+    photos = (example.photo for example in group)
+    name, path = min((unicodedata.normalize("NFC", photo.name), str(photo)) for photo in photos)
     return json_digest(name), path
 
 
-def _connected(examples: Sequence[Example], inseparable: Iterable[Group]) -> list[Group]:
-    """Divides `examples` as finely as the inseparable groups, which may overlap, allow."""
+def _connected_groups(examples: Sequence[Example], inseparable: Iterable[Group]) -> list[Group]:
+    """Partitions `examples` as finely as the `inseparable` groups, which may overlap, allow."""
     group_of = {id(example): [example] for example in examples}
-    for members in inseparable:
-        joined = {id(it): it for member in members if (it := group_of.get(id(member)))}
+    for linked in inseparable:
+        joined = {id(group): group for example in linked if (group := group_of.get(id(example)))}
         if joined:
             *smaller, largest = sorted(joined.values(), key=len)
             for example in (example for group in smaller for example in group):
@@ -98,7 +115,8 @@ def _connected(examples: Sequence[Example], inseparable: Iterable[Group]) -> lis
     return list({id(group): group for group in group_of.values()}.values())
 
 
-def _groups(examples: Iterable[Example]) -> dict[str, Group]:
+def _groups_by_name(examples: Iterable[Example]) -> dict[str, Group]:
+    """Returns the examples that share each value of `data.group_by`."""
     groups = defaultdict(list)
     for example in examples:
         for name in example.groups:
@@ -110,21 +128,25 @@ def _spans_splits(examples: Sequence[Example]) -> bool:
     return len({example.split for example in examples} - {None}) > 1
 
 
-def _pairs(twins: Iterable[Group]) -> str:
+def _name_pairs(duplicates: Iterable[Group]) -> str:
+    """Lists a few groups of identical photos for a message, each as `a.jpg = b.jpg`."""
+
     def pair(first: Example, *others: Example) -> str:
-        second = next((it for it in others if it.split != first.split), others[0])
+        second = next((other for other in others if other.split != first.split), others[0])
         return f"{first.photo.name} = {second.photo.name}"
 
-    return some(pair(*group) for group in twins)
+    return some(pair(*group) for group in duplicates)
 
 
 def _refuse_shared_photos(dataset: Dataset) -> None:
+    """Raises `InputError` if the annotations put the same photo in two splits."""
     counts = Counter(str(example.photo) for example in dataset.examples)
-    if shared := [it for it in dataset.examples if counts[str(it.photo)] > 1]:
-        places = [f"{it.split} at {it.where}" for it in shared if it.photo == shared[0].photo]
+    if shared := [example for example in dataset.examples if counts[str(example.photo)] > 1]:
+        repeats = [example for example in shared if example.photo == shared[0].photo]
+        places = [f"{example.split} at {example.where}" for example in repeats]
         raise InputError(
             f"{dataset.source}: these photos are in two splits: "
-            f"{some(dict.fromkeys(it.photo.name for it in shared))} (the first is in "
+            f"{some(dict.fromkeys(example.photo.name for example in shared))} (the first is in "
             f"{' and '.join(places[:2])}). Keep each photo in one, or validation will score what "
             "was trained on."
         )

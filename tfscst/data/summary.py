@@ -1,4 +1,4 @@
-"""What training would make of a dataset's text."""
+"""Summarizes a dataset's caption lengths and the vocabulary that training would build."""
 
 from collections import Counter
 from statistics import median_low
@@ -13,8 +13,9 @@ _DROPPED_WORDS_SHOWN = 10
 
 
 def summarize_text(dataset: Dataset, config: Config) -> dict[str, Any]:
-    """Describes the training split's captions, or all of them if there is no such split."""
-    examples = [it for it in dataset.examples if it.split == "train"] or dataset.examples
+    """Returns statistics of the training captions, or of all captions if no split is `train`."""
+    training = [example for example in dataset.examples if example.split == "train"]
+    examples = training or dataset.examples
     counts, lengths = Counter[str](), list[int]()
     for example in examples:
         captions = list(map(tokenize, example.captions))
@@ -35,6 +36,6 @@ def summarize_text(dataset: Dataset, config: Config) -> dict[str, Any]:
         "vocabulary": {
             "words": len(kept),
             "unknown_rate": sum(counts[word] for word in dropped) / counts.total(),
-            "commonest_dropped": {it: counts[it] for it in dropped[:_DROPPED_WORDS_SHOWN]},
+            "commonest_dropped": {word: counts[word] for word in dropped[:_DROPPED_WORDS_SHOWN]},
         },
     }

@@ -9,7 +9,7 @@ from tfscst.data.readers.plain_json import JsonMappingReader, JsonRecordsReader
 from tfscst.data.readers.sidecar import SidecarReader
 from tfscst.data.readers.workbook import WorkbookReader
 
-# Of those that fit a file equally well, the first reads it.
+# The order matters: if several readers fit a file equally well, the first is used.
 TEXT_READERS: tuple[Reader, ...] = (
     KarpathyReader(),
     CocoReader(),

@@ -23,7 +23,8 @@ READING_OPTIONS = (*COLUMN_OPTIONS, "sheet")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{)')
 _FIRST_LINE_AN_OBJECT = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
-_KARPATHYS_TOKENS = ("tokens", "raw")  # most of his files, and not needed beside the text
+# `tokens` makes up most of a Karpathy file, and is not needed where there is `raw` text.
+_KARPATHYS_TOKENS = ("tokens", "raw")
 
 
 class Fit(IntEnum):
@@ -35,16 +36,17 @@ class Fit(IntEnum):
 
 
 class Unusable(NamedTuple):
-    """Stands for a cell or row that cannot be read."""
+    """A placeholder for a cell or row that cannot be read, with the reason."""
 
     why: str
 
 
 class JsonLines(dict[int, Any]):
-    """Values by line number."""
+    """The values of a JSON Lines file, by line number."""
 
 
 def check_length(caption: str, where: str) -> None:
+    """Raises `InputError`, naming the place `where`, if a caption is too long."""
     if len(caption) > LONGEST_CAPTION:
         raise InputError(
             f"{where}: a caption of {len(caption):,} characters; the limit is "
@@ -53,14 +55,17 @@ def check_length(caption: str, where: str) -> None:
 
 
 def as_text(value: Any) -> str:
-    """Returns a cell or a JSON value as a person sees it, so `123.0` is `123`."""
+    """Returns a cell or JSON value as stripped text: `123` for `123.0`, blank for None or NaN."""
     if isinstance(value, float):
         value = int(value) if value.is_integer() else None if value != value else value
     return "" if value is None else str(value).strip()
 
 
 class AnnotationFile:
-    """A file that is decoded at most once, and what there is to report about it."""
+    """An annotation file's cached contents, and the notes and skipped entries from reading it.
+
+    In the methods, `where` is a place in the file, such as `captions.csv, line 3`, for messages.
+    """
 
     def __init__(self, path: Path, settings: DataSettings | None = None) -> None:
         self.path, self.name = path, path.name
@@ -74,6 +79,7 @@ class AnnotationFile:
         return self.read(self.path)
 
     def read(self, path: Path) -> str:
+        """Returns the text of `path`, and adds a note if it had to be read as Windows-1252."""
         text, encoding = read_text_and_encoding(path)
         if encoding == WESTERN:
             self.notes.append(f"Text that is not UTF-8 is read as {WESTERN}.")
@@ -81,7 +87,7 @@ class AnnotationFile:
 
     @cached_property
     def json(self) -> Any:
-        """The file's value, its `JsonLines`, or `None` if it is not JSON."""
+        """The parsed contents: a JSON value, `JsonLines`, or None for a file that is not JSON."""
         suffix, text = self.path.suffix.lower(), self.text
         is_json = _JSON_START.match(text) or suffix in (".json", *_LINES_SUFFIXES)
         if not is_json or not text or text.isspace():
@@ -92,7 +98,7 @@ class AnnotationFile:
             with suppress(InputError):
                 return parse_json(text, self.path)
         lines = enumerate(text.split("\n"), start=1)
-        return JsonLines({number: self._parse_line(it) for number, it in lines if it.strip()})
+        return JsonLines({number: self._parse_line(line) for number, line in lines if line.strip()})
 
     def _parse_line(self, line: str) -> Any:
         try:
@@ -101,6 +107,7 @@ class AnnotationFile:
             return Unusable("the line is not one whole JSON value, or repeats a key")
 
     def forget_contents(self) -> None:
+        """Frees the cached text and JSON, which can be large."""
         for name in ("text", "json"):
             vars(self).pop(name, None)
 
@@ -108,12 +115,12 @@ class AnnotationFile:
         self.skipped.append(Skipped(where, why))
 
     def records(self, key: str) -> Iterator[tuple[str, Any]]:
-        """Yields each item of a top-level JSON list, after its place in the file."""
+        """Yields the place and the value of each item in the top-level JSON list `key`."""
         for index, record in enumerate(self.value(self.json, key, list, self.name)):
             yield f"{self.name}, {key}[{index}]", record
 
     def value(self, record: Any, key: str, kind: Any, where: str) -> Any:
-        """Returns `record[key]`, which the layout requires to be of type `kind`."""
+        """Returns `record[key]`, or raises `InputError` if it is absent or not of type `kind`."""
         if not isinstance(record, dict) or key not in record:
             raise InputError(f"{where}: '{key}' is missing. This layout needs it on every record.")
         if not isinstance(record[key], kind):
@@ -122,13 +129,14 @@ class AnnotationFile:
         return record[key]
 
     def image_id(self, record: Any, key: str, where: str) -> ImageId:
-        found = self.value(record, key, int | float | str, where)
-        if isinstance(found, float):
-            return int(found) if found.is_integer() else str(found)
-        return found.strip() if isinstance(found, str) else int(found)
+        """Returns `record[key]` as an id: an integer if it is a whole number, or else text."""
+        value = self.value(record, key, int | float | str, where)
+        if isinstance(value, float):
+            return int(value) if value.is_integer() else str(value)
+        return value.strip() if isinstance(value, str) else int(value)
 
     def groups(self, record: dict[str, Any], where: str) -> tuple[str, ...]:
-        """Returns the value of `data.group_by` in an image's JSON record."""
+        """Returns a tuple of the record's value for `data.group_by`, empty if there is none."""
         if not (key := self.settings.group_by):
             return ()
         if key not in record:
@@ -136,7 +144,7 @@ class AnnotationFile:
         return tuple(filter(None, [as_text(record[key])]))
 
     def example(self, image_id: ImageId, photo: str, where: str, split: str = "") -> Example:
-        """Takes the photo's name and the split as they are written."""
+        """Returns an `Example` without captions, given the photo and the split as written."""
         if len(photo) > LONGEST_NAME:
             raise InputError(
                 f"{where}: a photo's name of {len(photo):,} characters; the limit is "
@@ -147,6 +155,7 @@ class AnnotationFile:
         return Example(image_id, photo_path(photo), where, split or None)
 
     def add_caption(self, example: Example, caption: str | None, where: str) -> None:
+        """Adds a caption to `example`, or records it as skipped if it has no words."""
         check_length(caption := (caption or "").strip(), where)
         if caption[:1].isalnum() or tokenize(caption):
             example.captions.append(caption)
@@ -155,18 +164,20 @@ class AnnotationFile:
 
 
 class Reader(ABC):
-    """Reads one layout. Finding photos and filling in splits are done for it."""
+    """Reads one annotation layout. The caller finds the photos and fills in missing splits."""
 
     layout: str
     options: tuple[str, ...] = ()
-    """Those of `READING_OPTIONS` that it obeys."""
+    """The settings among `READING_OPTIONS` that apply to this layout."""
 
     def layout_of(self, file: AnnotationFile) -> str:
+        """Returns the name of the file's layout, as it is shown to the user."""
         is_metadata = file.path.stem.lower() == "metadata" and file.path.suffix
         return "Hugging Face imagefolder" if is_metadata else self.layout
 
     @abstractmethod
-    def fit(self, file: AnnotationFile) -> Fit: ...
+    def fit(self, file: AnnotationFile) -> Fit:
+        """Returns how sure this reader is that the file has its layout."""
 
     @abstractmethod
     def read(self, file: AnnotationFile) -> list[Example]:

@@ -25,8 +25,8 @@ class CocoReader(Reader):
             if str(image_id) in by_id:
                 raise InputError(f"{where}: the id {image_id} is repeated. Give each its own.")
             # References for scoring often name no files.
-            unnamed = {"file_name": image.get("coco_url") or str(image_id)}
-            name = file.value(unnamed | image, "file_name", str, where)
+            default_name = {"file_name": image.get("coco_url") or str(image_id)}
+            name = file.value(default_name | image, "file_name", str, where)
             example = file.example(image_id, name, where, as_text(image.get("split")))
             example.groups = file.groups(image, where)
             by_id[str(image_id)] = example

@@ -1,4 +1,4 @@
-"""Decides which columns of a table, or keys of records, hold what."""
+"""Decides which columns of a table, or keys of records, hold photos, captions and splits."""
 
 import re
 import unicodedata
@@ -28,6 +28,8 @@ _PERHAPS_SPLIT = (r".*split.*|(data|sub)?set|partition|phase|fold|\d+",)
 
 
 class Columns(NamedTuple):
+    """The indices of the columns that have each role. None means that no column has it."""
+
     photo: int
     captions: list[int]
     split: int | None
@@ -36,91 +38,106 @@ class Columns(NamedTuple):
 
 
 def names_a_photo(cell: Any) -> bool:
+    """Returns whether a cell holds a photo's file name or a URL."""
     return isinstance(cell, str) and (is_photo_name(cell.strip()) or bool(URL.match(cell.strip())))
 
 
 def known_roles(names: Sequence[str], settings: DataSettings) -> int:
-    """Counts whether a row names the photos' column, and whether it names the captions'."""
-    photo = _given(names, settings.image_column) or _first(names, (*_PHOTO, *_ID))
-    wanted = _listed(settings.caption_column)
-    captions = _given(names, wanted[0]) if wanted else _first(names, _CAPTION)
+    """Returns how many of the two required columns, photo and caption, a header names: 0 to 2."""
+    photo = _columns_named(names, settings.image_column) or _columns_matching(names, _PHOTO + _ID)
+    wanted = _as_list(settings.caption_column)
+    captions = _columns_named(names, wanted[0]) if wanted else _columns_matching(names, _CAPTION)
     return bool(photo) + bool(set(captions) - set(photo[:1]))
 
 
 def names_files(names: Sequence[str]) -> bool:
-    """A file of results has ids alone."""
-    return bool(_first(names, _PHOTO))
+    """Returns whether a header has a column of files or URLs, which a file of results lacks."""
+    return bool(_columns_matching(names, _PHOTO))
 
 
 def choose_columns(
     names: Sequence[str], sample: Sequence[Any], settings: DataSettings, where: str
 ) -> Columns:
-    """`sample` is the first row, whose values decide where the names do not."""
+    """Returns the columns' roles, or raises `InputError` if they are not clear.
+
+    The settings decide first, then the columns' `names`, and then `sample`, the first row of data.
+    """
 
     def given(option: str, name: str | None) -> list[int]:
-        if name and not _given(names, name):
+        if name and not _columns_named(names, name):
             choices = suggest(name, filter(None, names))
             raise InputError(f"{where} has no column '{name}' for data.{option}. {choices}")
-        return _given(names, name)
+        return _columns_named(names, name)
 
     def unclear(option: str, what: str, choices: Sequence[str]) -> InputError:
-        listed = some((f"{it!r:.40}" for it in choices if it), shown=12)
+        listed = some((f"{name!r:.40}" for name in choices if name), shown=12)
         return InputError(
             f"{where}: it is not clear which column holds {what}. Choose from {listed} with "
             f"--set data.{option}=NAME."
         )
 
-    split = given("split_column", settings.split_column) or _first(names, _SPLIT)
-    split = split or [at for at, it in enumerate(sample) if _names_a_split(names[at], it)][:1]
+    split = given("split_column", settings.split_column) or _columns_matching(names, _SPLIT)
+    if not split:
+        split = [index for index, cell in enumerate(sample) if _names_a_split(names[index], cell)]
+        split = split[:1]
     group = given("group_by", settings.group_by)
-    captions = [
-        it for name in _listed(settings.caption_column) for it in given("caption_column", name)
-    ]
+    caption_names = _as_list(settings.caption_column)
+    captions = [index for name in caption_names for index in given("caption_column", name)]
     photo = given("image_column", settings.image_column) or _photo_columns(names, sample)
     if len(photo) != 1:
-        raise unclear("image_column", "the photos' names", [names[it] for it in photo] or names)
+        candidates = [names[index] for index in photo]
+        raise unclear("image_column", "the photos' names", candidates or names)
     if not captions:
-        others = [it for it, name in enumerate(names) if name and it not in photo + split + group]
-        captions = [it for it in _first(names, _CAPTION) if it in others]
+        taken = photo + split + group
+        others = [index for index, name in enumerate(names) if name and index not in taken]
+        captions = [index for index in _columns_matching(names, _CAPTION) if index in others]
         if not captions and len(others) == 1 and " " in str(sample[others[0]]).strip():
             captions = others
-        if len({re.sub(r"s?\d*$", "", _plain(names[it])) for it in captions}) != 1:
-            raise unclear("caption_column", "the captions", [names[it] for it in captions] or names)
-    ids = [it for it in _first(names, _ID[:1]) if it not in photo]
-    return Columns(photo[0], captions, *(next(iter(it), None) for it in (split, ids, group)))
+        # Several columns are accepted only as a numbered series, such as caption_1 and caption_2.
+        candidates = [names[index] for index in captions]
+        if len({re.sub(r"s?\d*$", "", _normalized(name)) for name in candidates}) != 1:
+            raise unclear("caption_column", "the captions", candidates or names)
+    ids = [index for index in _columns_matching(names, _ID[:1]) if index not in photo]
+    optional = (next(iter(indices), None) for indices in (split, ids, group))
+    return Columns(photo[0], captions, *optional)
 
 
 def _photo_columns(names: Sequence[str], sample: Sequence[Any]) -> list[int]:
+    """Returns the columns that may name the photo. Exactly one means that the choice is clear."""
     by_value = [index for index, cell in enumerate(sample) if names_a_photo(cell)]
-    named = [it for pattern in _PHOTO for it in _first(names, [pattern])]
+    by_pattern = [_columns_matching(names, [pattern]) for pattern in _PHOTO]
+    by_name = [index for indices in by_pattern for index in indices]
     # An `image` column may hold numbers beside a `path`; a `url` beside either is an extra.
-    local = [it for pattern in _PHOTO[:2] for it in _first(names, [pattern]) if it in by_value]
-    return (local or named)[:1] or by_value or _first(names, _ID)[:1]
+    local = [index for indices in by_pattern[:2] for index in indices if index in by_value]
+    return (local or by_name)[:1] or by_value or _columns_matching(names, _ID)[:1]
 
 
 def _names_a_split(name: str, cell: Any) -> bool:
-    return bool(_first([name], _PERHAPS_SPLIT) and standard_split(str(cell)))
+    return bool(_columns_matching([name], _PERHAPS_SPLIT) and standard_split(str(cell)))
 
 
-def _first(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
-    """Returns the columns that match the first pattern that any does."""
-    plain = list(map(_plain, names))
+def _columns_matching(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
+    """Tries `patterns` in order, and returns the columns that match the first one to match any."""
+    normalized = list(map(_normalized, names))
     for pattern in patterns:
-        if found := [index for index, name in enumerate(plain) if re.fullmatch(pattern, name)]:
-            return found
+        indices = [index for index, name in enumerate(normalized) if re.fullmatch(pattern, name)]
+        if indices:
+            return indices
     return []
 
 
-def _given(names: Sequence[str], wanted: str | None) -> list[int]:
+def _columns_named(names: Sequence[str], wanted: str | None) -> list[int]:
+    """Returns the columns called `wanted`: exactly, or else ignoring case and punctuation."""
     if not wanted:
         return []
     exact = [index for index, name in enumerate(names) if name == wanted]
-    return exact or [it for it, name in enumerate(names) if name and _plain(name) == _plain(wanted)]
+    key = _normalized(wanted)
+    return exact or [index for index, name in enumerate(names) if name and _normalized(name) == key]
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:100]).casefold())
 
 
-def _listed(names: str | list[str] | None) -> list[str]:
+def _as_list(names: str | list[str] | None) -> list[str]:
     return [names] if isinstance(names, str) else names or []

@@ -13,7 +13,7 @@ class FlickrReader(Reader):
     layout = "Flickr token file"
 
     def fit(self, file: AnnotationFile) -> Fit:
-        lines = [it.strip() for it in file.text.lstrip().split("\n", _LINES_SNIFFED)]
+        lines = [line.strip() for line in file.text.lstrip().split("\n", _LINES_SNIFFED)]
         matches = [bool(_LINE.fullmatch(line)) for line in lines[:_LINES_SNIFFED] if line]
         return Fit.SURE if matches and 2 * sum(matches) >= len(matches) else Fit.NO
 

@@ -1,4 +1,4 @@
-"""JSON of no standard: records in a list or on lines, or captions by the photo's name."""
+"""Free-form JSON: a list of records, JSON Lines, or a mapping from photos to their captions."""
 
 from itertools import islice
 from typing import Any
@@ -26,6 +26,8 @@ _MOST_KEYS = 1_000
 
 
 class JsonRecordsReader(Reader):
+    """Reads records such as `{"image": "a.jpg", "caption": "A dog"}` as the rows of a table."""
+
     layout = "JSON records"
     options = COLUMN_OPTIONS
 
@@ -44,24 +46,29 @@ class JsonRecordsReader(Reader):
                 f"{file.path}, {next(iter(records))}: not a record such as "
                 '{"image": "a.jpg", "caption": "A dog"}. Write one for each photo or caption.'
             )
-        first = next(it for it in records.values() if isinstance(it, dict))
+        first = next(record for record in records.values() if isinstance(record, dict))
         sample = [first.get(name) for name in names]
         columns = choose_columns(names, sample, file.settings, str(file.path))
-        rows = (_row(f"{file.name}, {at}", it, names, columns) for at, it in records.items())
+        rows = (
+            _row(f"{file.name}, {place}", record, names, columns)
+            for place, record in records.items()
+        )
         return read_rows(file, names, columns, rows)
 
 
 class JsonMappingReader(Reader):
+    """Reads one object of the form `{"a.jpg": ["A dog", "A puppy"]}`."""
+
     layout = "JSON of captions by photo"
 
     def fit(self, file: AnnotationFile) -> Fit:
         if type(file.json) is not dict or not file.json:
             return Fit.NO
-        first = list(islice(file.json.items(), ROWS_SNIFFED))
-        captioned = [key for key, it in first if _holds_text(it)]
-        if 2 * len(captioned) < len(first):
+        sample = list(islice(file.json.items(), ROWS_SNIFFED))
+        captioned = [key for key, value in sample if _holds_text(value)]
+        if 2 * len(captioned) < len(sample):
             return Fit.NO
-        return Fit.SURE if 2 * sum(map(names_a_photo, captioned)) >= len(first) else Fit.PERHAPS
+        return Fit.SURE if 2 * sum(map(names_a_photo, captioned)) >= len(sample) else Fit.PERHAPS
 
     def read(self, file: AnnotationFile) -> list[Example]:
         examples = []
@@ -73,7 +80,10 @@ class JsonMappingReader(Reader):
 
 
 def _records(file: AnnotationFile) -> dict[str, Any]:
-    """Returns the records by their places. They may be the one list in an object, or one alone."""
+    """Returns the file's records, keyed by their place in it, such as `line 3` or `item 0`.
+
+    The file may be JSON Lines, a list, an object with one list of records, or a single record.
+    """
     value, key = file.json, ""
     if isinstance(value, JsonLines):
         return {f"line {number}": record for number, record in value.items()}
@@ -82,14 +92,16 @@ def _records(file: AnnotationFile) -> dict[str, Any]:
             map(_holds_records, value.values())
         ):
             return {"line 1": value}
-        lists = list(islice((it for it in value if _holds_records(value[it])), 2))
-        key, value = (lists[0], value[lists[0]]) if len(lists) == 1 else ("", None)
-    listed = value if isinstance(value, list) else []
-    return {f"{key}[{at}]" if key else f"item {at}": it for at, it in enumerate(listed)}
+        list_keys = list(islice((name for name in value if _holds_records(value[name])), 2))
+        key, value = (list_keys[0], value[list_keys[0]]) if len(list_keys) == 1 else ("", None)
+    records = value if isinstance(value, list) else []
+    places = (f"{key}[{index}]" if key else f"item {index}" for index in range(len(records)))
+    return dict(zip(places, records, strict=True))
 
 
 def _keys(records: dict[str, Any]) -> list[str]:
-    keys = {key: None for it in records.values() if isinstance(it, dict) for key in it}
+    """Returns the keys that the records use, in order of first use, to serve as column names."""
+    keys = {key: None for record in records.values() if isinstance(record, dict) for key in record}
     return list(islice(keys, _MOST_KEYS))
 
 
@@ -102,16 +114,16 @@ def _row(where: str, record: Any, names: list[str], columns: Columns) -> Row:
 
 
 def _holds_records(value: Any) -> bool:
-    return isinstance(value, list) and any(isinstance(it, dict) for it in value[:1])
+    return isinstance(value, list) and any(isinstance(first, dict) for first in value[:1])
 
 
 def _unwrapped(value: Any) -> Any:
-    """Also takes `{"captions": [...]}`."""
+    """Returns the captions inside a value such as `{"captions": [...]}`, or else the value."""
     if isinstance(value, dict):
-        return next((value[it] for it in ("captions", "caption", "text") if it in value), value)
+        return next((value[key] for key in ("captions", "caption", "text") if key in value), value)
     return value
 
 
 def _holds_text(value: Any) -> bool:
     captions = captions_in(_unwrapped(value))
-    return any(isinstance(it, str) and any(map(str.isalpha, it)) for it in captions)
+    return any(isinstance(caption, str) and any(map(str.isalpha, caption)) for caption in captions)

@@ -12,11 +12,15 @@ _NOT_A_SIDECAR = re.compile(r"read_?me|licen[cs]e|captions|annotations|.*\.token
 
 
 def has_photo_beside(folder: Folder, name: str) -> bool:
+    """Returns whether `folder` holds a photo with the same stem as the file `name`."""
     return any(map(is_photo_name, folder.photos_named(name.rpartition(".")[0])))
 
 
 def sidecars_in(folder: Folder) -> list[str]:
-    """Lists the text files, less those whose names say that they are something else."""
+    """Returns the names of the folder's `.txt` files that may be sidecars.
+
+    A name such as `README.txt` or `val.txt` is left out, unless a photo has the same stem.
+    """
     return [
         name
         for name in folder.files_ending(".txt")
@@ -26,7 +30,7 @@ def sidecars_in(folder: Folder) -> list[str]:
 
 
 class SidecarReader(Reader):
-    """Its `file` is the folder."""
+    """Reads a tree of sidecar files. The path of the `AnnotationFile` is the tree's top folder."""
 
     layout = "Sidecar files"
 
@@ -35,20 +39,23 @@ class SidecarReader(Reader):
 
     def read(self, file: AnnotationFile) -> list[Example]:
         folders = Folder(file.path).walk(None)
-        examples = [self._example(file, it, name) for it in folders for name in sidecars_in(it)]
-        named = {example.photo for example in examples}
-        elsewhere = {bare_name(it.name) for it in named if not is_photo_name(it.name)}
+        examples = [
+            self._example(file, folder, name) for folder in folders for name in sidecars_in(folder)
+        ]
+        captioned = {example.photo for example in examples}
+        # A sidecar with no photo beside it may belong to a photo in another folder.
+        elsewhere = {bare_name(photo.name) for photo in captioned if not is_photo_name(photo.name)}
         for folder in folders:
             for name in filter(is_photo_name, folder.files):
                 photo = (folder.path / name).relative_to(file.path)
-                if photo not in named and bare_name(name) not in elsewhere:
+                if photo not in captioned and bare_name(name) not in elsewhere:
                     file.skip(photo.as_posix(), "the photo has no .txt file")
         return examples
 
     def _example(self, file: AnnotationFile, folder: Folder, name: str) -> Example:
         sidecar = (folder.path / name).relative_to(file.path)
-        beside = folder.photos_named(sidecar.stem)
-        photo = sidecar.parent / (beside[0] if len(beside) == 1 else sidecar.stem)
+        matches = folder.photos_named(sidecar.stem)
+        photo = sidecar.parent / (matches[0] if len(matches) == 1 else sidecar.stem)
         example = Example(photo.as_posix(), photo, sidecar.as_posix())
         path = folder.path / name
         for number, line in enumerate(file.read(path).split("\n"), start=1):

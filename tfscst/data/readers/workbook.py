@@ -16,11 +16,11 @@ from tfscst.data.readers.rows import ROWS_SNIFFED, Header, find_header, read_row
 from tfscst.support.errors import InputError, some, suggest
 
 _LARGEST_UNPACKED = 500 * 10**6
-_MOST_ROWS, _MOST_COLUMNS = 2**20, 256  # the first is Excel's own
+_MOST_ROWS, _MOST_COLUMNS = 2**20, 256  # the limit on rows is Excel's own
 _UNCOMPUTED = Unusable("a formula has no stored value; open the workbook in Excel and save it")
 
 Sheet = dict[int, list[Any]]
-"""The rows that are not empty, by number."""
+"""A sheet's rows that are not empty, by row number."""
 
 
 class WorkbookReader(Reader):
@@ -36,7 +36,9 @@ class WorkbookReader(Reader):
         where = f"{file.path}, sheet {name!r}"
         sample = header.sample(list(sheet.values()))
         columns = choose_columns(header.names, sample, file.settings, where)
-        rows = [(f"{file.name}, sheet {name!r}, row {at}", cells) for at, cells in sheet.items()]
+        rows = [
+            (f"{file.name}, sheet {name!r}, row {number}", cells) for number, cells in sheet.items()
+        ]
         skip_data_above(file, rows[: header.start])
         file.notes.append(f"The sheet {name!r} is read.")
         return read_rows(file, header.names, columns, rows[header.start :])
@@ -44,7 +46,7 @@ class WorkbookReader(Reader):
 
 @lru_cache(maxsize=1)  # opening a workbook reads all of its text
 def _headers(file: AnnotationFile) -> dict[str, Header]:
-    """Returns each sheet's header, or its first row if none is recognized."""
+    """Returns each sheet's header. A sheet with no recognized header gets its first row."""
     headers = {}
     for name, sheet in _read_sheets(file.path, None).items():
         if rows := list(sheet.values()):
@@ -57,7 +59,8 @@ def _choose_sheet(file: AnnotationFile) -> tuple[str, Header]:
     if not (headers := _headers(file)):
         raise InputError(f"{file.path}: the workbook is empty. Check the file.")
     if wanted := file.settings.sheet:
-        if not (names := [it for it in headers if it.strip().lower() == wanted.strip().lower()]):
+        names = [name for name in headers if name.strip().lower() == wanted.strip().lower()]
+        if not names:
             raise InputError(
                 f"{file.path} has no filled sheet '{wanted}' for data.sheet. "
                 + suggest(wanted, headers)
@@ -73,18 +76,26 @@ def _choose_sheet(file: AnnotationFile) -> tuple[str, Header]:
     return names[0], headers[names[0]]
 
 
-def _read_sheets(path: Path, whole: str | None) -> dict[str, Sheet]:
-    """Reads one sheet `whole`, or the top of each. Formulas give their stored values."""
+def _read_sheets(path: Path, sheet_name: str | None) -> dict[str, Sheet]:
+    """Reads all of the sheet `sheet_name`, or the first rows of every sheet if that is None.
+
+    A formula is replaced by the value that the workbook stores for it.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
-            parts = (it for it in archive.infolist() if "/media/" not in it.filename)
-            if sum(it.file_size for it in parts) > _LARGEST_UNPACKED:
+            parts = (part for part in archive.infolist() if "/media/" not in part.filename)
+            if sum(part.file_size for part in parts) > _LARGEST_UNPACKED:
                 raise InputError(f"{path} unpacks to over the limit of 500 MB. Save it as CSV.")
-        sheets = _load(path, whole, stored=False)
-        rows = [(name, at, row) for name, sheet in sheets.items() for at, row in sheet.items()]
-        if formulas := [it for it in rows if any(cell is _UNCOMPUTED for cell in it[2])]:
-            stored = _load(path, whole, stored=True)
-            for name, number, row in formulas:
+        sheets = _load(path, sheet_name, stored=False)
+        formula_rows = [
+            (name, number, row)
+            for name, sheet in sheets.items()
+            for number, row in sheet.items()
+            if any(cell is _UNCOMPUTED for cell in row)
+        ]
+        if formula_rows:
+            stored = _load(path, sheet_name, stored=True)
+            for name, number, row in formula_rows:
                 for index, value in enumerate(stored[name].get(number, [])):
                     row[index] = row[index] if value is None else value
         return sheets
@@ -96,17 +107,18 @@ def _read_sheets(path: Path, whole: str | None) -> dict[str, Sheet]:
         ) from None
 
 
-def _load(path: Path, whole: str | None, stored: bool) -> dict[str, Sheet]:
-    import openpyxl  # it is slow to import
+def _load(path: Path, sheet_name: str | None, stored: bool) -> dict[str, Sheet]:
+    """Reads sheets with openpyxl. Formulas give their values if `stored`, or else `_UNCOMPUTED`."""
+    import openpyxl  # slow to import
 
     with (
-        warnings.catch_warnings(action="ignore"),  # of styles and extensions that it leaves unread
+        warnings.catch_warnings(action="ignore"),  # openpyxl warns of styles that it ignores
         closing(openpyxl.load_workbook(path, read_only=True, data_only=stored)) as book,
     ):
         return {
-            sheet.title: dict(islice(_rows(sheet), None if whole else ROWS_SNIFFED))
+            sheet.title: dict(islice(_rows(sheet), None if sheet_name else ROWS_SNIFFED))
             for sheet in book.worksheets
-            if whole in (None, sheet.title)
+            if sheet_name in (None, sheet.title)
         }
 
 
