@@ -1,4 +1,4 @@
-"""The commands' options and exit statuses. Each imports what it needs, so that help is quick."""
+"""The commands' options and exit statuses. Imports are inside the commands, so help is quick."""
 
 import io
 import re
@@ -89,8 +89,9 @@ def describe_data(
 
     if as_json and as_list:
         raise InputError("--json and --list are two forms of output. Choose one.")
-    settings = _parsed(overrides) | data_overrides(path=path, images=images, features=features)
-    describe_dataset(load_config(base_config(), settings), as_json, as_list)
+    paths = data_overrides(path=path, images=images, features=features)
+    config = load_config(base_config(), _parse_overrides(overrides) | paths)
+    describe_dataset(config, as_json, as_list)
 
 
 @app.command()
@@ -109,7 +110,7 @@ def caption(
     """Caption photos with a trained run."""
     results = tfscst.CaptionEstimator.load(run).predict(
         photos,
-        beam=_width(beam) if beam else None,
+        beam=_parse_beam(beam) if beam else None,
         top=top,
         stage=stage,
         ensemble=ensemble or (),
@@ -142,11 +143,11 @@ def evaluate(
         images=images,
         features=features,
         split=split,
-        beam=_width(beam or "1"),
+        beam=_parse_beam(beam or "1"),
         stage=stage,
         ensemble=ensemble or (),
         results=results,
-        overrides=_parsed(overrides),
+        overrides=_parse_overrides(overrides),
     )
     reports.show_scores(scores, as_json)
 
@@ -164,7 +165,7 @@ def export(
 ) -> None:
     """Write a run as the next version of a SavedModel for TF Serving."""
     folder = tfscst.CaptionEstimator.load(run).export(
-        to, beam=_width(beam or "1"), top=top, stage=stage, ensemble=ensemble or ()
+        to, beam=_parse_beam(beam or "1"), top=top, stage=stage, ensemble=ensemble or ()
     )
     show(folder)
 
@@ -206,7 +207,7 @@ def score(
     """Score a file of captions against references."""
     from tfscst.evaluation.results import score_results
 
-    reports.show_scores(score_results(results, references, _parsed(overrides)), as_json)
+    reports.show_scores(score_results(results, references, _parse_overrides(overrides)), as_json)
 
 
 @app.command()
@@ -215,7 +216,7 @@ def features(
 ) -> None:
     """Extract a dataset's features ahead of training."""
     counts = _estimator(config, None, overrides).extract_features(data, images=images)
-    show(f"Cached: {' and '.join(f'{n:,} {split}' for split, n in counts.items())} photos.")
+    show(f"Cached: {' and '.join(f'{count:,} {split}' for split, count in counts.items())} photos.")
 
 
 @app.command()
@@ -239,16 +240,19 @@ def cache(
 
 
 def main() -> None:
+    """Runs the `tfscst` command."""
     _run(app, "tfscst")
 
 
 def fit_main() -> None:
-    alone = _new_app()
-    alone.command(no_args_is_help=True)(fit)
-    _run(alone, "python -m tfscst.fit")
+    """Runs `python -m tfscst.fit`, which is the `fit` command by itself."""
+    fit_app = _new_app()
+    fit_app.command(no_args_is_help=True)(fit)
+    _run(fit_app, "python -m tfscst.fit")
 
 
 def _run(command: Callable[..., object], name: str) -> None:
+    """Runs a command, and turns an expected error into one message and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -262,18 +266,18 @@ def _run(command: Callable[..., object], name: str) -> None:
         sys.exit(1)
 
 
-def _width(beam: str) -> Any:
-    """What is not a number is left for the estimator to accept or refuse."""
+def _parse_beam(beam: str) -> Any:
+    """Returns `--beam` as an integer. Other text is left for the estimator to accept or refuse."""
     return int(beam) if re.fullmatch(r"-?[0-9]{1,9}", beam) else beam
 
 
 def _estimator(
     config: str, run_dir: Path | None, overrides: list[str] | None
 ) -> "tfscst.CaptionEstimator":
-    return tfscst.CaptionEstimator(config, run_dir, overrides=_parsed(overrides))
+    return tfscst.CaptionEstimator(config, run_dir, overrides=_parse_overrides(overrides))
 
 
-def _parsed(overrides: list[str] | None) -> dict[str, Any]:
+def _parse_overrides(overrides: list[str] | None) -> dict[str, Any]:
     from tfscst.config.loading import parse_overrides
 
     return parse_overrides(overrides or [])

@@ -1,4 +1,4 @@
-"""What `tfscst compare` prints."""
+"""Prints the tables of `tfscst compare`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,14 +15,15 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 def show_comparison(comparison: Mapping[str, Rows], as_json: bool) -> None:
+    """Prints the result of `Comparison.as_json`, as tables or as JSON."""
     if as_json:
         show_json(comparison)
         return
     runs, groups = comparison["runs"], comparison["groups"]
-    keys = [key for key in _COLUMNS if any(key in it["scores"] for it in runs)]
+    keys = [key for key in _COLUMNS if any(key in run["scores"] for run in runs)]
     _show_runs(runs, keys)
-    if seeded := [group for group in groups if group["deviation"]]:
-        _show_seeds(seeded, [key for key in keys if key in METRIC_NAMES])
+    if with_several_seeds := [group for group in groups if group["deviation"]]:
+        _show_seeds(with_several_seeds, [key for key in keys if key in METRIC_NAMES])
     if differences := comparison["differences"]:
         _show_differences(differences)
     for group in groups:
@@ -33,12 +34,12 @@ def _show_runs(runs: Rows, keys: Sequence[str]) -> None:
     show("Validation scores ×100, at each stage's best epoch:")
     rows = (
         [
-            f"{it['run']}:{it['stage']}",
-            it["seed"],
-            f"{it['best_epoch']}/{it['epochs']}",
-            *cells(it["scores"], keys),
+            f"{run['run']}:{run['stage']}",
+            run["seed"],
+            f"{run['best_epoch']}/{run['epochs']}",
+            *cells(run["scores"], keys),
         ]
-        for it in runs
+        for run in runs
     )
     show_table(["Run and stage", "Seed", "Epoch", *(_COLUMNS[key] for key in keys)], rows)
 
@@ -46,11 +47,10 @@ def _show_runs(runs: Rows, keys: Sequence[str]) -> None:
 def _show_seeds(groups: Rows, keys: Sequence[str]) -> None:
     show("Mean ± standard deviation, over runs that differ only in seed:")
     rows = []
-    for it in groups:
-        pairs = zip(cells(it["mean"], keys), cells(it["deviation"], keys), strict=True)
-        rows.append(
-            [it["group"], len(it["seeds"]), *(mean and f"{mean} ± {by}" for mean, by in pairs)]
-        )
+    for group in groups:
+        pairs = zip(cells(group["mean"], keys), cells(group["deviation"], keys), strict=True)
+        scores = (mean and f"{mean} ± {deviation}" for mean, deviation in pairs)
+        rows.append([group["group"], len(group["seeds"]), *scores])
     show_table(["Runs and stage", "Seeds", *(_COLUMNS[key] for key in keys)], rows)
 
 
@@ -59,10 +59,10 @@ def _show_differences(differences: Rows) -> None:
     show(f"CIDEr against {against}, by a paired bootstrap over {images:,} images:")
     rows = (
         [
-            it["group"],
-            f"{100 * it['difference']:+.1f}",
-            " to ".join(f"{100 * end:+.1f}" for end in it["interval"]),
+            difference["group"],
+            f"{100 * difference['difference']:+.1f}",
+            " to ".join(f"{100 * end:+.1f}" for end in difference["interval"]),
         ]
-        for it in differences
+        for difference in differences
     )
     show_table(["Runs and stage", "Difference", "95% interval"], rows)

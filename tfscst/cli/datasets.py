@@ -1,4 +1,4 @@
-"""What `tfscst data` finds out and prints."""
+"""The `tfscst data` command, which reports how a dataset is understood."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +17,7 @@ _BYTES_A_VALUE = 2
 
 
 def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
+    """Loads the config's dataset and prints a summary, or with `as_list` a line for each image."""
     dataset = load_dataset(config.data, config.cache_dir)
     regions, size = config.encoder.grid**2, _DINOV2_SMALL_SIZE
     if features := config.data.features or dataset.found_features:
@@ -29,11 +30,11 @@ def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
         dataset.set_lost_aside()
     require_photos(dataset, ["train", "val"] if dataset.examples else ["all"])
     if as_list:
-        _list(dataset)
+        _list_examples(dataset)
         return
     splits = dataset.split_sizes()
     cached = splits.get("train", 0) + splits.get("val", 0)
-    found = {
+    summary = {
         "images": len(dataset.examples),
         "captions": sum(len(example.captions) for example in dataset.examples),
         "splits": splits,
@@ -44,26 +45,29 @@ def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
         "feature_bytes": cached * (1 + regions) * size * _BYTES_A_VALUE,
     }
     if as_json:
-        show_json(found)
+        show_json(summary)
     else:
-        whose = "" if features else ", as DINOv2-small gives"
-        _show(dataset, found, f"{regions} regions of {size:,} values a photo{whose}")
+        encoder_note = "" if features else ", as DINOv2-small gives"
+        shape = f"{regions} regions of {size:,} values a photo{encoder_note}"
+        _show_summary(dataset, summary, shape)
 
 
-def _show(dataset: Dataset, found: Mapping[str, Any], shape: str) -> None:
-    lengths, vocabulary = found["lengths"], found["vocabulary"]
-    unit = "words" if found["tokenizer"] == "ptb" else "characters or words"
-    dropped = ", ".join(f"{word} ({n})" for word, n in vocabulary["commonest_dropped"].items())
+def _show_summary(dataset: Dataset, summary: Mapping[str, Any], shape: str) -> None:
+    lengths, vocabulary = summary["lengths"], summary["vocabulary"]
+    unit = "words" if summary["tokenizer"] == "ptb" else "characters or words"
+    dropped = ", ".join(
+        f"{word} ({count})" for word, count in vocabulary["commonest_dropped"].items()
+    )
     lines = {
-        "Images": f"{found['images']:,}, with {found['captions']:,} captions",
-        "Splits": ", ".join(f"{name} {count:,}" for name, count in found["splits"].items()),
+        "Images": f"{summary['images']:,}, with {summary['captions']:,} captions",
+        "Splits": ", ".join(f"{name} {count:,}" for name, count in summary["splits"].items()),
         "Lengths": f"{lengths['min']} to {lengths['max']} {unit}, median {lengths['median']}. "
         f"Over {lengths['limit']} (decoder.max_length), and shortened for XE: "
         f"{lengths['over_limit']:,}",
         "Vocabulary": f"{vocabulary['words']:,} {unit}. {vocabulary['unknown_rate']:.1%} of the "
         "training text is unknown",
         "Dropped": dropped or "nothing",
-        "Features": f"{readable_size(found['feature_bytes'])} for train and val, at {shape}",
+        "Features": f"{readable_size(summary['feature_bytes'])} for train and val, at {shape}",
     }
     show(f"{dataset.source}: {dataset.layout}")
     for label, line in lines.items():
@@ -77,10 +81,12 @@ def _show(dataset: Dataset, found: Mapping[str, Any], shape: str) -> None:
             show(f"  {where}: {why}")
 
 
-def _list(dataset: Dataset) -> None:
+def _list_examples(dataset: Dataset) -> None:
     for note in dataset.notes:
         log.info(note)
     for where, why in dataset.skipped:
         log.warning(f"Skipped {where}: {why}.")
-    for it in dataset.examples:
-        show_json({"image": str(it.photo), "split": it.split, "captions": it.captions})
+    for example in dataset.examples:
+        show_json(
+            {"image": str(example.photo), "split": example.split, "captions": example.captions}
+        )

@@ -22,15 +22,17 @@ _RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def show(text: object = "") -> None:
+    """Prints text with its control characters escaped."""
     print(printable(text))
 
 
 def cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
+    """Returns a table cell for each of `keys`: the formatted score, or blank if there is none."""
     return [readable_score(key, scores[key]) if key in scores else "" for key in keys]
 
 
 def show_json(value: Any) -> None:
-    # What another encoding lacks would be printed as Python's escapes, which are not JSON's.
+    # Outside UTF-8, `print` would write a missing character as a Python escape, which is not JSON.
     is_utf8 = (sys.stdout.encoding or "utf-8").lower().replace("-", "") == "utf8"
     text = json.dumps(value, ensure_ascii=not is_utf8)
     print(_RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text))

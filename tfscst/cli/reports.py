@@ -29,15 +29,15 @@ def show_run(run: "RunFolder") -> None:
     from tfscst.runs.stage_refs import StageRef
 
     results, is_demo = run.results(), run.metadata().demo
-    able = [name for name, result in results.items() if result.can_caption]
-    previews = {name: run.previews(name, results[name].best_epoch or 0) for name in able}
+    captioners = [name for name, result in results.items() if result.can_caption]
+    previews = {name: run.previews(name, results[name].best_epoch or 0) for name in captioners}
     if previews:
         show(f"\n{'Generated scenes' if is_demo else 'Photos'} that were not trained on:")
         _show_previews(previews)
 
     show(f"\nValidation losses, and scores ×100{' (demo)' if is_demo else ''}:")
     _show_stages(results)
-    for name in able:
+    for name in captioners:
         show(f"{name}: {signature_of([StageRef(run, name)])}")
     for name, result in results.items():
         if result.ends_below_its_start:
@@ -45,7 +45,7 @@ def show_run(run: "RunFolder") -> None:
             log.warning(
                 f"{name} ends worse than the {result.monitor} of {start} that it started from. "
                 f"Try a lower learning_rate{' or guidance' * (result.role == 'student')}, or the "
-                f"config `small`.{' --stage picks earlier weights.' * (name in able[1:])}"
+                f"config `small`.{' --stage picks earlier weights.' * (name in captioners[1:])}"
             )
     path = shlex.quote(str(run.path))
     if previews:
@@ -58,8 +58,9 @@ def _show_previews(previews: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
     width = max(map(len, ("reference", *previews)))
     for by_stage in list(zip(*previews.values(), strict=False))[:_SHOWN_IMAGES]:
         show(f"\n{by_stage[0]['photo']}")
-        lines = [("reference", it) for it in by_stage[0]["references"][:_SHOWN_REFERENCES]]
-        lines += zip(previews, (it["greedy"]["caption"] for it in by_stage), strict=True)
+        references = by_stage[0]["references"][:_SHOWN_REFERENCES]
+        lines = [("reference", reference) for reference in references]
+        lines += zip(previews, (preview["greedy"]["caption"] for preview in by_stage), strict=True)
         for label, text in lines:
             show(f"  {label:{width}}  {' '.join(text.split())}")
 
@@ -67,9 +68,11 @@ def _show_previews(previews: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
 def _show_stages(results: Mapping[str, "StageResult"]) -> None:
     scores = {name: result.best_scores or {} for name, result in results.items()}
     for name, result in results.items():
-        if result.role == "student" and not result.can_caption:  # its loss is L_0
+        # HSG's transformation stage minimizes a state loss, L_0, and not cross-entropy.
+        if result.role == "student" and not result.can_caption:
             scores[name] = {"state_loss": scores[name]["loss"]}
-    keys = [key for key in _STAGE_COLUMNS if any(key in it for it in scores.values())]
+    recorded = {key for stage_scores in scores.values() for key in stage_scores}
+    keys = [key for key in _STAGE_COLUMNS if key in recorded]
     show_table(
         ["Stage", "Best\nepoch", *(_STAGE_COLUMNS[key] for key in keys), "ms a\nstep"],
         (
@@ -91,7 +94,7 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
     details = [f"{key} {scores[key]}" for key in ("split", "stage", "beam") if key in scores]
     show(", ".join([f"Scores ×100 on {scores['images']:,} images", *details]) + ":")
     keys = [key for key in METRIC_NAMES if key in scores]
-    show_table([METRIC_NAMES[it] for it in keys], [cells(scores, keys)])
+    show_table([METRIC_NAMES[key] for key in keys], [cells(scores, keys)])
     show(
         f"{scores['distinct_captions']:.1%} of the captions are distinct, and "
         f"{scores['ends_mid_phrase']:.1%} end mid-phrase."
@@ -100,16 +103,21 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
 
 
 def show_captions(results: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+    """Prints JSON, or a tab-separated line for each caption: the photo's id and the text.
+
+    With `--top`, each line ends in the caption's mean log probability.
+    """
     if as_json:
         show_json(results)
         return
     for result in results:
-        for it in result.get("top", [result]):
-            mean = [f"{it['mean_log_probability']:.3f}"] if "top" in result else []
-            print(printable(result["image_id"]), printable(it["text"]), *mean, sep="\t")
+        for caption in result.get("top", [result]):
+            mean = [f"{caption['mean_log_probability']:.3f}"] if "top" in result else []
+            print(printable(result["image_id"]), printable(caption["text"]), *mean, sep="\t")
 
 
 def show_cache(root: Path, stores: Sequence[Mapping[str, Any]], as_json: bool) -> None:
+    """Prints the feature stores in the cache folder `root`, as a table or as JSON."""
     if as_json:
         show_json(stores)
         return

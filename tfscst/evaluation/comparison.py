@@ -24,155 +24,184 @@ _RESAMPLES, _RESAMPLES_AT_ONCE, _CONFIDENCE = 10_000, 200, 0.95
 
 @dataclass
 class Group:
-    """One recipe's stage, once for each seed."""
+    """The same stage of runs that differ only in their seeds, whose scores are averaged."""
 
     by_seeds: dict[tuple[int, ...], StageRef] = field(default_factory=dict)
+    """The keys hold the seed of each stage that led to the weights."""
     label: str = ""
 
     @property
-    def members(self) -> list[StageRef]:
+    def stage_refs(self) -> list[StageRef]:
         return list(self.by_seeds.values())
 
-    def add(self, seeds: tuple[int, ...], member: StageRef) -> None:
-        """Runs with the same seeds repeat each other, so only the furthest one counts."""
-        kept = self.by_seeds.setdefault(seeds, member)
-        if kept.result.epochs != member.result.epochs:
-            shorter, longer = sorted((kept, member), key=lambda it: it.result.epochs)
+    def add(self, seeds: tuple[int, ...], stage_ref: StageRef) -> None:
+        """Adds a run's stage. Of two with the same seeds, the one with more epochs is kept.
+
+        Runs with the same seeds repeat each other, so counting both would understate the deviation.
+        """
+        kept = self.by_seeds.setdefault(seeds, stage_ref)
+        if kept.result.epochs != stage_ref.result.epochs:
+            shorter, longer = sorted((kept, stage_ref), key=lambda ref: ref.result.epochs)
             log.warning(f"{shorter} repeats the start of {longer}, so it is left out of the means.")
             self.by_seeds[seeds] = longer
 
     def name(self, others: Sequence[StageRef]) -> None:
-        """Uses a pattern, unless it would fit one of `others` too."""
-        first, *rest = self.members
-        shared = os.path.commonprefix([str(it.run.path) for it in self.members])  # noqa: RUF071
-        fits = (str(it.run.path).startswith(shared) and it.stage == first.stage for it in others)
+        """Sets `label` to a pattern such as `runs/fc-*:scst`, unless it fits one of `others`."""
+        first, *rest = self.stage_refs
+        paths = [str(stage_ref.run.path) for stage_ref in self.stage_refs]
+        prefix = os.path.commonprefix(paths)  # noqa: RUF071
+        is_ambiguous = any(
+            str(other.run.path).startswith(prefix) and other.stage == first.stage
+            for other in others
+        )
         self.label = str(first)
         if rest:
-            self.label = f"{first} +{len(rest)}" if any(fits) else f"{shared}*:{first.stage}"
+            self.label = f"{first} +{len(rest)}" if is_ambiguous else f"{prefix}*:{first.stage}"
 
     @cached_property
     def by_image(self) -> tuple[str, np.ndarray]:
-        """Returns a hash of the validation images, and each one's mean CIDEr over the seeds."""
-        found = [it.run.image_scores(it.stage, it.result.best_epoch or 0) for it in self.members]
-        return found[0].images, np.mean([it.CIDEr for it in found], axis=0)
+        """A hash of the validation images, and each image's CIDEr, averaged over the seeds."""
+        image_scores = [
+            stage_ref.run.image_scores(stage_ref.stage, stage_ref.result.best_epoch or 0)
+            for stage_ref in self.stage_refs
+        ]
+        return image_scores[0].images, np.mean([scores.CIDEr for scores in image_scores], axis=0)
 
 
 @dataclass
 class Comparison:
-    members: list[StageRef]
+    """The stages that are compared, their groups, and the group that the others are set against."""
+
+    stage_refs: list[StageRef]
     groups: list[Group]
     reference: Group
 
     def as_json(self) -> dict[str, Any]:
         others = (group for group in self.groups if group is not self.reference)
+        differences = (_difference(group, self.reference) for group in others)
         return {
-            "runs": list(map(_describe_member, self.members)),
+            "runs": list(map(_describe_stage_ref, self.stage_refs)),
             "groups": list(map(_describe_group, self.groups)),
-            "differences": [it for group in others if (it := _difference(group, self.reference))],
+            "differences": list(filter(None, differences)),
         }
 
 
 def compare(names: Sequence[str | Path], against: str | None = None) -> Comparison:
-    """Takes `RUN` for all of a run's stages, or `RUN:STAGE`. `against` defaults to the first."""
-    members = _open_all(names)
-    first = [it for it in members if it.run.path == members[0].run.path][-1]
-    reference = open_captioner(against) if against else first
-    chosen = {(it.run.path.resolve(), it.stage): it for it in (*members, reference)}
-    for run in {it.run.path: it.run for it in chosen.values()}.values():
+    """Opens the named stages, and groups those that differ only in their seeds.
+
+    Args:
+        names: Each is `RUN:STAGE`, or `RUN` for all of the run's stages that can caption.
+        against: The stage from which differences are taken. The default is the last chosen stage of
+            the first run.
+    """
+    stage_refs = _open_all(names)
+    of_first_run = [ref for ref in stage_refs if ref.run.path == stage_refs[0].run.path]
+    reference = open_captioner(against) if against else of_first_run[-1]
+    chosen = {(ref.run.path.resolve(), ref.stage): ref for ref in (*stage_refs, reference)}
+    for run in {ref.run.path: ref.run for ref in chosen.values()}.values():
         if last_state(run) != "done":
             log.warning(f"{run.path} is unfinished. Its scores are the best so far.")
-    recipes = [(member, *_recipe(member)) for member in chosen.values()]
+    recipes = [(stage_ref, *_recipe(stage_ref)) for stage_ref in chosen.values()]
     groups: dict[str, Group] = {}
-    for member, recipe, seeds in recipes:
-        groups.setdefault(recipe, Group()).add(seeds, member)
-    for own, group in groups.items():
-        group.name([member for member, recipe, _ in recipes if recipe != own])
+    for stage_ref, recipe, seeds in recipes:
+        groups.setdefault(recipe, Group()).add(seeds, stage_ref)
+    for group_recipe, group in groups.items():
+        group.name([stage_ref for stage_ref, recipe, _ in recipes if recipe != group_recipe])
     return Comparison(list(chosen.values()), list(groups.values()), groups[_recipe(reference)[0]])
 
 
 def paired_bootstrap(differences: np.ndarray) -> tuple[float, float]:
-    """Returns the percentile interval of the mean of `differences` [images]."""
-    chance, size = np.random.default_rng(0), (_RESAMPLES_AT_ONCE, len(differences))
+    """Returns a 95% percentile bootstrap interval for the mean of per-image `differences`."""
+    rng, size = np.random.default_rng(0), (_RESAMPLES_AT_ONCE, len(differences))
     means = [
-        chance.choice(differences, size).mean(axis=1)
-        for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE)
+        rng.choice(differences, size).mean(axis=1) for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE)
     ]
     low, high = np.quantile(means, [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
     return float(low), float(high)
 
 
 def _open_all(names: Sequence[str | Path]) -> list[StageRef]:
-    members = []
+    stage_refs = []
     for name in names:
         path, stage = split_stage(name)
         run = RunFolder.open(path)
-        able = [it for it, result in run.results().items() if result.can_caption]
-        if not (able or stage):
+        captioning_stages = [
+            stage_name for stage_name, result in run.results().items() if result.can_caption
+        ]
+        if not (captioning_stages or stage):
             log.warning(f"{run.path} has no scores yet, and is left out.")
-        members += [open_captioner(name)] if stage else [StageRef(run, it) for it in able]
-    if not members:
+        if stage:
+            stage_refs.append(open_captioner(name))
+        else:
+            stage_refs += [StageRef(run, stage_name) for stage_name in captioning_stages]
+    if not stage_refs:
         raise InputError("There is nothing to compare. Let fit finish an epoch that can caption.")
-    return members
+    return stage_refs
 
 
-def _recipe(member: StageRef) -> tuple[str, tuple[int, ...]]:
-    """Returns a hash of all that made the weights except seeds, and the seeds."""
-    stages, seeds = _lineage(member, ())
-    config, metadata = member.run.config(), member.run.metadata()
-    images = member.run.image_scores(member.stage, member.result.best_epoch or 0).images
+def _recipe(stage_ref: StageRef) -> tuple[str, tuple[int, ...]]:
+    """Returns a hash of everything but the seeds that produced a stage's weights, and the seeds."""
+    stages, seeds = _lineage(stage_ref, ())
+    config, metadata = stage_ref.run.config(), stage_ref.run.metadata()
+    images = stage_ref.run.image_scores(stage_ref.stage, stage_ref.result.best_epoch or 0).images
     features = config.data.features or config.encoder.model_dump(exclude={"preset"})
-    model = [metadata.model_dump(), features, config.decoder.model_dump(), member.run.words()]
+    model = [metadata.model_dump(), features, config.decoder.model_dump(), stage_ref.run.words()]
     return json_digest([model, images, stages]), seeds
 
 
-def _lineage(member: StageRef, children: tuple[Path, ...]) -> tuple[list[Any], tuple[int, ...]]:
-    """Follows `init_from`, so that a branched run has the recipe of an unbroken one."""
-    config, path = member.run.config(), member.run.path.resolve()
-    names = config.order[: config.order.index(member.stage) + 1]
-    stages: list[Any] = [config.stages[it].model_dump(exclude={"variance_batches"}) for it in names]
+def _lineage(stage_ref: StageRef, children: tuple[Path, ...]) -> tuple[list[Any], tuple[int, ...]]:
+    """Returns the settings and the seed of every stage that led to a stage's weights.
+
+    It follows `init_from`, so a run that branched from another equals one that trained the same
+    stages itself. `children` holds the runs already visited, which guards against a cycle.
+    """
+    config, path = stage_ref.run.config(), stage_ref.run.path.resolve()
+    names = config.order[: config.order.index(stage_ref.stage) + 1]
+    stages: list[Any] = [
+        config.stages[name].model_dump(exclude={"variance_batches"}) for name in names
+    ]
     earlier: tuple[list[Any], tuple[int, ...]] = [config.init_from] if config.init_from else [], ()
     if config.init_from and path not in children:
-        with suppress(InputError):  # it may have been deleted
+        with suppress(InputError):  # the earlier run may have been deleted
             folder, stage = split_stage(config.init_from)
             run = RunFolder.open(folder)
             earlier = _lineage(StageRef(run, run.trained_stage(stage)), (*children, path))
-            if run.metadata().dataset != member.run.metadata().dataset:
+            if run.metadata().dataset != stage_ref.run.metadata().dataset:
                 earlier[0].append(run.metadata().dataset)
     return earlier[0] + stages, earlier[1] + (config.seed,) * len(stages)
 
 
-def _describe_member(member: StageRef) -> dict[str, Any]:
-    result = member.result
+def _describe_stage_ref(stage_ref: StageRef) -> dict[str, Any]:
+    result = stage_ref.result
     return {
-        "run": str(member.run.path),
-        "stage": member.stage,
-        "seed": member.run.config().seed,
+        "run": str(stage_ref.run.path),
+        "stage": stage_ref.stage,
+        "seed": stage_ref.run.config().seed,
         "epochs": result.epochs,
         "best_epoch": result.best_epoch,
         "scores": result.best_scores,
-        "signature": signature_of([member]),
+        "signature": signature_of([stage_ref]),
     }
 
 
 def _describe_group(group: Group) -> dict[str, Any]:
-    members = list(map(_describe_member, group.members))
-    scores = [it["scores"] for it in members]
-    values = {
-        key: [it[key] for it in scores] for key in scores[0] if all(key in it for it in scores)
-    }
+    runs = list(map(_describe_stage_ref, group.stage_refs))
+    metrics = [key for key in runs[0]["scores"] if all(key in run["scores"] for run in runs)]
+    scores = {key: [run["scores"][key] for run in runs] for key in metrics}
     return {
         "group": group.label,
-        "runs": [it["run"] for it in members],
-        "seeds": [it["seed"] for it in members],
-        "mean": {key: fmean(it) for key, it in values.items()},
-        "deviation": {key: stdev(it) for key, it in values.items()} if len(members) > 1 else None,
-        "signature": members[0]["signature"],
+        "runs": [run["run"] for run in runs],
+        "seeds": [run["seed"] for run in runs],
+        "mean": {key: fmean(scores[key]) for key in metrics},
+        "deviation": {key: stdev(scores[key]) for key in metrics} if len(runs) > 1 else None,
+        "signature": runs[0]["signature"],
     }
 
 
 def _difference(group: Group, reference: Group) -> dict[str, Any] | None:
-    (images, ours), (their_images, theirs) = group.by_image, reference.by_image
-    if images != their_images:
+    """Returns the gain in CIDEr over `reference`, or None if their validation images differ."""
+    (images, ciders), (reference_images, reference_ciders) = group.by_image, reference.by_image
+    if images != reference_images:
         log.warning(
             f"{group.label} and {reference.label} were validated on different images, so their "
             "scores cannot be compared."
@@ -182,7 +211,7 @@ def _difference(group: Group, reference: Group) -> dict[str, Any] | None:
         "group": group.label,
         "against": reference.label,
         "metric": "CIDEr",
-        "difference": float(np.mean(ours - theirs)),
-        "interval": list(paired_bootstrap(ours - theirs)),
-        "images": len(ours),
+        "difference": float(np.mean(ciders - reference_ciders)),
+        "interval": list(paired_bootstrap(ciders - reference_ciders)),
+        "images": len(ciders),
     }

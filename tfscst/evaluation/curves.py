@@ -27,21 +27,22 @@ _PANELS = {
 _COLOURS, _LINES = 10, ("-", "--", ":")
 
 _Curves = dict[tuple[str, str], dict[int, float]]
-"""Each panel's value by epoch."""
+"""One run's values by panel, which is a kind of record and a metric, and then by epoch."""
 
 
 def draw_curves(groups: Sequence[Group], path: Path) -> None:
-    if (kind := path.suffix[1:].lower()) not in _FORMATS:
+    """Saves a figure with a panel for each recorded metric, and a line for each group."""
+    if (file_format := path.suffix[1:].lower()) not in _FORMATS:
         raise InputError(f"--figure {path}: end the name in .{', .'.join(_FORMATS)}.")
     files.check_writable(path, "--figure")
-    curves = [list(map(_curves, group.members)) for group in groups]
-    shown = [it for it in _PANELS if any(seed[it] for group in curves for seed in group)]
+    curves = [list(map(_read_curves, group.stage_refs)) for group in groups]
+    shown = [key for key in _PANELS if any(seed[key] for group in curves for seed in group)]
     columns, rows = min(2, len(shown)), -(-len(shown) // 2)
     figure = Figure((5.5 * columns, 3.6 * rows + 0.25 * len(groups)), layout="constrained")
-    for place, key in enumerate(shown, start=1):
-        panel = figure.add_subplot(rows, columns, place, title=_PANELS[key])
+    for position, key in enumerate(shown, start=1):
+        panel = figure.add_subplot(rows, columns, position, title=_PANELS[key])
         for index, seeds in enumerate(curves):
-            _plot(panel, [it[key] for it in seeds], index)
+            _plot(panel, [seed[key] for seed in seeds], index)
         panel.set(xlabel="Epoch of the stage", yscale="log" if "variance" in key[1] else "linear")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         panel.grid(alpha=0.3)
@@ -50,11 +51,11 @@ def draw_curves(groups: Sequence[Group], path: Path) -> None:
     for text in legend.get_texts():
         text.set_parse_math(False)
     with files.atomic(path) as scratch:
-        figure.savefig(scratch, format=kind, dpi=110)
+        figure.savefig(scratch, format=file_format, dpi=110)
 
 
 def _plot(panel: Axes, seeds: Sequence[dict[int, float]], index: int) -> None:
-    """Draws the mean ± deviation, over the epochs that every seed has."""
+    """Draws the seeds' mean ± standard deviation, over the epochs that every seed has."""
     epochs = sorted(set(seeds[0]).intersection(*seeds))
     values = np.array([[seed[epoch] for epoch in epochs] for seed in seeds])
     mean, colour = values.mean(axis=0), f"C{index % _COLOURS}"
@@ -65,14 +66,15 @@ def _plot(panel: Axes, seeds: Sequence[dict[int, float]], index: int) -> None:
         panel.fill_between(epochs, mean - spread, mean + spread, color=colour, alpha=0.2, lw=0)
 
 
-def _curves(member: StageRef) -> _Curves:
+def _read_curves(stage_ref: StageRef) -> _Curves:
+    """Returns a stage's mean values for each epoch. Epoch 0 holds the scores that it began with."""
     values = defaultdict(list)
-    start = {"kind": "validation", "stage": member.stage, "epoch": 0}
-    for record in [start | (member.result.start_scores or {}), *read_records(member.run)]:
+    start = {"kind": "validation", "stage": stage_ref.stage, "epoch": 0}
+    for record in [start | (stage_ref.result.start_scores or {}), *read_records(stage_ref.run)]:
         for kind, name in _PANELS:
-            if (record["stage"], record["kind"]) == (member.stage, kind) and name in record:
+            if (record["stage"], record["kind"]) == (stage_ref.stage, kind) and name in record:
                 values[(kind, name), record["epoch"]].append(record[name])
     curves: _Curves = {key: {} for key in _PANELS}
-    for (key, epoch), found in values.items():
-        curves[key][epoch] = fmean(found) * (100 if key[1] == "CIDEr" else 1)
+    for (key, epoch), epoch_values in values.items():
+        curves[key][epoch] = fmean(epoch_values) * (100 if key[1] == "CIDEr" else 1)
     return curves

@@ -1,4 +1,4 @@
-"""METEOR, by the Java program that comes with pycocoevalcap.
+"""Computes METEOR with the Java program that comes with pycocoevalcap.
 
 pycocoevalcap's own wrapper hangs when Java fails, and misreads numbers in a German locale.
 """
@@ -22,6 +22,8 @@ _SEPARATOR = " ||| "
 
 
 class MeteorUnavailable(RewardError):
+    """Java is missing, did not start or stopped answering, so METEOR cannot be computed."""
+
     def __init__(self, reason: str) -> None:
         super().__init__(f"METEOR failed: {reason}.")
         self.reason = reason
@@ -33,7 +35,7 @@ class MeteorScores(NamedTuple):
 
 
 class Meteor:
-    """One Java process, which starts when it is first needed and lives until `close`."""
+    """Scores METEOR in one Java process, which starts on first use and lives until `close`."""
 
     def __init__(self) -> None:
         self._java: subprocess.Popen[str] | None = None
@@ -79,7 +81,7 @@ def _start() -> subprocess.Popen[str]:
 
 
 def _ask(java: subprocess.Popen[str], request: str, lines: int) -> list[str]:
-    """Returns an answer's lines, which hold numbers."""
+    """Sends Java a request and returns the lines of its answer. Kills Java if it takes too long."""
     assert java.stdin and java.stdout
     watchdog = threading.Timer(_PATIENCE_SECONDS, java.kill)
     watchdog.start()
@@ -87,7 +89,7 @@ def _ask(java: subprocess.Popen[str], request: str, lines: int) -> list[str]:
         print(request, file=java.stdin, flush=True)
         answer = [java.stdout.readline().strip() for _ in range(lines)]
         for line in answer:
-            float(line.partition(" ")[0])
+            float(line.partition(" ")[0])  # raises unless the line starts with a number
     except (OSError, ValueError):
         raise MeteorUnavailable("Java stopped or gave no answer. Check `java -version`") from None
     finally:

@@ -22,7 +22,10 @@ _NEVER_LAST = frozenset(
 
 
 class Scorer:
-    """Scores captions, one for each image, against `references`, which are as written."""
+    """Scores one caption for each image against that image's `references`.
+
+    Captions and references are plain text, which the scorer tokenizes.
+    """
 
     def __init__(self, references: Sequence[Sequence[str]]) -> None:
         self._references = {
@@ -38,10 +41,14 @@ class Scorer:
             )
 
     def scores(self, captions: Sequence[str]) -> dict[str, float]:
-        """Returns pycocoevalcap's keys on its scale, without METEOR, and two diagnostics."""
+        """Returns BLEU, ROUGE-L and CIDEr as pycocoevalcap reports them, and two diagnostics.
+
+        The diagnostics are the shares of the captions that end mid-phrase and that are distinct.
+        """
         return self.scores_and_ciders(captions)[0]
 
     def scores_and_ciders(self, captions: Sequence[str]) -> tuple[dict[str, float], list[float]]:
+        """Returns the result of `scores`, and the CIDEr of each image."""
         results, ciders = _as_results(captions), self.cider_by_image(captions)
         bleus, _ = Bleu(4).compute_score(self._references, results, verbose=0)
         texts = [text for (text,) in results.values()]
@@ -49,13 +56,13 @@ class Scorer:
             **{f"Bleu_{order}": float(bleu) for order, bleu in enumerate(bleus, start=1)},
             "ROUGE_L": float(Rouge().compute_score(self._references, results)[0]),
             "CIDEr": fmean(ciders),
-            "ends_mid_phrase": fmean(it.rpartition(" ")[2] in _NEVER_LAST for it in texts),
+            "ends_mid_phrase": fmean(text.rpartition(" ")[2] in _NEVER_LAST for text in texts),
             "distinct_captions": len(set(texts)) / len(texts),
         }
         return scores, ciders
 
     def all_scores(self, captions: Sequence[str]) -> dict[str, float]:
-        """Adds METEOR, if Java can run it."""
+        """Returns the result of `scores` with METEOR added, or warns if Java cannot run METEOR."""
         scores = self.scores(captions)
         try:
             with closing(Meteor()) as meteor:
@@ -70,6 +77,8 @@ class Scorer:
     def meteor(
         self, captions: Sequence[str], meteor: Meteor, events: Events | None = None
     ) -> float:
+        """Returns the corpus-level METEOR of the captions, and shows its progress."""
+
         def pairs() -> Iterator[tuple[str, list[str]]]:
             for caption, references in zip(captions, self._references.values(), strict=True):
                 yield _tokenized(caption), references

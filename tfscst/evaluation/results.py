@@ -1,4 +1,4 @@
-"""Files in COCO's results format: writing them, and scoring them against any layout."""
+"""Writes files in COCO's results format, and scores them against references in any layout."""
 
 import json
 from collections import Counter, defaultdict
@@ -22,10 +22,15 @@ from tfscst.text.treebank import tokenizer_name
 def score_results(
     results: str | Path, references: str | Path, overrides: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Scores the images that `results` names, by id or by file name."""
+    """Scores a file of results against the references of the images that it names.
+
+    An `image_id` may be an id or a file name. Returns the scores, the number of images and the
+    signature. `overrides` holds `data.*` settings for reading the references.
+    """
     captions = _read_results(AnnotationFile(user_path(results)))
-    known = load_references(references, with_data_overrides(DataSettings(), overrides or {}))
-    by_key = _look_up([key for key, _ in captions], known)
+    settings = with_data_overrides(DataSettings(), overrides or {})
+    reference_examples = load_references(references, settings)
+    by_key = _look_up([key for key, _ in captions], reference_examples)
     if unknown := [key for key, _ in captions if not by_key[key]]:
         raise InputError(
             f"{results}: these ids are not in {references}: {some(unknown)}. Check that the "
@@ -46,13 +51,17 @@ def score_results(
 
 
 def write_results(path: str | Path, examples: Sequence[Example], captions: Sequence[str]) -> None:
-    """Writes ASCII, because the official scorer reads the file in the locale's encoding."""
+    """Writes one caption for each example in COCO's results format.
+
+    The file is ASCII, because the official scorer reads it in the locale's encoding.
+    """
     pairs = zip(examples, captions, strict=True)
     records = [{"image_id": example.id, "caption": caption} for example, caption in pairs]
     write_text(user_path(path), json.dumps(records) + "\n")
 
 
 def _read_results(file: AnnotationFile) -> list[tuple[str, str]]:
+    """Returns the image id, as text, and the caption of each result."""
     records = list(file.json.values()) if isinstance(file.json, JsonLines) else file.json
     if not isinstance(records, list) or not records:
         raise InputError(f'{file.path}: results are a list: [{{"image_id": 1, "caption": "..."}}].')
@@ -67,14 +76,14 @@ def _read_results(file: AnnotationFile) -> list[tuple[str, str]]:
 
 
 def _look_up(keys: Sequence[str], examples: list[Example]) -> dict[str, list[Example]]:
-    """Lists the images that answer to each key: as an id, a file name, or an id spelled loosely."""
+    """Returns the examples that each key matches: by id, else by file name, else loosely."""
     by_id, by_name, by_bare_id = (defaultdict[str, list[Example]](list) for _ in range(3))
     for example in examples:
         by_id[str(example.id)].append(example)
         for name in {example.photo.name, example.photo.as_posix()}:
             by_name[name].append(example)
-    found = {key: by_id[key] or by_name[key] for key in keys}
-    if not all(found.values()):
+    by_key = {key: by_id[key] or by_name[key] for key in keys}
+    if not all(by_key.values()):
         for example in examples:
             by_bare_id[bare_name(photo_path(str(example.id)).name)].append(example)
-    return {key: it or by_bare_id[bare_name(key)] for key, it in found.items()}
+    return {key: matches or by_bare_id[bare_name(key)] for key, matches in by_key.items()}
