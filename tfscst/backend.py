@@ -12,20 +12,20 @@ _STANDARD_ERROR = 2
 
 
 def load_tensorflow() -> None:
-    """Call this before importing any module that needs TensorFlow."""
-    shows_noise = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
+    """Configures and imports TensorFlow and Keras. Call it before anything else imports them."""
+    shows_logs = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3"
     # oneDNN is left to TensorFlow. Forced on, it takes a minute for a batch of one photo on AVX2.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else it takes all of the memory
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    is_first = "tensorflow" not in sys.modules
+    is_first_import = "tensorflow" not in sys.modules
     with (
-        _standard_error_hidden(is_first and not shows_noise),
-        without_garbage_collection() if is_first else nullcontext(),
+        _standard_error_hidden(is_first_import and not shows_logs),
+        without_garbage_collection() if is_first_import else nullcontext(),
     ):
         import keras
         import tensorflow as tf
 
-        if not shows_noise:
+        if not shows_logs:
             tf.get_logger().setLevel("ERROR")
     if keras.backend.backend() != "tensorflow":
         raise InputError("tfscst needs Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
@@ -33,7 +33,10 @@ def load_tensorflow() -> None:
 
 @contextmanager
 def _standard_error_hidden(hidden: bool) -> Iterator[None]:
-    """Some of TensorFlow's C++ libraries write before they read the log level."""
+    """Discards all output to standard error within the block, if `hidden`.
+
+    Some of TensorFlow's C++ libraries write there before they read the log level.
+    """
     original = os.dup(_STANDARD_ERROR)
     try:
         if hidden:

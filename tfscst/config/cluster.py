@@ -14,8 +14,10 @@ _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "work
 
 
 class Cluster(NamedTuple):
+    """The workers that train together, and the index of this process among them."""
+
     addresses: list[str]
-    """The chief's first."""
+    """Each worker's `host:port`, starting with the chief's."""
     index: int  # type: ignore[assignment]
 
 
@@ -24,25 +26,25 @@ class _Task(BaseModel):
     index: Annotated[int, Field(ge=0)] = 0
 
 
-class _Variable(BaseModel):
+class _TfConfig(BaseModel):
     cluster: dict[_Job, list[_Address]]
     task: _Task
 
 
 def find_cluster(config: Config) -> Cluster | None:
-    """Returns None if this process trains alone."""
+    """Returns the cluster that `TF_CONFIG` describes, or None if this process trains alone."""
     text = os.environ.get("TF_CONFIG", "").strip()
     if config.distribute != "auto" or text in ("", "{}"):
         return None
     try:
-        given = _Variable.model_validate_json(text)
+        tf_config = _TfConfig.model_validate_json(text)
     except ValidationError as error:
         problem = error.errors()[0]
-        where = "".join(f"{it}: " for it in problem["loc"] if it != "[key]")
+        where = "".join(f"{key}: " for key in problem["loc"] if key != "[key]")
         raise _refusal(f"{where}{problem['msg']}") from None
-    chiefs, task = given.cluster.get("chief", []), given.task
-    addresses = chiefs + given.cluster.get("worker", [])
-    if task.index >= len(given.cluster.get(task.type, [])):
+    chiefs, task = tf_config.cluster.get("chief", []), tf_config.task
+    addresses = chiefs + tf_config.cluster.get("worker", [])
+    if task.index >= len(tf_config.cluster.get(task.type, [])):
         raise _refusal(f"the cluster has no {task.type} {task.index}")
     if len(chiefs) > 1 or len(set(addresses)) < len(addresses):
         raise _refusal("it names several chiefs, or one address twice")

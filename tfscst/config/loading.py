@@ -25,27 +25,27 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     `overrides` maps dotted keys to values, and wins over the files and the demo overlay.
     """
     files = _read_with_parents(_locate(source, Path()))
-    given = [Layer(_OVERRIDES, _nest(key, value)) for key, value in (overrides or {}).items()]
-    config = _validate([*files, *given])
+    override_layers = _as_layers(overrides or {})
+    config = _validate([*files, *override_layers])
     if config.data.path is None:
         if config.data.features:
             raise InputError("data.features names features, but no captions. Add --data PATH.")
         if config.data.required:
             raise InputError(f"{source} is a recipe for a named dataset. Give it with --data PATH.")
-        scenes = Layer(_OVERRIDES, _nest("data.path", DEMO_DATA))
-        config = _validate([*files, _demo_overlay(config), *given, scenes])
+        demo_data = Layer(_OVERRIDES, _nest("data.path", DEMO_DATA))
+        config = _validate([*files, _demo_overlay(config), *override_layers, demo_data])
     return config
 
 
 def with_data_overrides(settings: DataSettings, overrides: Mapping[str, Any]) -> DataSettings:
-    """For commands that read data, but train nothing."""
+    """Returns `settings` with `overrides` applied. Any key outside `data.*` is refused."""
     if others := [key for key in overrides if key.partition(".")[0] != "data"]:
         raise InputError(f"--set {others[0]}: only data.* settings apply here. Leave it out.")
     if not overrides:
         return settings
     base = _read_with_parents(base_config())
-    given = [Layer(_OVERRIDES, _nest(key, value)) for key, value in overrides.items()]
-    return _validate([*base, Layer(_OVERRIDES, {"data": settings.model_dump()}), *given]).data
+    current = Layer(_OVERRIDES, {"data": settings.model_dump()})
+    return _validate([*base, current, *_as_layers(overrides)]).data
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
@@ -59,17 +59,17 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def data_overrides(**places: str | Path | None) -> dict[str, Any]:
-    """Returns what `--data` (as `path`), `--images` and `--features` stand for, where given."""
-    return {f"data.{key}": place for key, place in places.items() if place is not None}
+def data_overrides(**paths: str | Path | None) -> dict[str, Any]:
+    """Turns the options `path` (`--data`), `images` and `features` into overrides, where given."""
+    return {f"data.{key}": path for key, path in paths.items() if path is not None}
 
 
 def with_absolute_paths(config: Config) -> Config:
-    """Returns a config that means the same from any working folder."""
+    """Returns the config with absolute paths, so that it means the same in any working folder."""
     values = config.model_dump()
-    places = [(values["data"], key) for key in ("path", "images", "features")]
-    places += [(values["encoder"], "preset"), (values, "cache_dir"), (values, "init_from")]
-    for section, key in places:
+    path_settings = [(values["data"], key) for key in ("path", "images", "features")]
+    path_settings += [(values["encoder"], "preset"), (values, "cache_dir"), (values, "init_from")]
+    for section, key in path_settings:
         if section[key] and not section[key].startswith((_BUILTIN_PREFIX, HUB_PREFIX)):
             section[key] = str(absolute(section[key]))
     return Config.model_validate(values)
@@ -80,7 +80,7 @@ def dump_config(config: Config) -> str:
 
 
 def shipped_folder() -> Path:
-    """Returns the shipped configs: inside an installed wheel, or at the top of a checkout."""
+    """Returns the folder of the shipped configs, in an installed wheel or in a checkout."""
     packaged = Path(__file__).parent / "shipped"
     return packaged if packaged.is_dir() else Path(__file__).parents[2] / "configs"
 
@@ -90,15 +90,17 @@ def base_config() -> Path:
 
 
 def shipped_names() -> list[str]:
-    """Lists the shipped configs that train by themselves."""
+    """Returns the names of the shipped configs, without those that are only parts of others."""
     shipped = shipped_folder()
-    names = {it.relative_to(shipped).with_suffix("").as_posix() for it in shipped.rglob("*.yaml")}
+    paths = (path.relative_to(shipped) for path in shipped.rglob("*.yaml"))
+    names = {path.with_suffix("").as_posix() for path in paths}
     return sorted(names - {"base", "demo", "hsg"}, key=lambda name: ("/" in name, name))
 
 
-def _locate(source: str | Path, beside: Path, named_by: Path | None = None) -> Path:
+def _locate(source: str | Path, folder: Path, named_by: Path | None = None) -> Path:
+    """Finds a config in `folder` or among the shipped ones. `named_by` is a file extending it."""
     shipped = shipped_folder()
-    for path in (beside / user_path(source), shipped / source, shipped / f"{source}.yaml"):
+    for path in (folder / user_path(source), shipped / source, shipped / f"{source}.yaml"):
         if path.is_file() and path != named_by:
             return path
     where = f"{named_by}: extends: " if named_by else ""
@@ -130,7 +132,7 @@ class _TooLarge(Exception):
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses repeated keys, of which YAML would keep the last in silence, and huge values."""
+    """A YAML loader that refuses huge documents, and repeated keys, which PyYAML would accept."""
 
     _depth = 0
 
@@ -143,7 +145,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_document(self, node: yaml.Node) -> Any:
-        """Counts first, since `<<` copies what aliases stand for."""
+        """Checks the size before building anything, because `<<` copies what aliases refer to."""
         pending = [node]
         for _ in range(_MOST_VALUES):
             item = pending.pop()
@@ -193,17 +195,22 @@ def _demo_overlay(config: Config) -> Layer:
     return Layer(overlay.source, {**overlay.values, "stages": stages})
 
 
-class _OneKey(dict[str, Any]):
-    """A section that a dotted key passes through."""
+def _as_layers(overrides: Mapping[str, Any]) -> list[Layer]:
+    return [Layer(_OVERRIDES, _nest(key, value)) for key, value in overrides.items()]
+
+
+class _DottedSection(dict[str, Any]):
+    """A section that was made from a dotted key, and so changes one value and keeps the rest."""
 
 
 def _nest(dotted_key: str, value: Any) -> dict[str, Any]:
+    """Turns a dotted key and its value into nested dictionaries: `a.b` gives `{a: {b: value}}`."""
     value = str(value) if isinstance(value, Path) else value
     keys = dotted_key.split(".")
     if _is_reward(keys[:3]):  # an import path holds dots of its own
         keys = dotted_key.split(".", 3)
     for key in reversed(keys):
-        value = _OneKey({key: value})
+        value = _DottedSection({key: value})
     return value
 
 
@@ -212,9 +219,10 @@ def _is_reward(keys: Sequence[str]) -> bool:
 
 
 def _merge(base: Any, change: Any, keys: tuple[str, ...] = ()) -> Any:
+    """Returns `base` with `change` merged into it recursively. `keys` is the path to both."""
     if _is_reward(keys):
         # `reward: {bleu: 1}` means BLEU alone, not BLEU plus the CIDEr that it inherits.
-        if not isinstance(change, _OneKey):
+        if not isinstance(change, _DottedSection):
             return change
         base = {base: 1} if isinstance(base, str) else base
     if not (isinstance(base, dict) and isinstance(change, dict)):
@@ -224,6 +232,7 @@ def _merge(base: Any, change: Any, keys: tuple[str, ...] = ()) -> Any:
 
 
 def _validate(layers: list[Layer]) -> Config:
+    """Merges the layers, of which later ones win, and returns the checked config."""
     values: dict[str, Any] = {}
     for layer in layers:
         values = _merge(values, layer.values)

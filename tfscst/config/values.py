@@ -1,4 +1,4 @@
-"""The kinds of value that settings take."""
+"""The constrained types of settings' values, and the base class of a section of settings."""
 
 from typing import Annotated, Any, Literal
 
@@ -25,6 +25,8 @@ StageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_len
 
 
 class Settings(BaseModel):
+    """The base class of a config's sections, which are immutable and refuse unknown keys."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,

@@ -1,4 +1,4 @@
-"""Checkpoints that appear whole or not at all, and files of named arrays."""
+"""Saves checkpoints atomically, verifies them on loading, and reads and writes named arrays."""
 
 import shutil
 from collections.abc import Mapping
@@ -16,11 +16,13 @@ from tfscst.support.terminal import log
 
 Arrays = Mapping[str, np.ndarray]
 _WEIGHTS, _OPTIMIZER, _STATE = "weights.safetensors", "optimizer.safetensors", "state.json"
-_BEST = "best.safetensors"  # the stage's best weights, if they are earlier ones
+_BEST = "best.safetensors"  # the stage's best weights, if those are not the current ones
 _KEPT = 2  # the newest, and one to fall back on
 
 
 class Checkpoint(NamedTuple):
+    """A saved checkpoint: its folder, and the state of training when it was written."""
+
     folder: Path
     state: TrainingState
 
@@ -31,7 +33,7 @@ class Checkpoint(NamedTuple):
         return read_arrays(self.folder / _OPTIMIZER)
 
     def publish(self, run: RunFolder) -> None:
-        """Brings the run's best weights and results up to this checkpoint. Safe to repeat."""
+        """Updates the run's best weights and results from this checkpoint. It is safe to repeat."""
         stage = str(self.state.stage)
         if self.state.stages[stage].best_epoch:
             best = _WEIGHTS if _is_at_its_best(self.state) else _BEST
@@ -44,6 +46,7 @@ class Checkpoint(NamedTuple):
 def save_checkpoint(
     run: RunFolder, state: TrainingState, weights: Arrays, optimizer: Arrays
 ) -> Checkpoint:
+    """Writes the run's next checkpoint, and deletes all but the newest two."""
     earlier = _folders(run)
     folder = run.checkpoints / f"{int(earlier[-1].name) + 1 if earlier else 1:06}"
     with files.atomic(folder) as scratch:
@@ -62,7 +65,11 @@ def save_checkpoint(
 
 
 def latest_checkpoint(run: RunFolder) -> Checkpoint | None:
-    """Returns the newest whole checkpoint, after setting newer damaged ones aside."""
+    """Returns the newest intact checkpoint, or None if the run has not saved one yet.
+
+    Newer, damaged checkpoints are renamed to `.damaged`. Raises `InputError` if the run has trained
+    but no checkpoint is intact.
+    """
     damaged: list[Path] = []
     for folder in reversed(_folders(run)):
         if (state := _verified_state(folder)) is None:
@@ -97,6 +104,7 @@ def _folders(run: RunFolder) -> list[Path]:
 
 
 def _is_at_its_best(state: TrainingState) -> bool:
+    """Returns whether the current weights are those of the stage's best epoch."""
     result = state.stages[str(state.stage)]
     return result.best_epoch == result.epochs and not state.images_done
 
@@ -106,9 +114,10 @@ def _digests(folder: Path) -> dict[str, str]:
 
 
 def _verified_state(folder: Path) -> TrainingState | None:
+    """Returns a checkpoint's state, or None if it is unreadable or its files' hashes differ."""
     try:
         stored = files.read_json(folder / _STATE)
-        whole = stored["digests"] == _digests(folder)
-        return TrainingState.model_validate(stored) if whole else None
+        is_intact = stored["digests"] == _digests(folder)
+        return TrainingState.model_validate(stored) if is_intact else None
     except (InputError, OSError, KeyError, TypeError, ValueError):
         return None

@@ -14,7 +14,7 @@ _COORDINATES = ("epoch", "step", "time")
 
 
 def read_records(run: RunFolder) -> Iterator[dict[str, Any]]:
-    """Skips a line that a trainer is still writing."""
+    """Yields the records of `metrics.jsonl`, skipping any line that is not yet whole JSON."""
     with suppress(FileNotFoundError), run.metrics_file.open("rb") as file:
         for line in file:
             with suppress(ValueError):
@@ -22,7 +22,11 @@ def read_records(run: RunFolder) -> Iterator[dict[str, Any]]:
 
 
 class MetricsLog:
-    """Keeps the first `length` bytes of the file: what a checkpoint vouches for."""
+    """Appends records to `metrics.jsonl`, and plots their numbers in TensorBoard.
+
+    Opening it cuts the file to `length` bytes, its length at the checkpoint that the run resumes
+    from, so that steps which are trained again are not recorded twice.
+    """
 
     def __init__(self, run: RunFolder, length: int) -> None:
         from tensorboard.summary import Writer  # slow to import
@@ -46,7 +50,7 @@ class MetricsLog:
         self._board.flush()
 
     def flush_to_disk(self) -> int:
-        """Returns the length, for a checkpoint to vouch for."""
+        """Syncs the file to disk, and returns its length in bytes for a checkpoint to store."""
         os.fsync(self._file.fileno())
         return self._length
 
@@ -57,7 +61,7 @@ class MetricsLog:
     def _plot(self, record: dict[str, Any]) -> None:
         group = record["stage"]
         if record["kind"] == "validation":
-            # Captioners share their curves. The losses of HSG's first stages are of other kinds.
+            # Stages that caption share one chart. HSG's earlier stages have incomparable losses.
             group = "validation" if "CIDEr" in record else f"{group}_validation"
         for name, value in record.items():
             if isinstance(value, float) and name not in _COORDINATES:

@@ -1,4 +1,4 @@
-"""Where training takes up a run. The chief works it out, and tells the other workers."""
+"""The point from which training starts or resumes, which the chief sends to the other workers."""
 
 from pathlib import Path
 
@@ -10,12 +10,14 @@ from tfscst.runs.state import TrainingState
 
 
 class Origin(BaseModel):
+    """The weights that `init_from` names, and the role of the decoder that they belong to."""
+
     weights: Path
     role: Role
 
 
 class Plan(BaseModel):
-    """The paths are the chief's, and only it opens them."""
+    """What every worker needs to start or resume a run. Only the chief opens the paths."""
 
     run: Path
     metadata: RunMetadata
@@ -23,4 +25,4 @@ class Plan(BaseModel):
     state: TrainingState
     checkpoint: Path | None = None
     origin: Origin | None = None
-    """From `init_from`, until there is a checkpoint."""
+    """The weights to start from, if the config has `init_from` and there is no checkpoint yet."""

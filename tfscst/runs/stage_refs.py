@@ -1,4 +1,4 @@
-"""A stage's best weights in a run: what a stage starts from, and what an ensemble is made of."""
+"""Resolves names of the form `RUN` or `RUN:STAGE` to a stage of a run, or to an ensemble."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +13,8 @@ from tfscst.support.terminal import log
 
 
 class StageRef(NamedTuple):
+    """One stage of one run. It stands for the weights of that stage's best epoch."""
+
     run: RunFolder
     stage: str
 
@@ -33,27 +35,28 @@ class StageRef(NamedTuple):
 
 
 def split_stage(name: str | Path) -> tuple[str, str | None]:
-    """Reads `RUN` or `RUN:STAGE`."""
+    """Splits `RUN:STAGE` into the run's path and the stage, which is None for a plain `RUN`."""
     path, _, stage = str(name).rpartition(":")
     return (str(name), None) if not path or Path(name).is_dir() else (path, stage or None)
 
 
 def open_captioner(name: str | Path, stage: str | None = None) -> StageRef:
-    """Opens `RUN:STAGE`, or `RUN` at `stage`, whose default is the last that can caption."""
-    path, own = split_stage(name)
+    """Opens a stage that can caption: the one in `name`, else `stage`, else the last that can."""
+    path, named_stage = split_stage(name)
     run = RunFolder.open(path)
-    return StageRef(run, run.captioning_stage(own or stage))
+    return StageRef(run, run.captioning_stage(named_stage or stage))
 
 
 def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[StageRef]:
+    """Opens each member of an ensemble, and checks that they all have the same vocabulary."""
     first, *others = members = [open_captioner(name, stage) for name in names]
     words = first.run.words()
     for run, _ in others:
-        if (theirs := run.words()) != words:
-            unshared = sorted(set(theirs) ^ set(words))
-            how = f"only one has {some(unshared)}" if unshared else "the words are in another order"
+        if (other_words := run.words()) != words:
+            unshared = sorted(set(other_words) ^ set(words))
+            why = f"only one has {some(unshared)}" if unshared else "the words are in another order"
             raise InputError(
-                f"{first.run.path} and {run.path} have different vocabularies ({how}), so they "
+                f"{first.run.path} and {run.path} have different vocabularies ({why}), so they "
                 "cannot form an ensemble. Train them on the same data and data.min_word_count."
             )
         if run.metadata().dataset != first.run.metadata().dataset:

@@ -1,4 +1,4 @@
-"""Keeps `status.json` and `log.txt` current, for whoever watches the run from anywhere."""
+"""Keeps a run's `status.json` and `log.txt` current, so that other processes can watch it."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ _HEARTBEAT_SECONDS = 2
 
 
 class Status:
-    """The contents of `status.json`."""
+    """Tracks a run's state, position and time left, and writes them to `status.json`."""
 
     def __init__(self, run: RunFolder) -> None:
         self._path = run.status_file
@@ -66,11 +66,12 @@ class Status:
     def _on_step_finished(self, event: StepFinished) -> None:
         done, total, seconds_left = event
         if seconds_left and done < total:
-            # Later stages are taken to be as quick as this one, and to stop no earlier than set.
+            # The estimate assumes that later stages are as quick as this one, and none stops early.
             self._training_seconds = seconds_left * total / (total - done)
             epochs_done = self._epochs_done + done / total
-            left = (self._all_epochs - epochs_done) * (self._training_seconds + self._overhead)
-            self.update(share_done=epochs_done / self._all_epochs, seconds_left=round(left))
+            epoch_seconds = self._training_seconds + self._overhead
+            run_seconds_left = round((self._all_epochs - epochs_done) * epoch_seconds)
+            self.update(share_done=epochs_done / self._all_epochs, seconds_left=run_seconds_left)
 
     def write(self) -> None:
         with suppress(OSError):  # a full disk is reported by the writes that matter
@@ -86,7 +87,7 @@ def reporting(run: RunFolder) -> Iterator[Status]:
     status, ended = Status(run), threading.Event()
 
     takes_signals = threading.current_thread() is threading.main_thread()
-    with suppress(OSError):  # a request from before this process was meant for another
+    with suppress(OSError):  # a stop file older than this process was meant for an earlier one
         if run.stop_request.stat().st_mtime < psutil.Process().create_time():
             run.stop_request.unlink()
 
@@ -99,8 +100,8 @@ def reporting(run: RunFolder) -> Iterator[Status]:
                 if takes_signals:
                     os.kill(os.getpid(), signal.SIGTERM)
 
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    heartbeat_thread = threading.Thread(target=beat, daemon=True)
+    heartbeat_thread.start()
     log_file = _LogFile(run)
     log.addHandler(log_file)
     try:
@@ -111,18 +112,19 @@ def reporting(run: RunFolder) -> Iterator[Status]:
         raise
     except Exception as error:
         status.update(state="failed", error=str(error))
-        explained = isinstance(error, InputError | TrainingError)
-        log_file.append(f"Error: {error if explained else traceback.format_exc()}")
+        is_expected = isinstance(error, InputError | TrainingError)
+        log_file.append(f"Error: {error if is_expected else traceback.format_exc()}")
         raise
     finally:
         log.removeHandler(log_file)
         ended.set()
-        heart.join()
+        heartbeat_thread.join()
         status.update(progress=None, seconds_left=None)
         status.write()
 
 
 def last_state(run: RunFolder) -> str | None:
+    """Returns the state in `status.json`, such as `done`, or None if that cannot be read."""
     with suppress(InputError, KeyError, TypeError):
         return str(files.read_json(run.status_file)["state"])
     return None

@@ -13,6 +13,7 @@ _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def reuse_large_buffers() -> None:
+    """Raises malloc's thresholds so that it reuses freed buffers. Does nothing without glibc."""
     if _LIBC:
         _LIBC.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
         _LIBC.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_REUSED)

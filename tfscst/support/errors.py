@@ -13,7 +13,7 @@ class TrainingError(Exception):
 
 
 class RewardError(TrainingError):
-    """A reward on the host failed. The weights are sound, so the run checkpoints first."""
+    """A reward failed on the host. The weights are sound, so the run saves a checkpoint first."""
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
@@ -25,7 +25,7 @@ def suggest(name: str, choices: Iterable[str]) -> str:
 
 
 def some(names: Iterable[object], shown: int = 3) -> str:
-    """Returns the first few of `names`, and how many more there are."""
+    """Lists the first `shown` of `names` for a message, as in `a, b, c and 4 more`."""
     names = [str(name) for name in names]
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more

@@ -1,4 +1,4 @@
-"""What a long job announces as it goes, and the channel that carries it to subscribers."""
+"""The events that long jobs emit as they progress, and the class that delivers them."""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Reading users' text, and writing files so that a reader never sees half of one."""
+"""Reads users' text and JSON, and writes files atomically, so that none is seen half written."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from tfscst.support.errors import InputError
 PARTIAL_PREFIX = ".partial-"
 WESTERN = "Windows-1252"
 _LARGEST_TEXT = 2 * 10**9
-# Bytes that it leaves undefined, or a whole word of accented letters.
+# Signs of another encoding: bytes that Windows-1252 lacks, or five non-ASCII bytes in a row.
 _NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\x80-\x9f\xa1-\xff]{5}")
 
 
@@ -27,7 +27,10 @@ def user_path(path: str | Path) -> Path:
 
 
 def absolute(path: str | Path) -> Path:
-    """Follows no links, because what lies beside a linked file belongs to its dataset."""
+    """Returns an absolute path with `~` expanded, without resolving links.
+
+    A linked annotation file belongs with the photos beside the link, not those beside its target.
+    """
     return Path(os.path.abspath(user_path(path)))  # noqa: PTH100
 
 
@@ -36,7 +39,7 @@ def read_text(path: Path) -> str:
 
 
 def read_text_and_encoding(path: Path) -> tuple[str, str]:
-    """Reads Unicode or Windows-1252, with line ends as `\\n`."""
+    """Returns a file's text, with `\\n` line ends, and its encoding: a UTF or Windows-1252."""
     try:
         if path.stat().st_size > _LARGEST_TEXT:
             raise InputError(f"{path}: the limit for a text file is 2 GB. Check the path.")
@@ -57,7 +60,10 @@ def read_text_and_encoding(path: Path) -> tuple[str, str]:
 
 
 def _is_western(raw: bytes) -> bool:
-    """Nearly any bytes decode as Windows-1252: other alphabets too, and damaged UTF-8."""
+    """Returns whether bytes that are not valid UTF-8 are likely to be Windows-1252.
+
+    Decoding is no test, because other alphabets and damaged UTF-8 mostly decode as Windows-1252.
+    """
     as_utf8 = raw.decode("utf-8", "replace")
     invalid = as_utf8.count("\ufffd")
     valid = len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) - invalid
@@ -69,20 +75,20 @@ def read_json(path: Path) -> Any:
 
 
 def parse_json(text: str, path: Path, unwanted: tuple[str, str] = ("", "")) -> Any:
-    """Refuses repeated keys, of which JSON would keep the last in silence.
+    """Parses JSON that was read from `path`. Bad syntax or a repeated key raises `InputError`.
 
     Args:
-        unwanted: a key that is dropped, to save memory, from objects that have the second key.
+        unwanted: Two keys. To save memory, the first is dropped from objects that have the second.
     """
-    dropped, beside = unwanted
+    dropped_key, kept_key = unwanted
 
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(found := dict(pairs)) < len(pairs):
+        if len(values := dict(pairs)) < len(pairs):
             ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
             raise InputError(f"{path}: the key {key!r:.80} is repeated. Join its values in a list.")
-        if dropped and beside in found:
-            found.pop(dropped, None)
-        return found
+        if dropped_key and kept_key in values:
+            values.pop(dropped_key, None)
+        return values
 
     try:
         return json.loads(text, object_pairs_hook=as_object, strict=False)
@@ -115,28 +121,34 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def check_writable(path: Path, option: str) -> None:
-    """Refuses an output file before the work that it is for."""
-    folder = next(it for it in absolute(path).parents if it.exists())
+    """Raises `InputError` if the output file that `option` names cannot be written.
+
+    Call it before long work, so that the work is not wasted.
+    """
+    folder = next(parent for parent in absolute(path).parents if parent.exists())
     if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{option} {path}: no file can be written there. Choose another path.")
 
 
 def flush_to_disk(path: Path) -> None:
-    """Makes a file survive a power cut, before something else is written that vouches for it."""
+    """Makes a file survive a power cut. Call it before writing a file that depends on this one."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes UTF-8 text atomically."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Writes JSON atomically. NaN and infinity raise `ValueError`."""
     write_text(path, json.dumps(value, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def remove(path: Path) -> None:
+    """Deletes a file or a whole folder, if it exists."""
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -144,7 +156,7 @@ def remove(path: Path) -> None:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Clears what a killed writer left behind. The caller must hold the folder's lock."""
+    """Deletes killed writers' scratch files. The caller must hold the folder's lock."""
     for path in list(folder.rglob(f"{PARTIAL_PREFIX}*")):
         remove(path)
 
@@ -155,4 +167,5 @@ def file_digest(path: Path) -> str:
 
 
 def json_digest(value: Any) -> str:
+    """Returns a hash of a JSON value that does not depend on the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

@@ -7,14 +7,17 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_garbage_collection() -> Iterator[None]:
-    """Looking for cycles among millions of new objects would take a third of the time."""
+    """Pauses the cycle collector while the block creates many long-lived objects.
+
+    Looking for cycles among millions of new objects would take a third of the time.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         if was_enabled:
-            # Together these make every object old, without visiting it.
+            # This pair moves every object to the oldest generation, without scanning it.
             gc.freeze()
             gc.unfreeze()
             gc.enable()

@@ -13,23 +13,24 @@ _IMPORT_PATH = re.compile(r"\w+(\.\w+)*[.:]\w+")
 
 
 def is_import_path(name: str) -> bool:
+    """Returns whether `name` has the form `module:name` or `module.name`."""
     return bool(_IMPORT_PATH.fullmatch(name))
 
 
 def import_callable(path: str, key: str) -> Any:
-    """Returns what `module:name` names."""
+    """Imports the function or class that `path` names. Errors name the setting `key`."""
     _search_the_working_folder_last()
     try:
-        found = pkgutil.resolve_name(path)
+        imported = pkgutil.resolve_name(path)
     except (Exception, SystemExit) as error:  # a module may raise anything
         raise _failure(path, key, f"{type(error).__name__}: {error}") from None
-    if not callable(found):
-        raise InputError(f"{key}: '{path}' is a {type(found).__name__}, which cannot be called.")
-    return found
+    if not callable(imported):
+        raise InputError(f"{key}: '{path}' is a {type(imported).__name__}, which cannot be called.")
+    return imported
 
 
 def check_findable(path: str, key: str) -> None:
-    """Looks for the outermost module only, and so runs nothing."""
+    """Raises `InputError` unless the top-level module of `path` exists. It imports nothing."""
     _search_the_working_folder_last()
     if not find_spec(module := re.split("[.:]", path)[0]):
         raise _failure(path, key, f"there is no module '{module}'")

@@ -1,4 +1,4 @@
-"""Makes Ctrl-C and SIGTERM one thing, a `KeyboardInterrupt`, and lets work put it off."""
+"""Context managers that choose what Ctrl-C and SIGTERM do. They act only in the main thread."""
 
 import signal
 import threading
@@ -8,19 +8,24 @@ from contextlib import contextmanager
 
 @contextmanager
 def interruptible() -> Iterator[None]:
+    """Makes both Ctrl-C and SIGTERM raise `KeyboardInterrupt` within the block."""
     with _handled_by(signal.default_int_handler):
         yield
 
 
 @contextmanager
 def signals_fatal() -> Iterator[None]:
+    """Makes Ctrl-C and SIGTERM end the process at once, even if it is waiting in native code."""
     with _handled_by(signal.SIG_DFL):
         yield
 
 
 @contextmanager
 def interrupts_deferred() -> Iterator[threading.Event]:
-    """Yields an event that a signal sets. The interrupt is raised when the block ends."""
+    """Delays Ctrl-C and SIGTERM until the block ends, and then raises `KeyboardInterrupt`.
+
+    Yields an event that either signal sets, so that the block can finish early.
+    """
     requested = threading.Event()
     with _handled_by(lambda *_: requested.set()):
         yield requested

@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 def printable(text: object) -> str:
-    """Spells out control characters, so that a caption or file name cannot drive the terminal."""
+    """Escapes control characters, so that a caption or file name cannot control the terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
@@ -44,7 +44,7 @@ log.addHandler(_ConsoleHandler())
 
 
 class Progress:
-    """A bar with a time estimate on a terminal, and a line every half minute anywhere else."""
+    """Reports a task's progress: as a bar on a terminal, or else as a line every half minute."""
 
     def __init__(
         self, task: str, total: int, done: int, bar: bars.Progress, events: Events
@@ -53,21 +53,23 @@ class Progress:
         self._bar, self._events = bar, events
         self._bar_task = bar.add_task(printable(task), total=total, completed=done, note="")
         self._last_line = time.monotonic()
-        self._first: tuple[float, int] | None = None
+        self._first_advance: tuple[float, int] | None = None
 
     def advance(self, units: int = 1, note: str = "") -> TaskAdvanced:
         """Counts `units` as done. Emits the task's new position as an event, and returns it."""
         now = time.monotonic()
         self._done += units
         # The clock starts after the first unit, which usually includes compiling.
-        self._first = self._first or (now, self._done)
-        since, done_then = self._first
-        left = None
-        if self._done > done_then:
-            left = (now - since) / (self._done - done_then) * (self._total - self._done)
-            note = f"{timedelta(seconds=round(left))} left  {note}".rstrip()
+        self._first_advance = self._first_advance or (now, self._done)
+        start_time, done_at_start = self._first_advance
+        seconds_left = None
+        if self._done > done_at_start:
+            seconds_per_unit = (now - start_time) / (self._done - done_at_start)
+            seconds_left = seconds_per_unit * (self._total - self._done)
+            note = f"{timedelta(seconds=round(seconds_left))} left  {note}".rstrip()
         self._bar.update(self._bar_task, completed=self._done, note=note)
-        self._events.emit(position := TaskAdvanced(self._task, self._done, self._total, left))
+        position = TaskAdvanced(self._task, self._done, self._total, seconds_left)
+        self._events.emit(position)
         if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             log.info(f"{self._task}: {self._done:,}/{self._total:,}  {note}")
@@ -95,5 +97,5 @@ def progress(
 
 
 def readable_score(name: str, value: float) -> str:
-    """Losses are shown as they are, and the scores of captions ×100."""
+    """Formats a metric for display: a loss as it is, and any other score multiplied by 100."""
     return f"{value:.3f}" if "loss" in name else f"{100 * value:.1f}"

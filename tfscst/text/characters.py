@@ -1,4 +1,4 @@
-"""Scripts that are written without spaces, whose tokens are characters."""
+"""Splits and joins scripts without spaces, such as Chinese, in which each character is a token."""
 
 import regex
 
@@ -11,8 +11,9 @@ _UNSPACED = f"[{_RANGES}]"
 _WITH_MARKS = rf"{_UNSPACED}\p{{M}}*"
 _CHARACTER = regex.compile(rf"(?={_UNSPACED})\X")
 
-# For both `regex` and TensorFlow's RE2, which has no look-ahead. So matches that would overlap
-# need a second pass. A lone word among characters, as in T恤, joins them; a phrase stays apart.
+# Patterns and replacements that remove the spaces between characters. They must also work in
+# TensorFlow's RE2, which has no look-ahead, so overlapping matches need a second pass. A lone word
+# of another script is joined to the characters, as in T恤, but a phrase keeps its spaces.
 JOINS = (
     *[(rf"({_WITH_MARKS}) ({_UNSPACED})", r"\1\2")] * 2,
     *[(rf"(^|{_WITH_MARKS}) ?([^ {_RANGES}]+) ({_UNSPACED})", r"\1\2\3")] * 2,
@@ -21,16 +22,17 @@ JOINS = (
 
 
 def has_characters(text: str) -> bool:
+    """Returns whether `text` holds a character of a script that is written without spaces."""
     return not text.isascii() and bool(_CHARACTER.search(text))
 
 
 def split_words(text: str) -> list[str]:
-    """Splits at spaces, and around each character with its marks."""
+    """Splits text at spaces, and around each character of a script without spaces."""
     return (text if text.isascii() else _CHARACTER.sub(r" \g<0> ", text)).split()
 
 
 def join_characters(spaced: str) -> str:
-    """Takes out the spaces that `split_words` would put back."""
+    """Removes the spaces between tokens where the script is written without them."""
     if has_characters(spaced):
         for pattern, replacement in JOINS:
             spaced = regex.sub(pattern, replacement, spaced)

@@ -1,7 +1,7 @@
-"""Lower-case Penn Treebank tokens without punctuation, as the COCO scorer makes them in Java.
+"""The COCO scorer's tokenizer, in Python: lower-case Penn Treebank tokens without punctuation.
 
-Training and scoring share it, so a model learns the tokens that it is scored on. Unlike the
-scorer, it splits scripts without spaces into characters, and drops other scripts' punctuation.
+Training and scoring share it, so a model learns the tokens that it is scored on. Unlike the scorer,
+it splits scripts without spaces into characters, and drops other scripts' punctuation.
 """
 
 import unicodedata
@@ -44,7 +44,7 @@ _RULES = [
 ]
 _MATCHERS = [regex.compile(rule, regex.IGNORECASE) for rule in _RULES]
 _CLITIC_AT = regex.compile(_CLITIC, regex.IGNORECASE).match
-# The usual end of a clause, which spares trying every rule.
+# A shortcut past the rules for the commonest case: a plain word before a full stop or comma.
 _WORD_AND_STOP = regex.compile(rf"(?!(?:{_ABBREVIATIONS})\.)[a-z]{{2,}}[.,]").fullmatch
 _TWO_WORDS = {"cannot", "gonna", "wanna", "gotta", "lemme", "gimme"}  # split after three letters
 _PUNCTUATION = regex.compile(
@@ -72,31 +72,37 @@ def tokenize(caption: str) -> list[str]:
 
 
 def tokenizer_name(references: Iterable[Iterable[str]]) -> str:
-    """Says, for a score's signature, what these images' captions are split into."""
+    """Returns the tokenizer's name for a score's signature, given each image's references.
+
+    It is `ptb+characters` if any reference has a script without spaces, and otherwise `ptb`.
+    """
     on_characters = any(has_characters(caption) for image in references for caption in image)
     return "ptb+characters" if on_characters else "ptb"
 
 
 @lru_cache(_CHUNKS_REMEMBERED)
 def _tokens_of(chunk: str) -> tuple[str, ...]:
+    """Returns the tokens of a chunk, which is a piece of text without spaces."""
     word = chunk.lower()
     word = word[:-1] if _WORD_AND_STOP(word) else word
     tokens = [word] if word.isalpha() or word in BRACKETS.values() else _split_chunk(chunk)
-    return tuple(
-        part for it in tokens for part in ((it[:3], it[3:]) if it in _TWO_WORDS else (it,))
-    )
+    parts: list[str] = []
+    for token in tokens:
+        parts += (token[:3], token[3:]) if token in _TWO_WORDS else (token,)
+    return tuple(parts)
 
 
 def _split_chunk(chunk: str) -> list[str]:
+    """Splits a chunk by the longest matching rule at each position, and drops punctuation."""
     if _PUNCTUATION.fullmatch(chunk):
         return []
-    if has_characters(chunk):  # it is one character
+    if has_characters(chunk):  # `split_words` has already made it a single character
         return [chunk]
     tokens, start = [], 0
     while start < len(chunk):
         ends = [match.end() for rule in _MATCHERS if (match := rule.match(chunk, start))]
         # A word that stops before a clitic counts the clitic towards its length.
-        end = max(ends, key=lambda end: found.end() if (found := _CLITIC_AT(chunk, end)) else end)
+        end = max(ends, key=lambda end: clitic.end() if (clitic := _CLITIC_AT(chunk, end)) else end)
         token = chunk[start:end].lower()
         if not _PUNCTUATION.fullmatch(token):
             tokens.append(BRACKETS.get(token, token))

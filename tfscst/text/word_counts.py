@@ -9,31 +9,43 @@ from tfscst.text.treebank import tokenize
 
 
 class WordCounts:
-    """Counts what lies between spaces, so that each distinct chunk is tokenized only once."""
+    """Counts the words of a corpus of captions, and the ways in which they are capitalized.
+
+    It counts chunks, the pieces between spaces, so that each distinct chunk is tokenized once.
+    """
 
     def __init__(self, captions: Iterable[Sequence[str]]) -> None:
-        """Takes each image's captions."""
+        """Counts `captions`, which holds a sequence of captions for each image."""
         texts = list(chain.from_iterable(captions))
         self._chunks = Counter(chain.from_iterable(map(str.split, texts)))
-        self._starts = Counter(chunk for text in texts for chunk in text.split(maxsplit=1)[:1])
+        self._first_chunks = Counter(
+            chunk for text in texts for chunk in text.split(maxsplit=1)[:1]
+        )
 
     @property
     def words(self) -> Counter[str]:
-        return _split(self._chunks, tokenize)
+        """The number of times that each token occurs."""
+        return _count_parts(self._chunks, tokenize)
 
     def usual_spellings(self, words: Sequence[str]) -> dict[str, str]:
-        """Returns the commonest spelling of each of `words` that is not simply lower case.
+        """Returns the commonest spelling of each of `words`, unless that is plain lower case.
 
-        A caption's first word counts only if it occurs nowhere else, and not for its first capital.
+        A capital at the start of a caption says nothing about a word. So the first word of a
+        caption counts only if it occurs nowhere else, and has a capital after its first letter.
         """
-        first = _split(self._starts, lambda chunk: split_words(chunk)[:1])
-        later = _split(self._chunks, split_words) - first
-        at_starts = {word: it for word, it in _commonest(first).items() if it[1:] != word[1:]}
-        found = at_starts | _commonest(later)
-        return {word: found[word] for word in words if found.get(word, word) != word}
+        first = _count_parts(self._first_chunks, lambda chunk: split_words(chunk)[:1])
+        later = _count_parts(self._chunks, split_words) - first
+        at_starts = {
+            word: spelling
+            for word, spelling in _commonest_spellings(first).items()
+            if spelling[1:] != word[1:]
+        }
+        spellings = at_starts | _commonest_spellings(later)
+        return {word: spellings[word] for word in words if spellings.get(word, word) != word}
 
 
-def _split(chunks: Counter[str], split: Callable[[str], list[str]]) -> Counter[str]:
+def _count_parts(chunks: Counter[str], split: Callable[[str], list[str]]) -> Counter[str]:
+    """Splits each chunk with `split`, and returns how often each part occurs."""
     parts = Counter[str]()
     for chunk, count in chunks.items():
         for part in split(chunk):
@@ -41,7 +53,8 @@ def _split(chunks: Counter[str], split: Callable[[str], list[str]]) -> Counter[s
     return parts
 
 
-def _commonest(chunks: Counter[str]) -> dict[str, str]:
+def _commonest_spellings(chunks: Counter[str]) -> dict[str, str]:
+    """Returns the commonest spelling of each token in the chunks."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for chunk, count in chunks.items():
         for word in tokenize(chunk):
@@ -49,4 +62,7 @@ def _commonest(chunks: Counter[str]) -> dict[str, str]:
             written = chunk[start : start + len(word)]
             counts[word][written if written.lower() == word else word] += count
     # A tie goes to the spelling with the later capitals, or none.
-    return {word: max(seen, key=lambda it: (seen[it], it)) for word, seen in counts.items()}
+    return {
+        word: max(seen, key=lambda spelling: (seen[spelling], spelling))
+        for word, seen in counts.items()
+    }
