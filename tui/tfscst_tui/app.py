@@ -19,6 +19,8 @@ _POLL_SECONDS = 1.5
 
 
 class TfscstApp(App[None]):
+    """The Textual app that lists, launches and watches the runs in a folder."""
+
     TITLE = "tfscst"
     CSS_PATH = "app.tcss"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (140, "-wide")]  # noqa: RUF012
@@ -45,6 +47,7 @@ class TfscstApp(App[None]):
         self.screen_change_signal.subscribe(self, self._show_soon)
 
     def action_poll(self) -> None:
+        """Starts reading the runs again, unless the previous reading is still under way."""
         if not self._reading.locked():
             self.run_worker(self._poll())
 
@@ -52,6 +55,7 @@ class TfscstApp(App[None]):
         self.push_screen(Help())
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        """Adds the active keys that have a tooltip to the command palette."""
         for node, binding, is_enabled, tooltip in screen.active_bindings.values():
             if is_enabled and tooltip and node in (screen, self):
                 action = partial(self.run_action, binding.action, node)

@@ -1,1 +1,1 @@
-"""What the app knows and does, apart from its widgets."""
+"""The app's state and logic, which do not depend on any widget."""

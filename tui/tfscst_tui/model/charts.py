@@ -1,4 +1,4 @@
-"""Which charts a run has, and their lines."""
+"""Chooses the charts that a run's records can fill, and computes the points of their lines."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from tfscst_tui.model.tail import Key, MetricsTail, Series
 
 
 class Measure(NamedTuple):
+    """One line of a chart: its label, the metric that it plots, and a factor for its values."""
+
     label: str
     key: Key
     scale: float = 1
@@ -45,17 +47,22 @@ _CHARTS = (
 
 
 def charts_of(tails: Sequence[MetricsTail]) -> list[Chart]:
-    """Overlaid runs get a chart for each measure, so that a colour always means a run."""
+    """Returns the charts for which any of the runs has values.
+
+    When runs are overlaid, each measure gets its own chart, so that a colour always means a run.
+    """
     charts = []
     for title, measures in _CHARTS:
-        present = [it for it in measures if any(it.key in tail.series for tail in tails)]
-        groups = [[it] for it in present] if len(tails) > 1 else [present]
+        present = [
+            measure for measure in measures if any(measure.key in tail.series for tail in tails)
+        ]
+        groups = [[measure] for measure in present] if len(tails) > 1 else [present]
         charts += [Chart(title, group) for group in groups if group]
     return charts
 
 
 def points(series: Series, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns steps and values, averaged over neighbours if there are more than `most`."""
+    """Returns a series' steps and values, averaged over neighbours down to `most` points."""
     steps, values = np.array(series.steps), np.array(series.values)
     if len(steps) <= most:
         return steps, values

@@ -1,4 +1,4 @@
-"""What the launch form means: a checked config, and the command that trains it."""
+"""Turns the launch form's fields into a checked config, and the command that trains it."""
 
 import json
 import shlex
@@ -21,42 +21,49 @@ USUAL = {"epochs": "Epochs", "batch_size": "Batch size", "learning_rate": "Learn
 
 @dataclass
 class Form:
+    """The text of the launch form's fields, and the folder `runs` in which the run will be made."""
+
     runs: Path
     config: str
     data: str = ""
     images: str = ""
     name: str = ""
     usual: dict[str, str] = field(default_factory=dict)
-    """By dotted key."""
+    """The values of the settings that have their own fields, by dotted key."""
     others: str = ""
-    """`key=value` pairs, quoted as in a shell."""
+    """Any other settings, as `key=value` pairs that are quoted as in a shell."""
 
     @property
     def run_dir(self) -> Path:
+        """The run's folder. Without a name, it is the first free one of the form `att2all-1`."""
         if self.name:
             return self.runs / self.name
         stem = Path(self.config).stem + "-demo" * (not self.data)
-        return next(path for it in count(1) if not (path := self.runs / f"{stem}-{it}").exists())
+        paths = (self.runs / f"{stem}-{number}" for number in count(1))
+        return next(path for path in paths if not path.exists())
 
     def arguments(self) -> list[str]:
-        """Those of `fit`."""
+        """Returns the command-line arguments of `fit`."""
         arguments = [self.config]
         for option, path in (("--data", self.data), ("--images", self.images)):
             arguments += [option, str(user_path(path))] if path else []
         arguments += ["--run-dir", str(self.run_dir)]
-        return arguments + [part for it in self._assignments() for part in ("--set", it)]
+        for assignment in self._assignments():
+            arguments += ["--set", assignment]
+        return arguments
 
     def command(self) -> str:
+        """Returns the whole `tfscst fit` command, quoted for a shell."""
         return shlex.join(["tfscst", "fit", *self.arguments()])
 
     def resolve(self) -> Config:
-        """Returns the settings, or raises the `InputError` that `fit` would."""
+        """Returns the config that the form describes, or raises `InputError` as `fit` would."""
         if not self.config:
             raise InputError("Choose a config: a shipped one's name, or a YAML file.")
         if self.images and not self.data:
             raise InputError("Photos need captions. Choose a dataset, or clear the photos' folder.")
-        places = data_overrides(path=self.data or None, images=self.images or None)
-        config = load_config(self.config, parse_overrides(self._assignments()) | places)
+        paths = data_overrides(path=self.data or None, images=self.images or None)
+        config = load_config(self.config, parse_overrides(self._assignments()) | paths)
         find_origin(config)
         check_needs(config, config.order, check_findable)
         if self.name and (self.name != Path(self.name).name or self.name.startswith(".")):
@@ -75,13 +82,14 @@ class Form:
 
 
 def data_arguments(config: Config) -> list[str] | None:
-    """Returns the `tfscst data` command that checks the dataset. The demo needs none."""
+    """Returns the `tfscst` arguments that check the config's dataset, or None for the demo."""
     if config.is_demo:
         return None
     options = {"images": config.data.images, "features": config.data.features}
-    given = [f"--{name}={path}" for name, path in options.items() if path]
-    chosen = config.data.model_dump(include={*READING_OPTIONS}, exclude_none=True)
-    given += [
-        f"--set=data.{key}={json.dumps(it, ensure_ascii=False)}" for key, it in chosen.items()
+    flags = [f"--{name}={path}" for name, path in options.items() if path]
+    reading_options = config.data.model_dump(include={*READING_OPTIONS}, exclude_none=True)
+    flags += [
+        f"--set=data.{key}={json.dumps(value, ensure_ascii=False)}"
+        for key, value in reading_options.items()
     ]
-    return ["data", "--json", *given, "--", str(config.data.path)]
+    return ["data", "--json", *flags, "--", str(config.data.path)]

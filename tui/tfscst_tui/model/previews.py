@@ -1,4 +1,4 @@
-"""The captions that a run wrote for a few validation photos after each epoch."""
+"""Reads the captions that a run writes for a few validation photos after each epoch."""
 
 import re
 from contextlib import suppress
@@ -16,54 +16,60 @@ _FILE_NAME = re.compile(r"(.+)-([0-9]+)\.json")
 _SHOWN_SIDE = 800
 
 
-class Moment(NamedTuple):
+class StageEpoch(NamedTuple):
     stage: str
     epoch: int
 
 
 class Caption(NamedTuple):
+    """A generated caption, with its reward and HSG's state loss for each word, where recorded."""
+
     words: list[str]
     reward: float | None
     state_losses: list[float | None]
 
 
 class Preview(NamedTuple):
+    """One photo's references, and the greedy and sampled captions that an epoch wrote for it."""
+
     photo: str
     references: list[str]
     greedy: Caption
     sample: Caption
 
 
-def moments(run: Run) -> list[Moment]:
+def previewed_epochs(run: Run) -> list[StageEpoch]:
     """Returns the epochs that have previews, in the order of training."""
-    found, order = [], [stage.name for stage in run.stages]
+    epochs, order = [], [stage.name for stage in run.stages]
     with suppress(OSError):
-        names = (_FILE_NAME.fullmatch(it.name) for it in run.folder.previews_folder.iterdir())
-        found = [Moment(it[1], int(it[2])) for it in names if it and it[1] in order]
-    return sorted(found, key=lambda it: (order.index(it.stage), it.epoch))
+        for path in run.folder.previews_folder.iterdir():
+            if (match := _FILE_NAME.fullmatch(path.name)) and match[1] in order:
+                epochs.append(StageEpoch(match[1], int(match[2])))
+    return sorted(epochs, key=lambda epoch: (order.index(epoch.stage), epoch.epoch))
 
 
-def beside(run: Run, chosen: Moment, known: list[Moment]) -> list[Moment]:
-    """Returns `chosen`, among the best epochs of the other stages."""
-    best = {(it.name, it.best_epoch) for it in run.stages if it.name != chosen.stage}
-    return [it for it in known if it == chosen or it in best]
+def epochs_to_compare(run: Run, chosen: StageEpoch, epochs: list[StageEpoch]) -> list[StageEpoch]:
+    """Returns `chosen` and the best epoch of each other stage, in the order of `epochs`."""
+    best = {(stage.name, stage.best_epoch) for stage in run.stages if stage.name != chosen.stage}
+    return [epoch for epoch in epochs if epoch == chosen or epoch in best]
 
 
-def read_previews(run: Run, moment: Moment) -> list[Preview]:
-    images = as_list(read_object(run.folder.previews_file(*moment)).get("images"))
+def read_previews(run: Run, epoch: StageEpoch) -> list[Preview]:
+    """Returns an epoch's previews, or an empty list if its file is absent or damaged."""
+    images = as_list(read_object(run.folder.previews_file(*epoch)).get("images"))
     return [
         Preview(
-            str(it.get("photo")),
-            list(map(str, as_list(it.get("references")))),
-            _caption(it.get("greedy")),
-            _caption(it.get("sample")),
+            str(image.get("photo")),
+            list(map(str, as_list(image.get("references")))),
+            _caption(image.get("greedy")),
+            _caption(image.get("sample")),
         )
-        for it in map(as_object, images)
+        for image in map(as_object, images)
     ]
 
 
 def open_photo(path: str | Path) -> Image.Image | None:
-    """Returns the photo as training saw it: upright, and on white."""
+    """Returns a photo as training saw it, upright and on white, or None if it cannot be read."""
     try:
         if not Path(path).is_file():
             return None

@@ -21,31 +21,40 @@ _SECONDS_TO_EXIT = 5  # TensorFlow takes a moment after the last status
 
 
 class Absence(enum.Enum):
+    """The reason why `find_trainer` returned no process."""
+
     GONE = "it has ended, or its id is now another process's"
     UNKNOWN = "it is another machine's or another user's"
 
 
 def find_trainer(run: RunFolder, record: Mapping[str, Any]) -> psutil.Process | Absence:
-    """Returns the process that `record` names, only if it has the run's lock or output open."""
+    """Returns the trainer process that a status or launch `record` names, or why there is none.
+
+    Process ids are reused, so the process must have the run's lock or launch log open for writing.
+    """
     pid = record.get("pid")
     if record.get("host") != socket.gethostname() or not isinstance(pid, int) or pid <= 0:
         return Absence.UNKNOWN
-    proofs = {str(it.resolve()) for it in (run.lock_file, run.path / LAUNCH_LOG)}
+    run_files = {str(path.resolve()) for path in (run.lock_file, run.path / LAUNCH_LOG)}
     try:
         process = psutil.Process(pid)
-        opened = {it.path for it in process.open_files() if getattr(it, "mode", "w") != "r"}
+        open_for_writing = {
+            file.path for file in process.open_files() if getattr(file, "mode", "w") != "r"
+        }
     except (psutil.NoSuchProcess, OverflowError):
         return Absence.GONE
     except (psutil.AccessDenied, OSError):
         return Absence.UNKNOWN
-    return process if proofs & opened else Absence.GONE
+    return process if run_files & open_for_writing else Absence.GONE
 
 
 def start_trainer(run: RunFolder, arguments: Sequence[str], folder: Path | None = None) -> None:
-    """Runs `fit` in a session of its own, which no hang-up or Ctrl-C of the terminal reaches.
+    """Starts `fit` in its own session, out of reach of the terminal's hang-up and Ctrl-C.
+
+    Does nothing if the run is already being trained.
 
     Args:
-        folder: its working folder, where users' modules are looked for.
+        folder: The trainer's working folder, where it looks for the user's modules.
     """
     if trainer := _live_trainer(run):
         status = read_object(run.status_file)
@@ -55,7 +64,7 @@ def start_trainer(run: RunFolder, arguments: Sequence[str], folder: Path | None 
     run.path.mkdir(parents=True, exist_ok=True)
     run.stop_request.unlink(missing_ok=True)
     with (run.path / LAUNCH_LOG).open("wb") as output:
-        started = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-m", "tfscst.fit", *arguments],
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -65,7 +74,7 @@ def start_trainer(run: RunFolder, arguments: Sequence[str], folder: Path | None 
         )
     record = {
         "host": socket.gethostname(),
-        "pid": started.pid,
+        "pid": process.pid,
         "arguments": list(arguments),
         "working_folder": str(folder or Path.cwd()),
         "heartbeat_before": read_object(run.status_file).get("heartbeat"),
@@ -74,7 +83,7 @@ def start_trainer(run: RunFolder, arguments: Sequence[str], folder: Path | None 
 
 
 def resume_trainer(run: RunFolder) -> None:
-    """A run that never got as far as writing its config is launched again."""
+    """Resumes a run. One that ended before it was initialized repeats its original launch."""
     record = read_object(run.status_file) or read_object(run.path / LAUNCH)
     arguments = [str(run.config_file.absolute()), "--run-dir", str(run.path.absolute())]
     if not run.exists():
@@ -84,8 +93,9 @@ def resume_trainer(run: RunFolder) -> None:
 
 
 def stop_trainer(run: RunFolder) -> bool:
-    """Returns whether a signal was sent. If not, a request file asks the trainer to stop."""
-    if launch := read_object(run.path / LAUNCH):  # a trainer that is starting cannot say so itself
+    """Stops a run by a signal if possible, or else by a stop file. Returns True for a signal."""
+    # A trainer that is still starting cannot record that it was stopped.
+    if launch := read_object(run.path / LAUNCH):
         files.write_json(run.path / LAUNCH, launch | {"stopped": True})
     if trainer := _live_trainer(run):
         with suppress(psutil.Error):
@@ -96,11 +106,14 @@ def stop_trainer(run: RunFolder) -> bool:
 
 
 def _live_trainer(run: RunFolder) -> psutil.Process | None:
-    found = (find_trainer(run, read_object(it)) for it in (run.status_file, run.path / LAUNCH))
-    return next((it for it in found if isinstance(it, psutil.Process)), None)
+    for path in (run.status_file, run.path / LAUNCH):
+        if isinstance(trainer := find_trainer(run, read_object(path)), psutil.Process):
+            return trainer
+    return None
 
 
 def is_run(folder: Path) -> bool:
+    """Returns whether a folder holds a run, or a launch that has not yet become one."""
     with suppress(OSError):
         return RunFolder(folder).exists() or (folder / LAUNCH).exists()
     return False

@@ -8,6 +8,7 @@ from typing import Any
 
 
 def read_object(path: Path) -> dict[str, Any]:
+    """Returns the JSON object in a file, or an empty dictionary if it cannot be read as one."""
     try:
         return as_object(json.loads(path.read_bytes()))
     except (OSError, ValueError, RecursionError):
@@ -23,11 +24,12 @@ def as_list(value: Any) -> list[Any]:
 
 
 def as_number(value: Any) -> float | None:
+    """Returns `value` if it is a finite number, or else None."""
     return value if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 def stamp(path: Path) -> tuple[int, int] | None:
-    """Changes whenever the file does."""
+    """Returns a file's modification time and size, to detect changes, or None if it is absent."""
     try:
         status = path.stat()
     except OSError:
@@ -36,6 +38,7 @@ def stamp(path: Path) -> tuple[int, int] | None:
 
 
 def last_lines(path: Path, most_bytes: int = 100_000) -> list[str]:
+    """Returns the lines in a file's last `most_bytes`, or an empty list if it cannot be read."""
     try:
         with path.open("rb") as file:
             start = file.seek(max(0, file.seek(0, os.SEEK_END) - most_bytes))
@@ -52,6 +55,6 @@ class WatchedObject:
         self.stamp: tuple[int, int] | None = None
 
     def read(self) -> dict[str, Any]:
-        if (now := stamp(self._path)) != self.stamp:
-            self.stamp, self._value = now, read_object(self._path)
+        if (current_stamp := stamp(self._path)) != self.stamp:
+            self.stamp, self._value = current_stamp, read_object(self._path)
         return self._value

@@ -1,4 +1,4 @@
-"""What can be done to a run, from the list and from the run's own screen alike."""
+"""The actions on a run that the list of runs and a run's own screen share."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +21,8 @@ _ALLOWED: dict[str, Callable[[Run], bool]] = {
 
 
 class WatchingScreen(Screen[None]):
+    """A screen that receives the runs after each poll, and has keys that act on one of them."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("s", "stop", "Stop", tooltip="Stop the run, with a checkpoint"),
         Binding("r", "resume", "Resume", tooltip="Resume the run from its last checkpoint"),
@@ -28,8 +30,8 @@ class WatchingScreen(Screen[None]):
         Binding("e", "evaluate", "Evaluate", tooltip="Score the run on its validation split"),
         Binding("x", "export", "Export", tooltip="Export the run for TF Serving"),
     ]
-    _offered: object = None
-    _photos = Path()
+    _enabled_keys: object = None
+    _photo_folder = Path()
 
     @property
     def run(self) -> Run | None:
@@ -37,16 +39,17 @@ class WatchingScreen(Screen[None]):
         raise NotImplementedError
 
     def show(self, runs: list[Run]) -> None:
-        """Takes the folder's latest state."""
+        """Updates the screen with the latest state of every run in the folder."""
         raise NotImplementedError
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action not in _ALLOWED or bool(self.run and _ALLOWED[action](self.run))
 
     def update_keys(self) -> None:
-        offered = self.run is None, [self.check_action(action, ()) for action in _ALLOWED]
-        if offered != self._offered:
-            self._offered = offered
+        """Refreshes the footer if the actions that are available have changed."""
+        enabled_keys = self.run is None, [self.check_action(action, ()) for action in _ALLOWED]
+        if enabled_keys != self._enabled_keys:
+            self._enabled_keys = enabled_keys
             self.refresh_bindings()
 
     def action_stop(self) -> None:
@@ -84,14 +87,16 @@ class WatchingScreen(Screen[None]):
     def action_caption(self) -> None:
         def caption(photo: Path | None) -> None:
             if run and photo:
-                WatchingScreen._photos = photo.parent
+                WatchingScreen._photo_folder = photo.parent
                 self.app.push_screen(CaptionJob(run, photo))
 
         if run := self.run:
-            self.app.push_screen(PathPicker("Choose a photo", self._photos, folders=False), caption)
+            self.app.push_screen(
+                PathPicker("Choose a photo", self._photo_folder, folders=False), caption
+            )
 
     def attempt(self, change: Callable[[], str]) -> None:
-        """Makes a change to a run's folder, and says how it went."""
+        """Calls `change`, shows the message that it returns or its error, and polls the runs."""
         try:
             self.notify(printable(change()), markup=False, timeout=3)
         except OSError as error:

@@ -19,6 +19,8 @@ from tfscst_tui.widgets import text
 
 
 class Confirm(ModalScreen[bool]):
+    """Asks a yes-or-no question. `verb` labels the button that confirms."""
+
     BINDINGS: ClassVar[list[BindingType]] = [("escape,n", "dismiss(False)"), ("y", "dismiss(True)")]
 
     def __init__(self, question: str, verb: str) -> None:
@@ -44,7 +46,7 @@ class _Tree(DirectoryTree):
 
 
 class PathPicker(ModalScreen[Path | None]):
-    """Takes a typed path, or one chosen in a tree. `folders` lets a folder be the answer."""
+    """Asks for a path, typed or chosen in a tree. A folder is accepted only if `folders`."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss(None)"),
@@ -56,7 +58,7 @@ class PathPicker(ModalScreen[Path | None]):
     def __init__(self, title: str, start: Path, folders: bool) -> None:
         super().__init__()
         self._title, self._folders = title, folders
-        self._tree = _Tree(next(it for it in (start, *start.parents, Path()) if _is_folder(it)))
+        self._tree = _Tree(next(filter(_is_folder, (start, *start.parents, Path()))))
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:

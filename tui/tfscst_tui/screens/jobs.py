@@ -1,4 +1,4 @@
-"""Dialogs that run a command in the background and show what it says."""
+"""Dialogs that run a `tfscst` command in the background and show its output."""
 
 import json
 import shlex
@@ -21,7 +21,7 @@ from tfscst_tui.widgets.photo import Photo
 
 
 class Job(ModalScreen[None]):
-    """Closing it ends the command."""
+    """Runs a command and shows its messages and result. Closing the dialog ends the command."""
 
     BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss")]
 
@@ -33,44 +33,51 @@ class Job(ModalScreen[None]):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = text.plain(self._title)
-            yield from self._above()
+            yield from self._compose_header()
             with VerticalScroll():
                 yield Static("Working…", id="result")
                 yield Static(self._command, id="messages")
             with Horizontal(classes="buttons"):
                 yield Button("Cancel (esc)", action="screen.dismiss", compact=True)
 
-    def _above(self) -> ComposeResult:
+    def _compose_header(self) -> ComposeResult:
+        """Yields the widgets that a subclass shows above the result."""
         yield from ()
 
-    def _describe(self, output: str) -> Text:
-        return text.lines(text.plain(it.rstrip()) for it in output.splitlines() if it.strip())
+    def _format_output(self, output: str) -> Text:
+        return text.lines(text.plain(line.rstrip()) for line in output.splitlines() if line.strip())
 
     @work
     async def on_mount(self) -> None:
         messages, result = self.query_one("#messages", Static), self.query_one("#result", Static)
-        said = [self._command]
+        lines = [self._command]
 
         def note(message: str) -> None:
             if not message.startswith("Error: "):
-                said.append(text.plain(message))
-                messages.update(text.lines(said))
+                lines.append(text.plain(message))
+                messages.update(text.lines(lines))
 
         output, error = await run_command(self._arguments, note)
         result.set_class(bool(error), "error")
-        result.update(text.plain(error) if error else self._describe(output))
+        result.update(text.plain(error) if error else self._format_output(output))
         self.query_one(Button).label = "Close (esc)"
 
 
 class CaptionJob(Job):
+    """Captions one photo with a run, and shows the photo above the caption."""
+
     def __init__(self, run: Run, photo: Path) -> None:
-        typed = str(photo.absolute() if str(photo).startswith("-") else photo)
-        super().__init__(f"{photo.name}, by {run.name}", ["caption", run.argument, typed, "--json"])
+        argument = str(photo.absolute() if str(photo).startswith("-") else photo)
+        super().__init__(
+            f"{photo.name}, by {run.name}", ["caption", run.argument, argument, "--json"]
+        )
         self._photo = photo
 
-    def _above(self) -> ComposeResult:
+    def _compose_header(self) -> ComposeResult:
         yield (photo := Photo())
         self.call_after_refresh(photo.show, self._photo)
 
-    def _describe(self, output: str) -> Text:
-        return text.lines(text.plain(it["text"] or "(empty)", "bold") for it in json.loads(output))
+    def _format_output(self, output: str) -> Text:
+        return text.lines(
+            text.plain(result["text"] or "(empty)", "bold") for result in json.loads(output)
+        )

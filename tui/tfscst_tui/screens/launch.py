@@ -37,6 +37,8 @@ _FIELDS = {
 
 
 class Launch(ModalScreen[Form | None]):
+    """The dialog for a new run. It is dismissed with a checked `Form`, or None if cancelled."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss(None)"),
         Binding("ctrl+s", "start"),
@@ -49,8 +51,8 @@ class Launch(ModalScreen[Form | None]):
     def __init__(self, runs: Path) -> None:
         super().__init__()
         self._runs, self._order = runs, list[str]()
-        self._typed: dict[str, str] = {}
-        self._datasets: dict[tuple[str, ...], Outcome] = {}
+        self._typed_values: dict[str, str] = {}
+        self._dataset_outcomes: dict[tuple[str, ...], Outcome] = {}
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
@@ -84,6 +86,7 @@ class Launch(ModalScreen[Form | None]):
             self.notify("The command is on the clipboard.", timeout=2)
 
     def action_browse(self, name: str | None = None) -> None:
+        """Opens a path picker that fills the field `name`, which is `data` or `images`."""
         name = name or ("images" if self.focused and self.focused.id == "images" else "data")
         field = self.query_one(f"#{name}", Input)
 
@@ -116,17 +119,19 @@ class Launch(ModalScreen[Form | None]):
 
     @work(exclusive=True)
     async def _check(self, then_start: bool = False) -> None:
+        """Checks the form once typing pauses, or at once if the run is to start when it passes."""
         await asyncio.sleep(0 if then_start else _TYPING_SECONDS)
-        with suppress(NoMatches):  # the form closes at any await, and only then cancels this
+        with suppress(NoMatches):  # the form may close at an await, before this is cancelled
             await self._show_verdict(then_start)
 
     async def _show_verdict(self, then_start: bool) -> None:
+        """Shows the form's error or its command. With `then_start`, a valid form is submitted."""
         verdict = self.query_one("#verdict", Static)
         try:
             await self._show_defaults(self._form(with_usual=False).resolve())
             form = self._form()
             await self._check_dataset(form.resolve())
-        except (InputError, OSError, ValueError) as error:  # the last two: impossible paths
+        except (InputError, OSError, ValueError) as error:  # an impossible path raises the last two
             verdict.add_class("error").update(text.plain(str(error).removeprefix("--set: ")))
             return
         verdict.remove_class("error").update(text.plain(f"$ {form.command()}"))
@@ -136,12 +141,12 @@ class Launch(ModalScreen[Form | None]):
 
     def _form(self, with_usual: bool = True) -> Form:
         typed = {
-            it.name or "seed": it.value.strip()
-            for it in self.query("#stages Input, #seed").results(Input)
+            field.name or "seed": field.value.strip()
+            for field in self.query("#stages Input, #seed").results(Input)
         }
         data, images, name, others = (
-            self.query_one(it, Input).value.strip()
-            for it in ("#data", "#images", "#name", "#others")
+            self.query_one(selector, Input).value.strip()
+            for selector in ("#data", "#images", "#name", "#others")
         )
         config = str(self.query_one(Select).value)
         return Form(self._runs, config, data, images, name, typed if with_usual else {}, others)
@@ -151,11 +156,13 @@ class Launch(ModalScreen[Form | None]):
         stages = self.query_one("#stages")
         if config.order != self._order:
             self._order = config.order
-            self._typed |= {str(it.name): it.value for it in stages.query(Input)}
+            self._typed_values |= {str(field.name): field.value for field in stages.query(Input)}
             rows = [Horizontal(Label(), *map(Label, USUAL.values()), classes="field")]
             for name in config.order:
-                keys = (f"stages.{name}.{key}" for key in USUAL)
-                fields = (Input(self._typed.get(it), name=it, compact=True) for it in keys)
+                keys = (f"stages.{name}.{setting}" for setting in USUAL)
+                fields = (
+                    Input(self._typed_values.get(key), name=key, compact=True) for key in keys
+                )
                 rows.append(Horizontal(Label(name), *fields, classes="field"))
             await stages.remove_children()
             await stages.mount_all(rows)
@@ -165,22 +172,25 @@ class Launch(ModalScreen[Form | None]):
             field.placeholder = f"{getattr(config.stages[name], key):g}"
 
     async def _check_dataset(self, config: Config) -> None:
+        """Shows a summary of the dataset, or raises `InputError` if it cannot be trained on."""
         summary = self.query_one("#dataset", Static)
         if not (arguments := data_arguments(config)):
             summary.update("The demo: generated scenes and captions, and a small model.")
             return
         summary.update("Reading…")
-        outcome = self._datasets.get(tuple(arguments)) or await run_command(arguments)
+        outcome = self._dataset_outcomes.get(tuple(arguments)) or await run_command(arguments)
         output, error = outcome
         if error:
             summary.update()
             raise InputError(error)
-        self._datasets[tuple(arguments)], found = outcome, json.loads(output)
-        splits = ", ".join(f"{name} {count:,}" for name, count in found["splits"].items())
-        skipped = f" Skipped {len(found['skipped']):,}." * bool(found["skipped"])
-        counts = f"{found['images']:,} images ({splits}), {found['captions']:,} captions.{skipped}"
-        summary.update(text.plain(" ".join([f"{found['layout']}: {counts}", *found["notes"]])))
-        if not {"train", "val"} <= found["splits"].keys():
+        self._dataset_outcomes[tuple(arguments)], report = outcome, json.loads(output)
+        splits = ", ".join(f"{name} {count:,}" for name, count in report["splits"].items())
+        skipped = f" Skipped {len(report['skipped']):,}." * bool(report["skipped"])
+        counts = (
+            f"{report['images']:,} images ({splits}), {report['captions']:,} captions.{skipped}"
+        )
+        summary.update(text.plain(" ".join([f"{report['layout']}: {counts}", *report["notes"]])))
+        if not {"train", "val"} <= report["splits"].keys():
             raise InputError("Training needs a train split with at least two captioned photos.")
 
 
@@ -190,5 +200,5 @@ def _browse_button(field: str) -> Button:
     return button
 
 
-def _choices(*own: str) -> list[tuple[Text, str]]:
-    return [(text.plain(name), name) for name in (*own, *shipped_names(), _OWN_FILE)]
+def _choices(*user_files: str) -> list[tuple[Text, str]]:
+    return [(text.plain(name), name) for name in (*user_files, *shipped_names(), _OWN_FILE)]

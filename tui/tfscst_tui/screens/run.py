@@ -19,6 +19,8 @@ from tfscst_tui.widgets.charts import Charts
 
 
 class RunScreen(WatchingScreen):
+    """Shows one run in tabs of charts, captions and log, or several runs' overlaid charts."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss", "Back", tooltip="Go back to the list of runs"),
         Binding("1", "tab('charts')", "Charts", show=False, tooltip="Show the charts"),
@@ -29,7 +31,7 @@ class RunScreen(WatchingScreen):
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__()
         self._runs = list(runs)
-        self._logged = self._headed = object()
+        self._log_key = self._heading_key = object()
 
     @property
     def run(self) -> Run | None:
@@ -71,8 +73,8 @@ class RunScreen(WatchingScreen):
             return
         self._runs = [by_path[run.path] for run in self._runs]
         self.query_one(Charts).follow()
-        if (headed := (self._runs, self.app.theme)) != self._headed:
-            self._headed = headed
+        if (heading_key := (self._runs, self.app.theme)) != self._heading_key:
+            self._heading_key = heading_key
             self._show_heading()
         if run := self.run:
             self.query_one(Captions).show(run)
@@ -91,10 +93,11 @@ class RunScreen(WatchingScreen):
         self.query_one("#activity", Static).update(text.activity(self.app, run))
 
     def _show_log(self, run: Run) -> None:
-        logged = stamp(run.folder.log_file), run.state, run.task == "Starting"
-        if logged != self._logged:
-            self._logged, log = logged, self.query_one(Log)
-            place, follows = log.scroll_y, log.is_vertical_scroll_end
-            log.clear().write_lines(map(printable, run.log()), scroll_end=follows)
-            if not follows:
-                log.scroll_to(y=place, animate=False)
+        """Reloads the log if it has changed. It scrolls on only if it was already at the end."""
+        log_key = stamp(run.folder.log_file), run.state, run.task == "Starting"
+        if log_key != self._log_key:
+            self._log_key, log = log_key, self.query_one(Log)
+            scroll_y, is_at_end = log.scroll_y, log.is_vertical_scroll_end
+            log.clear().write_lines(map(printable, run.log()), scroll_end=is_at_end)
+            if not is_at_end:
+                log.scroll_to(y=scroll_y, animate=False)

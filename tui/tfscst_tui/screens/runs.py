@@ -26,6 +26,8 @@ Press [@click=screen.new]n[/] to train on your own photos."""
 
 
 class RunsScreen(WatchingScreen):
+    """Lists the runs, summarizes the selected one, and launches new ones."""
+
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("n", "new", "New", tooltip="Launch a new run"),
         Binding("escape", "unmark", show=False),

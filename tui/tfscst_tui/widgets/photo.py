@@ -7,7 +7,7 @@ from textual import work
 from textual.app import ComposeResult
 from textual.containers import Container
 from textual.widgets import Static
-from textual_image import renderable, widget  # it asks the terminal, so must precede the app
+from textual_image import renderable, widget  # queries the terminal: import before app.run
 
 from tfscst_tui.model.previews import open_photo
 
@@ -16,6 +16,8 @@ _Image = widget.HalfcellImage if renderable.Image is renderable.UnicodeImage els
 
 
 class Photo(Container):
+    """Shows a photo, which it loads in the background, or a notice if it cannot be read."""
+
     _path: str | Path | None = None
 
     def compose(self) -> ComposeResult:

@@ -14,11 +14,13 @@ _PADDING, _SCROLLBAR, _BAR = 2, 1, 8
 
 
 class RunTable(DataTable[Text]):
+    """A table with a row for each run. `marked` holds the paths of the runs to overlay."""
+
     def __init__(self) -> None:
         super().__init__(cursor_type="row")
         self.marked: set[Path] = set()
         self._runs: list[Run] = []
-        self._drawn: object = None
+        self._drawn_layout: object = None
 
     @property
     def selected(self) -> Run | None:
@@ -32,7 +34,7 @@ class RunTable(DataTable[Text]):
         paths = [run.path for run in runs]
         self.marked &= set(paths)
         layout = paths, self.size.width, self.app.theme, set(self.marked)
-        if layout == self._drawn:
+        if layout == self._drawn_layout:
             for row, (old, new) in enumerate(zip(self._runs, runs, strict=True)):
                 for column, cell in enumerate(self._cells(new) if new != old else ()):
                     self.update_cell_at(Coordinate(row, column), cell)
@@ -41,7 +43,7 @@ class RunTable(DataTable[Text]):
             self._rebuild(runs)
             if selected and selected.path in paths:
                 self.move_cursor(row=paths.index(selected.path))
-        self._runs, self._drawn = runs, layout
+        self._runs, self._drawn_layout = runs, layout
 
     def select(self, path: Path) -> None:
         if path in (paths := [run.path for run in self._runs]):
@@ -56,11 +58,11 @@ class RunTable(DataTable[Text]):
     def _rebuild(self, runs: list[Run]) -> None:
         self.clear(columns=True)
         spare = self.size.width - sum(_WIDTHS.values()) - _PADDING * (len(_WIDTHS) + 1) - _SCROLLBAR
-        for_stage = min(10, max(0, spare - 40))
-        self._name_width = max(10, spare - for_stage)
+        extra_for_stage = min(10, max(0, spare - 40))
+        self._name_width = max(10, spare - extra_for_stage)
         self.add_column("  Run", width=self._name_width)
         for label, width in _WIDTHS.items():
-            self.add_column(label, width=width + for_stage * (label == "Stage"))
+            self.add_column(label, width=width + extra_for_stage * (label == "Stage"))
         self.add_rows(map(self._cells, runs))
 
     def _cells(self, run: Run) -> list[Text]:

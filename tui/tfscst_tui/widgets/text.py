@@ -1,4 +1,4 @@
-"""Runs' fields as text. Nothing that a user or a run wrote is ever read as markup."""
+"""Formats a run's fields as Rich text. Text from users or runs is never read as markup."""
 
 from collections.abc import Iterable
 
@@ -18,6 +18,7 @@ _STATES = {
 
 
 def plain(text: object, style: str = "") -> Text:
+    """Returns text that is shown literally, with its control characters escaped."""
     return Text(printable(text), style)
 
 
@@ -26,16 +27,18 @@ def lines(parts: Iterable[Text]) -> Text:
 
 
 def colour(app: App[None], name: str) -> str:
-    """Returns one of the theme's colours."""
+    """Returns the theme's colour `name` as `#rrggbb`."""
     return app.theme_variables[name][:7]
 
 
 def state(app: App[None], run: Run) -> Text:
+    """Returns a run's state with its symbol and colour."""
     symbol, name = _STATES[run.state]
     return Text(f"{symbol} {run.state}", colour(app, name))
 
 
 def bar(app: App[None], share: float | None, width: int) -> Text:
+    """Returns a progress bar of `width` cells and a percentage, or empty text for None."""
     if share is None:
         return Text()
     share = min(1.0, max(0.0, share))
@@ -57,12 +60,13 @@ def duration(seconds: float | None) -> str:
 
 
 def score(value: float | None) -> str:
+    """Formats a score multiplied by 100, or returns an empty string for None."""
     return "" if value is None else f"{100 * value:.1f}"
 
 
 def activity(app: App[None], run: Run) -> Text:
-    """What the run is doing, or why it is not."""
+    """Returns the run's current task and time left, or the cause of its failure."""
     if run.cause:
         return plain(run.cause, colour(app, "text-error"))
-    left = f", about {duration(run.seconds_left)} left" * (run.seconds_left is not None)
-    return plain(run.task + left)
+    time_left = f", about {duration(run.seconds_left)} left" * (run.seconds_left is not None)
+    return plain(run.task + time_left)
