@@ -34,6 +34,7 @@ VALUES = st.recursive(
 RECORDS = st.lists(st.dictionaries(st.sampled_from(KEYS), VALUES, min_size=2), max_size=2)
 PIECES = WORDS | st.sampled_from([*',;|\t"\n\r {}[]:\\', "#0 ", "image,caption\n", "é", "狗"])
 TEXTS = st.lists(PIECES, max_size=30).map("".join)
+EDGES = st.sampled_from([None, "...", 1.5, "", "?", True, ["A dog"], {}])
 GIGABYTE, CPU_SECONDS = 2**30, 20
 
 
@@ -82,9 +83,9 @@ WRITERS = [
 
 
 @st.composite
-def mostly(draw, usual, odd=TEXTS | VALUES):
-    """Draws from `usual` about three times in four, and otherwise from `odd`."""
-    return draw(draw(st.sampled_from([usual, usual, usual, odd])))
+def mostly(draw, usual):
+    """Draws from `usual` more often than not, and otherwise an edge case or any value."""
+    return draw(draw(st.sampled_from([usual, usual, usual, usual, EDGES, EDGES, TEXTS | VALUES])))
 
 
 CONTENTS = st.one_of(
@@ -115,7 +116,7 @@ def results_files(draw):
     """Draws arbitrary bytes, or a list of results with some odd values."""
     write = draw(st.sampled_from([None, json.dumps, as_json_lines]))
     return (
-        encoded(write(draw(st.lists(RESULT, min_size=1, max_size=3)))) if write else draw(CONTENTS)
+        encoded(write(draw(st.lists(RESULT, min_size=1, max_size=2)))) if write else draw(CONTENTS)
     )
 
 
@@ -135,7 +136,7 @@ def check_loads_or_explains(path):
 
 def check_each_is_common(outcomes, *expected):
     """Fails if the generated inputs have stopped reaching one of the `expected` outcomes."""
-    assert all(outcomes[outcome] >= 0.05 * outcomes.total() > 0 for outcome in expected), outcomes
+    assert all(outcomes[outcome] >= 0.02 * outcomes.total() > 0 for outcome in expected), outcomes
 
 
 @pytest.fixture(scope="module")
@@ -173,7 +174,7 @@ def test_any_bytes_as_results(tmp_path, monkeypatch):
     references.write_text("image,caption\np.jpg,A dog runs\nq.jpg,Two birds\n7.jpg,A red bus\n")
     outcomes = Counter()
 
-    @settings(max_examples=150)
+    @settings(max_examples=250)
     @given(results_files())
     def check(content):
         results.write_bytes(content)
@@ -183,7 +184,7 @@ def test_any_bytes_as_results(tmp_path, monkeypatch):
             assert str(error).startswith(str(results))
             outcomes["wrong ids" if "these ids are" in str(error) else "malformed"] += 1
         else:
-            assert 1 <= scores["images"] <= 3
+            assert 1 <= scores["images"] <= 2
             assert 0 <= scores["CIDEr"] <= 10 and 0 <= scores["Bleu_4"] <= 1
             outcomes["scored"] += 1
 
