@@ -26,8 +26,8 @@ class Encoder(Source):
 
     def __init__(self, settings: EncoderSettings) -> None:
         self.settings, self.name = settings, settings.preset
-        self._backbone = load_backbone(settings)
-        self.size = self._backbone.size
+        self._adapter, self._scaling = load_backbone(settings)
+        self.size = self._adapter.size
         self.locations = self.usual_regions = settings.grid**2
         self.weights_digest = self._digest_weights()
         side = settings.image_size
@@ -54,9 +54,7 @@ class Encoder(Source):
 
         Both are rounded to float16, so that fresh features equal cached ones.
         """
-        mean, pooled = self._backbone.features(
-            pixels * self._backbone.scale + self._backbone.offset
-        )
+        mean, pooled = self._adapter.features(pixels * self._scaling.scale + self._scaling.offset)
         regions = tf.reshape(pooled, [-1, self.locations, self.size])
         return tf.cast(mean, tf.float16), tf.cast(regions, tf.float16)
 
@@ -89,10 +87,9 @@ class Encoder(Source):
             return problem
 
     def _digest_weights(self) -> str:
-        backbone = self._backbone
         # Sorted, so that the order in which a Keras version lists weights does not matter.
         parts = sorted(
             hashlib.sha256(np.asarray(values, "<f4").tobytes()).digest()
-            for values in (*backbone.network.weights, backbone.scale, backbone.offset)
+            for values in (*self._adapter.network.weights, *self._scaling)
         )
         return hashlib.sha256(b"".join(parts)).hexdigest()[:32]

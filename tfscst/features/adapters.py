@@ -1,0 +1,247 @@
+"""Turns the output of each family of keras-hub backbones into a mean feature and regions.
+
+To support another family, add a row to `ADAPTERS`, with a small subclass if no adapter fits.
+"""
+
+import math
+import re
+import warnings
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfscst.config.settings import EncoderSettings
+from tfscst.features.pooling import adaptive_max_pool, adaptive_mean_pool
+from tfscst.support.errors import InputError
+
+# Keras takes Swin's attention mask for a padding mask, and warns that it is not passed on.
+warnings.filterwarnings("ignore", message=r".*\(of type WindowAttention\) was passed .* a mask")
+
+
+class Adapter(ABC):
+    """Gives one family's networks the interface that `Encoder` needs.
+
+    Raises:
+        InputError: if the network cannot take photos of `settings.image_size`.
+    """
+
+    def __init__(self, network: keras.Model, settings: EncoderSettings) -> None:
+        self.network, self.settings = network, settings
+        if needed := self._unmet_image_size():
+            raise InputError(f"encoder.image_size: '{settings.preset}' needs {needed}.")
+
+    @classmethod
+    def load_network(cls, folder: Path, settings: EncoderSettings) -> keras.Model:
+        """Returns the network of the preset in `folder`, with its weights."""
+        from keras_hub.models import Backbone  # slow to import, and the demo does without it
+
+        return Backbone.from_preset(str(folder), **cls._preset_overrides(settings))
+
+    @property
+    def size(self) -> int:
+        """The number of values in one feature."""
+        return self.network.output_shape[-1]
+
+    @abstractmethod
+    def features(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the mean features [batch, size] and the regions [batch, grid, grid, size].
+
+        Args:
+            pixels: [batch, height, width, 3], already scaled as the network expects.
+        """
+
+    @classmethod
+    def _preset_overrides(cls, settings: EncoderSettings) -> dict[str, object]:
+        """Returns constructor arguments that replace those which the preset was saved with."""
+        return {}
+
+    def _unmet_image_size(self) -> str | None:
+        """Describes the `image_size` that the network needs, or returns None if it has it.
+
+        By default photos must be squares, of the size that the network was built for, if any.
+        """
+        _, height, width, _ = self.network.inputs[0].shape
+        image_size = self.settings.image_size
+        if image_size and {height, width} <= {image_size, None}:
+            return None
+        if height != width:
+            return f"photos of {width} × {height} pixels, but this setting makes squares"
+        return str(height or "a number, such as 224")
+
+
+class FeatureMapAdapter(Adapter):
+    """For networks that return a feature map [batch, height, width, size].
+
+    As in the SCST paper, the mean feature is the map's average, and the regions are max-pooled.
+    """
+
+    def features(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        maps = self._feature_maps(pixels)
+        means = [tf.reduce_mean(feature_map, axis=(1, 2)) for feature_map in maps]
+        regions = [adaptive_max_pool(feature_map, self.settings.grid) for feature_map in maps]
+        return tf.concat(means, axis=-1), tf.concat(regions, axis=-1)
+
+    def _feature_maps(self, pixels: tf.Tensor) -> list[tf.Tensor]:
+        """Returns the maps to pool. Their features are concatenated in this order."""
+        return [self.network(pixels, training=False)]
+
+
+class ConvNetAdapter(FeatureMapAdapter):
+    """For fully convolutional networks, which can also take each photo at its own size."""
+
+    def _unmet_image_size(self) -> str | None:
+        return super()._unmet_image_size() if self.settings.image_size else None
+
+
+class StackedResNetAdapter(ConvNetAdapter):
+    """Gives FC-15K's features: blocks 1, 3, 5... of conv4 and conv5, less conv4's 23rd."""
+
+    _CONV4, _CONV5 = 2, 3  # keras-hub's numbers for these stacks
+
+    def __init__(self, network: keras.Model, settings: EncoderSettings) -> None:
+        super().__init__(network, settings)
+        block_counts = network.stackwise_num_blocks
+        if len(block_counts) <= self._CONV5:
+            raise InputError(
+                f"encoder.layers: `stacked` needs a ResNet with conv4 and conv5, but "
+                f"'{settings.preset}' ends at conv{len(block_counts) + 1}."
+            )
+        block_outputs = [
+            network.get_layer(f"stack{stack}_block{block - 1}_out").output
+            for stack in (self._CONV4, self._CONV5)
+            for block in range(1, block_counts[stack] + 1, 2)
+            if (stack, block) != (self._CONV4, 23)
+        ]
+        self._odd_blocks = keras.Model(network.input, block_outputs)
+
+    @property
+    def size(self) -> int:
+        return sum(output.shape[-1] for output in self._odd_blocks.outputs)
+
+    def _feature_maps(self, pixels: tf.Tensor) -> list[tf.Tensor]:
+        return self._odd_blocks(pixels, training=False)
+
+
+class PyramidAdapter(ConvNetAdapter):
+    """For networks that return a dictionary of maps, one for each level. The deepest is used."""
+
+    def __init__(self, network: keras.Model, settings: EncoderSettings) -> None:
+        super().__init__(network, settings)
+        # HGNetV2 names its levels stem, stage1, stage2..., and RetinaNet P3, P4...
+        self._level = max(network.output, key=lambda name: int(re.sub(r"\D", "", name) or 0))
+
+    @property
+    def size(self) -> int:
+        return self.network.output[self._level].shape[-1]
+
+    def _feature_maps(self, pixels: tf.Tensor) -> list[tf.Tensor]:
+        return [self.network(pixels, training=False)[self._level]]
+
+
+class RetinaNetAdapter(PyramidAdapter):
+    """RetinaNet doubles each level's map to add it to the next, so sizes must halve evenly."""
+
+    def _unmet_image_size(self) -> str | None:
+        image_size = self.settings.image_size
+        if len(self.network.output) > 1 and (not image_size or image_size % 32):
+            return "a multiple of 32, such as 224"
+        return super()._unmet_image_size()
+
+
+class MobileNetV5Adapter(ConvNetAdapter):
+    """MobileNetV5 may end in a layer that fuses several scales, which needs a fixed photo size."""
+
+    def _unmet_image_size(self) -> str | None:
+        if self.network.use_msfa:
+            return FeatureMapAdapter._unmet_image_size(self)
+        return super()._unmet_image_size()
+
+
+class TokenAdapter(Adapter):
+    """For transformers that return a sequence of tokens [batch, tokens, size].
+
+    The sequence starts with a class token, which serves as the mean feature, and ends with the
+    patches, row by row. Any tokens between them, such as registers, are dropped. Patches are
+    pooled by averaging, because their values are signed, unlike those after a ReLU.
+    """
+
+    def features(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        network = self.network
+        inputs = dict.fromkeys(network.input, pixels) if isinstance(network.input, dict) else pixels
+        tokens = network(inputs, training=False)
+        rows, columns = self._patch_grid()
+        patches = tf.reshape(tokens[:, -rows * columns :], [-1, rows, columns, self.size])
+        mean = tokens[:, 0] if self._has_class_token() else tf.reduce_mean(tokens, axis=1)
+        return mean, adaptive_mean_pool(patches, self.settings.grid)
+
+    def _has_class_token(self) -> bool:
+        """Returns whether there is a class token. If not, the mean feature averages the patches."""
+        return True
+
+    def _patch_grid(self) -> tuple[int, int]:
+        """Returns the numbers of rows and columns of patches in the network's output."""
+        rows, columns = np.floor_divide(self.network.image_shape[:2], self.network.patch_size)
+        return int(rows), int(columns)
+
+
+class ViTAdapter(TokenAdapter):
+    """A ViT's preset says whether it has a class token."""
+
+    def _has_class_token(self) -> bool:
+        return self.network.use_class_token
+
+
+class DinoAdapter(TokenAdapter):
+    """DINOv2 and DINOv3 can be built for squares of any whole number of patches.
+
+    DINOv2 interpolates its position embeddings, and DINOv3's are rotary.
+    """
+
+    @classmethod
+    def _preset_overrides(cls, settings: EncoderSettings) -> dict[str, object]:
+        image_size = settings.image_size
+        return {"image_shape": (image_size, image_size, 3)} if image_size else {}
+
+    def _unmet_image_size(self) -> str | None:
+        image_size, patch_size = self.settings.image_size, self.network.patch_size
+        if image_size and image_size % patch_size == 0:
+            return None
+        return f"a multiple of {patch_size}, such as {16 * patch_size}"
+
+
+class SwinAdapter(TokenAdapter):
+    """Swin has no class token, and merges 2 × 2 patches into one between its stages."""
+
+    def _has_class_token(self) -> bool:
+        return False
+
+    def _patch_grid(self) -> tuple[int, int]:
+        side = math.isqrt(self.network.output_shape[1])
+        return side, side
+
+
+ADAPTERS: dict[str, type[Adapter]] = {
+    "CSPNet": ConvNetAdapter,
+    "DeepLabV3": FeatureMapAdapter,
+    "DeiT": TokenAdapter,
+    "DenseNet": ConvNetAdapter,
+    "DepthAnything": FeatureMapAdapter,
+    "DINOV2": DinoAdapter,
+    "DINOV3": DinoAdapter,
+    "EfficientNet": ConvNetAdapter,
+    "HGNetV2": PyramidAdapter,
+    "MiT": FeatureMapAdapter,
+    "MobileNet": ConvNetAdapter,
+    "MobileNetV5": MobileNetV5Adapter,
+    "ResNet": ConvNetAdapter,
+    "RetinaNet": RetinaNetAdapter,
+    "SegFormer": FeatureMapAdapter,
+    "SwinTransformer": SwinAdapter,
+    "VGG": ConvNetAdapter,
+    "ViT": ViTAdapter,
+    "Xception": ConvNetAdapter,
+}
+"""The adapter of each family. A family is named as its keras-hub class is, without `Backbone`."""
