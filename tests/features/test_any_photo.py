@@ -22,10 +22,10 @@ TURN[0x0112] = 6
 LOSSY = ("JPEG", "WEBP", "HEIF", "AVIF")
 # By file name: the bytes, and what a viewer shows.
 KINDS = {
-    **{f"plain.{it}": (encoded(PLAIN, it, quality=98), PLAIN) for it in LOSSY},
+    **{f"plain.{kind}": (encoded(PLAIN, kind, quality=98), PLAIN) for kind in LOSSY},
     **{
-        f"turned.{it}": (encoded(SIDEWAYS, it, quality=98, exif=TURN.tobytes()), PLAIN)
-        for it in LOSSY
+        f"turned.{kind}": (encoded(SIDEWAYS, kind, quality=98, exif=TURN.tobytes()), PLAIN)
+        for kind in LOSSY
     },
     "turned.tiff": (encoded(SIDEWAYS, "TIFF", exif=TURN), PLAIN),
     "palette.bmp": (encoded(PLAIN.quantize(6), "BMP"), PLAIN),
@@ -50,7 +50,9 @@ def write(folder, files):
 def test_training_and_the_terminal_app_see_what_a_viewer_shows(name, tmp_path):
     content, shown = KINDS[name]
     (path,) = write(tmp_path, {name: content})
-    wanted, in_app = (it.convert("RGB").resize((32, 32), 2) for it in (shown, open_photo(path)))
+    wanted, in_app = (
+        photo.convert("RGB").resize((32, 32), 2) for photo in (shown, open_photo(path))
+    )
     for found in (load_photo(path, 32), in_app):
         assert np.abs(np.asarray(found, float) - np.asarray(wanted)).mean() < 3
 
@@ -63,7 +65,9 @@ def test_a_turned_photo_gets_the_features_of_its_upright_twin(tmp_path):
         "sideways.png": encoded(SIDEWAYS, "PNG"),
     }
     encoder = Encoder(EncoderSettings(preset="builtin:random", image_size=32, grid=2))
-    upright, *turned, sideways = (it for _, it in encoder.encode_files(write(tmp_path, files)))
+    upright, *turned, sideways = (
+        regions for _, regions in encoder.encode_files(write(tmp_path, files))
+    )
     for regions in turned:
         np.testing.assert_allclose(regions, upright, atol=1e-3)
     assert np.abs(sideways - upright).max() > 0.05
@@ -80,7 +84,7 @@ def test_a_folder_of_every_kind_is_captioned_in_one_go(trained, tmp_path, cli):
     write(tmp_path, good | bad | clutter)
     status, output, errors = cli("caption", trained, tmp_path, "--json")
     assert status == 0
-    assert {it["image_id"] for it in json.loads(output)} == good.keys()
+    assert {row["image_id"] for row in json.loads(output)} == good.keys()
     assert sorted(line.split(": ")[1] for line in errors.splitlines()) == sorted(
         f"Skipped {tmp_path / name}" for name in bad
     )

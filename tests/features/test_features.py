@@ -89,8 +89,8 @@ def test_adaptive_pooling(pool, of_bin, height, width, grid):
     pooled = pool(tf.constant(maps), grid).numpy()
     for row, column in np.ndindex(grid, grid):
         rows, columns = (
-            slice(int(np.floor(it * size / grid)), int(np.ceil((it + 1) * size / grid)))
-            for it, size in ((row, height), (column, width))
+            slice(int(np.floor(index * size / grid)), int(np.ceil((index + 1) * size / grid)))
+            for index, size in ((row, height), (column, width))
         )
         expected = of_bin(maps[:, rows, columns], axis=(1, 2))
         np.testing.assert_allclose(pooled[:, row, column], expected, atol=1e-6)
@@ -99,21 +99,26 @@ def test_adaptive_pooling(pool, of_bin, height, width, grid):
 def test_the_cache_returns_what_the_encoder_gave(examples, tmp_path):
     encoder = CountingEncoder()
     _, features = cached_features(examples, encoder, tmp_path, "train")
-    means, regions = zip(*encoder.encode_files([it.photo for it in examples]), strict=True)
+    means, regions = zip(
+        *encoder.encode_files([example.photo for example in examples]), strict=True
+    )
     first, last = batches(features, [4, 0, 2, 1], 3, True, replicas=Replicas(micro_batches=2))
     assert first["mean"].dtype == tf.float16
     assert first["example_id"].numpy()[:3].tolist() == [4, 0, 2]
-    assert [it["weight"].numpy().tolist() for it in (first, last)] == [[1, 1, 1, 0], [1, 0, 0, 0]]
-    np.testing.assert_array_equal(first["mean"][:3], [means[it] for it in (4, 0, 2)])
+    assert [batch["weight"].numpy().tolist() for batch in (first, last)] == [
+        [1, 1, 1, 0],
+        [1, 0, 0, 0],
+    ]
+    np.testing.assert_array_equal(first["mean"][:3], [means[index] for index in (4, 0, 2)])
     np.testing.assert_array_equal(last["regions"][0], regions[1])
 
 
 def test_a_worker_reads_only_its_replicas_rows(examples, tmp_path, monkeypatch):
     _, features = cached_features(examples, CountingEncoder(), tmp_path, "train")
     read, original = set(), features.read
-    monkeypatch.setattr(features, "read", lambda *it: read.update(it[0]) or original(*it))
+    monkeypatch.setattr(features, "read", lambda *args: read.update(args[0]) or original(*args))
     own = list(batches(features, [4, 0, 2, 1, 3], 4, False, replicas=Replicas(4, own=[2, 3])))
-    assert [(int(*it["example_id"]), *it["weight"]) for it in own] == [
+    assert [(int(*batch["example_id"]), *batch["weight"]) for batch in own] == [
         (2, 1),
         (1, 1),
         (3, 0),

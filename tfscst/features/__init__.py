@@ -1,1 +1,1 @@
-"""From photos to cached features to batches."""
+"""Turns photos into image features, caches them on disk, and reads them back in batches."""

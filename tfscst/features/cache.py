@@ -1,8 +1,9 @@
-"""The float16 feature cache that runs share. No TensorFlow.
+"""The float16 feature cache that runs share. This module does not import TensorFlow.
 
-Each encoder has a folder of shards, which never change once written. `NAME.f16` holds, for each
-photo, its mean feature and then its regions. `NAME.json` lists the photos, by a hash of their
-bytes. It is written last, so a shard without one was never finished.
+Each encoder has a store: a folder of shards, which never change once written. `NAME.f16` holds,
+for each photo, its mean feature and then its regions. `NAME.json` lists the photos by their
+digests, which are hashes of their bytes. The list is written last, so a shard without one was
+never finished.
 """
 
 import time
@@ -21,45 +22,48 @@ from tfscst.support.terminal import log, readable_size
 
 FORMAT_VERSION = 1
 DTYPE = np.dtype("<f2")
-_ABOUT = "encoder.json"
-_DESCRIBED = ("preset", "image_size", "grid")
+_METADATA_FILE = "encoder.json"
+_LISTED_KEYS = ("preset", "image_size", "grid")
 _SECONDS_A_DAY = 86_400
 
 
 class Entry(NamedTuple):
+    """Says where in the cache one photo's features lie."""
+
     shard: Path
     offset: int
-    """In bytes."""
-    regions: int
+    """The position in the shard at which they start, in bytes."""
+    region_count: int
 
 
 class PhotoFeatures(NamedTuple):
+    """One photo's digest, its mean feature [size] and its regions [regions, size]."""
+
     digest: str
     mean: np.ndarray
-    """[size]"""
     regions: np.ndarray
-    """[regions, size]"""
 
 
 class FeatureCache:
-    """One encoder's features. While this object lives, `prune` leaves them alone.
+    """The store of one encoder's features. While this object lives, `prune` leaves it alone.
 
     Args:
         root: the cache folder.
-        identity: everything that decides the features, including their `size`.
-        name: the encoder's name, for people.
+        identity: everything that decides the features, including their `size`. Its hash names the
+            store's folder.
+        name: the encoder's name, as `tfscst cache` shows it.
     """
 
     def __init__(self, root: Path, identity: dict[str, Any], name: str) -> None:
-        about = {"format": FORMAT_VERSION, **identity}
-        self.folder = root / "features" / files.json_digest(about)[:12]
+        metadata = {"format": FORMAT_VERSION, **identity}
+        self.folder = root / "features" / files.json_digest(metadata)[:12]
         self.size: int = identity["size"]
-        self._user = uuid.uuid4().hex
+        self._user_id = uuid.uuid4().hex
         try:
             (self.folder / "users").mkdir(parents=True, exist_ok=True)
-            self._use = FileLock(self.folder / "users" / self._user, thread_local=False)
-            self._use.acquire()
-            files.write_json(self.folder / _ABOUT, {**about, "preset": name})
+            self._in_use_lock = FileLock(self.folder / "users" / self._user_id, thread_local=False)
+            self._in_use_lock.acquire()
+            files.write_json(self.folder / _METADATA_FILE, {**metadata, "preset": name})
         except OSError as error:
             raise InputError(
                 f"The feature cache {root} cannot be written ({error.strerror}). "
@@ -67,12 +71,16 @@ class FeatureCache:
             ) from None
 
     def entries(self) -> dict[str, Entry]:
-        """Returns the place of each cached photo, by digest."""
+        """Returns where each cached photo's features lie, by the photo's digest."""
         return _read_entries(self.folder, self.size)
 
     @contextmanager
     def writing(self, share: str) -> Iterator[None]:
-        """Takes turns with other runs that write this share, so that no photo is encoded twice."""
+        """Waits for other runs that are writing the same photos, so that none is encoded twice.
+
+        Args:
+            share: names the part of the photos that the caller writes, such as `0-of-2` or `all`.
+        """
         lock = FileLock(self.folder / f"writing-{share}.lock")
         try:
             lock.acquire(blocking=False)
@@ -85,24 +93,26 @@ class FeatureCache:
             lock.release()
 
     def remove_unfinished_shards(self) -> None:
-        """A shard's name holds its writer's, who may still be at work on another share."""
+        """Deletes unfinished or damaged shards, unless their writer is still running."""
         paths = list((self.folder / "shards").glob("*"))
-        living = [user.name for user in self.folder.glob("users/*") if _is_held(user)]
-        whole = {entry.shard.stem for entry in self.entries().values()}
+        # A shard's name holds its writer's id, and each running user holds a lock of that name.
+        running_users = [lock.name for lock in self.folder.glob("users/*") if _is_held(lock)]
+        finished = {entry.shard.stem for entry in self.entries().values()}
         for path in paths:
-            if path.stem not in whole and not any(user in path.name for user in living):
+            if path.stem not in finished and not any(user in path.name for user in running_users):
                 files.remove(path)
 
     def add_shard(self, photos: Iterable[PhotoFeatures]) -> None:
-        shard = self.folder / "shards" / f"{self._user}-{uuid.uuid4().hex[:8]}.f16"
-        listed = []
+        """Writes the photos' features as a new shard, which readers see whole or not at all."""
+        shard = self.folder / "shards" / f"{self._user_id}-{uuid.uuid4().hex[:8]}.f16"
+        index = []
         with files.atomic(shard) as scratch:
             with scratch.open("wb") as file:
                 for photo in photos:
                     file.write(np.vstack([photo.mean, photo.regions]).astype(DTYPE).tobytes())
-                    listed.append((photo.digest, len(photo.regions)))
+                    index.append((photo.digest, len(photo.regions)))
             files.flush_to_disk(scratch)
-        files.write_json(shard.with_suffix(".json"), {"photos": listed})
+        files.write_json(shard.with_suffix(".json"), {"photos": index})
 
 
 class CachedFeatures:
@@ -111,52 +121,63 @@ class CachedFeatures:
     def __init__(self, cache: FeatureCache, entries: Sequence[Entry]) -> None:
         self._cache, self._entries = cache, entries
         self.size = cache.size
-        self.most_regions = max(entry.regions for entry in entries)
+        self.most_regions = max(entry.region_count for entry in entries)
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def part(self, photos: Sequence[int]) -> "CachedFeatures":
+        """Returns the features of the photos at these indices, in that order."""
         return CachedFeatures(self._cache, [self._entries[photo] for photo in photos])
 
     def read(self, photos: Sequence[int], with_regions: bool) -> dict[str, np.ndarray]:
-        """Returns `mean` [n, size], and if asked `regions` [n, most, size], `region_count` [n]."""
+        """Reads the features of the photos at these indices.
+
+        Returns:
+            `mean` [photos, size] in float16. If `with_regions`, also `regions`
+            [photos, most_regions, size], padded with zeros, and `region_count` [photos].
+        """
         entries = [self._entries[photo] for photo in photos]
         rows = np.zeros((len(entries), 1 + with_regions * self.most_regions, self.size), DTYPE)
         for entry, target in zip(entries, rows, strict=True):
-            wanted = target[: 1 + entry.regions]
-            # Plain reads: mapped pages would count towards the process's memory.
+            unpadded = target[: 1 + entry.region_count]
+            # Memory-mapping the shard would count its pages towards the process's memory.
             with entry.shard.open("rb") as file:
                 file.seek(entry.offset)
-                if file.readinto(wanted.data) != wanted.nbytes:
+                if file.readinto(unpadded.data) != unpadded.nbytes:
                     raise TrainingError(f"{entry.shard} was cut short. Run the command again.")
         if not with_regions:
             return {"mean": rows[:, 0]}
-        counts = np.array([entry.regions for entry in entries], np.int32)
+        counts = np.array([entry.region_count for entry in entries], np.int32)
         return {"mean": rows[:, 0], "regions": rows[:, 1:], "region_count": counts}
 
 
 def list_stores(root: Path) -> list[dict[str, Any]]:
-    """Describes each encoder's part of the cache. `last_used` is in seconds since 1970.
+    """Returns a description of each encoder's store in the cache folder `root`.
 
-    A damaged store, or one of a newer format, is listed too, so that it can be pruned.
+    Its keys are `id`, `preset`, `image_size`, `grid`, `photos`, `bytes` and `last_used`, which is
+    in seconds since 1970. A damaged store, or one of a newer format, is listed too, so that it can
+    be pruned.
     """
     stores = []
-    for path in sorted(root.glob(f"features/*/{_ABOUT}")):
-        store: dict[str, Any] = {"id": path.parent.name, **dict.fromkeys(_DESCRIBED), "photos": 0}
+    for path in sorted(root.glob(f"features/*/{_METADATA_FILE}")):
+        store: dict[str, Any] = {"id": path.parent.name, **dict.fromkeys(_LISTED_KEYS), "photos": 0}
         with suppress(InputError, KeyError, TypeError):
-            about = files.read_json(path)
-            store |= {key: about[key] for key in _DESCRIBED}
-            store["photos"] = len(_read_entries(path.parent, about["size"]))
-        store["bytes"] = sum(it.stat().st_size for it in path.parent.glob("shards/*"))
+            metadata = files.read_json(path)
+            store |= {key: metadata[key] for key in _LISTED_KEYS}
+            store["photos"] = len(_read_entries(path.parent, metadata["size"]))
+        store["bytes"] = sum(shard.stat().st_size for shard in path.parent.glob("shards/*"))
         stores.append(store | {"last_used": path.stat().st_mtime})
     return stores
 
 
 def prune(root: Path, ids: Sequence[str], unused_days: float | None) -> None:
-    """Deletes the stores with these ids or unused for so long, except those in use now."""
+    """Deletes the stores that have these ids or have been unused for `unused_days`.
+
+    A store that a running process uses is kept, with a warning.
+    """
     stores = {store["id"]: store for store in list_stores(root)}
-    if unknown := [it for it in ids if it not in stores]:
+    if unknown := [store_id for store_id in ids if store_id not in stores]:
         raise InputError(f"{root} has no features with the id {unknown[0]}. See `tfscst cache`.")
     for name, store in stores.items():
         days = (time.time() - store["last_used"]) / _SECONDS_A_DAY
@@ -169,6 +190,7 @@ def prune(root: Path, ids: Sequence[str], unused_days: float | None) -> None:
 
 
 def _is_held(lock: Path) -> bool:
+    """Returns whether a running process holds this lock file."""
     try:
         with FileLock(lock, blocking=False):
             return False
@@ -177,14 +199,15 @@ def _is_held(lock: Path) -> bool:
 
 
 def _read_entries(folder: Path, size: int) -> dict[str, Entry]:
+    """Returns the entries of all the store's finished shards, by digest."""
     entries = {}
     for index in sorted(folder.glob("shards/[!.]*.json")):
         # A damaged shard counts as absent, so its photos are encoded again.
         with suppress(InputError, OSError, KeyError, TypeError, ValueError):
-            shard, offset, found = index.with_suffix(".f16"), 0, {}
-            for digest, regions in files.read_json(index)["photos"]:
-                found[digest] = Entry(shard, offset, regions)
-                offset += (1 + regions) * size * DTYPE.itemsize
+            shard, offset, shard_entries = index.with_suffix(".f16"), 0, {}
+            for digest, region_count in files.read_json(index)["photos"]:
+                shard_entries[digest] = Entry(shard, offset, region_count)
+                offset += (1 + region_count) * size * DTYPE.itemsize
             if shard.stat().st_size == offset:
-                entries.update(found)
+                entries.update(shard_entries)
     return entries

@@ -1,4 +1,4 @@
-"""From photos to features, by a frozen backbone: a mean feature, and a grid of regions."""
+"""Encodes each photo, with a frozen backbone, as a mean feature and a grid of regions."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,13 @@ _CPU_BATCH, _GPU_BATCH = 4, 64
 
 
 class Encoder(Source):
+    """Computes features from photos, with the network that `settings.preset` names.
+
+    Attributes:
+        batch_size: how many photos `encode_files` passes through the network at once.
+        encode_pixels: this encoder's `__call__`, as a `tf.function`.
+    """
+
     locations: int
 
     def __init__(self, settings: EncoderSettings) -> None:
@@ -32,8 +39,9 @@ class Encoder(Source):
         self.weights_digest = self._digest_weights()
         side = settings.image_size
         batch_size = _GPU_BATCH if tf.config.list_logical_devices("GPU") else _CPU_BATCH
-        self.batch_size = batch_size if side else 1  # padding would change the features
-        # Not compiled by XLA, which makes a ResNet slower on a CPU.
+        # Photos at their own sizes go one at a time, because padding would change their features.
+        self.batch_size = batch_size if side else 1
+        # XLA is not used, because it makes a ResNet slower on a CPU.
         self.encode_pixels = tf.function(
             self.__call__, input_signature=[tf.TensorSpec([None, side, side, 3])], autograph=False
         )
@@ -50,9 +58,13 @@ class Encoder(Source):
         }
 
     def __call__(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Maps pixels [batch, height, width, 3] to means [batch, size], regions [batch, n, size].
+        """Returns the mean features [batch, size] and the regions [batch, grid * grid, size].
 
-        Both are rounded to float16, so that fresh features equal cached ones.
+        Regions run row by row. Both results are rounded to float16, so that fresh features equal
+        cached ones.
+
+        Args:
+            pixels: RGB [batch, height, width, 3] in float32, from 0 to 255.
         """
         mean, pooled = self._adapter.features(pixels * self._scaling.scale + self._scaling.offset)
         regions = tf.reshape(pooled, [-1, self.locations, self.size])
@@ -61,35 +73,39 @@ class Encoder(Source):
     def digests(
         self, examples: Sequence[Example], cache_root: Path, events: Events | None = None
     ) -> list[str | Unreadable]:
-        found = file_digests([example.photo for example in examples], cache_root, events)
-        return [found.get(it.photo) or Unreadable("it cannot be opened") for it in examples]
+        photos = [example.photo for example in examples]
+        digests = file_digests(photos, cache_root, events)
+        return [digests.get(photo) or Unreadable("it cannot be opened") for photo in photos]
 
     def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
         return self.encode_files([example.photo for example in examples])
 
     def encode_files(self, paths: Sequence[Path]) -> Iterator[Encoded | Unreadable]:
-        size = self.batch_size
+        batch_size = self.batch_size
         with ThreadPoolExecutor() as pool:
-            upcoming = pool.map(self._load, paths[:size])
-            for start in range(size, len(paths) + size, size):
+            upcoming = pool.map(self._load, paths[:batch_size])
+            for start in range(batch_size, len(paths) + batch_size, batch_size):
                 loaded = list(upcoming)
-                upcoming = pool.map(self._load, paths[start : start + size])
-                pixels = [it for it in loaded if isinstance(it, np.ndarray)]
+                # Threads decode the next batch while the network runs on this one.
+                upcoming = pool.map(self._load, paths[start : start + batch_size])
+                pixels = [photo for photo in loaded if isinstance(photo, np.ndarray)]
                 outputs = map(np.asarray, self.encode_pixels(np.stack(pixels))) if pixels else ()
                 encoded: Iterator[Encoded] = zip(*outputs, strict=True)
-                for item in loaded:
-                    yield item if isinstance(item, Unreadable) else next(encoded)
+                for photo in loaded:
+                    yield photo if isinstance(photo, Unreadable) else next(encoded)
 
     def _load(self, photo: Path) -> np.ndarray | Unreadable:
+        """Returns the photo's pixels [height, width, 3], or the reason it cannot be read."""
         try:
             return load_photo(photo, self.settings.image_size or OWN_SIZE)
         except Unreadable as problem:
             return problem
 
     def _digest_weights(self) -> str:
+        """Returns a hash of the network's weights and of its scaling of pixels."""
         # Sorted, so that the order in which a Keras version lists weights does not matter.
-        parts = sorted(
+        hashes = sorted(
             hashlib.sha256(np.asarray(values, "<f4").tobytes()).digest()
             for values in (*self._adapter.network.weights, *self._scaling)
         )
-        return hashlib.sha256(b"".join(parts)).hexdigest()[:32]
+        return hashlib.sha256(b"".join(hashes)).hexdigest()[:32]

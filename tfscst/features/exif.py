@@ -1,42 +1,46 @@
-"""A photo's EXIF orientation, read and applied by TensorFlow ops so that it can be exported."""
+"""Reads and applies a photo's EXIF orientation with TensorFlow ops, so that exports can too."""
 
 import tensorflow as tf
 
-from tfscst.features.raw_bytes import number_at, part
+from tfscst.features.raw_bytes import bytes_at, number_at
 
+# These are JPEG markers. Every marker follows a fill byte, and EXIF data lies in an APP1 segment.
 _APP1, _START_OF_SCAN, _FILL = 0xE1, 0xDA, 0xFF
 _ORIENTATION_TAG = 0x0112
 _ENTRY_BYTES = 12
 _UPRIGHT = 1
-_PNG_SIGNATURE, _CHUNK_OVERHEAD = 8, 12
+_PNG_SIGNATURE_BYTES = 8
+_CHUNK_OVERHEAD = 12  # a PNG chunk's length, name and checksum take four bytes each
 
 
 def jpeg_orientation(encoded: tf.Tensor) -> tf.Tensor:
-    """Returns the orientation, 1 to 8, of a JPEG's bytes: 1 if it has none or a damaged one."""
+    """Returns a JPEG's EXIF orientation, from 1 to 8. A missing or damaged one gives 1, upright."""
     return _orientation(_exif_block(encoded))
 
 
 def png_orientation(encoded: tf.Tensor) -> tf.Tensor:
-    """The same for a PNG, whose chunks are walked to the one named `eXIf`."""
+    """Returns a PNG's EXIF orientation, from 1 to 8. A missing or damaged one gives 1, upright."""
 
-    def is_other(start: tf.Tensor) -> tf.Tensor:
-        return (start < tf.strings.length(encoded)) & (part(encoded, start + 4, 4) != b"eXIf")
+    def is_other_chunk(start: tf.Tensor) -> tf.Tensor:
+        return (start < tf.strings.length(encoded)) & (bytes_at(encoded, start + 4, 4) != b"eXIf")
 
     def next_chunk(start: tf.Tensor) -> tuple[tf.Tensor]:
         length = tf.minimum(number_at(encoded, start, 4), 2**30)
         return (start + _CHUNK_OVERHEAD + tf.cast(length, tf.int32),)
 
-    (start,) = tf.while_loop(is_other, next_chunk, (tf.constant(_PNG_SIGNATURE),))
-    return _orientation(part(encoded, start + 8, 2**16))
+    (start,) = tf.while_loop(is_other_chunk, next_chunk, (tf.constant(_PNG_SIGNATURE_BYTES),))
+    return _orientation(bytes_at(encoded, start + 8, 2**16))
 
 
 def _orientation(block: tf.Tensor) -> tf.Tensor:
+    """Returns the orientation tag in the first directory of an EXIF block, which is a TIFF."""
     tiff = tf.io.decode_raw(block, tf.uint8, fixed_length=2**16)
     little_endian = tf.equal(tiff[0], ord("I"))
 
     def short_at(offset: tf.Tensor | int) -> tf.Tensor:
+        """Returns the 16-bit unsigned integer at each offset, in the block's byte order."""
         offset = tf.minimum(offset, 2**16 - 2)
-        first, second = (tf.cast(tf.gather(tiff, offset + it), tf.int32) for it in (0, 1))
+        first, second = (tf.cast(tf.gather(tiff, offset + step), tf.int32) for step in (0, 1))
         return tf.where(little_endian, first + 256 * second, 256 * first + second)
 
     # The block is under 64 KiB, so only the low half of the directory's offset matters.
@@ -48,36 +52,40 @@ def _orientation(block: tf.Tensor) -> tf.Tensor:
 
 
 def turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """Turns and mirrors `pixels` [height, width, channels] as a viewer would."""
+    """Turns and mirrors `pixels` [height, width, channels] as their EXIF orientation says."""
 
-    def among(*orientations: int) -> tf.Tensor:
+    def is_one_of(*orientations: int) -> tf.Tensor:
         return tf.reduce_any(tf.equal(orientation, orientations))
 
-    turned = tf.cond(among(5, 6, 7, 8), lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
-    mirrored = tf.cond(among(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
-    return tf.cond(among(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)
+    turned = tf.cond(is_one_of(5, 6, 7, 8), lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
+    mirrored = tf.cond(is_one_of(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
+    return tf.cond(is_one_of(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)
 
 
 def _exif_block(encoded: tf.Tensor) -> tf.Tensor:
-    """Walks the segments before the pixels, and returns the TIFF block of the EXIF one."""
+    """Returns the TIFF block of a JPEG's EXIF segment, or no bytes if it has none."""
 
-    def header(start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def segment_header(start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the marker and length in bytes of the segment at `start`."""
         head = tf.cast(
-            tf.io.decode_raw(part(encoded, start, 4), tf.uint8, fixed_length=4), tf.int32
+            tf.io.decode_raw(bytes_at(encoded, start, 4), tf.uint8, fixed_length=4), tf.int32
         )
+        # Anything but a marker ends the search, as the start of the pixels does.
         marker = tf.where(tf.equal(head[0], _FILL), head[1], _START_OF_SCAN)
         return marker, tf.where(tf.equal(marker, _FILL), 1, 2 + 256 * head[2] + head[3])
 
     def is_exif(start: tf.Tensor) -> tf.Tensor:
-        return tf.equal(header(start)[0], _APP1) & tf.equal(
-            part(encoded, start + 4, 6), b"Exif\0\0"
+        return tf.equal(segment_header(start)[0], _APP1) & tf.equal(
+            bytes_at(encoded, start + 4, 6), b"Exif\0\0"
         )
 
     (start,) = tf.while_loop(
-        lambda start: tf.not_equal(header(start)[0], _START_OF_SCAN) & ~is_exif(start),
-        lambda start: (start + header(start)[1],),
+        lambda start: tf.not_equal(segment_header(start)[0], _START_OF_SCAN) & ~is_exif(start),
+        lambda start: (start + segment_header(start)[1],),
         (tf.constant(2),),
     )
     return tf.where(
-        is_exif(start), part(encoded, start + 10, tf.maximum(header(start)[1] - 10, 0)), b""
+        is_exif(start),
+        bytes_at(encoded, start + 10, tf.maximum(segment_header(start)[1] - 10, 0)),
+        b"",
     )

@@ -1,4 +1,4 @@
-"""Fills the cache with the features that a list of examples lacks."""
+"""Returns the features of examples from the cache, after extracting those that it lacks."""
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,12 @@ Usable = tuple[list[Example], CachedFeatures]
 
 
 def open_source(config: Config, size: int | None = None) -> Source:
-    """`size` is that of the features which a trained run expects."""
+    """Returns the ready-made features that `config` names, or else its encoder.
+
+    Args:
+        size: the feature size that a trained run expects. With it, ready-made features need not
+            be read to learn their size.
+    """
     if config.data.features:
         return ReadyFeatures(Path(config.data.features), cache_folder(config.cache_dir), size)
     return Encoder(config.encoder)
@@ -34,6 +39,7 @@ def open_source(config: Config, size: int | None = None) -> Source:
 def cached_features(
     examples: Sequence[Example], source: Source, cache_root: Path, split: str
 ) -> Usable:
+    """Returns one split's usable examples and their features, as `cached_splits` does."""
     return cached_splits({split: examples}, source, cache_root)[split]
 
 
@@ -44,12 +50,24 @@ def cached_splits(
     workers: WorkerGroup = ALONE,
     events: Events | None = None,
 ) -> dict[str, Usable]:
+    """Returns each split's usable examples and their features, extracting any that are not cached.
+
+    All workers must call this together, and each extracts a share of the photos. A few unreadable
+    photos are left out, with a warning for each.
+
+    Raises:
+        InputError: if too many of a split's photos are unreadable, or the disk lacks room.
+        TrainingError: if any features are not finite in float16.
+    """
     cache = FeatureCache(cache_root, source.identity, source.name)
     if not workers.is_chief:
         # The chief hashes first. The cache remembers that, so the others need not read the photos.
         workers.meet()
     with without_garbage_collection():
-        digests = {split: source.digests(it, cache_root, events) for split, it in splits.items()}
+        digests = {
+            split: source.digests(examples, cache_root, events)
+            for split, examples in splits.items()
+        }
         entries, problems = cache.entries(), {}
     wanted = {
         digest: example
@@ -57,55 +75,59 @@ def cached_splits(
         for digest, example in zip(digests[split], examples, strict=True)
         if isinstance(digest, str)
     }
-    if lacking := len(wanted.keys() - entries.keys()):
-        _check_room(lacking, source, cache)
+    if missing_count := len(wanted.keys() - entries.keys()):
+        _check_room(missing_count, source, cache)
     if workers.is_chief:
         workers.meet()
     if workers.size > 1:
-        own = dict(list(wanted.items())[workers.index :: workers.size])
+        share = dict(list(wanted.items())[workers.index :: workers.size])
         problems = (
-            _extract(own, source, cache, f"{workers.index}-of-{workers.size}", events)
-            if lacking
+            _extract(share, source, cache, f"{workers.index}-of-{workers.size}", events)
+            if missing_count
             else {}
         )
         workers.meet()
-    if lacking:  # workers that share no cache now encode the other shares too
-        rest = {digest: it for digest, it in wanted.items() if digest not in problems}
+    if missing_count:  # workers that share no cache now encode the other shares too
+        rest = {digest: example for digest, example in wanted.items() if digest not in problems}
         problems |= _extract(rest, source, cache, "all", events)
         entries = cache.entries()
 
     def usable(split: str) -> Usable:
-        kept, places, skipped = [], [], []
+        kept, kept_entries, skipped = [], [], []
         for example, digest in zip(splits[split], digests[split], strict=True):
             if isinstance(digest, str) and digest in entries:
                 kept.append(example)
-                places.append(entries[digest])
+                kept_entries.append(entries[digest])
             else:
-                why = problems.get(digest, "not cached") if isinstance(digest, str) else digest
-                skipped.append(Skipped(str(example.photo), str(why)))
-        _judge_skipped(skipped, len(splits[split]), split)
-        return kept, CachedFeatures(cache, places)
+                reason = problems.get(digest, "not cached") if isinstance(digest, str) else digest
+                skipped.append(Skipped(str(example.photo), str(reason)))
+        _report_skipped(skipped, len(splits[split]), split)
+        return kept, CachedFeatures(cache, kept_entries)
 
     return {split: usable(split) for split in splits}
 
 
-def _judge_skipped(skipped: Sequence[Skipped], total: int, split: str) -> None:
+def _report_skipped(skipped: Sequence[Skipped], total: int, split: str) -> None:
+    """Warns of each skipped photo, or raises `InputError` if there are too many of them."""
     if too_many_lost(skipped, total):
+        listed = some(f"{photo} ({reason})" for photo, reason in skipped)
         raise InputError(
             f"{len(skipped):,} of the {total:,} {split} photos cannot be read: "
-            f"{some(f'{photo} ({why})' for photo, why in skipped)}. Was the download cut short?"
+            f"{listed}. Was the download cut short?"
         )
-    for photo, why in skipped:
-        log.warning(f"Skipped {photo}: {why}.")
+    for photo, reason in skipped:
+        log.warning(f"Skipped {photo}: {reason}.")
 
 
-def _size(photos: int, source: Source) -> int:
-    return photos * (1 + source.usual_regions) * source.size * DTYPE.itemsize
+def _estimated_bytes(photo_count: int, source: Source) -> int:
+    """Returns roughly how much of the disk the features of so many photos take."""
+    return photo_count * (1 + source.usual_regions) * source.size * DTYPE.itemsize
 
 
-def _check_room(photos: int, source: Source, cache: FeatureCache) -> None:
+def _check_room(photo_count: int, source: Source, cache: FeatureCache) -> None:
+    """Raises `InputError` unless the disk has room for the features of so many more photos."""
     cache.remove_unfinished_shards()
-    needed, free = _size(photos, source), shutil.disk_usage(cache.folder).free
+    needed, free = _estimated_bytes(photo_count, source), shutil.disk_usage(cache.folder).free
     if needed > free:
         raise InputError(
             f"The features need {readable_size(needed)}, but {cache.folder} has "
@@ -115,18 +137,23 @@ def _check_room(photos: int, source: Source, cache: FeatureCache) -> None:
 
 
 def _extract(
-    photos: Mapping[str, Example],
+    examples: Mapping[str, Example],
     source: Source,
     cache: FeatureCache,
     share: str,
     events: Events | None,
 ) -> dict[str, str]:
-    """Encodes what the cache lacks of `photos`. Returns why the unreadable ones failed."""
+    """Adds missing features to the cache. Returns why each unreadable photo failed, by digest.
+
+    Args:
+        examples: the examples whose features are wanted, by digest.
+        share: names this part of the photos. Runs that write the same part take turns.
+    """
     problems: dict[str, str] = {}
 
-    def encode(part: list[tuple[str, Example]]) -> Iterator[PhotoFeatures]:
-        results = source.encode_examples([example for _, example in part])
-        for (digest, example), result in zip(part, results, strict=True):
+    def encode(shard: list[tuple[str, Example]]) -> Iterator[PhotoFeatures]:
+        results = source.encode_examples([example for _, example in shard])
+        for (digest, example), result in zip(shard, results, strict=True):
             if isinstance(result, NotFinite):
                 raise TrainingError(
                     f"The features of {example.photo.name} are unusable: {result}. Make them "
@@ -145,8 +172,9 @@ def _extract(
 
     with cache.writing(share):
         cached = cache.entries()  # another run may have added some
-        if pending := [(digest, it) for digest, it in photos.items() if digest not in cached]:
-            size = readable_size(_size(len(pending), source))
+        pending = [(digest, examples[digest]) for digest in examples if digest not in cached]
+        if pending:
+            size = readable_size(_estimated_bytes(len(pending), source))
             log.info(f"Extracting features of {len(pending):,} photos ({size}).")
             with progress("Features", len(pending), events=events) as bar:
                 for start in range(0, len(pending), _PHOTOS_PER_SHARD):

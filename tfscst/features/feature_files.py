@@ -8,19 +8,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfscst.features.digests import memo_path, stamp
+from tfscst.features.digests import change_stamp, memo_path
 from tfscst.features.source import Unreadable
 from tfscst.support import files
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import progress
 
-_KEY = "feat"
+_NPZ_KEY = "feat"
 _TSV_COLUMNS = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 _MEGABYTE = 10**6
 
 
-class Item(NamedTuple):
-    """One image's features: a whole file, or a row of a TSV file."""
+class StoredFeatures(NamedTuple):
+    """Says where one image's features are stored: in a NumPy file, or in a row of a TSV file.
+
+    Attributes:
+        name: the file's name without its extension, or the row's `image_id`.
+        offset: where the row starts in the TSV file, in bytes. It is None for a NumPy file.
+        digest: a hash of the row. It is None for a NumPy file.
+    """
 
     name: str
     path: Path
@@ -28,7 +34,7 @@ class Item(NamedTuple):
     digest: str | None = None
 
     def read(self) -> np.ndarray:
-        """Returns [regions, size]."""
+        """Returns the features as [regions, size], or raises `Unreadable`."""
         try:
             values = _read_array(self.path) if self.offset is None else self._read_row(self.offset)
         except OSError as error:
@@ -38,6 +44,7 @@ class Item(NamedTuple):
         return values.reshape(-1, values.shape[-1])
 
     def _read_row(self, offset: int) -> np.ndarray:
+        """Returns the features [boxes, size] of the TSV row that starts at `offset`."""
         with self.path.open("rb") as file:
             file.seek(offset)
             fields = file.readline().rstrip().split(b"\t")
@@ -55,27 +62,35 @@ class Item(NamedTuple):
 
 
 def _read_array(path: Path) -> np.ndarray:
+    """Returns a `.npy` file's array, or a `.npz` file's array named `feat`, or its only one."""
     try:
         stored = np.load(path, allow_pickle=False)
         if isinstance(stored, np.ndarray):
             return stored
         with stored:
             names = stored.files
-            if _KEY in names or len(names) == 1:
-                return np.asarray(stored[_KEY if _KEY in names else names[0]])
+            if _NPZ_KEY in names or len(names) == 1:
+                return np.asarray(stored[_NPZ_KEY if _NPZ_KEY in names else names[0]])
     except OSError:
         raise
     except Exception:  # NumPy, zipfile and zlib all raise their own
         raise Unreadable(f"{path} is not a whole .npy or .npz file of numbers") from None
-    raise Unreadable(f"{path} has no array named '{_KEY}', only {', '.join(names) or 'nothing'}")
+    raise Unreadable(
+        f"{path} has no array named '{_NPZ_KEY}', only {', '.join(names) or 'nothing'}"
+    )
 
 
-def list_rows(path: Path, cache_root: Path) -> list[Item]:
-    """Lists a TSV file's rows. COCO's are tens of gigabytes, so the list is remembered."""
-    memo, now = memo_path(path, cache_root), stamp(path)
+def list_rows(path: Path, cache_root: Path) -> list[StoredFeatures]:
+    """Returns the name, offset and digest of each row of a TSV file of features.
+
+    COCO's files are tens of gigabytes, so the list is remembered under `cache_root`.
+    """
+    memo_file, stamp = memo_path(path, cache_root), change_stamp(path)
     with suppress(InputError, KeyError, TypeError, ValueError):
-        if (stored := files.read_json(memo))["stamp"] == now:
-            return [Item(name, path, offset, digest) for name, offset, digest in stored["rows"]]
+        if (memo := files.read_json(memo_file))["stamp"] == stamp:
+            return [
+                StoredFeatures(name, path, offset, digest) for name, offset, digest in memo["rows"]
+            ]
     rows, offset = [], 0
     with (
         path.open("rb") as file,
@@ -84,8 +99,10 @@ def list_rows(path: Path, cache_root: Path) -> list[Item]:
         for line in file:
             name = line[:1000].partition(b"\t")[0].decode("utf-8-sig", "replace").strip()
             if name and name != _TSV_COLUMNS[0]:
-                rows.append(Item(name, path, offset, hashlib.sha256(line).hexdigest()[:32]))
+                digest = hashlib.sha256(line).hexdigest()[:32]
+                rows.append(StoredFeatures(name, path, offset, digest))
             bar.advance((offset + len(line)) // _MEGABYTE - offset // _MEGABYTE)
             offset += len(line)
-    files.write_json(memo, {"stamp": now, "rows": [(it.name, it.offset, it.digest) for it in rows]})
+    listing = [(row.name, row.offset, row.digest) for row in rows]
+    files.write_json(memo_file, {"stamp": stamp, "rows": listing})
     return rows

@@ -1,4 +1,4 @@
-"""From a photo's file to the encoder's pixels. Training and captioning share this one path."""
+"""Turns a photo's file into the encoder's pixels, alike for training, captioning and exports."""
 
 import io
 from pathlib import Path
@@ -10,13 +10,15 @@ from PIL import Image, UnidentifiedImageError
 from tfscst.features.conversion import upright_rgba
 from tfscst.features.exif import jpeg_orientation, png_orientation, turn_upright
 from tfscst.features.gif import gif_on_white
-from tfscst.features.raw_bytes import part
+from tfscst.features.raw_bytes import bytes_at
 from tfscst.features.source import Unreadable
 
 VERSION = 1  # part of the cache key: raise it whenever `preprocess` gives other pixels
 MOST_PIXELS = 150_000_000
 OWN_SIZE = 0
-_LONGEST_SIDE, _SHORTEST_SIDE = 1024, 32  # of a photo at its own size; COCO's reach 640
+"""The value of `side` that keeps a photo at its own size."""
+# These limit a photo that keeps its own size. COCO's photos reach 640 pixels.
+_LONGEST_SIDE, _SHORTEST_SIDE = 1024, 32
 _DAMAGED = "it is truncated or damaged"
 
 
@@ -26,14 +28,15 @@ _DAMAGED = "it is truncated or damaged"
 def preprocess(encoded: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
     """Decodes a JPEG, PNG or GIF into upright RGB [side, side, 3], from 0 to 255, without cropping.
 
-    If `side` is `OWN_SIZE`, only a very large or very small photo is resized.
+    Transparent parts are shown on white. If `side` is `OWN_SIZE`, the result is [height, width, 3],
+    and only a very large or very small photo is resized.
     """
 
     def resize(pixels: tf.Tensor) -> tf.Tensor:
-        own = tf.cast(tf.shape(pixels)[:2], tf.float32)
-        own = tf.round(own * tf.minimum(1.0, _LONGEST_SIDE / tf.reduce_max(own)))
-        own = tf.maximum(tf.cast(own, tf.int32), _SHORTEST_SIDE)
-        return tf.image.resize(pixels, tf.where(side == OWN_SIZE, own, side), antialias=True)
+        own_size = tf.cast(tf.shape(pixels)[:2], tf.float32)
+        own_size = tf.round(own_size * tf.minimum(1.0, _LONGEST_SIDE / tf.reduce_max(own_size)))
+        own_size = tf.maximum(tf.cast(own_size, tf.int32), _SHORTEST_SIDE)
+        return tf.image.resize(pixels, tf.where(side == OWN_SIZE, own_size, side), antialias=True)
 
     def from_jpeg() -> tf.Tensor:
         pixels = tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
@@ -51,12 +54,16 @@ def preprocess(encoded: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
         )
         return resize(tf.ensure_shape(frame, [None, None, 3]))
 
-    is_gif = part(encoded, 0, 3) == b"GIF"
+    is_gif = bytes_at(encoded, 0, 3) == b"GIF"
     return tf.case([(tf.io.is_jpeg(encoded), from_jpeg), (is_gif, from_gif)], from_png)
 
 
 def load_photo(path: Path, side: int) -> np.ndarray:
-    """Returns the pixels [height, width, 3] of a photo in any format that Pillow knows."""
+    """Returns the pixels [height, width, 3] that `preprocess` gives, for any format Pillow knows.
+
+    Raises:
+        Unreadable: if the file is missing, damaged, too large or not a photo.
+    """
     try:
         encoded = _as_jpeg_or_png(path)
     except UnidentifiedImageError:
@@ -74,7 +81,7 @@ def load_photo(path: Path, side: int) -> np.ndarray:
 
 
 def _as_jpeg_or_png(path: Path) -> bytes:
-    """Converts only what `preprocess` would refuse or misread."""
+    """Returns the file's bytes, converted to PNG if `preprocess` might refuse or misread them."""
     with Image.open(path) as photo:
         if photo.width * photo.height > MOST_PIXELS:
             raise Image.DecompressionBombError

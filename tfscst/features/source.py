@@ -1,4 +1,4 @@
-"""Where features come from: an encoder that reads photos, or files that were made elsewhere."""
+"""The interface shared by an encoder of photos and by features that were made elsewhere."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -10,42 +10,53 @@ from tfscst.data.examples import Example
 from tfscst.support.events import Events
 
 Encoded = tuple[np.ndarray, np.ndarray]
-"""An image's mean feature [size] and regions [n, size], in float16."""
+"""An image's mean feature [size] and regions [regions, size], in float16."""
 
 
 class Unreadable(Exception):
-    """A photo or a file of features. The message says why."""
+    """A photo or a file of features cannot be read. The message says why."""
 
 
 class NotFinite(Unreadable):
-    """Features with NaN. Their maker is then in doubt, so a run stops and skips nothing."""
+    """Stored features hold NaN or overflow float16.
+
+    That puts whatever made them in doubt, so a run stops instead of skipping the image.
+    """
 
 
 class Source(ABC):
+    """Gives each image a mean feature and regions, and says what they depend on, for the cache.
+
+    Its methods return an `Unreadable` in place of a bad image's result and do not raise it, so
+    that the other images are still encoded.
+    """
+
     name: str
+    """The name that `tfscst cache` shows."""
     size: int
-    """Of one feature."""
+    """The number of values in one feature."""
     locations: int | None
-    """The number of regions, if they form a fixed grid."""
+    """The number of regions if they form a fixed grid, or else None."""
     usual_regions: int
-    """For estimating the size of the cache."""
+    """A typical image's number of regions, from which the size of the cache is estimated."""
     weights_digest: str
-    """A run refuses a source with another."""
+    """Identifies the weights. A run refuses a source whose digest differs from its own record."""
 
     @property
     @abstractmethod
     def identity(self) -> dict[str, int | str | None]:
-        """Everything that decides an image's features, beside its digest."""
+        """Everything that decides an image's features, apart from the image. It keys the cache."""
 
     @abstractmethod
     def digests(
         self, examples: Sequence[Example], cache_root: Path, events: Events | None = None
     ) -> list[str | Unreadable]:
-        """Returns a hash of what each example's features are made from."""
+        """Returns for each example a hash of the photo, file or row that its features come from."""
 
     @abstractmethod
     def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
-        """Takes examples that `digests` has found."""
+        """Yields each example's features in order. `digests` must have given each one a hash."""
 
     @abstractmethod
-    def encode_files(self, paths: Sequence[Path]) -> Iterator[Encoded | Unreadable]: ...
+    def encode_files(self, paths: Sequence[Path]) -> Iterator[Encoded | Unreadable]:
+        """Yields the features of each file in order, without using the cache."""
