@@ -6,20 +6,26 @@ WORKERS ?= -n 2 --dist worksteal
 # An NVIDIA driver brings TensorFlow's CUDA libraries.
 EXTRAS ?= dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
 
-.PHONY: demo install test test-slow conformance lint docs
-.PHONY: flickr8k gpu-check bench bench-hsg bench-variants bench-tui bench-serving bench-scale
+.PHONY: demo install test test-all test-slow conformance soak lint docs
+.PHONY: flickr8k gpu-check bench bench-speedups bench-hsg bench-variants bench-tui bench-serving bench-scale
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
 
 test: install
-	$(BIN)/python -m pytest $(WORKERS) -m "not (slow or installation or conformance)"
+	$(BIN)/python -m pytest $(WORKERS) -m "not (slow or conformance or soak)"
+
+test-all: install $(OLD_VENV)/.installed
+	TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python $(BIN)/python -m pytest $(WORKERS) -m "not soak"
 
 test-slow: install
-	$(BIN)/python -m pytest $(WORKERS) -m "slow or installation"
+	$(BIN)/python -m pytest $(WORKERS) -m "slow and not soak"
 
 conformance: install $(OLD_VENV)/.installed
 	TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python $(BIN)/python -m pytest $(WORKERS) -m conformance
+
+soak: install
+	$(BIN)/python -m pytest $(WORKERS) -m soak
 
 lint: install
 	$(BIN)/ruff check .
@@ -43,7 +49,11 @@ gpu-check: install
 bench: install
 	$(BIN)/python benchmarks/speed.py $(call option,data,DATA) $(call option,out,OUT) \
 	  $(call option,peer,PEER) $(call option,peer-python,PEER_PYTHON) \
-	  $(call option,only,ONLY) $(call option,keep,KEEP)
+	  $(call option,release,RELEASE) $(call option,only,ONLY) $(call option,keep,KEEP)
+
+bench-speedups: install
+	$(BIN)/python benchmarks/speedups.py $(call option,data,DATA) $(call option,only,ONLY) \
+	  $(call option,without,WITHOUT) $(call option,keep,KEEP)
 
 bench-hsg: install
 	$(BIN)/python benchmarks/guidance.py

@@ -5,6 +5,7 @@ Stop it whenever you like: finished runs are kept, and the others resume.
 
 import argparse
 import os
+import shlex
 import subprocess
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -104,13 +105,18 @@ def members(listed: str) -> list[str]:
     ]
 
 
-def report(folder: Path) -> None:
-    (reports := folder / "reports").mkdir(exist_ok=True)
-    commands = {name: ["evaluate", *it.split()] for name, it in EVALUATIONS.items()}
+def report_commands() -> dict[str, list[str]]:
+    """Returns the arguments of the command behind each report."""
+    commands = {name: ["evaluate", *line.split()] for name, line in EVALUATIONS.items()}
     for name, listed in COMPARISONS.items():
         runs = members(listed)
         commands[name] = ["compare", *runs, f"--against={runs[0]}", f"--figure=reports/{name}.svg"]
-    for name, arguments in commands.items():
+    return commands
+
+
+def report(folder: Path) -> None:
+    (reports := folder / "reports").mkdir(exist_ok=True)
+    for name, arguments in report_commands().items():
         (reports / f"{name}.txt").write_text(text := tfscst(folder, *arguments), "utf-8")
         print(f"== {reports / name}.txt\n{text}")
 
@@ -120,8 +126,17 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="Flickr8k's folder")
     parser.add_argument("--runs", type=Path, default="runs/flickr8k", help="where the runs go")
     parser.add_argument("--jobs", type=int, default=1, help="runs that train side by side")
+    parser.add_argument("--dry-run", action="store_true", help="print the commands, and run none")
     options = parser.parse_args()
     data, folder = options.data.absolute(), options.runs
+    if options.dry_run:
+        runs = [(name, seed) for name, recipe in RECIPES.items() for seed in range(recipe.seeds)]
+        for arguments in [
+            *(fit_arguments(*run, data) for run in runs),
+            *report_commands().values(),
+        ]:
+            print(shlex.join(["tfscst", *arguments]))
+        return
     folder.mkdir(parents=True, exist_ok=True)
     try:
         # The largest model comes first and alone, so that extraction has every core too.

@@ -1,6 +1,9 @@
-"""tfscst's side: the objects that `fit` and `evaluate` build. `--plain` turns XLA off."""
+"""tfscst's side: the objects that `fit` and `evaluate` build.
 
-import sys
+`--plain` turns XLA off, and `--without=NAME` one of the speed-ups in `switches.py`.
+"""
+
+import argparse
 from itertools import chain
 
 import numpy as np
@@ -11,44 +14,49 @@ from tfscst.backend import load_tensorflow
 load_tensorflow()
 
 import tensorflow as tf
+from switches import SWITCHES
+from workloads import config_as_the_peer
 
 from tfscst import CiderD, References, Vocabulary, beam_search
-from tfscst.config.loading import load_config
-from tfscst.decoding.loop import repeat_rows
+from tfscst.config.decoding import DecodingSettings
 from tfscst.distributed.strategy import choose_strategy
 from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.models.decoder import Decoder
 from tfscst.models.registry import build_decoder
 from tfscst.models.weights import assign, named_weights
-from tfscst.text.vocabulary import BOS, EOS, UNKNOWN
-from tfscst.training.stages import build_captioner
+from tfscst.text.vocabulary import EOS
+from tfscst.training.rewards import RewardFactory
+from tfscst.training.stages import RECIPES
 
-IS_PLAIN = "--plain" in sys.argv
+_BEAM = 3
 
 
-def make_side(work: Work, workload: Arrays) -> Side:
+def make_side(work: Work, workload: Arrays, use_xla: bool) -> Side:
     length, vocabulary = int(workload["max_length"]), Vocabulary(workload["words"].tolist())
-    config = load_config(work.model, {"data.path": "unused", "decoder.max_length": length})
+    config = config_as_the_peer(work.model, length)
     strategy, _ = choose_strategy(config)
     with strategy.scope():
-        decoder = build_decoder(
-            config.decoder, len(vocabulary), *workload["shape"].tolist(), "plain"
-        )
+        decoder = build_decoder(config.decoder, vocabulary, *workload["shape"].tolist(), "plain")
         weights = named_weights(decoder)
         assign(weights, {name: workload[name] for name in weights})
     features = ["mean", *["regions"] * decoder.attends]
     if work.task == "beam":
-        return searching(decoder, vocabulary, length, batches_of(workload, features, work.images))
+        batches = batches_of(workload, features, work.images)
+        return searching(decoder, vocabulary, length, batches, use_xla)
 
-    batches = batches_of(workload, [*features, "references"], work.images)
-    with strategy.scope():
-        cider = CiderD(References(workload["corpus"].tolist(), vocabulary))
+    references = References(workload["corpus"].tolist(), vocabulary)
     if work.task == "cider":
-        return rewarding(cider, batches_of(workload, ["references", "captions"], work.images))
+        batches = batches_of(workload, ["references", "captions"], work.images)
+        return rewarding(CiderD(references), batches, use_xla)
 
+    batches, stage = (
+        batches_of(workload, [*features, "references"], work.images),
+        config.stages[work.task],
+    )
     with strategy.scope():
-        captioner = build_captioner(config, config.stages[work.task], decoder, None, cider)
-        if IS_PLAIN:
+        rewards = RewardFactory(references, vocabulary, examples=[], meteor=None)
+        captioner = RECIPES[stage.objective](stage, length, None, rewards).compile(decoder, config)
+        if not use_xla:
             captioner.compile(captioner.optimizer, captioner.objective, jit_compile=False)
     captioner.optimizer.learning_rate.assign(0)  # so that both sides keep the same weights
     if work.feedback:
@@ -65,12 +73,14 @@ def make_side(work: Work, workload: Arrays) -> Side:
     )
 
 
-def searching(decoder: Decoder, vocabulary: Vocabulary, length: int, batches: list[Arrays]) -> Side:
-    writer = CaptionWriter([decoder], vocabulary, length, beam=3)
-    plain = tf.function(lambda batch: beam_search(decoder, batch, 3, length), autograph=False)
+def searching(
+    decoder: Decoder, vocabulary: Vocabulary, length: int, batches: list[Arrays], use_xla: bool
+) -> Side:
+    writer = CaptionWriter([decoder], vocabulary, DecodingSettings(length, _BEAM))
+    plain = tf.function(lambda batch: beam_search(decoder, batch, _BEAM, length), autograph=False)
 
     def run(_: int) -> float:
-        if IS_PLAIN:
+        if not use_xla:
             return np.mean([np.sum(plain(batch).ids > EOS, axis=-1) for batch in batches])
         captions = chain.from_iterable(writer.write([batch]) for batch in batches)
         return np.mean([len(best.text.split()) for (best,) in captions])
@@ -78,9 +88,9 @@ def searching(decoder: Decoder, vocabulary: Vocabulary, length: int, batches: li
     return Side(run)
 
 
-def rewarding(cider: CiderD, batches: list[Arrays]) -> Side:
+def rewarding(cider: CiderD, batches: list[Arrays], use_xla: bool) -> Side:
     reward = tf.function(
-        lambda batch: cider(batch["captions"], batch), jit_compile=not IS_PLAIN, autograph=False
+        lambda batch: cider(batch["captions"], batch), jit_compile=use_xla, autograph=False
     )
 
     def run(index: int) -> float:
@@ -93,15 +103,9 @@ def rewarding(cider: CiderD, batches: list[Arrays]) -> Side:
 
 def logits(decoder: Decoder, batch: Arrays, length: int) -> np.ndarray:
     """Returns [captions, positions, ids from EOS up], having read each reference's start."""
-    words = batch["references"][:, :, :length].transpose(2, 0, 1)
-    words = np.where(words < decoder.words, words, UNKNOWN)
-    image, state = decoder.begin(batch)
-    state, found = repeat_rows(state, words.shape[2]), []
-    for previous in [np.full_like(words[0], BOS), *words[: np.sum(words > EOS, axis=0).min()]]:
-        step = decoder.step(image, state, decoder.embed(tf.constant(previous)))
-        state = step.state
-        found.append(decoder.logits(step.output, 1.0)[..., EOS:])
-    return np.concatenate(np.stack(found, axis=2))
+    shortest = np.sum(batch["references"][:, :, :length] > EOS, axis=-1).min()
+    starts = batch | {"references": batch["references"][:, :, : shortest + 1]}
+    return np.concatenate(decoder(starts).numpy()[..., EOS:])
 
 
 def _spec(array: np.ndarray) -> tf.TensorSpec:
@@ -109,4 +113,10 @@ def _spec(array: np.ndarray) -> tf.TensorSpec:
 
 
 if __name__ == "__main__":
-    serve(make_side)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plain", action="store_true")
+    parser.add_argument("--without", choices=SWITCHES)
+    options = parser.parse_args()
+    if options.without:
+        SWITCHES[options.without].turn_off()
+    serve(lambda work, workload: make_side(work, workload, use_xla=not options.plain))

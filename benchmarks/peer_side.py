@@ -5,6 +5,7 @@ It runs under the peer's interpreter, and takes the checkout's path as its argum
 The peer has one id, 0, for BOS, EOS and padding. Its other ids are ours less `EOS`.
 """
 
+import os
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -12,6 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+from peer_weights import EOS, UNKNOWN, lstm_weights, transformer_weights
 from worker import Arrays, Side, Work, batches_of, serve
 
 sys.path += [sys.argv[1], str(Path(sys.argv[1], "cider"))]
@@ -21,8 +23,8 @@ from captioning.modules.loss_wrapper import LossWrapper
 from captioning.utils import rewards
 from pyciderevalcap.ciderD.ciderD import CiderD
 
-BOS, EOS, UNKNOWN = 1, 2, 3
 UNITS, SAMPLES, CLIP_VALUE = 512, 5, 0.1
+IS_CACHED = os.environ.get("CACHED") == "1"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -30,7 +32,11 @@ def make_side(work: Work, workload: Arrays) -> Side:
     words, length = ["UNK", *workload["words"].tolist()], int(workload["max_length"])
     options = options_for(work.model, words, int(workload["shape"][0]), length)
     model = models.setup(options)
-    model.load_state_dict(converted_weights(work.model, workload, model.state_dict()))
+    convert = transformer_weights if work.model == "transformer" else lstm_weights
+    model.load_state_dict(with_defaults(convert(workload), model.state_dict()))
+    for name, module in model.named_modules():
+        if name.endswith(("attn.dropout", "feed_forward.dropout")):
+            module.p = 0  # tfscst's Transformer has no dropout there
     model.to(DEVICE)
     model.ss_prob = work.feedback
     names = ["mean", *["regions"] * (work.model != "fc")]
@@ -75,17 +81,26 @@ def make_side(work: Work, workload: Arrays) -> Side:
     @torch.no_grad()
     def logits() -> np.ndarray:
         batch, found = batches[0], []
-        model.logit.register_forward_hook(lambda _layer, _inputs, result: found.append(result))
+        layer = model.model.generator.proj if work.model == "transformer" else model.logit
+        layer.register_forward_hook(lambda _layer, _inputs, result: found.append(result))
         shortest = int((batch.labels > 0).sum(-1).min())
         model.eval()(batch.mean, batch.regions, batch.labels[..., : shortest + 1])
-        return torch.stack(found, dim=1).cpu().numpy()
+        return (
+            torch.cat([part.view(len(part), -1, part.shape[-1]) for part in found], dim=1)
+            .cpu()
+            .numpy()
+        )
 
     return Side({"beam": search, "cider": reward}.get(work.task, train), logits)
 
 
 def options_for(model: str, words: list[str], feature_size: int, length: int) -> SimpleNamespace:
     return SimpleNamespace(
-        caption_model={"fc": "newfc", "att2in": "att2in"}[model],
+        caption_model={"fc": "newfc", "att2in": "att2in", "transformer": "transformer"}[model],
+        cached_transformer=IS_CACHED,
+        N_enc=1,
+        N_dec=3,
+        d_ff=4 * UNITS,
         vocab={str(index): word for index, word in enumerate(words, start=1)},
         vocab_size=len(words),
         **dict.fromkeys(("input_encoding_size", "rnn_size", "att_hid_size"), UNITS),
@@ -94,7 +109,7 @@ def options_for(model: str, words: list[str], feature_size: int, length: int) ->
             ("sc_beam_size", "train_beam_size", "cider_reward_weight", "num_layers"), 1
         ),
         **dict.fromkeys(("label_smoothing", "bleu_reward_weight", "use_ppo"), 0),
-        drop_prob_lm=0.5,
+        drop_prob_lm=0.1 if model == "transformer" else 0.5,
         max_length=length,
         structure_loss_type="seqnll",
         sc_sample_method="greedy",
@@ -103,35 +118,18 @@ def options_for(model: str, words: list[str], feature_size: int, length: int) ->
     )
 
 
-def converted_weights(model: str, ours: Arrays, theirs: dict) -> dict[str, torch.Tensor]:
-    """The peer's further biases stay zero."""
-    core, table = "_core" if model == "fc" else "core", ours["embedding.table"]
-    given = {
-        "embed.weight": np.concatenate([table[BOS:EOS], table[UNKNOWN:]]),
-        "logit.weight": ours["to_logits.kernel"].T[EOS:],
-        f"{core}.i2h.weight": ours["lstm.from_input.kernel"].T,
-        f"{core}.i2h.bias": ours["lstm.from_input.bias"],
-        f"{core}.h2h.weight": ours["lstm.from_hidden.kernel"].T,
-    }
-    if model == "fc":
-        given["fc_embed.weight"] = ours["image_embedding.kernel"].T
-    else:
-        given |= {
-            "ctx2att.weight": ours["attention.to_key.kernel"].T,
-            "ctx2att.bias": ours["attention.to_key.bias"],
-            "core.a2c.weight": ours["attention.to_value.kernel"].T,
-            "core.attention.h2att.weight": ours["attention.to_query.kernel"].T,
-            "core.attention.alpha_net.weight": ours["attention.score"][None],
-        }
-    zeros = {name: torch.zeros_like(it) for name, it in theirs.items()}
-    return zeros | {name: torch.tensor(it) for name, it in given.items()}
+def with_defaults(given: Arrays, initial: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Returns all of the peer's weights. Its further biases are zero, and its tables stay."""
+    rest = {name: value * name.endswith(".pe") for name, value in initial.items()}
+    return rest | {name: torch.tensor(value) for name, value in given.items()}
 
 
 def converted_batch(batch: Arrays, workload: Arrays, words: int, length: int) -> SimpleNamespace:
     def features(name: str) -> torch.Tensor:
         if name not in batch:
             return torch.zeros(len(batch["mean"]), 0, 0, device=DEVICE)
-        centre, scale = (workload[f"standardize_{name}.{it}"] for it in ("centre", "scale"))
+        centre = workload.get(f"standardize_{name}.centre", np.float32(0))
+        scale = workload.get(f"standardize_{name}.scale", np.float32(1))
         return torch.tensor((batch[name].astype("f4") - centre) * scale, device=DEVICE)
 
     def ids(ours: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,8 +22,11 @@ import workloads
 from turns import compare
 from worker import Work
 
+from tfscst.runs.folder import RunFolder
+
 HERE = Path(__file__).parent
-MODELS = ("fc", "att2in")
+OURS = [sys.executable, str(HERE / "our_side.py")]
+LSTM_MODELS = ("fc", "att2in")
 
 
 class Case(NamedTuple):
@@ -48,17 +51,25 @@ CASES = {
     "xe_coco_50": Case("made_up", "xe", turns=2, runs=1, images=50),
     "scst_coco_50": Case("made_up", "scst", turns=2, runs=1, images=50),
 }
-_ROW = "{:22}{:>9}{:>9}{:>8}{:>7}{:>14}{:>12}{:>9}"
+# The reward is the same for every model, and the rest would double the time of a whole run.
+_TRANSFORMER_CASES = ("xe", "scst", "beam", "xe_coco", "scst_coco")
+_ROW = "{:24}{:>9}{:>9}{:>8}{:>7}{:>14}{:>12}{:>9}"
+
+
+def add_workload_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, required=True, help="Flickr8k's folder")
+    parser.add_argument("--only", type=re.compile, default="", help="a pattern of the rows to run")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the trained weights")
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="Flickr8k's folder")
-    parser.add_argument("--peer", type=Path, help="a checkout of self-critical.pytorch")
-    parser.add_argument("--peer-python", default=sys.executable, help="its interpreter")
+    add_workload_options(parser)
+    other = parser.add_mutually_exclusive_group()
+    other.add_argument("--peer", type=Path, help="a checkout of self-critical.pytorch")
+    other.add_argument("--release", type=Path, help="a checkout of an earlier tfscst, as the peer")
+    parser.add_argument("--peer-python", default=sys.executable, help="the peer's interpreter")
     parser.add_argument("--out", type=Path, help="where to write the figures as JSON")
-    parser.add_argument("--only", type=re.compile, default="", help="a pattern of the rows to run")
-    parser.add_argument("--keep", type=Path, help="a folder that keeps the trained weights")
     arguments = parser.parse_args()
     if not arguments.data.exists():
         parser.error(f"{arguments.data} does not exist. Name Flickr8k's folder with DATA=.")
@@ -70,40 +81,62 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    ours = [sys.executable, str(HERE / "our_side.py")]
-    peer = [arguments.peer_python, str(HERE / "peer_side.py"), str(arguments.peer)]
-    commands = {"ours": ours, "peer": peer if arguments.peer else [*ours, "--plain"]}
-    for model in MODELS:
-        cases = {f"{model}_{name}": it for name, it in CASES.items()}
-        if not (cases := {name: it for name, it in cases.items() if arguments.only.search(name)}):
+def rows(
+    models: Iterable[str], arguments: argparse.Namespace, folder: Path
+) -> Iterator[tuple[str, Case, Work]]:
+    """Yields the rows that `--only` selects, having trained and written what each one needs."""
+    for model in models:
+        names = CASES if model in LSTM_MODELS else _TRANSFORMER_CASES
+        if not (names := [name for name in names if arguments.only.search(f"{model}_{name}")]):
             continue
-        files = {it: folder / f"{model}_{it}.npz" for it in ("real", "search", "made_up")}
-        is_new = not (folder / model).exists()
-        run = whole_jobs.train_an_epoch(model, arguments.data, folder / model)
+        files = {data: folder / f"{model}_{data}.npz" for data in ("real", "search", "made_up")}
         if not files["made_up"].exists():
+            run = whole_jobs.train_an_epoch(model, arguments.data, folder / model)
             workloads.write_real(run, files["real"], files["search"])
             workloads.write_made_up(model, files["made_up"])
-        for name, case in cases.items():
+        for name in names:
+            case = CASES[name]
             work = Work(str(files[case.data]), model, case.task, case.images, case.feedback)
-            figures = compare(commands, work, case.turns, case.runs)
-            figures["made_up"] = case.data == "made_up"
-            if case.task in ("xe", "scst"):
-                figures["operations"] = floor.operations(work, figures["ours"]["words"])
-            if name == f"{model}_xe" and is_new:
-                figures["seconds_in_fit"] = whole_jobs.seconds_a_step(run)
-            yield name, figures
+            yield f"{model}_{name}", case, work
+
+
+def other_side(arguments: argparse.Namespace) -> tuple[str, list[str]]:
+    """Returns the name and the command of what tfscst is compared with."""
+    if peer := arguments.peer:
+        return "self-critical.pytorch", [
+            arguments.peer_python,
+            str(HERE / "peer_side.py"),
+            str(peer),
+        ]
+    if release := arguments.release:
+        script = str(release / "benchmarks/our_side.py")
+        return f"tfscst in {release.name}", ["env", f"PYTHONPATH={release}", sys.executable, script]
+    return "tfscst without XLA (no PEER was given)", [*OURS, "--plain"]
+
+
+def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    commands = {"ours": OURS, "peer": other_side(arguments)[1]}
+    models = LSTM_MODELS if arguments.release else (*LSTM_MODELS, "transformer")
+    trained_before = {model for model in models if (folder / model).exists()}
+    for name, case, work in rows(models, arguments, folder):
+        figures = compare(commands, work, case.turns, case.runs)
+        figures["made_up"] = case.data == "made_up"
+        if case.task in ("xe", "scst") and work.model in LSTM_MODELS:
+            figures["operations"] = floor.operations(work, figures["ours"]["words"])
+        if name == f"{work.model}_xe" and work.model not in trained_before:
+            figures["seconds_in_fit"] = whole_jobs.seconds_a_step(RunFolder(folder / work.model))
+        yield name, figures
 
 
 def row(name: str, figures: dict[str, Any], rate: float) -> str:
     ours, peer = figures["ours"], figures["peer"]
     return _ROW.format(
         name + "*" * figures["made_up"],
-        *(f"{1000 * it['seconds']:,.1f}" for it in (ours, peer)),
+        *(f"{1000 * side['seconds']:,.1f}" for side in (ours, peer)),
         f"{peer['seconds'] / ours['seconds']:.2f}×",
         f"{1000 * figures['operations'] / rate:,.0f}" if "operations" in figures else "",
-        "/".join(f"{it['words']:.1f}" for it in (ours, peer)),
-        "/".join(f"{it['peak_bytes'] / 1e9:.2f}" for it in (ours, peer)),
+        "/".join(f"{side['words']:.1f}" for side in (ours, peer)),
+        "/".join(f"{side['peak_bytes'] / 1e9:.2f}" for side in (ours, peer)),
         f"{ours['first_seconds'] - ours['seconds']:.1f}",
     )
 
@@ -120,7 +153,7 @@ def main() -> None:
     for gpu in tf.config.list_physical_devices("GPU"):  # the two sides share it with this process
         tf.config.experimental.set_memory_growth(gpu, True)
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    peer = "self-critical.pytorch" if arguments.peer else "tfscst without XLA (no PEER was given)"
+    peer = other_side(arguments)[0]
     rate, cases = floor.product_rate(), {}
     report = {"peer": peer, "hardware": hardware(), "product_rate": rate, "cases": cases}
     lines = [f"Peer: {peer}. {report['hardware']}. A large product: {rate / 1e9:.0f} GFLOP/s."]
@@ -144,7 +177,7 @@ def main() -> None:
     report["help_seconds"] = whole_jobs.help_seconds()
     lines.append(f"tfscst --help: {report['help_seconds']:.2f} s")
     report["ratios"] = {
-        name: it["peer"]["seconds"] / it["ours"]["seconds"] for name, it in cases.items()
+        name: case["peer"]["seconds"] / case["ours"]["seconds"] for name, case in cases.items()
     }
     print("\n".join(lines))
     if arguments.out:

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
+from workloads import as_the_peer
 
 from tfscst.config.loading import load_config
 from tfscst.data.datasets import load_dataset
@@ -19,11 +20,6 @@ from tfscst.features.preprocessing import load_photo
 from tfscst.runs.folder import RunFolder
 
 _PHOTOS_A_TURN, _TURNS = 64, 5
-_AS_THE_PEER = {
-    "encoder.preset": "hf://timm/resnet50.a1_in1k",
-    "encoder.grid": 7,
-    "decoder.word_prior": False,
-}
 
 
 def tfscst(*arguments: object) -> None:
@@ -33,10 +29,9 @@ def tfscst(*arguments: object) -> None:
 
 
 def train_an_epoch(model: str, data: Path, folder: Path) -> RunFolder:
-    settings = [f"{key}={value}" for key, value in _AS_THE_PEER.items()]
-    settings += [f"decoder.standardize={model == 'fc'}", "order=[xe]"]
-    settings += ["stages.xe={epochs: 1, batch_size: 10}"]
-    tfscst("fit", model, "--data", data, "--run-dir", folder, *(f"--set={it}" for it in settings))
+    settings = [f"--set={key}={value}" for key, value in as_the_peer(model).items()]
+    settings += ["--set=order=[xe]", "--set=stages.xe={epochs: 1, batch_size: 10}"]
+    tfscst("fit", "base", "--data", data, "--run-dir", folder, *settings)
     return RunFolder(folder)
 
 
@@ -49,7 +44,7 @@ def seconds_a_step(run: RunFolder) -> float:
 
 def extraction_rates(data: Path) -> dict[str, float]:
     """Returns photos a second: from files into the cache, and from pixels in memory."""
-    config = load_config("fc", {"data.path": data, **_AS_THE_PEER})
+    config = load_config("fc", {"data.path": data, **as_the_peer("fc")})
     encoder, examples = Encoder(config.encoder), load_dataset(config.data, None).split("train")
     examples = examples[:_PHOTOS_A_TURN]
     pixels = np.stack([load_photo(it.photo, config.encoder.image_size) for it in examples])

@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 from openpyxl import Workbook
-from small_data import TINY, TINY_HSG, write_colour_dataset
+from small_data import TINY, TINY_HSG, TINY_TRANSFORMER, write_colour_dataset
 
 from tfscst import CaptionEstimator
 from tfscst.backend import load_tensorflow
@@ -33,7 +33,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest tests come first, so that no worker is left to finish one alone."""
-    items.sort(key=lambda it: not ("checked" in it.fixturenames or "twenty_kills" in it.name))
+    items.sort(key=lambda it: not ("two_workers" in it.name or "twenty_kills" in it.name))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -90,6 +90,16 @@ def guided(colours, once):
     """The same, with HSG."""
     return once(
         "guided", lambda it: CaptionEstimator("fc_hsg", it, overrides=TINY_HSG).fit(colours)
+    )
+
+
+@pytest.fixture(scope="session")
+def transformer(colours, once):
+    """The same, with a Transformer."""
+    settings = TINY_TRANSFORMER
+    return once(
+        "transformer",
+        lambda run: CaptionEstimator("transformer", run, overrides=settings).fit(colours),
     )
 
 

@@ -63,6 +63,7 @@ def test_tensorflow_is_not_imported_for(arguments, status, colours, trained, tmp
             ["fit", "fc", "--data", "{data}", "--run-dir", "{data}/dataset.json"],
             "cannot be written",
         ),
+        (["fit", "hsg", "--data", "{data}", "--set", "decoder.kind=transformer"], "HSG guides a"),
         (["data", "{data}/images"], "no captions in a known layout"),
         (["data", "[/]\x1b[31m"], r"[/]\x1b[31m: no such file"),
         (["data", "~nobody-here/x"], "no such file"),

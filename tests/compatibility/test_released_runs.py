@@ -12,6 +12,7 @@ import pytest
 from small_data import contents, read, records
 
 from tfscst import CaptionEstimator
+from tfscst.runs.folder import FORMAT_VERSION
 from tfscst.serving.loaded_export import LoadedExport
 
 RUNS = ["finished", "learned", "hsg", "own"]
@@ -87,6 +88,7 @@ def test_a_stopped_run_goes_on_as_it_would_have(home, name):
     added = [record for record in records(run)[earlier:] if record["kind"] != "change"]
     assert_same(added, expected(home, name)["resumed"], 2e-3)
     assert read(run / "status.json")["state"] == "done"
+    assert read(run / "run.json")["format"] == FORMAT_VERSION
 
 
 @pytest.mark.slow

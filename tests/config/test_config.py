@@ -5,6 +5,7 @@ import pytest
 from tfscst import InputError
 from tfscst.config.loading import dump_config, load_config, parse_overrides, with_absolute_paths
 from tfscst.config.order import check_order
+from tfscst.training.optimizers import learning_rates
 
 REAL = {"data.path": "photos"}
 
@@ -14,11 +15,12 @@ def test_shipped_configs_hold_the_papers_recipe(name):
     config = load_config(name, REAL)
     xe, scst = config.stages["xe"], config.stages["scst"]
     assert (config.decoder.kind, config.decoder.units) == (name, 512)
-    assert [xe.rate(epoch) for epoch in (1, 3, 4, 7)] == pytest.approx([5e-4, 5e-4, 4e-4, 3.2e-4])
+    rates = [learning_rates(xe, epoch, 1)[0] for epoch in (1, 3, 4, 7)]
+    assert rates == pytest.approx([5e-4, 5e-4, 4e-4, 3.2e-4])
     chances = [xe.scheduled_sampling.probability(epoch) for epoch in (5, 6, 11, 40)]
     assert chances == pytest.approx([0, 0.05, 0.1, 0.25])
-    assert scst.rate(1) == 5e-5
-    assert (scst.rate(4) < 5e-5) == (name == "att2all")
+    assert learning_rates(scst, 1, 1) == [5e-5]
+    assert (learning_rates(scst, 4, 1)[0] < 5e-5) == (name == "att2all")
 
 
 @pytest.mark.parametrize("kind", ["fc", "att2in", "att2all", "updown"])
@@ -55,7 +57,7 @@ def test_a_file_wins_over_its_parent_and_set_over_both(tmp_path):
     overrides = parse_overrides(["log_every=4", "stages.xe.learning_rate=1e-3", "order=[xe]"])
     config = load_config(tmp_path / "child.yaml", REAL | overrides)
     assert (config.decoder.kind, config.decoder.units, config.seed) == ("fc", 8, 2)
-    assert (config.log_every, config.order, config.stages["xe"].rate(1)) == (4, ["xe"], 1e-3)
+    assert (config.log_every, config.order, config.stages["xe"].learning_rate) == (4, ["xe"], 1e-3)
 
 
 def test_the_demo_overlay_covers_every_stage_and_yields_to_set(tmp_path):
@@ -95,6 +97,11 @@ ALIASES = "a: &a [1, 1]\n" + "".join(
         ("extends: fc\ndecoder: {units: no}", r"decoder.units: .*true or false"),
         ("extend: fc", r"extend: .*Did you mean 'extends'"),
         ("extends: fc\nseed:\xa03\nlog_every: 1", r"line \d: .*no-break spaces"),
+        ("extends: fc\ndecoder: {heads: 4}", r"decoder.heads: .*whose kind is transformer"),
+        ("extends: transformer\ndecoder: {head: 4}", r"bad.yaml: decoder.head: .*'heads'"),
+        ("extends: transformer\ndecoder: {units: 9}", r"bad.yaml: decoder: .*multiple of heads"),
+        ("extends: fc\nstages: {xe: {schedule: cosin}}", r"stages.xe.schedule: .*'cosine'"),
+        ("extends: fc\nstages: {scst: {label_smoothing: 0.1}}", r"whose objective is xe"),
         ("extends: fc\ndecoder: 3", r"decoder: this is a section"),
         ("extends: fc\nstages: {xe: {learning_rate: .nan}}", r"learning_rate: .*finite"),
         ("extends: fc_hsg\nstages: {xe: {guidance: -1}}", r"stages.xe.guidance: .*greater"),

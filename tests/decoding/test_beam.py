@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tiny_models import (
-    PUBLISHED,
+    SHIPPED,
     as_tensors,
     ban,
     caption_log_probability,
@@ -16,16 +16,16 @@ from tiny_models import (
 )
 
 from tfscst import Att2all, Decoder, Step, beam_search
-from tfscst.decoding.loop import IMPOSSIBLE
+from tfscst.models.tensors import IMPOSSIBLE
 from tfscst.text.vocabulary import BOS, EOS, PAD
 
 
-def search(decoder, batch, *args, **kwargs):
-    function = tf.function(
-        lambda batch: beam_search(decoder, batch, *args, **kwargs),
-        jit_compile=True,
-        autograph=False,
-    )
+def search(decoder, batch, *args, use_xla=False, **kwargs):
+    def function(batch):
+        return beam_search(decoder, batch, *args, **kwargs)
+
+    if use_xla:
+        function = tf.function(function, jit_compile=True, autograph=False)
     return [it.numpy() for it in function(as_tensors(batch))]
 
 
@@ -38,7 +38,7 @@ class Bigrams(Decoder):
     """Takes each word's successors and their probabilities from a dictionary."""
 
     def __init__(self, successors):
-        super().__init__(words=8, feature_size=6, units=1)
+        super().__init__(words=8, feature_size=7, units=1)
         table = np.full((8, 8), IMPOSSIBLE, "f4")
         for word, following in successors.items():
             table[word, list(following)] = np.log(list(following.values()))
@@ -60,7 +60,7 @@ class Bigrams(Decoder):
         return output
 
 
-@pytest.mark.parametrize("kind", PUBLISHED)
+@pytest.mark.parametrize("kind", SHIPPED)
 def test_a_beam_of_one_is_greedy(kind):
     decoder, batch = tiny(kind, seed=3), features(20)
     ids, _ = search(decoder, batch, 1, 6)
@@ -68,14 +68,14 @@ def test_a_beam_of_one_is_greedy(kind):
     assert [[word for word in it if word != PAD] for it in ids[:, 0]] == expected
 
 
-@pytest.mark.parametrize("kind", PUBLISHED)
+@pytest.mark.parametrize("kind", SHIPPED)
 def test_a_wide_beam_without_pruning_is_exhaustive_search(kind):
     decoder, batch = tiny(kind, words=7), features(4)
     captions = [[*words, EOS] for length in range(4) for words in product((4, 5, 6), repeat=length)]
     words = padded([captions] * 4, 4).transpose(2, 0, 1)
     exact = caption_log_probability(ban(plain_logits(decoder, batch, words)), words).numpy()
 
-    ids, scores = search(decoder, batch, 4 * 27, 4, top=10, margin=1e6)
+    ids, scores = search(decoder, batch, 4 * 27, 4, top=10, margin=1e6, use_xla=True)
     for image in range(4):
         ranked = np.argsort(-exact[image])[:10]
         assert [trimmed(it) for it in ids[image]] == [captions[it] for it in ranked]

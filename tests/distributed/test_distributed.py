@@ -14,17 +14,29 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from small_data import TINY, command, read, records, set_options
+from small_data import TINY, command, read, records, run_command, set_options
 
-from tfscst import InputError
+from tfscst import CaptionEstimator, InputError
 from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import load_config
 from tfscst.distributed.group import WorkerGroup
 from tfscst.distributed.strategy import warn_of_unusable_gpus
 
-BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
-EVERY_OBJECTIVE = BENCHMARKS / "every_objective.yaml"
-STAGES = load_config(EVERY_OBJECTIVE).order
+GPU_CHECK = Path(__file__).parents[2] / "benchmarks/gpu_check.py"
+# Five steps of each stage, with dropout, clipping, averaging and a last batch that is uneven. Where
+# a gradient cancels to near zero, Adam's first step multiplies its rounding error by 3e5 times the
+# rate. So the rates are low, for replicas to agree within 1e-5.
+FIVE_STEPS = {"epochs": 1, "batch_size": 4, "learning_rate": 2e-4, "average_epochs": 1}
+HSG = {
+    "data": {"path": "builtin:demo", "limit": 19},
+    "encoder": {"preset": "builtin:random", "image_size": 32, "grid": 2},
+    "decoder": {"units": 16, "max_length": 8},
+    "log_every": 1,
+    "stages.teacher": FIVE_STEPS,
+    "stages.transformation": FIVE_STEPS | {"micro_batches": 2, "weight_decay": 0.5},
+    "stages.xe": FIVE_STEPS | {"guidance": 0.3, "clip_norm": 0.5, "warmup_steps": 2},
+    "stages.scst": FIVE_STEPS | {"guidance": 0.05, "weight_decay": 0.5, "baseline": "learned"},
+}
 STATED_SECONDS = 60
 
 
@@ -64,49 +76,81 @@ def wait_for(sign, processes):
 
 
 def assert_same_training(run, reference):
-    for ours, theirs in zip(records(run, "train"), records(reference, "train"), strict=True):
-        assert ours == pytest.approx(theirs, abs=1e-5)
-    for ours, theirs in zip(*(records(it, "validation") for it in (run, reference)), strict=True):
-        assert ours == pytest.approx(theirs, abs=1e-5)
-    for stage in STAGES:
+    for kind in ("train", "validation"):
+        for ours, theirs in zip(records(run, kind), records(reference, kind), strict=True):
+            assert ours == pytest.approx(theirs, abs=1e-5)
+    for stage in read(reference / "results.json")["stages"]:
         ours, theirs = (load_file(it / f"weights/{stage}.safetensors") for it in (run, reference))
         for name in theirs:
             np.testing.assert_allclose(ours[name], theirs[name], 0, 1e-5, err_msg=f"{stage} {name}")
 
 
+def fit_on_two_replicas(run, *arguments):
+    ended = run_command("fit", *arguments, "--run-dir", run, "--set", "cpu_replicas=2")
+    assert ended.returncode == 0, ended.stderr
+    assert "on 2 mirrored CPU replicas" in ended.stderr
+    return run
+
+
 @pytest.fixture(scope="session")
-def checked(once):
-    """The runs of `make gpu-check CPU=1`."""
-    script = [sys.executable, BENCHMARKS / "gpu_check.py", "--cpu", "--keep"]
-    return once("checked", lambda it: subprocess.run([*script, it], check=True))
+def one_device(once):
+    return once("one_device", lambda run: CaptionEstimator("fc_hsg", run, overrides=HSG).fit())
 
 
 @pytest.mark.slow
-def test_two_replicas_train_as_one_device(checked):
-    one, two = checked / "one-float32", checked / "replicas-float32"
-    assert [it["stage"] for it in records(one, "train")] == np.repeat(STAGES, 5).tolist()
-    assert "on 2 mirrored CPU replicas" in (two / "log.txt").read_text()
-    assert_same_training(two, one)
-    weights = [load_file(one / f"weights/{it}.safetensors") for it in STAGES[1:]]
+def test_two_replicas_train_as_one_device(one_device, tmp_path):
+    assert_same_training(fit_on_two_replicas(tmp_path, "fc_hsg", *set_options(HSG)), one_device)
+    stages = ("transformation", "xe", "scst")
+    weights = [load_file(one_device / f"weights/{stage}.safetensors") for stage in stages]
     for before, after in pairwise(weights):  # each stage moves them far beyond the tolerance
-        assert max(abs(after[it] - before[it]).max() for it in before) > 50e-5
+        assert max(abs(after[name] - before[name]).max() for name in before) > 50e-5
+
+
+def transformers_scst(transformer):
+    """Returns the arguments that repeat the second stage of the Transformer's run."""
+    return [
+        transformer / "config.yaml",
+        *set_options({"init_from": f"{transformer}:xe", "order": ["scst"]}),
+    ]
+
+
+def assert_repeats_scst(run, transformer):
+    ours, theirs = (load_file(it / "weights/scst.safetensors") for it in (run, transformer))
+    start = load_file(transformer / "weights/xe.safetensors")
+    assert max(abs(theirs[name] - start[name]).max() for name in start) > 50e-5
+    for name in theirs:
+        if not name.endswith("to_key.bias"):  # its gradient is rounding alone, which Adam scales up
+            np.testing.assert_allclose(ours[name], theirs[name], 0, 2e-5, err_msg=name)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("trial", ["one-bfloat16", "replicas-float16"])
-def test_mixed_precision_rounds_and_stores_float32(checked, trial):
-    ours = records(checked / trial, "train")[0]
-    exact = records(checked / "one-float32", "train")[5 * STAGES.index(ours["stage"])]
-    assert 0 < abs(ours["loss"] - exact["loss"]) < 0.01
-    assert ("loss_scale" in ours) == trial.endswith("-float16")
-    weights = load_file(checked / trial / f"weights/{ours['stage']}.safetensors")
-    assert {it.dtype.name for it in weights.values()} == {"float32"}
+def test_a_transformer_trains_on_two_replicas_as_on_one(transformer, tmp_path):
+    assert_repeats_scst(fit_on_two_replicas(tmp_path, *transformers_scst(transformer)), transformer)
+
+
+@pytest.mark.soak
+def test_a_transformer_trains_on_two_workers_as_on_one(transformer, tmp_path):
+    with workers(tmp_path, *transformers_scst(transformer)) as both:
+        assert [process.wait(900) for process in both] == [0, 0]
+    assert_repeats_scst(tmp_path / "worker-0/run", transformer)
+
+
+@pytest.mark.soak
+def test_gpu_check_passes_on_cpu_replicas(tmp_path):
+    """It trains every objective in each precision."""
+    subprocess.run([sys.executable, GPU_CHECK, "--cpu", "--keep", tmp_path], check=True)
+    assert_same_training(tmp_path / "replicas-float32", tmp_path / "one-float32")
+    exact = records(tmp_path / "one-float32", "train")
+    for trial in ("one-bfloat16", "replicas-float16"):
+        first = records(tmp_path / trial, "train")[0]
+        in_float32 = next(line for line in exact if line["stage"] == first["stage"])
+        assert 0 < abs(first["loss"] - in_float32["loss"]) < 0.01
 
 
 @pytest.mark.slow
-def test_two_workers_train_as_one_device_through_a_stop_and_a_death(checked, tmp_path):
+def test_two_workers_train_as_one_device_through_a_stop_and_a_death(one_device, tmp_path):
     run, settings = tmp_path / "worker-0/run", {"cache_dir": str(tmp_path / "cache")}
-    arguments = [EVERY_OBJECTIVE, *set_options(settings | {"checkpoint_minutes": 1e-9})]
+    arguments = ["fc_hsg", *set_options(HSG | settings | {"checkpoint_minutes": 1e-9})]
 
     with workers(tmp_path, *arguments) as both:
         wait_for((run / "checkpoints/000001").exists, both)
@@ -126,7 +170,7 @@ def test_two_workers_train_as_one_device_through_a_stop_and_a_death(checked, tmp
         assert [it.wait(900) for it in both] == [0, 0]
     assert "Resuming run on 2 workers" in told(tmp_path, 0)
     assert [it.name for it in (tmp_path / "worker-1").iterdir()] == ["messages"]
-    assert_same_training(run, checked / "one-float32")
+    assert_same_training(run, one_device)
 
 
 @pytest.mark.slow

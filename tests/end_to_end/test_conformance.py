@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfscst import CaptionEstimator, Decoder, Step, beam_search
 from tfscst.features.pooling import adaptive_max_pool
 from tfscst.models.recurrent.layers import MaxoutLSTM
-from tfscst.text.vocabulary import BOS, EOS, NEVER_GENERATED
+from tfscst.text.vocabulary import BOS, EOS, WORD_TOKENS
 
 OLD_PYTHON, HERE = os.environ.get("TFSCST_OLD_PYTHON"), Path(__file__).parents[1] / "helpers"
 pytestmark = [
@@ -31,7 +31,7 @@ SHAPES = {
 }
 CHANCE = np.random.default_rng(0)
 GIVEN = {name: CHANCE.normal(size=it).astype("f4") for name, it in SHAPES.items()}
-GIVEN["bias"] = np.where(np.isin(range(WORDS), NEVER_GENERATED), -1e9, 0).astype("f4")
+GIVEN["bias"] = np.where(np.isin(range(WORDS), WORD_TOKENS.banned), -1e9, 0).astype("f4")
 GIVEN["bias"][EOS] = 1
 GIVEN |= {"grids": [1, 7, 14], "widths": [1, 2, 5], "length": LENGTH, "bos": BOS, "eos": EOS}
 

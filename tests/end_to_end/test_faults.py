@@ -57,10 +57,25 @@ def last_line(text):
 
 
 @pytest.mark.slow
+def test_kills_in_extraction_and_in_a_checkpoint_change_nothing(trained, colours, tmp_path):
+    """SCST is branched from the run's XE weights, so that little is traced anew after a kill."""
+    settings = TINY | {"cache_dir": str(tmp_path / "cache"), "checkpoint_minutes": 1e-9}
+    settings |= {"init_from": f"{trained}:xe", "order": ["scst"]}
+    run = tmp_path / "run"
+    arguments = ["fit", "att2all", "--data", colours, "--run-dir", run, *set_options(settings)]
+    shard, checkpoint = killed([("extraction", 8), ("scst", 28)], *arguments, cwd=tmp_path)
+    assert "/shards/.partial-" in shard
+    assert "/checkpoints/.partial-" in checkpoint
+    assert last_weights(run) == last_weights(trained)
+    assert [line["step"] for line in records(run, "train")] == [2, 4, 5, 6, 8, 10]
+    assert not list(tmp_path.rglob(".partial-*"))
+
+
+@pytest.mark.soak
 def test_twenty_kills_change_nothing(guided, colours, tmp_path):
-    chance = random.Random(0)
+    rng = random.Random(0)
     most = {"extraction": 14, "teacher": 70, "transformation": 45, "xe": 70, "scst": 50}
-    moments = [(phase, chance.randint(1, most[phase])) for phase in most for _ in range(4)]
+    moments = [(phase, rng.randint(1, most[phase])) for phase in most for _ in range(4)]
     settings = TINY_HSG | {"cache_dir": str(tmp_path / "cache"), "checkpoint_minutes": 1e-9}
     run = tmp_path / "run"
     arguments = ["fit", "fc_hsg", "--data", colours, "--run-dir", run, *set_options(settings)]

@@ -28,7 +28,7 @@ def first_screen(command, **options):
     return seen.decode(errors="replace")
 
 
-@pytest.mark.installation
+@pytest.mark.slow
 def test_the_commands_work_in_an_empty_folder_from_a_wheel_and_from_git(tmp_path):
     """The git URL installs what is committed."""
     environment = {name: it for name, it in os.environ.items() if name not in OWN}

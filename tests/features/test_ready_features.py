@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from gradient_checks import REFERENCES
 from small_data import TINY, UNTIL_LEARNT, read, set_options
-from tiny_models import FEATURE_SIZE, PUBLISHED, as_tensors, compiled, features
+from tiny_models import FEATURE_SIZE, SHIPPED, as_tensors, compiled, features
 
 from tfscst import CrossEntropy, InputError, as_teacher, beam_search
 from tfscst.data.examples import Example
@@ -121,10 +121,10 @@ def test_an_empty_or_ambiguous_folder_is_refused(folder, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "role"),
-    [*((it, lambda decoder: decoder) for it in PUBLISHED), (PUBLISHED[0], as_teacher)],
+    [*((kind, lambda decoder: decoder) for kind in SHIPPED), (SHIPPED[0], as_teacher)],
 )
 def test_padding_regions_changes_no_output(kind, role):
-    decoder, chance = role(kind(9, FEATURE_SIZE, None, 5)), np.random.default_rng(0)
+    decoder, chance = role(kind(9, FEATURE_SIZE, None, 8)), np.random.default_rng(0)
     for weight in decoder.trainable_weights:
         weight.assign(chance.normal(0, 0.7, weight.shape))
     batch, captioner = {**features(3), "references": REFERENCES}, compiled(decoder, CrossEntropy(5))

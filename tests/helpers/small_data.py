@@ -30,6 +30,17 @@ TINY = {
 }
 # For tests that need the colours named, which `TINY`'s 15 steps do not reach.
 UNTIL_LEARNT = {"stages.xe.epochs": 20, "stages.xe.learning_rate": 0.03}
+TINY_TRANSFORMER = TINY | {
+    "decoder.layers": 1,
+    "decoder.heads": 2,
+    "stages.xe.epochs": 8,
+    "stages.xe.learning_rate": 0.01,
+    "stages.xe.warmup_steps": 4,
+    "stages.xe.scheduled_sampling": {"increase": 0},
+    "stages.scst.learning_rate": 2e-4,
+    "stages.scst.baseline": "leave_one_out",
+    "stages.scst.reward": {"cider": 1, "bleu": 0.5, "rouge": 0.5},
+}
 TINY_HSG = TINY | {
     "stages.teacher": {"epochs": 3, "batch_size": 4, "learning_rate": 0.01},
     "stages.transformation": {"epochs": 2, "batch_size": 4, "learning_rate": 0.005},

@@ -1,4 +1,7 @@
-"""Small decoders, and the plainest way to run one: a Python loop that TensorFlow differentiates."""
+"""Small decoders, and the plainest way to run one: a Python loop that TensorFlow differentiates.
+
+Here, tensors of words are [positions, images, rows].
+"""
 
 from itertools import product
 
@@ -6,10 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfscst import FC, Att2all, Att2in, Captioner, Decoder, Step, UpDown
-from tfscst.text.vocabulary import BOS, EOS, NEVER_GENERATED, PAD
+from tfscst import FC, Att2all, Att2in, Captioner, Decoder, Step, Transformer, UpDown
+from tfscst.models.captions import Captions
+from tfscst.models.decoder import encode
+from tfscst.models.dropout import TokenDropout, with_dropout
+from tfscst.text.vocabulary import BOS, EOS, PAD, WORD_TOKENS
 
-FEATURE_SIZE, REGIONS, UNITS = 6, 4, 5
+FEATURE_SIZE, REGIONS, UNITS = 7, 4, 6
 
 
 class UsersGRU(Decoder):
@@ -44,24 +50,66 @@ class UsersGRU(Decoder):
         return self.out(output * keep)
 
 
-PUBLISHED = (FC, Att2in, Att2all, UpDown)
+class UsersStack(Decoder):
+    """A user's decoder with an integer position, layers in a list, and dropout inside its step."""
+
+    def __init__(self, *args, blocks=2, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.table = keras.layers.Embedding(self.words, self.units)
+        self.positions = keras.layers.Embedding(32, self.units)
+        self.project = keras.layers.Dense(self.units, activation="tanh")
+        self.blocks = [keras.layers.Dense(self.units, activation="tanh") for _ in range(blocks)]
+        self.out = keras.layers.Dense(self.words)
+        self.table.build((None,))
+        self.positions.build((None,))
+        self.project.build((None, self.feature_size))
+        for layer in (*self.blocks, self.out):
+            layer.build((None, self.units))
+
+    def prepare(self, features):
+        return self.project(features.mean)
+
+    def embed(self, words):
+        return self.table(words)
+
+    def start(self, image, hidden):
+        return {"hidden": hidden, "position": tf.zeros(tf.shape(hidden)[:2], tf.int32)}
+
+    def step(self, image, state, word, dropout):
+        hidden = state["hidden"] + word + self.positions(state["position"])
+        for block in self.blocks:
+            hidden = dropout(block(hidden + image[:, None]), self.dropout)
+        return Step({"hidden": hidden, "position": state["position"] + 1}, hidden, hidden)
+
+    def logits(self, output, keep):
+        return self.out(output * keep)
 
 
-def tiny(kind, words=9, dropout=0.25, seed=0, role=lambda decoder: decoder):
+LSTMS = (FC, Att2in, Att2all, UpDown)
+SHIPPED = (*LSTMS, Transformer)
+EVERY_KIND = (*SHIPPED, UsersGRU, UsersStack)
+TRANSFORMER_SIZES = {"layers": 2, "encoder_layers": 1, "heads": 2, "feedforward_units": 7}
+
+
+def tiny(kind, words=9, dropout=0.25, seed=0, role=lambda decoder: decoder, **options):
     """No weight is left at zero or one, where a term that is missing would not show."""
-    decoder = role(kind(words, FEATURE_SIZE, REGIONS, UNITS, dropout))
-    chance = np.random.default_rng(seed)
+    options = TRANSFORMER_SIZES | options if kind is Transformer else options
+    decoder = role(kind(words, FEATURE_SIZE, REGIONS, UNITS, dropout, **options))
+    rng = np.random.default_rng(seed)
     for weight in decoder.weights:
         if weight.dtype == "float32":
-            weight.assign(chance.normal(0, 0.7, weight.shape))
+            # Large biases would drown the inputs, and then every caption would be the same.
+            is_offset = weight.name in ("bias", "beta", "word_prior")
+            values = rng.normal(0, 0.1 if is_offset else 0.7, weight.shape)
+            weight.assign(1 + values / 3 if weight.name == "gamma" else values)
     return decoder
 
 
 def features(images, seed=0):
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     return {
-        "mean": chance.normal(size=(images, FEATURE_SIZE)).astype("f4"),
-        "regions": chance.normal(size=(images, REGIONS, FEATURE_SIZE)).astype("f4"),
+        "mean": rng.normal(size=(images, FEATURE_SIZE)).astype("f4"),
+        "regions": rng.normal(size=(images, REGIONS, FEATURE_SIZE)).astype("f4"),
         "region_count": (REGIONS - np.arange(images) % 3).astype("i4"),
     }
 
@@ -83,24 +131,28 @@ def every_caption():
     return padded([[caption] for caption in captions], 3).transpose(2, 0, 1)
 
 
-def plain_steps(decoder, batch, words):
+def plain_steps(decoder, batch, words, rng=None):
     """Returns the `Step` of reading BOS, and then each of `words` but the last."""
-    image, state = decoder.begin(batch)
-    state = tf.nest.map_structure(lambda it: tf.repeat(it, words.shape[2], axis=1), state)
+    (positions, _, rows), (image, state) = words.shape, encode(decoder, batch, rng)
+    state = tf.nest.map_structure(lambda tensor: tf.repeat(tensor, rows, axis=1), state)
+    dropout = TokenDropout.draw(decoder, rng, rows, positions) if rng else TokenDropout()
     steps = []
-    for previous in [np.full(words.shape[1:], BOS), *words[:-1]]:
-        steps.append(decoder.step(image, state, decoder.embed(tf.constant(previous, tf.int32))))
+    for position, previous in enumerate([np.full(words.shape[1:], BOS), *words[:-1]]):
+        step = with_dropout(decoder.step, dropout.at(position))
+        steps.append(step(image, state, decoder.embed(tf.constant(previous, tf.int32))))
         state = steps[-1].state
     return steps
 
 
-def plain_logits(decoder, batch, words, keep=None):
+def plain_logits(decoder, batch, words, rng=None):
     """Returns the logits [positions, images, rows, words] of reading BOS and then `words`."""
+    positions, _, rows = words.shape
+    masks = TokenDropout.draw(decoder, rng, rows, positions).output_masks if rng else None
     return tf.stack(
         [
-            decoder.logits(step.output, 1.0 if keep is None else keep[position])
+            decoder.logits(step.output, 1.0 if masks is None else masks[:, :, position])
             + decoder.word_prior
-            for position, step in enumerate(plain_steps(decoder, batch, words))
+            for position, step in enumerate(plain_steps(decoder, batch, words, rng))
         ]
     )
 
@@ -122,7 +174,7 @@ def plain_state_losses(student, teacher, batch, words):
 
 
 def ban(logits):
-    return logits - 1e9 * np.isin(np.arange(logits.shape[-1]), NEVER_GENERATED).astype("f4")
+    return logits - 1e9 * np.isin(np.arange(logits.shape[-1]), WORD_TOKENS.banned).astype("f4")
 
 
 def caption_log_probability(logits, words):
@@ -137,6 +189,12 @@ def plain_greedy(decoder, batch, length):
     for position in range(length):
         words[position] = np.argmax(ban(plain_logits(decoder, batch, words))[position], axis=-1)
     return words
+
+
+def as_captions(words):
+    """Turns ids [positions, images, rows] into what `Decoder.score` takes."""
+    ids = tf.constant(np.transpose(words, (1, 2, 0)), tf.int32)
+    return Captions(ids, tf.cast(ids != PAD, tf.float32))
 
 
 def compiled(decoder, objective, seed=0, **options):

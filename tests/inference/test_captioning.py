@@ -5,23 +5,17 @@ import shutil
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from PIL import Image
 from pycocotools.coco import COCO
 from small_data import read, write_json, write_photo
 from tiny_models import (
-    UsersGRU,
-    as_tensors,
-    ban,
-    every_caption,
     features,
-    plain_logits,
     plain_steps,
     tiny,
 )
 
-from tfscst import FC, Att2all, CaptionEstimator, UpDown, Vocabulary, beam_search
-from tfscst.decoding.ensemble import Ensemble
+from tfscst import FC, Att2all, CaptionEstimator, Transformer, Vocabulary
+from tfscst.config.decoding import DecodingSettings
 from tfscst.inference.attention_figure import draw_attention
 from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.text.vocabulary import EOS, PAD
@@ -32,31 +26,10 @@ def without_java(monkeypatch):
     monkeypatch.setenv("PATH", "")
 
 
-def test_an_ensemble_of_a_model_with_itself_is_that_model():
-    decoder, batch = tiny(Att2all), as_tensors(features(6))
-    alone = beam_search(decoder, batch, 3, 6, top=3)
-    twice = beam_search(Ensemble([decoder, decoder]), [batch, batch], 3, 6, top=3)
-    np.testing.assert_array_equal(twice.ids, alone.ids)
-    np.testing.assert_allclose(twice.scores, alone.scores, atol=1e-5)
-
-
-def test_an_ensemble_of_different_decoders_averages_their_word_probabilities():
-    members = [tiny(kind, words=7, seed=it) for it, kind in enumerate((FC, UpDown, UsersGRU))]
-    batches, words = [features(1, seed) for seed in range(3)], every_caption().transpose(0, 2, 1)
-    each = [
-        tf.nn.softmax(ban(plain_logits(*it, words))) for it in zip(members, batches, strict=True)
-    ]
-    p = np.take_along_axis(np.mean(each, axis=0), words[..., None], axis=-1)[..., 0]
-    log_p = np.log(np.where(words != PAD, p, 1)).sum(axis=0)[0]
-    finished = sorted(np.flatnonzero((words == EOS).any(axis=0)), key=lambda it: -log_p[it])[:5]
-    found = beam_search(Ensemble(members), list(map(as_tensors, batches)), 40, 3, 5, margin=99)
-    np.testing.assert_array_equal(found.ids[0], words[:, 0, finished].T)
-    np.testing.assert_allclose(found.scores[0], log_p[finished], atol=1e-5)
-
-
-def test_a_words_attention_is_that_of_the_step_that_wrote_it():
-    decoder, batch = tiny(Att2all), features(3)
-    writer = CaptionWriter([tiny(FC), decoder], Vocabulary("abcde"), max_length=5, beam=2)
+@pytest.mark.parametrize("kind", [Att2all, Transformer])
+def test_a_words_attention_is_that_of_the_step_that_wrote_it(kind):
+    decoder, batch = tiny(kind), features(3)
+    writer = CaptionWriter([tiny(FC), decoder], Vocabulary("abcde"), DecodingSettings(5, beam=2))
     best = [captions[0] for captions in writer.write([batch, batch])]
     ids = np.stack([it.ids for it in best])
     steps = plain_steps(decoder, batch, ids.T[:, :, None])

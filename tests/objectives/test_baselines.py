@@ -4,84 +4,44 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gradient_checks import (
-    REFERENCES,
+    BATCH,
+    WithGivenSamples,
     assert_gradients_of,
+    check_by_enumeration,
     made_up_reward,
-    noise_of,
     reward_of,
+    rng_of,
     training_gradients,
     until_eos,
 )
-from tiny_models import (
-    UNITS,
-    as_tensors,
-    ban,
-    caption_log_probability,
-    compiled,
-    every_caption,
-    features,
-    padded,
-    plain_logits,
-    plain_steps,
-    tiny,
-)
+from tiny_models import as_tensors, ban, compiled, padded, plain_logits, plain_steps, tiny
 
-from tfscst import FC, Att2in, SelfCritical, beam_search
+from tfscst import FC, Att2in, SelfCritical, Transformer, beam_search
 from tfscst.text.vocabulary import EOS, PAD, UNKNOWN
 from tfscst.training.variance import GradientVariance
 
-BATCH = {**features(3), "references": REFERENCES}
+UNBIASED = ["none", "learned", "beam", "time_dependent", "control_variate", "leave_one_out"]
 SAMPLES = padded(
     [[[5, 7, EOS], [4, 4, 8, 6]], [[EOS], [8, 6, 6, EOS]], [[7, EOS], [6, 5, 4, 4]]], length=4
 ).transpose(2, 0, 1)
 
 
-def gradients_of(decoder, objective, batch, jit_compile=True):
-    """Gives a learned baseline weights other than its first ones."""
-    captioner = compiled(decoder, objective)
-    for weight in objective.weights.values():
-        weight.assign(np.random.default_rng(0).normal(0, 0.02, weight.shape))
-    function = tf.function(captioner.gradients, jit_compile=jit_compile, autograph=False)
-    gradients, means = function(as_tensors(batch))
-    count = len(decoder.trainable_weights)
-    return gradients[:count], gradients[count:], means
+@pytest.mark.parametrize("kind", [Att2in, Transformer])
+@pytest.mark.parametrize("baseline", UNBIASED)
+def test_an_unbiased_baseline_gives_the_exact_gradient(kind, baseline):
+    check_by_enumeration(kind, baseline)
 
 
-def check_by_enumeration(baseline, **options):
-    """For `leave_one_out`, each image is one of the 1,600 pairs of captions."""
-    decoder, words = tiny(Att2in, words=7), every_caption()
-    if baseline == "leave_one_out":
-        words = np.concatenate([np.repeat(words, 40, axis=1), np.tile(words, (1, 40, 1))], axis=2)
-    _, count, samples = words.shape
-    batch = {name: np.repeat(it, count, axis=0) for name, it in features(1).items()}
-    keep = noise_of([0]).dropout(0.25, 3, samples, UNITS)
-
-    def probabilities():
-        log_p = caption_log_probability(ban(plain_logits(decoder, batch, words, keep) / 0.8), words)
-        return tf.exp(tf.reduce_sum(log_p, axis=1, keepdims=True))
-
-    given = {"forced": words, "example_id": [0] * count, "weight": probabilities()[:, 0].numpy()}
-    assert given["weight"].sum() == pytest.approx(1, abs=1e-5)
-    objective = SelfCritical(made_up_reward, 3, samples, 0.8, baseline=baseline, **options)
-    batch["references"] = np.zeros((count, 1, 1), np.int32)
-    gradients, *_ = gradients_of(decoder, objective, batch | given)
-    assert_gradients_of(
-        lambda: -tf.reduce_sum(probabilities() * reward_of(words)), decoder, gradients
-    )
+@pytest.mark.soak
+@pytest.mark.parametrize("kind", [Att2in, Transformer])
+@pytest.mark.parametrize("baseline", UNBIASED)
+def test_it_does_so_under_xla_too(kind, baseline):
+    check_by_enumeration(kind, baseline, use_xla=True)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "baseline", ["none", "learned", "beam", "time_dependent", "control_variate", "leave_one_out"]
-)
-def test_an_unbiased_baseline_gives_the_exact_gradient(baseline):
-    check_by_enumeration(baseline)
-
-
-@pytest.mark.slow
 def test_true_scst_is_biased_and_the_enumeration_sees_it():
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
-        check_by_enumeration("true_scst", lookahead=0)
+        check_by_enumeration(FC, "true_scst", lookahead=0)
 
 
 def completed(decoder, words, kept):
@@ -116,13 +76,14 @@ def advantages(name, decoder, weights):
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["none", "learned", "beam", "time_dependent", "true_scst", "control_variate", "leave_one_out"],
+    ("kind", "name"),
+    [*((FC, name) for name in (*UNBIASED, "true_scst")), (Transformer, "true_scst")],
 )
-def test_each_baseline_follows_its_definition(name):
-    decoder, keep = tiny(FC, seed=3), noise_of([0, 1, 2]).dropout(0.25, 4, 2, UNITS)
-    objective = SelfCritical(made_up_reward, 4, 2, baseline=name, baseline_beam=3)
-    gradients, own, _ = gradients_of(decoder, objective, BATCH | {"forced": SAMPLES}, False)
+def test_each_baseline_follows_its_definition(kind, name):
+    decoder, rng = tiny(kind), rng_of([0, 1, 2])
+    objective = WithGivenSamples(made_up_reward, 4, 2, baseline=name, baseline_beam=3)
+    gradients, _ = training_gradients(decoder, objective, BATCH | {"drawn": SAMPLES})
+    own = gradients[len(decoder.trainable_weights) :]
     with tf.GradientTape() as tape:
         advantage = advantages(name, decoder, objective.weights) * tf.cast(
             SAMPLES != PAD, "float32"
@@ -130,7 +91,7 @@ def test_each_baseline_follows_its_definition(name):
         squares = tf.reduce_sum(advantage**2)
 
     def loss():
-        log_p = tf.nn.log_softmax(ban(plain_logits(decoder, BATCH, SAMPLES, keep)))
+        log_p = tf.nn.log_softmax(ban(plain_logits(decoder, BATCH, SAMPLES, rng)))
         return -tf.reduce_sum(advantage.numpy() * tf.gather(log_p, SAMPLES, batch_dims=3))
 
     assert_gradients_of(loss, decoder, gradients)
@@ -142,7 +103,7 @@ def test_each_baseline_follows_its_definition(name):
 
 def test_true_scst_that_looks_to_the_length_limit_is_time_dependent():
     true, dependent = (
-        gradients_of(tiny(FC), SelfCritical(made_up_reward, 4, 2, **options), BATCH, False)[0]
+        training_gradients(tiny(FC), SelfCritical(made_up_reward, 4, 2, **options), BATCH)[0]
         for options in ({"baseline": "true_scst", "lookahead": 4}, {"baseline": "time_dependent"})
     )
     for found, wanted in zip(true, dependent, strict=True):
@@ -151,27 +112,27 @@ def test_true_scst_that_looks_to_the_length_limit_is_time_dependent():
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["greedy", *(pytest.param(it, marks=pytest.mark.slow) for it in ("beam", "time_dependent"))],
+    ("kind", "name"),
+    [(FC, "greedy"), (FC, "beam"), (FC, "time_dependent"), (Transformer, "greedy")],
 )
-def test_the_curriculum_trains_a_references_start_by_xe_and_samples_the_rest(name):
+def test_the_curriculum_trains_a_references_start_by_xe_and_samples_the_rest(kind, name):
     references = padded([[[6, 20, 7, EOS]], [[8, EOS]], [[4, 5, 6, 7, 8, EOS]]], 6)
-    decoder, keep = tiny(FC), noise_of([0, 1, 2]).dropout(0.25, 4, 2, UNITS)
-    objective = SelfCritical(
+    decoder, rng = tiny(kind), rng_of([0, 1, 2])
+    objective = WithGivenSamples(
         made_up_reward, 4, 2, 0.7, baseline=name, baseline_beam=1, curriculum=True
     )
-    forced = np.where(SAMPLES == PAD, 5, SAMPLES)
-    batch = BATCH | {"references": references, "forced": forced}
-    gradients, _ = training_gradients(decoder, objective, batch)
+    drawn = np.where(SAMPLES == PAD, 5, SAMPLES)
+    batch = BATCH | {"references": references, "drawn": drawn}
+    gradients, _ = training_gradients(decoder, objective, batch, use_xla=name == "time_dependent")
 
     # All but each reference's last word, after the cut at four words.
     prefix = padded([[[6, UNKNOWN]], [[]], [[4, 5, 6]]], 4).transpose(2, 0, 1)
-    words, given = until_eos(np.where(prefix != PAD, prefix, forced)), np.sum(prefix != PAD, axis=0)
+    words, given = until_eos(np.where(prefix != PAD, prefix, drawn)), np.sum(prefix != PAD, axis=0)
     kept = [np.maximum(given, it * (name == "time_dependent")) for it in range(4)]
     advantage = reward_of(words).numpy() - np.stack([completed(decoder, words, it) for it in kept])
 
     def loss():
-        logits = plain_logits(decoder, batch, words, keep)
+        logits = plain_logits(decoder, batch, words, rng)
         plain, policy = (
             tf.gather(tf.nn.log_softmax(it), words, batch_dims=3)
             for it in (logits, ban(logits / 0.7))

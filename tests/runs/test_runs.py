@@ -52,9 +52,9 @@ def test_a_new_stage_has_a_new_optimizer(trained):
     assert optimizer["attention.to_value.kernel.velocity"].shape == (192, 6 * 16)
 
 
-def test_run_format_1(trained):
+def test_run_format_2(trained):
     """These names are stored in users' runs. Changing one needs a new format and a migration."""
-    assert read(trained / "run.json")["format"] == 1
+    assert read(trained / "run.json")["format"] == 2
     assert sorted(load_file(trained / "weights/scst.safetensors")) == [
         *(f"attention.{it}" for it in ("location_bias", "score", "to_key.bias", "to_key.kernel")),
         *(f"attention.{it}" for it in ("to_query.kernel", "to_value.kernel")),
@@ -188,6 +188,9 @@ def test_more_epochs_another_batch_size_and_precision_are_taken_and_recorded(run
         (2, 25),
         (3, 27),
     ]
+    assert "loss_scale" in records(run_copy, "train")[-1]
+    stored = load_file(max(run_copy.glob("checkpoints/*")) / "weights.safetensors")
+    assert {weight.dtype.name for weight in stored.values()} == {"float32"}
 
 
 @pytest.mark.parametrize(
@@ -247,7 +250,7 @@ def test_early_stopping_keeps_the_best_epochs_weights(colours, tmp_path, monkeyp
         weights.append(validator.decoder.to_logits.kernel.numpy())
         return Validation({"CIDEr": next(ciders), "Bleu_4": 0.0})
 
-    monkeypatch.setattr(Validator, "validate", scripted)
+    monkeypatch.setattr(Validator, "captions_and_losses", scripted)
     fit(tmp_path, colours, "fc", order=["xe"], stages__xe__epochs=9, stages__xe__patience=2)
     result = RunFolder(tmp_path).results()["xe"]
     assert (result.best_epoch, result.epochs) == (2, 4)
@@ -283,7 +286,7 @@ def test_a_run_never_takes_a_folder_of_other_files(colours):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "run format 2.*Upgrade"),
+        ({"format": 3}, "run format 3.*Upgrade"),
         ({"encoder_weights": "other"}, "other encoder weights"),
         ({"regions": "many"}, r"run\.json is damaged"),
     ],

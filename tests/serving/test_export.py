@@ -18,7 +18,6 @@ from tfscst import CaptionEstimator, TrainingError, Vocabulary
 from tfscst.features.preprocessing import load_photo, preprocess
 from tfscst.serving import export
 from tfscst.serving.loaded_export import LoadedExport
-from tfscst.text.graph_text import Texts
 from tfscst.text.treebank import tokenize
 from tfscst.text.word_counts import WordCounts
 
@@ -178,7 +177,9 @@ def test_a_version_appears_only_when_it_is_whole_and_right(
 def test_text_is_fit_to_show(written, shown):
     captions = [written, "Man in the park with a dog.", "Dog IN a Park", "dog in a park"]
     vocabulary = Vocabulary(list(WordCounts([captions]).words))
-    texts = Texts(vocabulary, WordCounts([captions]).usual_spellings(vocabulary.words))
+    texts = Vocabulary(
+        vocabulary.words, WordCounts([captions]).usual_spellings(vocabulary.words)
+    ).graph_text()
     ids = tf.constant([*(vocabulary.ids[it] for it in tokenize(written)), 2, 0])
     assert texts.for_people(ids).numpy().decode() == shown
     assert texts.as_scored(ids).numpy().decode() == vocabulary.decode(ids.numpy())

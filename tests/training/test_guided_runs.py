@@ -17,7 +17,7 @@ from tiny_models import (
 )
 
 from tfscst import FC, CaptionEstimator, CiderD, InputError, as_student, as_teacher
-from tfscst.config.settings import DecoderSettings
+from tfscst.config.decoders import DecoderSettings
 from tfscst.data.datasets import load_dataset
 from tfscst.features.encoder import Encoder
 from tfscst.models.weights import assign, named_weights
@@ -95,17 +95,17 @@ def stored(guided, tmp_path_factory):
     return Corpus.load(dataset, vocabulary, Encoder(config.encoder), cache), load
 
 
-def whole(features, references):
-    images = range(len(features))
-    batch = features.read(images, with_regions=True)
-    return as_tensors(batch | {"references": references.padded(images)})
+def whole(split):
+    images = range(len(split))
+    batch = split.features.read(images, with_regions=True)
+    return as_tensors(batch | {"references": split.references.padded(images)})
 
 
 def test_fit_guides_each_image_towards_its_own_state(
     guided, stored, colours, tmp_path, monkeypatch
 ):
     """At a rate of almost 0, the logged loss is that of the weights that the stage starts from."""
-    monkeypatch.setattr(frozen_teacher, "_REFERENCES_A_BATCH", 12)  # several uneven batches
+    monkeypatch.setattr(frozen_teacher, "_CAPTIONS_A_BATCH", 12)  # several uneven batches
     still = {"epochs": 1, "batch_size": 19, "learning_rate": 1e-12}
     changes = {"init_from": f"{guided}:transformation", "stages.transformation": still}
     fit(tmp_path, colours, order=["transformation"], **changes)
@@ -113,8 +113,8 @@ def test_fit_guides_each_image_towards_its_own_state(
     corpus, load = stored
     student, teacher = load("transformation"), load("teacher")
     for kind, batch in {
-        "train": whole(corpus.features, corpus.references),
-        "validation": whole(corpus.validation_features, corpus.validation_references),
+        "train": whole(corpus.training),
+        "validation": whole(corpus.validation),
     }.items():
         ours, theirs = (it.initial_hidden(batch).numpy() for it in (student, teacher))
         right, mixed_up = (np.sum((ours - it) ** 2, axis=2).mean() for it in (theirs, theirs[::-1]))
@@ -124,9 +124,9 @@ def test_fit_guides_each_image_towards_its_own_state(
 
 def test_previews_and_validation_hold_what_the_stored_models_compute(guided, stored):
     run, (corpus, load) = RunFolder(guided), stored
-    config, vocabulary, result = run.config(), corpus.vocabulary, run.results()["scst"]
+    config, vocabulary, result = run.config(), corpus.tokenizer, run.results()["scst"]
     student, teacher = load("scst"), load("teacher")
-    batch = whole(corpus.validation_features, corpus.validation_references)
+    batch = whole(corpus.validation)
 
     targets = batch["references"].numpy().transpose(2, 0, 1)
     targets[targets >= len(vocabulary)] = UNKNOWN
@@ -147,7 +147,7 @@ def test_previews_and_validation_hold_what_the_stored_models_compute(guided, sto
 
     short = config.model_copy(update={"decoder": DecoderSettings(max_length=2)})
     previewer = Previewer(student, FrozenTeacher(teacher, corpus), corpus, short, list(range(6)))
-    cut_off = previewer.previews(0, CiderD(corpus.references))
+    cut_off = previewer.previews(0, CiderD(corpus.training.references))
     assert any(len(it["sample"]["state_losses"]) == 2 for it in cut_off)
     for image, preview in [
         *enumerate(run.previews("scst", result.best_epoch)),

@@ -1,6 +1,7 @@
-"""Every private name of TensorFlow and Keras that tfscst uses. Check this file when upgrading."""
+"""Every private name of TensorFlow, Keras and keras-hub in use. Check them when upgrading."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -44,6 +45,16 @@ def skip_gradient_sum(optimizer: keras.optimizers.Optimizer) -> None:
 def all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
     """Returns a layer and the layers inside it, at any depth."""
     return list(layer._flatten_layers())
+
+
+def read_backbone_class(folder: Path) -> type:
+    """Returns the keras-hub class that a preset's `config.json` stands for.
+
+    keras-hub's public way to learn the class builds the network, which may fill the memory.
+    """
+    from keras_hub.src.utils.preset_utils import get_preset_loader  # keras-hub imports slowly
+
+    return get_preset_loader(str(folder)).check_backbone_class()
 
 
 class PrebuiltModel(keras.Model):

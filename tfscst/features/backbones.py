@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 
 from tfscst.config.settings import DEMO_ENCODER, EncoderSettings
+from tfscst.distributed.private_api import read_backbone_class
 from tfscst.features import presets
 from tfscst.features.adapters import ADAPTERS, Adapter, ConvNetAdapter, StackedResNetAdapter
 from tfscst.features.demo_network import DEMO_SCALING, build_demo_network
@@ -33,7 +34,7 @@ def load_backbone(settings: EncoderSettings) -> tuple[Adapter, PixelScaling]:
         return ConvNetAdapter(build_demo_network(), settings), DEMO_SCALING
 
     with _explaining_failures(preset):
-        backbone_class = presets.read_backbone_class(presets.find_config(preset))
+        backbone_class = read_backbone_class(presets.find_config(preset))
     adapter_class = _choose_adapter(backbone_class, settings)
 
     def load(folder: Path) -> tuple[PixelScaling, keras.Model]:

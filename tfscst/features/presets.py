@@ -56,14 +56,6 @@ def load_preset(preset: str, load: Callable[[Path], _Loaded]) -> _Loaded:
     return load(_download(preset, _MODEL_FILES))
 
 
-def read_backbone_class(folder: Path) -> type:
-    """Returns the keras-hub class that the preset's `config.json` stands for."""
-    # keras-hub's public way to learn the class builds the network, which may fill the memory.
-    from keras_hub.src.utils.preset_utils import get_preset_loader
-
-    return get_preset_loader(str(folder)).check_backbone_class()
-
-
 def read_pixel_scaling(folder: Path) -> PixelScaling:
     """Returns the scaling of pixels that the preset's network was trained with.
 

@@ -37,13 +37,7 @@ class StatelessRng(NamedTuple):
         stream = tf.constant(self.seed * 2**4 + purpose, tf.int64)
         keys = tf.cast(self.step, tf.int64) * 2**32 + tf.cast(self.example_ids, tf.int64)
         # Positions come first in the stream, so that padding a batch's captions changes no draw.
-        bits = tf.map_fn(
-            lambda key: tf.random.stateless_uniform(
-                [positions, rows, *rest], [stream, key], None, None, tf.uint32, alg="philox"
-            ),
-            keys,
-            fn_output_signature=tf.uint32,
-        )
+        bits = _philox_bits(stream, keys, (positions, rows, *rest))
         return tf.transpose(bits, [0, 2, 1, *range(3, bits.shape.rank)])
 
     def uniform(self, purpose: Purpose, rows: int, positions: int, *rest: int) -> tf.Tensor:
@@ -51,3 +45,15 @@ class StatelessRng(NamedTuple):
         # Philox gives the same integers with and without XLA, but they are made into other floats.
         bits = tf.bitwise.right_shift(self.bits(purpose, rows, positions, *rest), 32 - _FLOAT_BITS)
         return tf.cast(bits, tf.float32) / 2**_FLOAT_BITS
+
+
+@tf.function(autograph=False)  # so that an eager caller runs no Python loop over the images
+def _philox_bits(stream: tf.Tensor, keys: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
+    """Returns uint32 values [keys, *shape], drawn from a generator of its own for each key."""
+
+    def draw(key: tf.Tensor) -> tf.Tensor:
+        return tf.random.stateless_uniform(
+            shape, [stream, key], None, None, tf.uint32, alg="philox"
+        )
+
+    return tf.map_fn(draw, keys, fn_output_signature=tf.uint32)

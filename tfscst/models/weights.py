@@ -47,8 +47,10 @@ def _paths(value: object) -> Iterator[tuple[str, keras.Variable]]:
 
 @cache
 def _keras_own() -> set[str]:
-    """Returns the attributes in which Keras does its own bookkeeping for every layer."""
-    return set(vars(keras.Model(name="empty")))
+    """Returns the attributes in which Keras and TensorFlow keep their own books on a layer."""
+    probe = keras.Model(name="probe")
+    probe.child = keras.layers.Identity(name="child")  # some appear only with the first child
+    return vars(probe).keys() - {"child"}
 
 
 def from_format_1(values: Mapping[str, np.ndarray], decoder: Decoder) -> dict[str, np.ndarray]:

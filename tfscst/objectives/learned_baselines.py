@@ -9,7 +9,7 @@ from tfscst.objectives.base import Term
 from tfscst.objectives.baselines import Baseline, Greedy
 from tfscst.objectives.episode import Episode, Rewards
 
-WEIGHT_NAME = "baseline"
+WEIGHT_NAME = "learned_baseline"
 
 
 def regression_term(episode: Episode) -> Term:

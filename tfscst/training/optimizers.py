@@ -27,7 +27,7 @@ def build_optimizer(stage: Stage, never_decayed: Iterable[keras.Variable]) -> ke
         clipvalue=None if stage.clip_norm else stage.clip_value,
         global_clipnorm=stage.clip_norm,
     )
-    optimizer.exclude_from_weight_decay(list(never_decayed), var_names=[f"^{WEIGHT_NAME}$"])
+    optimizer.exclude_from_weight_decay(list(never_decayed), var_names=[WEIGHT_NAME])
     return optimizer
 
 

@@ -1,8 +1,10 @@
 """Turns a stage's settings into its reward."""
 
+from collections.abc import Sequence
 from copy import copy
 
 from tfscst.config.stages import PolicyGradientSettings
+from tfscst.data.examples import Example
 from tfscst.evaluation.meteor import Meteor
 from tfscst.rewards.bleu import Bleu
 from tfscst.rewards.cider import CiderD
@@ -11,19 +13,30 @@ from tfscst.rewards.rouge import RougeL
 from tfscst.rewards.tokens import Reward
 from tfscst.rewards.weighted import WeightedSum
 from tfscst.support.importing import import_callable
-from tfscst.training.corpus import Corpus
+from tfscst.text.references import References
+from tfscst.text.tokenizer import Tokenizer
 
 
 class RewardFactory:
     """Builds a run's rewards, which share CIDEr's document frequencies and METEOR's process.
 
+    Args:
+        references: the training split's.
+        examples: the images that a batch's `example_id` indexes, for rewards that read text.
+
     Attributes:
         plain_cider: CIDEr-D alone, for the previews of stages that train on no reward.
     """
 
-    def __init__(self, corpus: Corpus, meteor: Meteor) -> None:
-        self._corpus, self._meteor = corpus, meteor
-        self._cider = CiderD(corpus.training.references)
+    def __init__(
+        self,
+        references: References,
+        tokenizer: Tokenizer,
+        examples: Sequence[Example],
+        meteor: Meteor,
+    ) -> None:
+        self._tokenizer, self._examples, self._meteor = tokenizer, examples, meteor
+        self._cider = CiderD(references)
         self.plain_cider = WeightedSum([(1.0, self._cider)])
 
     def of(self, stage: PolicyGradientSettings) -> Reward:
@@ -32,7 +45,7 @@ class RewardFactory:
         return WeightedSum((weight, self._term(name, stage)) for name, weight in terms)
 
     def _term(self, name: str, stage: PolicyGradientSettings) -> Reward:
-        tokenizer, examples = self._corpus.tokenizer, self._corpus.examples
+        tokenizer, examples = self._tokenizer, self._examples
         match name:
             case "cider":
                 cider = copy(self._cider)

@@ -32,11 +32,14 @@ class Trainer:
 
     def __init__(self, context: RunContext) -> None:
         self._context, self._run = context, RunFolder(context.plan.run)
+        corpus = context.corpus
         self._decoders = DecoderFactory(
-            context.config, context.plan.metadata, context.corpus, context.strategy, context.workers
+            context.config, context.plan.metadata, corpus, context.strategy, context.workers
         )
         with context.strategy.scope():
-            self._rewards = RewardFactory(context.corpus, context.meteor)
+            self._rewards = RewardFactory(
+                corpus.training.references, corpus.tokenizer, corpus.examples, context.meteor
+            )
         self._models: _Models | None = None
 
     def train(self) -> None:

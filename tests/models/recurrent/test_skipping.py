@@ -3,14 +3,20 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-import test_gradients
-import test_guidance
+from gradient_checks import (
+    check_by_enumeration,
+    check_cross_entropy,
+    check_guided_cross_entropy,
+    check_scheduled_sampling,
+    check_scst,
+)
 from tiny_models import UsersGRU, as_tensors, features, tiny
 
-from tfscst import FC, Att2all, Att2in, UpDown, beam_search
-from tfscst.decoding import live_rows
-from tfscst.decoding.distinct_words import embed_distinct, embed_for_gradient
-from tfscst.decoding.live_rows import LiveRows
+from tfscst import FC, Att2all, Att2in, Transformer, UpDown, beam_search
+from tfscst.models import live_rows
+from tfscst.models.live_rows import LiveRows
+from tfscst.models.recurrent.distinct_words import embed_distinct, embed_for_gradient
+from tfscst.models.recurrent.products import live_product
 
 
 @pytest.fixture
@@ -20,11 +26,11 @@ def skipping(monkeypatch):
 
 @pytest.mark.usefixtures("skipping")
 def test_every_count_of_live_rows_gets_the_smallest_size_that_holds_it():
-    chance = np.random.default_rng(0)
-    inputs, matrix = (tf.constant(chance.normal(size=it), tf.float32) for it in [(4, 3, 5), (5, 2)])
-    product = tf.function(lambda live: LiveRows(live).product(inputs, matrix), jit_compile=True)
+    rng = np.random.default_rng(0)
+    inputs, matrix = (tf.constant(rng.normal(size=it), tf.float32) for it in [(4, 3, 5), (5, 2)])
+    product = tf.function(lambda live: live_product(live, inputs, matrix), jit_compile=True)
     for count in range(13):
-        live = chance.permutation(12).reshape(4, 3) < count
+        live = rng.permutation(12).reshape(4, 3) < count
         found = product(live).numpy()
         np.testing.assert_allclose(found[live], (inputs @ matrix).numpy()[live], atol=1e-5)
         assert found.any(axis=-1).sum() == max(3, -(-count // 3) * 3)
@@ -32,16 +38,17 @@ def test_every_count_of_live_rows_gets_the_smallest_size_that_holds_it():
 
 @pytest.mark.usefixtures("skipping")
 def test_chunks_hold_each_live_row_once():
-    chance = np.random.default_rng(0)
-    values = tf.constant(chance.uniform(1, 2, (4, 3, 2)), tf.float32)
+    rng = np.random.default_rng(0)
+    values = tf.constant(rng.uniform(1, 2, (4, 3, 2)), tf.float32)
 
-    def copy(front):
-        return front.put_back(front.take(values))
+    def copy_and_sum(rows):
+        return rows.take(values), tf.reduce_sum(rows.take(values))
 
-    total = tf.function(lambda live: LiveRows(live).sum(copy, cost=1), jit_compile=True)
+    chunked = tf.function(lambda live: LiveRows(live).in_chunks(copy_and_sum, 1), jit_compile=True)
     for count in range(13):
-        live = chance.permutation(12).reshape(4, 3) < count
-        found = total(live).numpy()
+        live = rng.permutation(12).reshape(4, 3) < count
+        found, total = map(np.asarray, chunked(live))
+        assert total == pytest.approx(found.sum())
         np.testing.assert_array_equal(found[live], values.numpy()[live])
         assert found.any(axis=-1).sum() == -(-count // 2) * 2
 
@@ -50,7 +57,7 @@ def test_chunks_hold_each_live_row_once():
 @pytest.mark.parametrize(("kind", "shape"), [(FC, (2, 3, 2)), (UsersGRU, (5, 3, 2))])
 def test_embedding_each_word_once_changes_no_value_or_gradient(kind, shape):
     """With fewer tokens than the vocabulary has words, and with more."""
-    decoder, chance = tiny(kind, words=20), np.random.default_rng(0)
+    decoder, rng = tiny(kind, words=20), np.random.default_rng(0)
 
     def with_gradients(embed, words):
         with tf.GradientTape() as tape:
@@ -66,33 +73,31 @@ def test_embedding_each_word_once_changes_no_value_or_gradient(kind, shape):
         return [embed_distinct(decoder, words), *gradients]
 
     for distinct in range(1, 21):
-        words = tf.constant(np.resize(chance.permutation(20)[:distinct], shape), tf.int32)
+        words = tf.constant(np.resize(rng.permutation(20)[:distinct], shape), tf.int32)
         for found, plain in zip(tuned(words), with_gradients(decoder.embed, words), strict=True):
             np.testing.assert_allclose(found, plain, atol=1e-4)
 
 
 @pytest.mark.usefixtures("skipping")
+@pytest.mark.parametrize("use_xla", [False, pytest.param(True, marks=pytest.mark.soak)])
 @pytest.mark.parametrize(
-    ("check", "argument"),
+    ("check", "arguments"),
     [
-        (test_gradients.test_cross_entropy_matches_plain_differentiation, FC),
-        (test_gradients.test_scst_samples_from_and_differentiates_one_distribution, Att2in),
-        *(
-            pytest.param(*it, marks=pytest.mark.slow)
-            for it in [
-                (test_gradients.test_cross_entropy_matches_plain_differentiation, UsersGRU),
-                (
-                    test_gradients.test_scheduled_sampling_reads_its_own_words_but_predicts_the_references,
-                    "sample",
-                ),
-                (test_guidance.test_guided_xe_has_both_decoders_read_the_same_words, UpDown),
-                (test_guidance.check_by_enumeration, Att2all),
-            ]
-        ),
+        (check_cross_entropy, [UsersGRU]),
+        (check_scheduled_sampling, [Att2all, "sample"]),
+        (check_scst, [Transformer]),
+        (check_guided_cross_entropy, [UpDown]),
+        (check_by_enumeration, [Att2all, "greedy", True]),
     ],
 )
-def test_losses_and_gradients_still_match_the_plain_ones(check, argument):
-    check(argument)
+def test_losses_and_gradients_still_match_the_plain_ones(check, arguments, use_xla):
+    check(*arguments, use_xla=use_xla)
+
+
+@pytest.mark.usefixtures("skipping")
+@pytest.mark.parametrize(("check", "kind"), [(check_cross_entropy, FC), (check_scst, Att2in)])
+def test_they_match_in_a_compiled_step(check, kind):
+    check(kind, use_xla=True)
 
 
 @pytest.mark.parametrize("top", [1, 3])

@@ -4,24 +4,28 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gradient_checks import (
+    BATCH,
+    LAMBDA,
     REFERENCES,
+    WithGivenSamples,
     assert_gradients_of,
+    check_by_enumeration,
+    check_guided_cross_entropy,
     made_up_reward,
-    noise_of,
     reward_of,
+    rng_of,
+    student_and_teacher,
     training_gradients,
     until_eos,
     xe_targets,
 )
 from tiny_models import (
-    PUBLISHED,
-    UNITS,
+    LSTMS,
     UsersGRU,
+    as_captions,
     as_tensors,
-    ban,
     caption_log_probability,
     compiled,
-    every_caption,
     features,
     padded,
     plain_greedy,
@@ -38,75 +42,41 @@ from tfscst import (
     Guidance,
     SelfCritical,
     Transformation,
+    Transformer,
     UpDown,
     as_student,
     as_teacher,
     beam_search,
 )
-from tfscst.decoding.sampling import read_words
-from tfscst.models.rng import Purpose
 from tfscst.models.weights import named_weights, values_of
-from tfscst.objectives import hsg as guidance
+from tfscst.objectives import hsg
 from tfscst.objectives.hsg import StateLosses
 from tfscst.text.vocabulary import EOS, PAD
 
-LAMBDA = 0.3
-BATCH = {**features(3), "references": REFERENCES}
 
-
-def student_and_teacher(kind, words=9):
-    return tiny(kind, words, role=as_student), tiny(kind, words, seed=1, role=as_teacher)
-
-
-def check_by_enumeration(kind, differentiate=training_gradients):
-    """Weights each caption's gradient by its probability, and compares with the exact one."""
-    (student, teacher), words = student_and_teacher(kind, words=7), every_caption()
-    image = {**features(1), "references": padded([[[4, 6, EOS], [5, 5, 4, EOS]]], 4)}
-    batch, same_masks = {name: np.repeat(it, 40, axis=0) for name, it in image.items()}, [0] * 40
-    keep = noise_of(same_masks).dropout(0.25, 3, 1, UNITS)
-
-    def probabilities():
-        logits = ban(plain_logits(student, as_tensors(batch), words, keep) / 0.8)
-        return tf.exp(caption_log_probability(logits, words))
-
-    def exact():
-        states = tf.reduce_sum(plain_state_losses(student, teacher, batch, words), axis=0)
-        return tf.reduce_sum(probabilities() * (-reward_of(words) + LAMBDA * states))
-
-    objective = SelfCritical(made_up_reward, 3, 1, 0.8, Guidance(teacher, LAMBDA))
-    given = {"forced": words, "example_id": same_masks, "weight": probabilities()[:, 0].numpy()}
-    assert given["weight"].sum() == pytest.approx(1, abs=1e-5)
-    assert_gradients_of(exact, student, differentiate(student, objective, batch | given)[0])
-
-
-def eager_gradients(decoder, objective, batch):
-    return compiled(decoder, objective).gradients(as_tensors(batch))
-
-
-@pytest.mark.parametrize("kind", [*PUBLISHED, UsersGRU])
+@pytest.mark.parametrize("kind", [*LSTMS, UsersGRU])
 def test_the_expected_gradient_is_the_exact_gradient_of_the_guided_objective(kind):
-    check_by_enumeration(kind)
+    check_by_enumeration(kind, guided=True, use_xla=kind is UpDown)
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "fault"),
     [
-        pytest.param(StateLosses, "from_each_word_on", lambda it: 0 * it, id="no reward term"),
-        pytest.param(guidance, "squared_distance", tf.stop_gradient, id="no direct term"),
+        pytest.param(StateLosses, "from_each_token_on", lambda it: 0 * it, id="no reward term"),
+        pytest.param(hsg, "squared_distance", tf.stop_gradient, id="no direct term"),
         pytest.param(
             StateLosses,
-            "from_each_word_on",
-            lambda it: tf.concat([it[1:], 0 * it[:1]], axis=0),
+            "from_each_token_on",
+            lambda it: tf.concat([it[..., 1:], 0 * it[..., :1]], axis=-1),
             id="the sum starts a step late",
         ),
     ],
 )
 def test_the_enumeration_catches(owner, name, fault, monkeypatch):
-    check_by_enumeration(FC, eager_gradients)
     right = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *arguments: fault(right(*arguments)))
     with pytest.raises(AssertionError, match="Mismatched elements"):
-        check_by_enumeration(FC, eager_gradients)
+        check_by_enumeration(FC, guided=True)
 
 
 def test_a_word_is_charged_for_the_states_that_have_read_it_and_no_others():
@@ -114,8 +84,8 @@ def test_a_word_is_charged_for_the_states_that_have_read_it_and_no_others():
     student, teacher = student_and_teacher(FC)
     captions = [[[5, 7, EOS], [EOS]], [[4, 4, 8, 6], [6, EOS]], [[8, 7, 6, EOS], [5, EOS]]]
     words = padded(captions, 4).transpose(2, 0, 1)
-    objective = SelfCritical(made_up_reward, 4, 2, guidance=Guidance(teacher, LAMBDA))
-    _, means = eager_gradients(student, objective, BATCH | {"forced": words})
+    objective = WithGivenSamples(made_up_reward, 4, 2, guidance=Guidance(teacher, LAMBDA))
+    _, means = training_gradients(student, objective, BATCH | {"drawn": words})
 
     losses = plain_state_losses(student, teacher, BATCH, words).numpy()
     # losses[0] is the initial state's, losses[1] has read BOS, and losses[2] the first word.
@@ -136,40 +106,15 @@ def test_a_word_is_charged_for_the_states_that_have_read_it_and_no_others():
 
 @pytest.mark.parametrize("kind", [FC, UpDown])
 def test_guided_xe_has_both_decoders_read_the_same_words(kind):
-    """With scheduled sampling, those are partly the student's own."""
-    student, teacher = student_and_teacher(kind)
-    objective = CrossEntropy(5, feed="greedy", guidance=Guidance(teacher, LAMBDA))
-    objective.feedback.assign(0.5)
-    gradients, means = training_gradients(student, objective, BATCH)
-
-    noise, targets, batch = noise_of([0, 1, 2]), xe_targets(), as_tensors(BATCH)
-    keep, fed = noise.dropout(0.25, 5, 2, UNITS), targets.copy()
-    fed_back = (noise.uniform(Purpose.FEEDBACK, 5, 2) < 0.5) & (targets != PAD)
-    for position in range(4):
-        own = np.argmax(ban(plain_logits(student, batch, fed, keep))[position], axis=-1)
-        fed[position] = np.where(fed_back[position], own, targets[position])
-    assert ((fed != targets)[:-1] & (targets[1:] != PAD)).sum() > 2
-
-    def word_loss():
-        logits = plain_logits(student, batch, fed, keep)
-        return -tf.reduce_sum(caption_log_probability(logits, targets))
-
-    def loss():
-        states = plain_state_losses(student, teacher, BATCH, fed)
-        return word_loss() + LAMBDA * tf.reduce_sum(states)
-
-    total = assert_gradients_of(loss, student, gradients)
-    assert list(map(float, means["loss"])) == pytest.approx([total, 19], rel=1e-5)
-    assert list(map(float, means["word_loss"])) == pytest.approx([float(word_loss()), 19], rel=1e-5)
+    check_guided_cross_entropy(kind)
 
 
 def test_xe_trains_every_weight_of_the_teacher():
     teacher, targets = tiny(FC, role=as_teacher), xe_targets()
     gradients, _ = training_gradients(teacher, CrossEntropy(5), BATCH)
-    keep = noise_of([0, 1, 2]).dropout(0.25, 5, 2, UNITS)
 
     def loss():
-        logits = plain_logits(teacher, as_tensors(BATCH), targets, keep)
+        logits = plain_logits(teacher, as_tensors(BATCH), targets, rng_of([0, 1, 2]))
         return -tf.reduce_sum(caption_log_probability(logits, targets))
 
     assert_gradients_of(loss, teacher, gradients)
@@ -179,7 +124,7 @@ def changed_by_fit(decoder, objective, *others):
     """Takes two steps. Returns the change of each weight that changed, in each of the models."""
     before = [values_of(named_weights(it)) for it in (decoder, *others)]
     of_unknown_size = tf.data.Dataset.from_tensor_slices(BATCH).batch(8).repeat(2)
-    compiled(decoder, objective).fit(of_unknown_size, shuffle=False, verbose=0)
+    compiled(decoder, objective, run_eagerly=True).fit(of_unknown_size, shuffle=False, verbose=0)
     after = [values_of(named_weights(it)) for it in (decoder, *others)]
     return [
         {name: new[name] - old[name] for name in old if (new[name] != old[name]).any()}
@@ -204,7 +149,7 @@ def test_without_weight_guided_scst_is_plain_scst_and_the_teacher_never_changes(
 
 def test_the_transformation_stage_trains_that_network_alone_on_l_0():
     student, teacher = student_and_teacher(UpDown)
-    _, means = eager_gradients(student, Transformation(teacher), BATCH)
+    _, means = training_gradients(student, Transformation(teacher), BATCH)
     first = plain_state_losses(student, teacher, BATCH, xe_targets())[0, :, 0]
     assert list(map(float, means["loss"])) == pytest.approx([np.sum(first), 3])
     of_student, of_teacher = changed_by_fit(student, Transformation(teacher), teacher)
@@ -214,7 +159,7 @@ def test_the_transformation_stage_trains_that_network_alone_on_l_0():
     assert not of_teacher
 
 
-@pytest.mark.parametrize("kind", PUBLISHED)
+@pytest.mark.parametrize("kind", LSTMS)
 def test_the_teachers_captions_depend_on_the_references_and_the_students_do_not(kind):
     student, teacher = student_and_teacher(kind)
     replaced = BATCH | {"references": REFERENCES[::-1]}
@@ -230,11 +175,9 @@ def test_the_teachers_captions_depend_on_the_references_and_the_students_do_not(
 @pytest.mark.parametrize("kind", [Att2all, UsersGRU])
 def test_a_new_student_is_the_teachers_decoder(kind):
     teacher, batch = tiny(kind, seed=1, role=as_teacher), as_tensors(BATCH)
-    student, words = as_student(tiny(kind), teacher), tf.constant(xe_targets())
+    student, words = as_student(tiny(kind), teacher), as_captions(xe_targets())
     start = teacher.initial_hidden(batch)
-    ours, theirs = (
-        read_words(it, *it.begin(batch, start), words).hidden for it in (student, teacher)
-    )
+    ours, theirs = (it.score(it.begin(batch, start), words).hidden for it in (student, teacher))
     np.testing.assert_array_equal(ours, theirs)
     with pytest.raises(ValueError, match="one class and size"):
         as_student(tiny(Att2in), teacher)
@@ -248,3 +191,9 @@ def test_roles_cannot_be_mixed_up():
     for make in (Transformation, lambda it: Guidance(it, LAMBDA)):
         with pytest.raises(ValueError, match="as_teacher"):
             make(student)
+
+
+@pytest.mark.parametrize("role", [as_teacher, as_student])
+def test_a_transformer_is_refused(role):
+    with pytest.raises(ValueError, match="recurrent hidden state, which Transformer does not have"):
+        tiny(Transformer, role=role)

@@ -1,16 +1,14 @@
-"""Each decoder against NumPy written from the papers' equations."""
+"""Each LSTM decoder against NumPy written from the papers' equations."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from gradient_checks import REFERENCES
-from tiny_models import PUBLISHED, UNITS, as_tensors, features, tiny
+from tiny_models import LSTMS, UNITS, as_tensors, features, tiny
 
-from tfscst import FC, Att2all, Att2in, InputError, UpDown, as_student, as_teacher
-from tfscst.decoding.loop import decode
-from tfscst.decoding.sampling import Rollout
-from tfscst.models.standardizer import Standardizer
-from tfscst.models.weights import assign, named_weights, values_of
+from tfscst import FC, Att2all, Att2in, UpDown, as_student, as_teacher
+from tfscst.decoding.rollout import Rollout, generate
+from tfscst.models.weights import named_weights, values_of
 from tfscst.text.vocabulary import BOS, EOS, PAD, UNKNOWN
 
 
@@ -113,13 +111,13 @@ def encoded(w, regions, captions):
 
 
 @pytest.mark.parametrize("is_student", [False, True])
-@pytest.mark.parametrize("kind", PUBLISHED)
+@pytest.mark.parametrize("kind", LSTMS)
 def test_the_decoding_loop_computes_the_papers_equations(kind, is_student):
     decoder, batch = tiny(kind, role=as_student) if is_student else tiny(kind), features(3)
     words = np.random.default_rng(1).integers(3, 9, (5, 3, 2), np.int32)
-    rollout = Rollout(2, 5, forced=tf.constant(words))
-    _, trace = decode(decoder, *decoder.begin(as_tensors(batch)), rollout, traced_rows=2)
-    logits = decoder.logits(trace.frames.output, 1.0).numpy()
+    rollout = Rollout(2, 5, prefix=tf.constant(words.transpose(1, 2, 0)), traced_rows=2)
+    trace = generate(decoder, decoder.begin(as_tensors(batch)), rollout).trace
+    logits = (trace.logits - decoder.word_prior).numpy()
 
     w, images = weights_and_images(decoder, batch)
     for image, row in np.ndindex(3, 2):
@@ -151,28 +149,3 @@ def test_dropout_masks_the_hidden_state_but_not_the_attended_feature():
     expected = 2 * decoder.to_logits.kernel.numpy().sum(axis=0)
     logits = decoder.logits((hidden, attended), tf.zeros([1, 1, UNITS]))
     np.testing.assert_allclose(logits[0, 0], expected, atol=1e-5)
-
-
-@pytest.mark.parametrize("kind", PUBLISHED)
-def test_stored_weights_are_the_whole_model(kind):
-    source, target = tiny(kind, seed=1), tiny(kind, seed=2)
-    assign(named_weights(target), values_of(named_weights(source)))
-    for copied, original in zip(target.weights, source.weights, strict=True):
-        np.testing.assert_array_equal(copied, original)
-
-
-def test_weights_of_another_model_are_refused_by_name():
-    with pytest.raises(
-        InputError, match=r"attention\.to_value\.kernel is \(6, 10\), not \(6, 30\)"
-    ):
-        assign(named_weights(tiny(Att2all)), values_of(named_weights(tiny(Att2in))))
-
-
-def test_standardizing_centres_channels_and_does_not_magnify_a_silent_one():
-    values = np.random.default_rng(0).normal([5, -2, 0], [2, 2, 0], (400, 3)).astype("f4")
-    layer = Standardizer(3)
-    layer.adapt(np.array_split(values, 7))
-    result = layer(values).numpy()
-    np.testing.assert_allclose(result.mean(axis=0), 0, atol=1e-4)
-    np.testing.assert_allclose(result.std(axis=0), [1, 1, 0], atol=0.05)
-    assert layer.scale[2] < 5 * layer.scale[0]
