@@ -34,7 +34,7 @@ lint: install
 	$(BIN)/lint-imports
 
 docs: install
-	$(BIN)/python scripts/settings_tables.py
+	$(BIN)/python scripts/update_docs.py
 
 DATA ?= $(or $(TFSCST_REAL_DATA),../shared/data)/flickr8k
 option = $(if $($2),--$1 '$($2)')

@@ -1,8 +1,11 @@
 """The manual says what the code does: its tables, links, commands and examples."""
 
+import inspect
 import re
-import runpy
 import shutil
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 from typing import get_args
 
@@ -11,6 +14,7 @@ from manual_examples import check_extending_examples, check_keras_examples, tfsc
 from pydantic import BaseModel
 
 import tfscst
+from tfscst.config.decoders import TransformerSettings
 from tfscst.config.loading import load_config
 from tfscst.config.settings import Config
 from tfscst.config.stages import Stage
@@ -41,11 +45,20 @@ def keys(model, prefix=""):
             yield prefix + name
 
 
-def test_the_settings_tables_are_current_and_whole():
+def test_the_generated_parts_are_current():
+    subprocess.run([sys.executable, ROOT / "scripts/update_docs.py", "--check"], check=True)
+
+
+def test_the_self_critical_step_is_shown_whole_in_under_twenty_lines():
+    (shown,) = blocks(page("docs/architecture.md"), "python")
+    assert shown == textwrap.dedent(inspect.getsource(tfscst.SelfCritical.__call__))
+    assert len(shown.splitlines()) < 20
+
+
+def test_every_setting_is_listed():
     text = page("docs/configuration.md")
-    generate = runpy.run_path(ROOT / "scripts/settings_tables.py")["with_current_tables"]
-    assert generate(text) == text, "run `make docs`"
-    settings = {key for model in (Config, *get_args(Stage)) for key in keys(model)}
+    settings = {key for model in (Config, *get_args(Stage)) for key in keys(model)} - {"decoder"}
+    settings |= set(keys(TransformerSettings, "decoder."))
     assert set(re.findall(r"^\| `([a-z_.]+)` \|", text, re.MULTILINE)) == settings
 
 

@@ -1,37 +1,56 @@
-"""Writes the tables of docs/configuration.md from the settings' types and docstrings.
+"""Writes the generated parts of the manual. With `--check`, only fails if one is stale.
 
-A table lies between `<!-- settings: NAMES -->` and `<!-- end -->`. Each name is a class, for the
-settings that it declares itself, or `Class.setting`.
+Each part lies between a comment that names it and `<!-- end -->`:
+
+- `<!-- settings: NAMES -->` is a table of settings, from their types and docstrings. Each name is a
+  class, for the settings that it declares itself, or `Class.setting`.
+- `<!-- source: FILE Class.method -->` is that method's code.
 """
 
+import ast
 import re
+import sys
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from tfscst.config import settings, stages
+from tfscst.config import decoders, settings, stages
 from tfscst.config.values import Settings
 
-PAGE = Path(__file__).parents[1] / "docs/configuration.md"
-_TABLE = re.compile(r"(<!-- settings: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+ROOT = Path(__file__).parents[1]
+_GENERATED = re.compile(r"(<!-- (settings|source): (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 _HEADER = "| Key | Values | Default | Meaning |\n|---|---|---|---|\n"
 _TYPES = {"integer": "integer", "number": "number", "string": "text", "boolean": "true, false"}
 _TYPES |= {"array": "list", "object": "mapping", "null": "`null`"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 
-def with_current_tables(page: str) -> str:
-    return _TABLE.sub(lambda found: found[1] + _table(found[2].split()) + found[3], page)
+def updated(page: str) -> str:
+    def generate(match: re.Match[str]) -> str:
+        opening, kind, names, closing = match.groups()
+        return opening + (_table if kind == "settings" else _source)(names.split()) + closing
+
+    return _GENERATED.sub(generate, page)
+
+
+def _source(names: list[str]) -> str:
+    path, dotted_name = names
+    node: Any = ast.parse(text := (ROOT / path).read_text("utf-8"))
+    for name in dotted_name.split("."):
+        node = next(child for child in node.body if getattr(child, "name", None) == name)
+    return f"```python\n{textwrap.dedent(ast.get_source_segment(text, node, padded=True))}\n```\n"
 
 
 def _table(names: list[str]) -> str:
     rows: list[str] = []
     for name in names:
         owner, _, only = name.partition(".")
-        model = (vars(settings) | vars(stages))[owner]
-        rows += _rows(model, [only] if only else list(model.__annotations__))
+        model = (vars(decoders) | vars(settings) | vars(stages))[owner]
+        prefix = "decoder." if issubclass(model, decoders.DecoderSettings) else ""
+        rows += _rows(model, [only] if only else list(model.__annotations__), prefix)
     return _HEADER + "".join(rows)
 
 
@@ -52,7 +71,7 @@ def _values(schema: dict[str, Any]) -> str:
     if "anyOf" in schema:
         return " or ".join(map(_values, schema["anyOf"]))
     if choices := schema.get("enum") or [schema.get("const")] * ("const" in schema):
-        return ", ".join(f"`{it}`" for it in choices)
+        return ", ".join(f"`{choice}`" for choice in choices)
     bounds = (f"{sign} {schema[key]:,}" for key, sign in _BOUNDS.items() if key in schema)
     return f"{_TYPES[schema['type']]} {', '.join(bounds)}".strip()
 
@@ -67,4 +86,8 @@ def _yaml(value: Any) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(with_current_tables(PAGE.read_text("utf-8")), "utf-8")
+    for path in sorted(ROOT.glob("docs/*.md")):
+        if (new := updated(old := path.read_text("utf-8"))) != old:
+            if "--check" in sys.argv:
+                sys.exit(f"{path} is stale. Run `make docs`.")
+            path.write_text(new, "utf-8")
