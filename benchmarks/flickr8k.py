@@ -46,7 +46,7 @@ ENSEMBLE = "--ensemble scst-1 --ensemble scst-2"
 EVALUATIONS = {
     "ensemble_xe": f"scst-0 {ENSEMBLE} --stage xe",
     "ensemble_scst": f"scst-0 {ENSEMBLE}",
-    **{f"beam_{it}": f"att2all-0 --stage {it} --beam auto" for it in ("xe", "scst")},
+    **{f"beam_{stage}": f"att2all-0 --stage {stage} --beam auto" for stage in ("xe", "scst")},
     "best": "best-0",
 }
 
@@ -59,7 +59,7 @@ def fit_arguments(name: str, seed: int, data: Path) -> list[str]:
         rest = ", ".join(order[order.index(shared) + 1 :])
         settings += [f"init_from={parent}-{seed}:{shared}", f"order=[{rest}]"]
     return ["fit", config, f"--data={data}", f"--run-dir={name}-{seed}"] + [
-        f"--set={it}" for it in settings
+        f"--set={setting}" for setting in settings
     ]
 
 
@@ -97,7 +97,7 @@ def _take_cores(place: int, jobs: int) -> None:
 
 def members(listed: str) -> list[str]:
     """Turns each RECIPE or RECIPE:STAGE into its runs."""
-    parts = (it.partition(":") for it in listed.split())
+    parts = (entry.partition(":") for entry in listed.split())
     return [
         f"{name}-{seed}{colon}{stage}"
         for name, colon, stage in parts
@@ -141,7 +141,9 @@ def main() -> None:
     try:
         # The largest model comes first and alone, so that extraction has every core too.
         train(["best"], data, folder, jobs=1)
-        train([it for it in RECIPES if it != "best"], data, folder, max(1, options.jobs))
+        train(
+            [recipe for recipe in RECIPES if recipe != "best"], data, folder, max(1, options.jobs)
+        )
         report(folder)
     except subprocess.CalledProcessError as error:  # the command has said why
         sys.exit(error.returncode)

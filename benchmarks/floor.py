@@ -13,7 +13,7 @@ _SIDE, _TRIES = 2048, 10
 def product_rate() -> float:
     """Returns the best floating-point operations a second."""
     matrix, best = tf.random.normal([_SIDE, _SIDE]), np.inf
-    product = tf.function(lambda it: it @ it, jit_compile=True, autograph=False)
+    product = tf.function(lambda matrix: matrix @ matrix, jit_compile=True, autograph=False)
     for _ in range(_TRIES):
         started = time.perf_counter()
         product(matrix)[0, 0].numpy()
@@ -32,7 +32,7 @@ def operations(work: Work, words: float) -> float:
     sizes = {name: workload[name].size for name in workload if name.endswith("kernel")}
     sizes.pop("lstm.from_input.kernel")
     for_image = sizes.pop("image_embedding.kernel", 0)
-    for_region = sum(sizes.pop(f"attention.to_{it}.kernel", 0) for it in ("key", "value"))
+    for_region = sum(sizes.pop(f"attention.to_{part}.kernel", 0) for part in ("key", "value"))
     for_token = sum(sizes.values()) * (6 * REFERENCES + 2 * (work.task == "scst"))
     tokens = min(words + 1, int(workload["max_length"]))
     return work.images * (

@@ -57,7 +57,11 @@ def tfscst(*arguments: object) -> str | None:
 
 
 def validation_losses(run: RunFolder) -> dict[str, float]:
-    return {it["stage"]: it["loss"] for it in read_records(run) if it["kind"] == "validation"}
+    return {
+        record["stage"]: record["loss"]
+        for record in read_records(run)
+        if record["kind"] == "validation"
+    }
 
 
 def check(folder: Path, on_cpu: bool) -> dict[str, list[str]]:
@@ -72,7 +76,9 @@ def check(folder: Path, on_cpu: bool) -> dict[str, list[str]]:
             settings += ["cpu_replicas=2", f"order={json.dumps(stages)}"]
             if first := _STAGES.index(stages[0]):
                 settings += [f"init_from={reference.path}:{_STAGES[first - 1]}"]
-        error = tfscst("fit", _CONFIG, "--run-dir", run.path, *(f"--set={it}" for it in settings))
+        error = tfscst(
+            "fit", _CONFIG, "--run-dir", run.path, *(f"--set={setting}" for setting in settings)
+        )
         if error:
             report[trial.name] = [f"FAILED: {error}"]
             continue
@@ -105,7 +111,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         report = check(options.keep or Path(scratch), options.cpu)
     show("Validation loss after five steps of each stage, which must be near the first row's:")
-    show_table(["Trial", *_STAGES], ([it, *report[it]] for it in report))
+    show_table(["Trial", *_STAGES], ([trial, *report[trial]] for trial in report))
     failed = any("FAILED" in cell for cells in report.values() for cell in cells)
     show("FAILED" if failed else "All passed.")
     return int(failed)

@@ -63,7 +63,9 @@ def main() -> None:
         guidance = tfscst.Guidance(tfscst.as_teacher(teacher), 0.001)
         guided = tfscst.SelfCritical(reward, guidance=guidance)
         # `fit` encodes each image's references once, and loads no regions for FC.
-        needed = {name: it for name, it in batch.items() if kind.attends or name != "regions"}
+        needed = {
+            name: tensor for name, tensor in batch.items() if kind.attends or name != "regions"
+        }
         encoded = needed | {"teacher_state": teacher.initial_hidden(batch)[:, 0].numpy()}
         base, as_in_fit, encoding = median_seconds(
             [
@@ -72,7 +74,7 @@ def main() -> None:
                 step_of(tfscst.as_student(students[1], teacher), guided, batch),
             ]
         )
-        cells = [f"{1000 * it:.0f} ({it / base:.2f}×)" for it in (as_in_fit, encoding)]
+        cells = [f"{1000 * taken:.0f} ({taken / base:.2f}×)" for taken in (as_in_fit, encoding)]
         print(f"{kind.__name__:8}{1000 * base:8.0f}{cells[0]:>15}{cells[1]:>23}", flush=True)
 
 

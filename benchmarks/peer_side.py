@@ -42,7 +42,7 @@ def make_side(work: Work, workload: Arrays) -> Side:
     names = ["mean", *["regions"] * (work.model != "fc")]
     names += {"beam": [], "cider": ["references", "captions"]}.get(work.task, ["references"])
     batches = batches_of(workload, names, work.images)
-    batches = [converted_batch(it, workload, len(words), length) for it in batches]
+    batches = [converted_batch(batch, workload, len(words), length) for batch in batches]
     if work.task in ("scst", "cider"):
         rewards.CiderD_scorer = scorer_for(workload["corpus"], words)
 
@@ -75,7 +75,9 @@ def make_side(work: Work, workload: Arrays) -> Side:
     def search(_: int) -> float:
         model.eval()
         beam = {"sample_method": "beam_search", "beam_size": 3, "sample_n": 1}
-        found = [model(it.mean, it.regions, None, opt=beam, mode="sample")[0] for it in batches]
+        found = [
+            model(batch.mean, batch.regions, None, opt=beam, mode="sample")[0] for batch in batches
+        ]
         return mean_words(torch.cat(found))
 
     @torch.no_grad()
@@ -154,7 +156,7 @@ def scorer_for(corpus: np.ndarray, words: list[str]) -> CiderD:
     for captions in corpus:
         counter += (
             None,
-            [" ".join([*(ids.get(w, "1") for w in it.split()), "0"]) for it in captions],
+            [" ".join([*(ids.get(w, "1") for w in caption.split()), "0"]) for caption in captions],
         )
     counter.document_frequency = defaultdict(float)
     counter.compute_doc_freq()

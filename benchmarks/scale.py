@@ -51,7 +51,7 @@ def start_fit(folder: Path, run: Path) -> tuple[float, float, float]:
     """Returns the seconds until the first epoch begins and its first step ends, and peak bytes."""
     command = [sys.executable, "-m", "tfscst.fit", "att2all", "--run-dir", str(run)]
     command += ["--data", str(folder / "dataset.json"), "--features", str(folder / "features")]
-    command += [f"--set={it}" for it in (*_SETTINGS, f"cache_dir={folder / 'cache'}")]
+    command += [f"--set={setting}" for setting in (*_SETTINGS, f"cache_dir={folder / 'cache'}")]
     started, ready = time.time(), None
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as fit:
         while not _size(run / "metrics.jsonl"):
@@ -88,7 +88,7 @@ def main() -> None:
                 write_dataset(folder, share)
                 start_fit(folder, Path(scratch, f"cold-{share}"))
             ready, stepped, peak = start_fit(folder, Path(scratch, f"warm-{share}"))
-            sizes = (f"{round(share * it):,}" for it in (_IMAGES, _CAPTIONS))
+            sizes = (f"{round(share * count):,}" for count in (_IMAGES, _CAPTIONS))
             rows.append([*sizes, f"{ready:.1f}", f"{stepped:.1f}", f"{peak / 1e6:,.0f}"])
     show("A new SCST run, with a warm cache:")
     show_table(["Images", "Captions", "Ready, s", "First step done, s", "Peak MB"], rows)

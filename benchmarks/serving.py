@@ -31,9 +31,11 @@ def with_variations(photos: list[Path], folder: Path) -> list[Path]:
     for index, path in enumerate(photos[: 2 * VARIED]):
         photo = Image.open(path).convert("RGB")
         if index < VARIED:
-            photo = photo.resize([round(4000 * it / max(photo.size)) for it in photo.size])
+            photo = photo.resize([round(4000 * side / max(photo.size)) for side in photo.size])
         else:
-            photo.putalpha(Image.radial_gradient("L").resize(photo.size).point(lambda it: 255 - it))
+            photo.putalpha(
+                Image.radial_gradient("L").resize(photo.size).point(lambda alpha: 255 - alpha)
+            )
         photo.save(folder / f"{index}.{'jpg' if index < VARIED else 'png'}")
     return [*sorted(folder.glob("*.*g")), *photos[: PHOTOS - 2 * VARIED]]
 
@@ -51,16 +53,19 @@ def agreement(estimator: CaptionEstimator, export: Path, photos: list[Path]) -> 
 def timings(export: Path, photos: list[Path]) -> None:
     from tfscst.serving.loaded_export import LoadedExport
 
-    model, encoded = LoadedExport(export), np.array([it.read_bytes() for it in photos], object)
+    model, encoded = (
+        LoadedExport(export),
+        np.array([photo.read_bytes() for photo in photos], object),
+    )
 
     def seconds(start: int, size: int = 1) -> float:
         images, started = encoded.take(range(start, start + size), mode="wrap"), time.perf_counter()
         assert model.call("serving_default", {"image_bytes": images})["ok"].all()
         return time.perf_counter() - started
 
-    latencies = [seconds(it) for it in range(55)][5:]
+    latencies = [seconds(index) for index in range(55)][5:]
     print(f"Batch 1: median {1000 * median(latencies):.0f} ms, most {1000 * max(latencies):.0f} ms")
-    taken = [seconds(BATCH * it, BATCH) for it in range(7)][1:]
+    taken = [seconds(BATCH * index, BATCH) for index in range(7)][1:]
     print(f"Batch {BATCH}: {BATCH / median(taken):.1f} photos/s", flush=True)
     sizes = []
     with ThreadPoolExecutor(THREADS) as pool:

@@ -75,7 +75,7 @@ def main() -> None:
             write_run(runs / f"run-{index:03}", ("done", "stopped", "failed")[index % 3], age=index)
         metrics = runs / "run-000/metrics.jsonl"
         with metrics.open("w") as file:
-            file.writelines(json.dumps(training_record("xe", it)) + "\n" for it in range(LINES))
+            file.writelines(json.dumps(training_record("xe", step)) + "\n" for step in range(LINES))
 
         paints = []
         for _ in range(STARTS):

@@ -36,13 +36,13 @@ def compare(
         for turn in range(turns):
             for side, worker in workers.items():
                 time.sleep(_PAUSE)
-                taken[side] += [worker.ask("run", 1 + turn * runs + it) for it in range(runs)]
+                taken[side] += [worker.ask("run", 1 + turn * runs + run) for run in range(runs)]
         figures: dict[str, Any] = {
             side: {
-                "seconds": median(it["seconds"] for it in taken[side]),
-                "mean_seconds": fmean(it["seconds"] for it in taken[side]),
+                "seconds": median(step["seconds"] for step in taken[side]),
+                "mean_seconds": fmean(step["seconds"] for step in taken[side]),
                 "first_seconds": first[side],
-                "words": fmean(it["words"] for it in taken[side]),
+                "words": fmean(step["words"] for step in taken[side]),
                 "peak_bytes": worker.ask("memory"),
             }
             for side, worker in workers.items()

@@ -51,7 +51,7 @@ def main() -> None:
             if "baseline" not in stage and not after > before:
                 failures.append(f"{name} did not raise its metric")
             scores = f"{100 * before:.1f} → {100 * after:.1f}"
-            spread = ", ".join(f"{it:.1f}" for it in variances[name])
+            spread = ", ".join(f"{variance:.1f}" for variance in variances[name])
             lines.append(_ROW.format(name, f"{first:.3f} → {last:.3f}", metric, scores, spread))
     print("\n".join(lines))
     if not fmean(variances["greedy"]) < fmean(variances["none"]):
@@ -60,9 +60,11 @@ def main() -> None:
 
 
 def by_epoch(run: RunFolder, kind: str, key: str) -> list[float]:
-    records = [it for it in read_records(run) if it["kind"] == kind and key in it]
-    epochs = sorted({it["epoch"] for it in records})
-    return [fmean(it[key] for it in records if it["epoch"] == epoch) for epoch in epochs]
+    records = [record for record in read_records(run) if record["kind"] == kind and key in record]
+    epochs = sorted({record["epoch"] for record in records})
+    return [
+        fmean(record[key] for record in records if record["epoch"] == epoch) for epoch in epochs
+    ]
 
 
 if __name__ == "__main__":

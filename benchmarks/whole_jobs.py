@@ -38,7 +38,7 @@ def train_an_epoch(model: str, data: Path, folder: Path) -> RunFolder:
 def seconds_a_step(run: RunFolder) -> float:
     """Returns the mean by the clock, with input, logging and callbacks, after compiling."""
     records = map(json.loads, run.metrics_file.read_text().splitlines())
-    first, *_, last = (it for it in records if it["kind"] == "train")
+    first, *_, last = (record for record in records if record["kind"] == "train")
     return (last["time"] - first["time"]) / (last["step"] - first["step"])
 
 
@@ -47,7 +47,9 @@ def extraction_rates(data: Path) -> dict[str, float]:
     config = load_config("fc", {"data.path": data, **as_the_peer("fc")})
     encoder, examples = Encoder(config.encoder), load_dataset(config.data, None).split("train")
     examples = examples[:_PHOTOS_A_TURN]
-    pixels = np.stack([load_photo(it.photo, config.encoder.image_size) for it in examples])
+    pixels = np.stack(
+        [load_photo(example.photo, config.encoder.image_size) for example in examples]
+    )
 
     def whole() -> None:
         with tempfile.TemporaryDirectory() as cache:
@@ -58,7 +60,7 @@ def extraction_rates(data: Path) -> dict[str, float]:
             encoder.encode_pixels(pixels[start : start + encoder.batch_size])[0].numpy()
 
     turns = [(_seconds(whole), _seconds(bare)) for _ in range(1 + _TURNS)]
-    rates = (len(examples) / fmean(it[1:]) for it in zip(*turns, strict=True))
+    rates = (len(examples) / fmean(seconds[1:]) for seconds in zip(*turns, strict=True))
     return dict(zip(("whole", "bare"), rates, strict=True))
 
 

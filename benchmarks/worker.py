@@ -100,6 +100,6 @@ def batches_of(workload: Arrays, names: Sequence[str], images: int) -> list[Arra
     arrays = {name: workload[name] for name in names}
     count = min(map(len, arrays.values()))
     return [
-        {name: it[start : start + images] for name, it in arrays.items()}
+        {name: array[start : start + images] for name, array in arrays.items()}
         for start in range(0, count - images + 1, images)
     ]
