@@ -33,7 +33,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The longest tests come first, so that no worker is left to finish one alone."""
-    items.sort(key=lambda it: not ("two_workers" in it.name or "twenty_kills" in it.name))
+    items.sort(key=lambda item: not ("two_workers" in item.name or "twenty_kills" in item.name))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -82,14 +82,16 @@ def colours(once):
 @pytest.fixture(scope="session")
 def trained(colours, once):
     """The folder of a finished run, which tests must leave unchanged."""
-    return once("trained", lambda it: CaptionEstimator("att2all", it, overrides=TINY).fit(colours))
+    return once(
+        "trained", lambda run: CaptionEstimator("att2all", run, overrides=TINY).fit(colours)
+    )
 
 
 @pytest.fixture(scope="session")
 def guided(colours, once):
     """The same, with HSG."""
     return once(
-        "guided", lambda it: CaptionEstimator("fc_hsg", it, overrides=TINY_HSG).fit(colours)
+        "guided", lambda run: CaptionEstimator("fc_hsg", run, overrides=TINY_HSG).fit(colours)
     )
 
 
@@ -107,7 +109,10 @@ def transformer(colours, once):
 def exported(trained, once):
     """The folder of `trained`'s export, with a beam of 2."""
     return (
-        once("exported", lambda it: CaptionEstimator.load(trained).export(it, beam=2, top=3)) / "1"
+        once(
+            "exported", lambda folder: CaptionEstimator.load(trained).export(folder, beam=2, top=3)
+        )
+        / "1"
     )
 
 

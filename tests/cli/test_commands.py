@@ -38,7 +38,9 @@ def fit_arguments(data, run_dir, **overrides):
 )
 def test_tensorflow_is_not_imported_for(arguments, status, colours, trained, tmp_path):
     results = write_json(tmp_path / "results.json", [{"image_id": "00.png", "caption": "red"}])
-    arguments = [it.format(data=colours, results=results, run=trained) for it in arguments]
+    arguments = [
+        argument.format(data=colours, results=results, run=trained) for argument in arguments
+    ]
     ended = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "tfscst", *arguments],
         capture_output=True,
@@ -88,7 +90,9 @@ def test_bad_input_gets_one_message(
     arguments, message, cli, colours, trained, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    status, output, errors = cli(*(it.format(data=colours, run=trained) for it in arguments))
+    status, output, errors = cli(
+        *(argument.format(data=colours, run=trained) for argument in arguments)
+    )
     assert (status, output) == (2, "")
     assert errors.startswith("Error: ")
     assert errors.count("\n") == 1
@@ -122,9 +126,9 @@ def test_a_stage_compiles_in_its_first_epoch_only(colours, tmp_path):
     arguments = fit_arguments(colours, run, **{"stages.xe.decay": {"factor": 0.5, "every": 1}})
     environment = os.environ | {"XLA_FLAGS": f"--xla_dump_to={programs}", "TF_XLA_FLAGS": ""}
     assert run_command("fit", *arguments, env=environment).returncode == 0
-    compiled = [it.stat().st_mtime for it in programs.glob("*before_optimizations.txt")]
+    compiled = [dump.stat().st_mtime for dump in programs.glob("*before_optimizations.txt")]
     lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    ends = [it["time"] for it in lines if it["kind"] == "validation"]
+    ends = [line["time"] for line in lines if line["kind"] == "validation"]
     by_epoch, _ = np.histogram(compiled, [0, *ends])
     assert (by_epoch > 0).tolist() == [True, False, False, True, False]
 
@@ -138,6 +142,8 @@ def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path, monkeypat
     assert ended.stderr.startswith("No dataset was given")
     assert re.search(r"reference +\w.*\n +xe +\w.*\n +scst +\w", ended.stdout)
     (results,) = tmp_path.glob("runs/att2all-demo-*/results.json")
-    xe, scst = (it["best_scores"] for it in json.loads(results.read_text())["stages"].values())
+    xe, scst = (
+        stage["best_scores"] for stage in json.loads(results.read_text())["stages"].values()
+    )
     assert xe["CIDEr"] > 2.5 * xe["CIDEr_shuffled"]
     assert scst["CIDEr"] > xe["CIDEr"] + 0.1

@@ -148,7 +148,7 @@ def test_a_bad_override_is_blamed_on_set():
     ],
 )
 def test_a_reward_replaces_the_inherited_one_and_chooses_the_metric(settings, reward, metric):
-    overrides = parse_overrides(f"stages.scst.{it}" for it in settings)
+    overrides = parse_overrides(f"stages.scst.{setting}" for setting in settings)
     stage = load_config("fc", REAL | overrides).stages["scst"]
     assert (stage.reward, stage.metric) == (reward, metric)
 

@@ -19,7 +19,9 @@ CAPTIONS = {
 
 def flickr(root, encoding="utf-8", newline="\n"):
     lines = [
-        f"{name}#{n}\t{it}" for name, (_, all_) in CAPTIONS.items() for n, it in enumerate(all_)
+        f"{name}#{n}\t{caption}"
+        for name, (_, all_) in CAPTIONS.items()
+        for n, caption in enumerate(all_)
     ]
     (root / "Flickr8k.token.txt").write_text("\n".join(lines), encoding, newline=newline)
     (root / "Flickr_8k.trainImages.txt").write_text("a.jpg\nb.jpg\n", encoding, newline=newline)
@@ -84,7 +86,9 @@ def test_every_layout_lists_the_same_dataset(tmp_path, cli, write):
     listed = [json.loads(line) for line in output.splitlines()]
     assert status == 0
     assert "\x1b" not in output
-    assert {it["image"][-5:]: (it["split"], it["captions"]) for it in listed} == CAPTIONS
+    assert {
+        entry["image"][-5:]: (entry["split"], entry["captions"]) for entry in listed
+    } == CAPTIONS
     summary = json.loads(cli("data", tmp_path, "--json")[1])
     expected = {"images": 3, "captions": 6, "splits": {"train": 2, "val": 1}, "skipped": []}
     assert summary.items() >= expected.items()
@@ -127,7 +131,10 @@ def test_a_missing_photo_is_never_replaced_by_its_namesake(tmp_path):
     (tmp_path / "captions.txt").write_text("".join(f"{name}#0 {name}\n" for name in names))
     for name in names[:-1]:
         write_photo(tmp_path / name)
-    found = {str(it.photo.relative_to(tmp_path)): it.captions for it in load(tmp_path).examples}
+    found = {
+        str(example.photo.relative_to(tmp_path)): example.captions
+        for example in load(tmp_path).examples
+    }
     assert found == {name: [name] for name in names[:-1]}
 
 
@@ -135,7 +142,7 @@ def test_a_linked_annotation_file_keeps_what_lies_beside_the_link(tmp_path):
     (root := tmp_path / "dataset").mkdir()
     flickr(root)
     (link := root / "Flickr8k.token.txt").symlink_to(link.rename(tmp_path / "blob"))
-    assert [it.split for it in load(link).examples] == ["train", "train", "val"]
+    assert [example.split for example in load(link).examples] == ["train", "train", "val"]
 
 
 def test_a_splits_unreadable_file_is_not_passed_over(tmp_path):
@@ -178,8 +185,8 @@ def test_the_caption_limit_spares_validation_and_ignores_the_order_of_rows(tmp_p
     for lines in (rows, rows[::-1]):
         (tmp_path / "captions.txt").write_text("\n".join(lines))
         dataset = load(tmp_path, caption_limit=1)
-        assert {len(it.captions) for it in dataset.split("val")} == {5}
-        kept.append([caption for it in dataset.split("train") for caption in it.captions])
+        assert {len(example.captions) for example in dataset.split("val")} == {5}
+        kept.append([caption for example in dataset.split("train") for caption in example.captions])
     assert kept[0] == kept[1]
     assert len(kept[0]) == 27
     assert {caption[-1] for caption in kept[0]} == set("01234")
@@ -230,5 +237,7 @@ def test_references_are_whole_and_shuffled_only_among_themselves():
     expected = [[[4, 5, 4, EOS], [5, EOS, PAD, PAD]], [[4, 6, EOS, PAD], [PAD] * 4]]
     assert references.padded([0, 1]).tolist() == expected
     shuffled = [references.padded([0, 1], (0, epoch)).tolist() for epoch in range(8)]
-    assert all(sorted(it[0]) == expected[0] and it[1] == expected[1] for it in shuffled)
-    assert len({str(it) for it in shuffled}) == 2
+    assert all(
+        sorted(reading[0]) == expected[0] and reading[1] == expected[1] for reading in shuffled
+    )
+    assert len({str(reading) for reading in shuffled}) == 2

@@ -34,7 +34,7 @@ def load(tmp_path):
 
 
 def captions_of(dataset):
-    return {it.photo.name: it.captions for it in dataset.examples}
+    return {example.photo.name: example.captions for example in dataset.examples}
 
 
 def many_photos(root, count):
@@ -47,15 +47,15 @@ def test_every_layout_and_variation_lists_the_same(layout, tmp_path, cli):
     status, output, errors = cli("data", tmp_path, "--list")
     assert status == 0, errors
     listed = [json.loads(line) for line in output.splitlines()]
-    assert [(Path(it["image"]).name, (it["split"], it["captions"])) for it in listed] == list(
-        DATASET.items()
-    )
+    assert [
+        (Path(entry["image"]).name, (entry["split"], entry["captions"])) for entry in listed
+    ] == list(DATASET.items())
     assert ("Skipped" in errors) == (layout == "VizWiz")
     if "stand in for the photos" not in errors:
-        assert all(Path(it["image"]).is_file() for it in listed)
-    assert sorted(it for image in load_references(tmp_path) for it in image.captions) == sorted(
-        caption for _, caption, _ in ROWS
-    )
+        assert all(Path(entry["image"]).is_file() for entry in listed)
+    assert sorted(
+        caption for image in load_references(tmp_path) for caption in image.captions
+    ) == sorted(caption for _, caption, _ in ROWS)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_settings_choose_the_columns(load):
     text = "x,en,de,part\na,A,B,train\nb,C,D,dev"
     chosen = {"image_column": "X", "split_column": "part"}
     dataset = load(text, caption_column="de", **chosen)
-    assert [(it.split, it.captions) for it in dataset.examples] == [
+    assert [(example.split, example.captions) for example in dataset.examples] == [
         ("train", ["B"]),
         ("val", ["D"]),
     ]
@@ -183,7 +183,7 @@ def test_a_split_never_borrows_the_namesakes_of_its_missing_photos(load, tmp_pat
     write_photo(tmp_path / "val/0.png", (1, 2, 3))
     rows = [("3.png", "A", "train"), *((f"{n}.png", "B", "val") for n in range(3))]
     dataset = load(as_csv([("image", "caption", "split"), *rows]))
-    assert [it.photo.parts[-2:] for it in dataset.examples] == [
+    assert [example.photo.parts[-2:] for example in dataset.examples] == [
         ("train", "3.png"),
         ("val", "0.png"),
     ]
@@ -242,7 +242,7 @@ def test_identical_photos_and_groups_stay_together_in_any_order(load, tmp_path, 
 
     def held(rows, **settings):
         dataset = load(as_csv([("image", "caption", "album"), *rows]), **settings)
-        return {int(it.photo.stem) for it in dataset.split("val")}
+        return {int(example.photo.stem) for example in dataset.split("val")}
 
     pairs, chains = held(rows), held(rows, group_by="album")
     assert (len(pairs), len({n // 2 for n in pairs})) == (6, 3)
@@ -253,9 +253,11 @@ def test_identical_photos_and_groups_stay_together_in_any_order(load, tmp_path, 
 
 def test_namesakes_are_held_out_the_same_in_any_order(load, tmp_path):
     names = [write_photo(tmp_path / f"{n}/1.png", (n, 0, 0)) for n in range(6)]
-    rows = [(it.relative_to(tmp_path), "A") for it in names]
-    first, second = (load(as_csv([("image", "caption"), *it])) for it in (rows, rows[::-1]))
-    assert [it.photo for it in first.split("val")] == [it.photo for it in second.split("val")]
+    rows = [(photo.relative_to(tmp_path), "A") for photo in names]
+    first, second = (load(as_csv([("image", "caption"), *listed])) for listed in (rows, rows[::-1]))
+    assert [example.photo for example in first.split("val")] == [
+        example.photo for example in second.split("val")
+    ]
 
 
 def test_identical_bytes_or_a_group_in_two_splits_only_warn(load, tmp_path, messages):
@@ -292,9 +294,12 @@ def test_the_report_says_what_training_will_make_of_the_text(tmp_path, cli):
 def test_results_find_references_by_any_spelling_of_their_names(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     names = ["COCO_val2014_000000000042.jpg", "set\\B.JPG", "c"]
-    lines(tmp_path / "a.csv", ["image,caption", *(f"{it},photo {n}" for n, it in enumerate(names))])
+    lines(
+        tmp_path / "a.csv",
+        ["image,caption", *(f"{name},photo {n}" for n, name in enumerate(names))],
+    )
     ids = [42, "b.jpg", "c.png"]
-    results = [{"image_id": it, "caption": f"photo {n}"} for n, it in enumerate(ids)]
+    results = [{"image_id": image_id, "caption": f"photo {n}"} for n, image_id in enumerate(ids)]
     assert (
         score_results(write_json(tmp_path / "r.json", results), tmp_path / "a.csv")["ROUGE_L"] == 1
     )

@@ -26,11 +26,11 @@ def search(decoder, batch, *args, use_xla=False, **kwargs):
 
     if use_xla:
         function = tf.function(function, jit_compile=True, autograph=False)
-    return [it.numpy() for it in function(as_tensors(batch))]
+    return [tensor.numpy() for tensor in function(as_tensors(batch))]
 
 
 def trimmed(ids):
-    ids = [int(it) for it in ids if it != PAD]
+    ids = [int(token) for token in ids if token != PAD]
     return ids[: ids.index(EOS) + 1] if EOS in ids else ids
 
 
@@ -64,8 +64,8 @@ class Bigrams(Decoder):
 def test_a_beam_of_one_is_greedy(kind):
     decoder, batch = tiny(kind, seed=3), features(20)
     ids, _ = search(decoder, batch, 1, 6)
-    expected = [trimmed(it) for it in plain_greedy(decoder, batch, 6)[:, :, 0].T]
-    assert [[word for word in it if word != PAD] for it in ids[:, 0]] == expected
+    expected = [trimmed(row) for row in plain_greedy(decoder, batch, 6)[:, :, 0].T]
+    assert [[word for word in row if word != PAD] for row in ids[:, 0]] == expected
 
 
 @pytest.mark.parametrize("kind", SHIPPED)
@@ -78,17 +78,19 @@ def test_a_wide_beam_without_pruning_is_exhaustive_search(kind):
     ids, scores = search(decoder, batch, 4 * 27, 4, top=10, margin=1e6, use_xla=True)
     for image in range(4):
         ranked = np.argsort(-exact[image])[:10]
-        assert [trimmed(it) for it in ids[image]] == [captions[it] for it in ranked]
+        assert [trimmed(row) for row in ids[image]] == [captions[row] for row in ranked]
         np.testing.assert_allclose(scores[image], exact[image, ranked], atol=1e-4)
 
 
 def test_results_do_not_depend_on_the_batch():
     decoder, batch = tiny(Att2all, seed=2), features(6)
     ids, scores = search(decoder, batch, 3, 8, top=2)
-    assert len({len(trimmed(it)) for it in ids[:, 0]}) > 1
+    assert len({len(trimmed(row)) for row in ids[:, 0]}) > 1
     alone = tf.function(lambda batch: beam_search(decoder, batch, 3, 8, top=2), autograph=False)
     for image in range(6):
-        found = alone({name: tf.constant(it[image : image + 1]) for name, it in batch.items()})
+        found = alone(
+            {name: tf.constant(array[image : image + 1]) for name, array in batch.items()}
+        )
         np.testing.assert_array_equal(found.ids[0], ids[image])
         np.testing.assert_allclose(found.scores[0], scores[image], atol=1e-4)
 
@@ -107,7 +109,7 @@ def test_a_beam_finds_what_greedy_misses_and_a_finished_caption_keeps_its_score(
     )
     assert trimmed(search(decoder, features(1), 1, 6)[0][0, 0]) == [4, 6, 7, EOS]
     ids, scores = search(decoder, features(1), 2, 6, top=2)
-    assert [trimmed(it) for it in ids[0]] == [[5, EOS], [4, 6, 7, EOS]]
+    assert [trimmed(row) for row in ids[0]] == [[5, EOS], [4, 6, 7, EOS]]
     np.testing.assert_allclose(np.exp(scores[0]), [0.4, 0.6 * 0.55], rtol=1e-5)
 
 

@@ -18,15 +18,17 @@ def test_an_ensemble_of_a_model_with_itself_is_that_model():
 
 def test_an_ensemble_of_different_decoders_averages_their_word_probabilities():
     members = [
-        tiny(kind, words=7, seed=it) for it, kind in enumerate((FC, UpDown, UsersGRU, Transformer))
+        tiny(kind, words=7, seed=seed)
+        for seed, kind in enumerate((FC, UpDown, UsersGRU, Transformer))
     ]
     batches, words = [features(1, seed) for seed in range(4)], every_caption().transpose(0, 2, 1)
     each = [
-        tf.nn.softmax(ban(plain_logits(*it, words))) for it in zip(members, batches, strict=True)
+        tf.nn.softmax(ban(plain_logits(*pair, words)))
+        for pair in zip(members, batches, strict=True)
     ]
     p = np.take_along_axis(np.mean(each, axis=0), words[..., None], axis=-1)[..., 0]
     log_p = np.log(np.where(words != PAD, p, 1)).sum(axis=0)[0]
-    finished = sorted(np.flatnonzero((words == EOS).any(axis=0)), key=lambda it: -log_p[it])[:5]
+    finished = sorted(np.flatnonzero((words == EOS).any(axis=0)), key=lambda row: -log_p[row])[:5]
     found = Searcher(members, DecodingSettings(3, 40, 5, margin=99)).best(
         list(map(as_tensors, batches))
     )

@@ -44,9 +44,9 @@ STATED_SECONDS = 60
 def workers(folder, *arguments, of_second=()):
     """Starts two on loopback. Each has a working folder of its own, with its messages."""
     with socket.socket() as first, socket.socket() as second:
-        for it in (first, second):
-            it.bind(("127.0.0.1", 0))
-        addresses = [f"127.0.0.1:{it.getsockname()[1]}" for it in (first, second)]
+        for listener in (first, second):
+            listener.bind(("127.0.0.1", 0))
+        addresses = [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (first, second)]
     with ExitStack() as stack:
         processes = []
         for index, more in enumerate([(), of_second]):
@@ -71,7 +71,7 @@ def told(folder, index):
 
 def wait_for(sign, processes):
     while not sign():
-        assert all(it.poll() is None for it in processes)
+        assert all(process.poll() is None for process in processes)
         time.sleep(0.005)
 
 
@@ -80,7 +80,9 @@ def assert_same_training(run, reference):
         for ours, theirs in zip(records(run, kind), records(reference, kind), strict=True):
             assert ours == pytest.approx(theirs, abs=1e-5)
     for stage in read(reference / "results.json")["stages"]:
-        ours, theirs = (load_file(it / f"weights/{stage}.safetensors") for it in (run, reference))
+        ours, theirs = (
+            load_file(folder / f"weights/{stage}.safetensors") for folder in (run, reference)
+        )
         for name in theirs:
             np.testing.assert_allclose(ours[name], theirs[name], 0, 1e-5, err_msg=f"{stage} {name}")
 
@@ -115,7 +117,7 @@ def transformers_scst(transformer):
 
 
 def assert_repeats_scst(run, transformer):
-    ours, theirs = (load_file(it / "weights/scst.safetensors") for it in (run, transformer))
+    ours, theirs = (load_file(folder / "weights/scst.safetensors") for folder in (run, transformer))
     start = load_file(transformer / "weights/xe.safetensors")
     assert max(abs(theirs[name] - start[name]).max() for name in start) > 50e-5
     for name in theirs:
@@ -155,8 +157,8 @@ def test_two_workers_train_as_one_device_through_a_stop_and_a_death(one_device, 
     with workers(tmp_path, *arguments) as both:
         wait_for((run / "checkpoints/000001").exists, both)
         both[1].terminate()
-        assert [it.wait(STATED_SECONDS) for it in both] == [130, 130]
-    assert all("Extracting features of 19 photos" in told(tmp_path, it) for it in (0, 1))
+        assert [process.wait(STATED_SECONDS) for process in both] == [130, 130]
+    assert all("Extracting features of 19 photos" in told(tmp_path, worker) for worker in (0, 1))
     assert "Stopped. To resume" in told(tmp_path, 0)
     assert read(run / "status.json")["state"] == "stopped"
 
@@ -167,9 +169,9 @@ def test_two_workers_train_as_one_device_through_a_stop_and_a_death(one_device, 
     assert "Another worker died" in told(tmp_path, 1)
 
     with workers(tmp_path, *arguments) as both:
-        assert [it.wait(900) for it in both] == [0, 0]
+        assert [process.wait(900) for process in both] == [0, 0]
     assert "Resuming run on 2 workers" in told(tmp_path, 0)
-    assert [it.name for it in (tmp_path / "worker-1").iterdir()] == ["messages"]
+    assert [path.name for path in (tmp_path / "worker-1").iterdir()] == ["messages"]
     assert_same_training(run, one_device)
 
 
@@ -186,9 +188,9 @@ def test_the_chief_gives_up_on_a_frozen_worker(colours, tmp_path):
 def test_one_workers_refusal_is_everyones(colours, tmp_path):
     arguments = ["fc", "--data", colours, *set_options(TINY)]
     with workers(tmp_path, *arguments, of_second=["--set", "seed=1"]) as both:
-        assert [it.wait(300) for it in both] == [2, 2]
+        assert [process.wait(300) for process in both] == [2, 2]
     assert "Error: Worker 1 (127.0.0.1:" in told(tmp_path, 0)
-    assert all("seed is 0 there and 1 here" in told(tmp_path, it) for it in (0, 1))
+    assert all("seed is 0 there and 1 here" in told(tmp_path, worker) for worker in (0, 1))
 
 
 @pytest.mark.slow
@@ -203,8 +205,10 @@ def test_an_overflow_on_the_second_replica_skips_the_step_on_both():
 
 @pytest.mark.parametrize(("count", "size"), [(1, 3), (7, 2), (12, 4)])
 def test_shares_hold_everything_once(count, size):
-    teams = [type("Worker", (WorkerGroup,), {"index": it, "size": size})() for it in range(size)]
-    assert [it for team in teams for it in team.share(count)] == list(range(count))
+    teams = [
+        type("Worker", (WorkerGroup,), {"index": index, "size": size})() for index in range(size)
+    ]
+    assert [item for team in teams for item in team.share(count)] == list(range(count))
 
 
 @pytest.mark.parametrize(
@@ -241,4 +245,4 @@ def test_a_gpu_that_tensorflow_cannot_use_is_named(
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     warn_of_unusable_gpus()
-    assert ["(Made Up)" in it for it in messages] == [True] * warnings
+    assert ["(Made Up)" in message for message in messages] == [True] * warnings

@@ -30,7 +30,7 @@ SHAPES = {
     "start": (IMAGES, UNITS),
 }
 CHANCE = np.random.default_rng(0)
-GIVEN = {name: CHANCE.normal(size=it).astype("f4") for name, it in SHAPES.items()}
+GIVEN = {name: CHANCE.normal(size=shape).astype("f4") for name, shape in SHAPES.items()}
 GIVEN["bias"] = np.where(np.isin(range(WORDS), WORD_TOKENS.banned), -1e9, 0).astype("f4")
 GIVEN["bias"][EOS] = 1
 GIVEN |= {"grids": [1, 7, 14], "widths": [1, 2, 5], "length": LENGTH, "bos": BOS, "eos": EOS}
@@ -55,7 +55,7 @@ class Toy(Decoder):
 
 
 def in_the_old_environment(script, *arguments):
-    environment = {name: it for name, it in os.environ.items() if name != "XLA_FLAGS"}
+    environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
     return subprocess.check_output([OLD_PYTHON, HERE / script, *arguments], env=environment)
 
 
@@ -83,13 +83,13 @@ def test_beam_search_without_pruning(addons, width):
     """Addons lets unfinished captions push a finished one out, so ours may find a better."""
     toy = Toy(WORDS, UNITS, units=UNITS)
     ids, scores = (
-        np.array(it[:, 0])
-        for it in beam_search(toy, {"mean": GIVEN["start"]}, width, LENGTH, margin=1e6)
+        np.array(found[:, 0])
+        for found in beam_search(toy, {"mean": GIVEN["start"]}, width, LENGTH, margin=1e6)
     )
     theirs, their_scores = addons[f"ids_{width}"], addons[f"scores_{width}"]
     ended = np.flatnonzero((theirs == EOS).any(axis=1))
     assert len(ended) > 0.7 * IMAGES
-    assert len({tuple(it) for it in theirs}) > 10
+    assert len({tuple(row) for row in theirs}) > 10
     gains = scores[ended] - their_scores[ended]
     assert gains.min() > -1e-3
     assert np.mean(gains < 1e-3) >= (1 if width == 1 else 0.9)
@@ -107,7 +107,7 @@ def test_an_export_runs_on_tensorflow_2_15(trained, exported, tmp_path):
     )
     wanted = CaptionEstimator.load(trained).predict(photos, beam=2)
     assert broken == ["", 0]
-    assert [text for text, _ in served] == [it["text"] for it in wanted]
-    assert [it for _, it in served] == pytest.approx(
-        [it["log_probability"] for it in wanted], abs=0.01
+    assert [text for text, _ in served] == [result["text"] for result in wanted]
+    assert [score for _, score in served] == pytest.approx(
+        [result["log_probability"] for result in wanted], abs=0.01
     )

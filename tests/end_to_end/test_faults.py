@@ -95,7 +95,9 @@ def test_twenty_kills_change_nothing(guided, colours, tmp_path):
 def test_a_killed_export_leaves_no_version(trained, tmp_path):
     (place,) = killed([("start", 7)], "export", trained, "--to", tmp_path / "to", cwd=tmp_path)
     assert "/to/.partial-" in place
-    assert sorted(it.name for it in (tmp_path / "to").glob("*") if it.name != ".lock") == ["1"]
+    assert sorted(path.name for path in (tmp_path / "to").glob("*") if path.name != ".lock") == [
+        "1"
+    ]
     assert "serving_default" in LoadedExport(tmp_path / "to/1").meta_graph.signature_def
 
 
@@ -178,7 +180,7 @@ def test_two_runs_fill_one_cache_and_encode_no_photo_twice(colours, tmp_path):
     settings = set_options(TINY | {"cache_dir": str(tmp_path)})
     features = command("features", "fc", "--data", colours, *settings)
     both = [subprocess.Popen(features, stdout=subprocess.PIPE) for _ in range(2)]
-    assert {it.communicate(timeout=300)[0] for it in both} == {
+    assert {process.communicate(timeout=300)[0] for process in both} == {
         b"Cached: 19 train and 6 val photos.\n"
     }
     (store,) = list_stores(tmp_path)

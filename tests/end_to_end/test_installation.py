@@ -31,7 +31,7 @@ def first_screen(command, **options):
 @pytest.mark.slow
 def test_the_commands_work_in_an_empty_folder_from_a_wheel_and_from_git(tmp_path):
     """The git URL installs what is committed."""
-    environment = {name: it for name, it in os.environ.items() if name not in OWN}
+    environment = {name: value for name, value in os.environ.items() if name not in OWN}
     environment["TFSCST_CACHE"], tools = str(tmp_path / "cache"), tmp_path / "venv/bin"
 
     def run(*command, cwd=tmp_path):
@@ -47,7 +47,7 @@ def test_the_commands_work_in_an_empty_folder_from_a_wheel_and_from_git(tmp_path
 
     def installed_files():
         (package,) = tmp_path.glob("venv/lib/*/site-packages/tfscst")
-        return {it.relative_to(package) for it in package.rglob("*.*") if it.suffix != ".pyc"}
+        return {path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"}
 
     (empty := tmp_path / "empty").mkdir()
     run(tools / "pip", "install", "--no-compile", wheel)

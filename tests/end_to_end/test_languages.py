@@ -43,7 +43,7 @@ BY_COLOUR = {"red": "红色的墙", "green": "جدار أخضر", "blue": "न�
 def test_text_is_split_by_its_script_and_joined_back(written, tokens, shown):
     assert tokenize(written) == tokenize(shown) == tokens.split()
     vocabulary = Vocabulary(sorted(set(tokens.split())))
-    ids = [*(vocabulary.ids[it] for it in tokens.split()), EOS]
+    ids = [*(vocabulary.ids[token] for token in tokens.split()), EOS]
     texts = Texts(vocabulary, {})
     assert vocabulary.decode(ids) == shown
     assert texts.as_scored(tf.constant(ids)).numpy().decode() == shown
@@ -93,7 +93,7 @@ def test_a_few_photos_with_uneven_captions_keep_their_scripts_up_to_the_export(
     data, run, rows = tmp_path / "data", tmp_path / "run", ["photo;en;own;split"]
     for index in range(12):
         name, colour = list(COLOURS.items())[index % 3]
-        write_photo(data / f"{index}.png", tuple(it + index for it in colour))
+        write_photo(data / f"{index}.png", tuple(channel + index for channel in colour))
         row = f"{index};{name};{BY_COLOUR[name]};{'train' if index < 9 else 'val'}"
         rows += [row] * (50 if index == 0 else 1 + index)
     lines(data / "captions.csv", rows)
@@ -101,11 +101,15 @@ def test_a_few_photos_with_uneven_captions_keep_their_scripts_up_to_the_export(
     overrides |= {"stages.xe.learning_rate": 0.02, "decoder.dropout": 0}
     estimator = CaptionEstimator("fc", run, overrides=overrides).fit(data)
 
-    photos, wanted = [data / f"{it}.png" for it in (9, 10, 11)], list(BY_COLOUR.values())
+    photos, wanted = [data / f"{number}.png" for number in (9, 10, 11)], list(BY_COLOUR.values())
     written = estimator.predict(photos)
-    assert [it["caption"] for it in written] == [it["text"] for it in written] == wanted
+    assert (
+        [result["caption"] for result in written]
+        == [result["text"] for result in written]
+        == wanted
+    )
     previews = read(max(run.glob("previews/*")))["images"]
-    assert {it["greedy"]["caption"] for it in previews} == set(wanted)
+    assert {preview["greedy"]["caption"] for preview in previews} == set(wanted)
     scores = estimator.evaluate(data)  # with the run's own column
     assert scores["ROUGE_L"] == 1
     english = cli("evaluate", run, "--set", "data.caption_column=en", "--json")[1]
@@ -113,11 +117,11 @@ def test_a_few_photos_with_uneven_captions_keep_their_scripts_up_to_the_export(
 
     folder = estimator.export(tmp_path / "model")
     with closing(LoadedExport(folder)) as export:
-        encoded = np.array([it.read_bytes() for it in photos], object)
+        encoded = np.array([photo.read_bytes() for photo in photos], object)
         answer = export.call("serving_default", {"image_bytes": encoded})
-    assert [it.decode() for it in (*answer["caption"], *answer["text"])] == wanted * 2
+    assert [text.decode() for text in (*answer["caption"], *answer["text"])] == wanted * 2
     signed = [scores, records(run, "validation")[-1], read(folder / "assets.extra/tfscst.json")]
-    assert all(it["signature"].startswith("tokenizer=ptb+characters|") for it in signed)
+    assert all(scores["signature"].startswith("tokenizer=ptb+characters|") for scores in signed)
 
     monkeypatch.setattr(treebank, "VERSION", 2)
     with pytest.raises(InputError, match="version 1 of the tokenizer"):

@@ -68,7 +68,7 @@ def test_exactly_the_public_names_are_listed():
     assert all(getattr(tfscst, name).__name__ == name for name in listed)
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda it: str(it.relative_to(ROOT)))
+@pytest.mark.parametrize("path", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_and_make_targets_exist(path):
     text = path.read_text()
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
@@ -77,7 +77,7 @@ def test_links_and_make_targets_exist(path):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [
-                re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
     for target in re.findall(r"(?:^|`)make ([a-z][\w-]*)", text, re.MULTILINE):
         assert f"\n{target}:" in page("Makefile")

@@ -32,7 +32,7 @@ def variant(trained, tmp_path, monkeypatch):
         write_json(run / "results.json", results)
         for path in run.glob("scores/scst-*"):
             stored = read(path)
-            scores = [it + gain for it in stored["CIDEr"]]
+            scores = [score + gain for score in stored["CIDEr"]]
             write_json(path, {"images": images or stored["images"], "CIDEr": scores})
         return name
 
@@ -49,7 +49,7 @@ def test_seeds_are_grouped_and_differences_are_paired(variant, trained, cli):
     found = json.loads(cli("compare", *runs, "--json")[1])
     assert len(found["runs"]) == 7
     xe, scst, none = found["groups"]
-    assert [it["group"] for it in (xe, scst, none)] == ["scst-*:xe", "scst-*:scst", "none-*:scst"]
+    assert [row["group"] for row in (xe, scst, none)] == ["scst-*:xe", "scst-*:scst", "none-*:scst"]
     assert xe["seeds"] == none["seeds"] == [0, 1]
     original = read(trained / "results.json")["stages"]["scst"]["best_scores"]["CIDEr"]
     assert scst["mean"]["CIDEr"] == pytest.approx(original + 0.2)
@@ -66,13 +66,13 @@ def test_seeds_are_grouped_and_differences_are_paired(variant, trained, cli):
 
 def test_abandoned_runs_do_not_count_and_each_group_has_its_own_name(variant, tmp_path, cli):
     runs = [variant("run-0", -0.5), variant("run-1", 0), variant("run-2", 0, seed=1)]
-    runs += [variant(f"run-{3 + it}", 0, it, "none") for it in (0, 1)] + [variant("run-5", 0)]
+    runs += [variant(f"run-{3 + seed}", 0, seed, "none") for seed in (0, 1)] + [variant("run-5", 0)]
     results = read(tmp_path / "run-0/results.json")
     results["stages"]["scst"]["epochs"] = 1
     write_json(tmp_path / "run-0/results.json", results)
     (tmp_path / "run-5/results.json").unlink()
     groups = json.loads(cli("compare", *runs, "--json")[1])["groups"]
-    assert [it["group"] for it in groups] == ["run-*:xe", "run-1:scst +1", "run-3:scst +1"]
+    assert [row["group"] for row in groups] == ["run-*:xe", "run-1:scst +1", "run-3:scst +1"]
     assert groups[1]["deviation"]["CIDEr"] == 0
 
 

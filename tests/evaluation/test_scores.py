@@ -36,7 +36,7 @@ def without_java(tmp_path, monkeypatch):
 def score(tmp_path):
     references = {
         "images": [{"id": key, "file_name": f"photos/{key}.jpg"} for key in CAPTIONS],
-        "annotations": [{"image_id": key, "caption": it} for key, it in CAPTIONS.items()],
+        "annotations": [{"image_id": key, "caption": caption} for key, caption in CAPTIONS.items()],
     }
 
     def score(*results):
@@ -51,10 +51,10 @@ def score(tmp_path):
 
 def test_the_known_scores_of_cocos_example(real_data, cli):
     results, references = (
-        real_data / f"coco/fakecap_{it}.json" for it in ("results", "references")
+        real_data / f"coco/fakecap_{part}.json" for part in ("results", "references")
     )
     scores = json.loads(cli("score", results, "--references", references, "--json")[1])
-    known = {key: it for key, it in KNOWN.items() if key != "METEOR" or shutil.which("java")}
+    known = {key: score for key, score in KNOWN.items() if key != "METEOR" or shutil.which("java")}
     assert {key: scores[key] for key in known} == pytest.approx(known, abs=5e-5)
 
 

@@ -17,13 +17,13 @@ from tfscst.data.examples import Example
 from tfscst.features.extraction import cached_features
 from tfscst.features.ready import ReadyFeatures
 
-ARRAYS = [np.random.default_rng(it).random((2 + it, 8), "f4") for it in range(4)]
-EXAMPLES = [Example(f"x{it}", Path(f"COCO_val2014_{it:012}.jpg"), "") for it in range(4)]
+ARRAYS = [np.random.default_rng(index).random((2 + index, 8), "f4") for index in range(4)]
+EXAMPLES = [Example(f"x{index}", Path(f"COCO_val2014_{index:012}.jpg"), "") for index in range(4)]
 
 
 def tsv_row(name, array, form="{}"):
     boxes, values = np.zeros((len(array), 4), "f4"), array
-    encoded = (form.format(base64.b64encode(it.tobytes()).decode()) for it in (boxes, values))
+    encoded = (form.format(base64.b64encode(array.tobytes()).decode()) for array in (boxes, values))
     return "\t".join(map(str, (name, 640, 480, len(array), *encoded)))
 
 
@@ -39,16 +39,18 @@ def write_arrays(folder, save, name="{}"):
 
 
 WRITERS = {
-    "npy by number": lambda it: write_arrays(it, np.save),
-    "npy by id": lambda it: write_arrays(
-        it, lambda at, a: np.save(at, a[None].astype("f8")), "x{}"
+    "npy by number": lambda folder: write_arrays(folder, np.save),
+    "npy by id": lambda folder: write_arrays(
+        folder, lambda at, a: np.save(at, a[None].astype("f8")), "x{}"
     ),
-    "npz by stem": lambda it: write_arrays(
-        it, lambda at, a: np.savez_compressed(at, boxes=a[:, :4], feat=a), "COCO_val2014_{:012}"
+    "npz by stem": lambda folder: write_arrays(
+        folder, lambda at, a: np.savez_compressed(at, boxes=a[:, :4], feat=a), "COCO_val2014_{:012}"
     ),
-    "npz by name": lambda it: write_arrays(it, np.savez, "COCO_val2014_{:012}.jpg.npz"),
+    "npz by name": lambda folder: write_arrays(folder, np.savez, "COCO_val2014_{:012}.jpg.npz"),
     "tsv": write_tsv,
-    "tsv of a port": lambda it: write_tsv(it, "b'{}'", "\r\n", "\ufeffimage_id\timage_w\r\n"),
+    "tsv of a port": lambda folder: write_tsv(
+        folder, "b'{}'", "\r\n", "\ufeffimage_id\timage_w\r\n"
+    ),
 }
 
 
@@ -77,15 +79,18 @@ def test_every_form_gives_the_same_features_cold_and_warm(form, folder, tmp_path
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda it: it.unlink(), "no features for the id x1"),
-        (lambda it: it.write_bytes(it.read_bytes()[:-9]), "not a whole .npy"),
-        (lambda it: it.write_bytes(b""), "not a whole .npy"),
-        (lambda it: np.save(it, {"feat": 1}), "not a whole .npy"),
-        (lambda it: np.save(it, np.ones((0, 8))), "not features"),
-        (lambda it: np.save(it, np.ones((3, 7))), "size 7, not 8"),
-        (lambda it: (it.unlink(), np.savez(it.with_suffix(""), a=1, b=2)), "only a, b"),
+        (lambda path: path.unlink(), "no features for the id x1"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-9]), "not a whole .npy"),
+        (lambda path: path.write_bytes(b""), "not a whole .npy"),
+        (lambda path: np.save(path, {"feat": 1}), "not a whole .npy"),
+        (lambda path: np.save(path, np.ones((0, 8))), "not features"),
+        (lambda path: np.save(path, np.ones((3, 7))), "size 7, not 8"),
+        (lambda path: (path.unlink(), np.savez(path.with_suffix(""), a=1, b=2)), "only a, b"),
         (
-            lambda it: (it.unlink(), it.with_suffix(".tsv").write_text(tsv_row(1, ARRAYS[1])[:-5])),
+            lambda path: (
+                path.unlink(),
+                path.with_suffix(".tsv").write_text(tsv_row(1, ARRAYS[1])[:-5]),
+            ),
             "is cut short",
         ),
     ],
@@ -93,7 +98,7 @@ def test_every_form_gives_the_same_features_cold_and_warm(form, folder, tmp_path
 def test_bad_features_are_skipped_by_name(damage, message, folder, tmp_path, messages):
     write_arrays(folder, np.save)
     damage(folder / "1.npy")
-    assert [it.id for it in load(folder, tmp_path)[0]] == ["x0", "x2", "x3"]
+    assert [example.id for example in load(folder, tmp_path)[0]] == ["x0", "x2", "x3"]
     assert message in messages[-1]
 
 
@@ -101,7 +106,9 @@ def test_ids_that_look_like_other_photos_names_mislead_no_match(folder, tmp_path
     write_arrays(folder, np.save)
 
     def regions(ids):
-        examples = [Example(it, Path(f"{index}.jpg"), "") for index, it in enumerate(ids)]
+        examples = [
+            Example(image_id, Path(f"{index}.jpg"), "") for index, image_id in enumerate(ids)
+        ]
         _, found = cached_features(examples, ReadyFeatures(folder, tmp_path), tmp_path, "train")
         return found.read(range(4), with_regions=True)["region_count"].tolist()
 
@@ -131,8 +138,8 @@ def test_padding_regions_changes_no_output(kind, role):
     is_real = np.arange(7)[:, None] < batch["region_count"][:, None, None]
     junk = np.where(is_real, np.pad(batch["regions"], [(0, 0), (0, 3), (0, 0)]), np.float32(50))
     plain, padded = (
-        tf.nest.flatten([beam_search(decoder, it, 2, 5), captioner.gradients(it)])
-        for it in map(as_tensors, (batch, batch | {"regions": junk}))
+        tf.nest.flatten([beam_search(decoder, given, 2, 5), captioner.gradients(given)])
+        for given in map(as_tensors, (batch, batch | {"regions": junk}))
     )
     for found, wanted in zip(padded, plain, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
@@ -159,10 +166,10 @@ def test_a_run_trains_scores_captions_and_exports_without_a_photo(colours, folde
     other = shutil.copy(data, tmp_path / "other.json")  # its features are found beside it
     assert json.loads(cli("evaluate", run, "--data", other, "--json")[1]) == scores
     captions = {
-        it["image_id"][:2]: it["caption"]
-        for it in json.loads(cli("caption", run, moved, "--json")[1])
+        result["image_id"][:2]: result["caption"]
+        for result in json.loads(cli("caption", run, moved, "--json")[1])
     }
-    assert all(captions[it["image_id"][:2]] == it["caption"] for it in read(results))
+    assert all(captions[result["image_id"][:2]] == result["caption"] for result in read(results))
     assert cli("export", run, "--to", tmp_path / "model")[0] == 0
     status, _, errors = cli("caption", run, colours / "images/00.png")
     assert (status, "give .npy or .npz" in errors) == (2, True)

@@ -35,7 +35,7 @@ def write_run(folder, state="done", pace=1, age=0, words=WORDS, **status):
     for start, stage in ((0, "xe"), (300, "scst")):
         for epoch in (1, 2, 3):
             end = start + 100 * epoch
-            records += [training_record(stage, it, pace) for it in range(end - 75, end + 1, 25)]
+            records += [training_record(stage, step, pace) for step in range(end - 75, end + 1, 25)]
             scores = {
                 "CIDEr": round(1.8 - math.exp(-end * pace / 300), 3),
                 "Bleu_4": 0.4,
@@ -60,7 +60,7 @@ def write_run(folder, state="done", pace=1, age=0, words=WORDS, **status):
                 for name in ("scene.png", "absent.png")
             ]
             write_json(folder / f"previews/{stage}-{epoch:04}.json", {"images": images})
-    (folder / "metrics.jsonl").write_text("".join(json.dumps(it) + "\n" for it in records))
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     write_json(folder / "results.json", {"stages": results})
     (folder / "log.txt").write_text(f"Training.\n{status.get('error', 'The epoch ended.')}\n")
     write_status(

@@ -21,13 +21,13 @@ captioner.make_train_function()
 
 
 def copies(variable):
-    return [it.numpy() for it in strategy.experimental_local_results(variable.value)]
+    return [copy.numpy() for copy in strategy.experimental_local_results(variable.value)]
 
 
 def step(weight_of_second):
     batch = features(1) | {"references": padded([[[4, 5, 2]]], 3)}
-    parts = [as_tensors(batch | {"weight": [it]}) for it in (1.0, weight_of_second)]
-    finite = [captioner.optimizer.check_finite(captioner.gradients(it)[0]) for it in parts]
+    parts = [as_tensors(batch | {"weight": [weight]}) for weight in (1.0, weight_of_second)]
+    finite = [captioner.optimizer.check_finite(captioner.gradients(part)[0]) for part in parts]
     before = copies(kernel := captioner.decoder.to_logits.kernel)
     spread = strategy.experimental_distribute_values_from_function(
         lambda context: parts[context.replica_id_in_sync_group]
@@ -35,8 +35,8 @@ def step(weight_of_second):
     logs = captioner.train_function(iter([spread]))
     assert tf.math.is_finite(logs["loss"])
     return {
-        "overflows": [not it for it in finite],
-        "moved": [not np.array_equal(*it) for it in zip(before, copies(kernel), strict=True)],
+        "overflows": [not is_finite for is_finite in finite],
+        "moved": [not np.array_equal(*pair) for pair in zip(before, copies(kernel), strict=True)],
         "scales": list(map(float, copies(captioner.optimizer.dynamic_scale))),
     }
 

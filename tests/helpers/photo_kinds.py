@@ -55,8 +55,8 @@ def unreadable():
     return {
         "empty": b"",
         "text": b"not a photo",
-        **{f"half a {it[:3]}": it[: len(it) // 2] for it in (jpeg, png, gif)},
-        **{f"the start of a {it[:3]}": it[:9] for it in (jpeg, png, gif)},
+        **{f"half a {data[:3]}": data[: len(data) // 2] for data in (jpeg, png, gif)},
+        **{f"the start of a {data[:3]}": data[:9] for data in (jpeg, png, gif)},
         **{kind: encoded(picture().quantize(6), kind) for kind in ("BMP", "WEBP", "TIFF")},
         "huge PNG": png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:],
         "huge JPEG": jpeg[: frame + 5] + struct.pack(">HH", 13_000, 13_000) + jpeg[frame + 9 :],

@@ -16,12 +16,12 @@ if __name__ == "__main__":
         model = tf.compat.v1.saved_model.load(session, ["serve"], sys.argv[1])
         signature, answers = model.signature_def["serving_default"], []
         for start in range(2, len(sys.argv), 16):
-            photos = [Path(it).read_bytes() for it in sys.argv[start : start + 16]]
+            photos = [Path(path).read_bytes() for path in sys.argv[start : start + 16]]
             texts, scores = session.run(
-                [signature.outputs[it].name for it in ("text", "log_probability")],
+                [signature.outputs[output].name for output in ("text", "log_probability")],
                 {signature.inputs["image_bytes"].name: photos},
             )
             answers += [
-                [it.decode(), float(score)] for it, score in zip(texts, scores, strict=True)
+                [text.decode(), float(score)] for text, score in zip(texts, scores, strict=True)
             ]
     print(json.dumps(answers))

@@ -66,7 +66,9 @@ def write_colour_dataset(folder, train=19, val=6, noun="wall"):
     images = []
     for index in range(train + val):
         name, colour = list(COLOURS.items())[index % 3]
-        write_photo(folder / "images" / f"{index:02}.png", tuple(it + index for it in colour))
+        write_photo(
+            folder / "images" / f"{index:02}.png", tuple(channel + index for channel in colour)
+        )
         captions = [f"A {name} {noun}.", f"the {noun} is {name}", f"all {name}"][: 2 + index % 2]
         images.append(
             {
@@ -128,7 +130,9 @@ def contents(folder):
 
 
 def set_options(overrides):
-    return [part for key, it in overrides.items() for part in ("--set", f"{key}={json.dumps(it)}")]
+    return [
+        part for key, value in overrides.items() for part in ("--set", f"{key}={json.dumps(value)}")
+    ]
 
 
 def command(*arguments, module="tfscst"):

@@ -42,7 +42,7 @@ class UsersGRU(Decoder):
         return hidden
 
     def step(self, image, state, word):
-        flat = [tf.reshape(it, [-1, self.units]) for it in (word + image[:, None], state)]
+        flat = [tf.reshape(tensor, [-1, self.units]) for tensor in (word + image[:, None], state)]
         hidden = tf.reshape(self.cell(flat[0], [flat[1]])[0], tf.shape(state))
         return Step(hidden, hidden, hidden)
 

@@ -17,7 +17,9 @@ DATASET = {
     "c.jpg": ("val", ["A bird", "Two birds", "Three birds"]),
     "d e.jpg": ("test", ["Player #5 runs"]),
 }
-ROWS = [(name, it, split) for name, (split, captions) in DATASET.items() for it in captions]
+ROWS = [
+    (name, caption, split) for name, (split, captions) in DATASET.items() for caption in captions
+]
 HEADER = ("image", "caption", "split")
 SPLITS = ("train", "val", "test")
 
@@ -79,7 +81,7 @@ def renamed(rename):
 
 def token_file(form, folder="."):
     def write(root):
-        written = (form.format(name, n, it) for n, (name, it, _) in enumerate(ROWS))
+        written = (form.format(name, n, caption) for n, (name, caption, _) in enumerate(ROWS))
         lines(root / folder / "Flickr8k.token.txt", written)
         split_lists(root / folder)
         photos(root, "Flicker8k_Dataset")
@@ -94,7 +96,7 @@ def karpathy(root):
             "filepath": "val2014" if index else "train2014",
             "cocoid": index,
             "split": "restval" if index == 1 else split,
-            "sentences": [{"raw": it, "tokens": ["x"]} for it in captions],
+            "sentences": [{"raw": caption, "tokens": ["x"]} for caption in captions],
         }
         for index, (name, (split, captions)) in enumerate(DATASET.items())
     ]
@@ -108,13 +110,13 @@ def coco(file_name, folder, extra=()):
     def write(root):
         for split in SPLITS:
             names = [name for name in DATASET if DATASET[name][0] == split]
-            images = [{"id": n, "file_name": it, "domain": "in"} for n, it in enumerate(names)]
+            images = [{"id": n, "file_name": name, "domain": "in"} for n, name in enumerate(names)]
             annotations = [
-                {"image_id": (str(n), float(n))[n % 2], "caption": it, "is_rejected": False}
+                {"image_id": (str(n), float(n))[n % 2], "caption": caption, "is_rejected": False}
                 for n, name in enumerate(names)
-                for it in DATASET[name][1]
+                for caption in DATASET[name][1]
             ]
-            annotations += [{"image_id": 0, "caption": "Too blurry", it: True} for it in extra]
+            annotations += [{"image_id": 0, "caption": "Too blurry", flag: True} for flag in extra]
             content = {"images": images, "annotations": annotations}
             write_json(root / file_name.format(split), content)
         photos(root, folder)
@@ -123,7 +125,7 @@ def coco(file_name, folder, extra=()):
 
 
 def flickr30k(root):
-    written = [f"{name}| {n}| {it}" for n, (name, it, _) in enumerate(ROWS)]
+    written = [f"{name}| {n}| {caption}" for n, (name, caption, _) in enumerate(ROWS)]
     written[4] = written[4].replace("4| ", "4   ")
     lines(root / "flickr30k_images/results.csv", ["image_name| comment_number| comment", *written])
     split_lists(root / "flickr30k_images")
@@ -133,13 +135,17 @@ def flickr30k(root):
 def imagefolder(root):
     photos(root, "{}")
     for split in SPLITS:
-        records = [{"file_name": n, "text": it} for n, (of, it) in DATASET.items() if of == split]
+        records = [
+            {"file_name": n, "text": captions}
+            for n, (of, captions) in DATASET.items()
+            if of == split
+        ]
         lines(root / split / "metadata.jsonl", map(json.dumps, records))
     (root / "val").rename(root / "validation")
 
 
 def flat_imagefolder(root):
-    rows = [(f"{split}/{name}", it) for name, it, split in ROWS]
+    rows = [(f"{split}/{name}", caption) for name, caption, split in ROWS]
     (root / "metadata.csv").write_text(as_csv([("file_name", "text"), *rows]), "utf-8")
     photos(root, "{}")
 
@@ -181,7 +187,9 @@ def ready_features(save):
 
 
 def append_feature_row(folder, name, regions):
-    boxes, values = (base64.b64encode(it.tobytes()).decode() for it in (regions[:, :4], regions))
+    boxes, values = (
+        base64.b64encode(array.tobytes()).decode() for array in (regions[:, :4], regions)
+    )
     with (folder.parent / "trainval.tsv").open("a", encoding="utf-8") as file:
         print(name, 640, 480, len(regions), boxes, values, sep="\t", file=file)
 
@@ -211,7 +219,7 @@ LAYOUTS = {
     "tokens after a space": token_file("{}#zhc#{} {}"),
     "Kaggle": table(as_csv([HEADER[:2], *PAIRS]), "captions.txt", lists=True),
     "Flickr30k": flickr30k,
-    "TSV": table("".join("\t".join(it) + "\n" for it in [HEADER, *ROWS]), "captions.tsv"),
+    "TSV": table("".join("\t".join(row) + "\n" for row in [HEADER, *ROWS]), "captions.tsv"),
     "semicolons": table("sep=;\n" + as_csv([HEADER, *ROWS], delimiter=";")),
     "all quoted": table(as_csv([HEADER, *ROWS], quoting=csv.QUOTE_ALL).replace('","', '", "')),
     "nothing quoted": table(
@@ -223,12 +231,17 @@ LAYOUTS = {
         as_csv(
             [
                 ("split", "file", "caption_1", "caption_2", "caption_3"),
-                *((split, name, *it) for name, (split, it) in DATASET.items()),
+                *((split, name, *captions) for name, (split, captions) in DATASET.items()),
             ]
         )
     ),
     "lists in cells": table(
-        as_csv([HEADER, *((name, repr(it), split) for name, (split, it) in DATASET.items())])
+        as_csv(
+            [
+                HEADER,
+                *((name, repr(captions), split) for name, (split, captions) in DATASET.items()),
+            ]
+        )
     ),
     "BOM and CRLF": table(encoding="utf-8-sig", newline="\r\n"),
     "UTF-16 and CR": table(encoding="utf-16", newline="\r"),
@@ -241,15 +254,15 @@ LAYOUTS = {
     "a padded header": table(CLEAN.replace("image,caption,split", " Image , CAPTION ,Split ")),
     "extra columns": table(
         as_csv(
-            [("", "comment", *HEADER, "url"), *((1, "ok", *it, "http://a/b.jpg") for it in ROWS)]
+            [("", "comment", *HEADER, "url"), *((1, "ok", *row, "http://a/b.jpg") for row in ROWS)]
         )
     ),
-    "backslashes": renamed(lambda it: f"images\\{it}"),
-    "another machine's paths": renamed(lambda it: f"C:\\Users\\me\\set\\photos\\{it}"),
-    "no extension": renamed(lambda it: it[:-4].replace("12", "12.0")),
+    "backslashes": renamed(lambda name: f"images\\{name}"),
+    "another machine's paths": renamed(lambda name: f"C:\\Users\\me\\set\\photos\\{name}"),
+    "no extension": renamed(lambda name: name[:-4].replace("12", "12.0")),
     "capitals": renamed(str.upper),
-    "decomposed accents": renamed(lambda it: unicodedata.normalize("NFD", it)),
-    "URLs": renamed(lambda it: f"https://example.org/a/{it.replace(' ', '%20')}?size=9"),
+    "decomposed accents": renamed(lambda name: unicodedata.normalize("NFD", name)),
+    "URLs": renamed(lambda name: f"https://example.org/a/{name.replace(' ', '%20')}?size=9"),
     "photos in many folders": scattered,
     "photos by split": photos_by_split,
     "workbook": spreadsheet,
@@ -257,11 +270,13 @@ LAYOUTS = {
     "flat imagefolder": flat_imagefolder,
     "sidecars": sidecars("{}/{}.txt", "{}"),
     "sidecars apart": sidecars("captions/{}/{}.txt", "images/{}"),
-    "JSON by name": plain_json({name: it for name, (_, it) in DATASET.items()}, lists=True),
+    "JSON by name": plain_json(
+        {name: captions for name, (_, captions) in DATASET.items()}, lists=True
+    ),
     "JSON records": plain_json(RECORDS),
     "JSON records in an object": plain_json({"version": 1, "data": RECORDS}),
     "JSON Lines": plain_json("\n\n".join(map(json.dumps, RECORDS)), "captions.jsonl"),
-    ".npy": ready_features(lambda folder, name, it: np.save(folder / name, it)),
-    ".npz": ready_features(lambda folder, name, it: np.savez(folder / name, feat=it)),
+    ".npy": ready_features(lambda folder, name, array: np.save(folder / name, array)),
+    ".npz": ready_features(lambda folder, name, array: np.savez(folder / name, feat=array)),
     "TSV of features": ready_features(append_feature_row),
 }

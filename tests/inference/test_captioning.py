@@ -31,7 +31,7 @@ def test_a_words_attention_is_that_of_the_step_that_wrote_it(kind):
     decoder, batch = tiny(kind), features(3)
     writer = CaptionWriter([tiny(FC), decoder], Vocabulary("abcde"), DecodingSettings(5, beam=2))
     best = [captions[0] for captions in writer.write([batch, batch])]
-    ids = np.stack([it.ids for it in best])
+    ids = np.stack([one.ids for one in best])
     steps = plain_steps(decoder, batch, ids.T[:, :, None])
     wanted = np.stack([step.attention[:, 0] for step in steps], axis=1)
     assert (ids > EOS).sum() > 3
@@ -46,14 +46,14 @@ def test_the_figure_is_bright_where_the_model_looked(tmp_path):
     panel = pixels[:, pixels.shape[1] // 2 :]
     is_photo = (panel[..., 0] > 30) & (panel[..., 1] < 10)
     centre, bright = (
-        np.argwhere(it).mean(axis=0) for it in (is_photo, is_photo & (panel[..., 0] > 240))
+        np.argwhere(mask).mean(axis=0) for mask in (is_photo, is_photo & (panel[..., 0] > 240))
     )
     assert bright[0] < centre[0] - 20
     assert bright[1] > centre[1] + 20
 
 
 def test_n_best_lists_and_figures(trained, colours, tmp_path, cli):
-    photos = [write_photo(tmp_path / it / "a.png", (220, 30, 30)) for it in ("x", "y")]
+    photos = [write_photo(tmp_path / folder / "a.png", (220, 30, 30)) for folder in ("x", "y")]
     photos[1] = tmp_path / "x/../y/a.png"
     status, output, _ = cli(
         "caption", trained, *photos, "--top", 3, "--attention", tmp_path / "out", "--json"
@@ -61,20 +61,20 @@ def test_n_best_lists_and_figures(trained, colours, tmp_path, cli):
     assert status == 0
     for result in json.loads(output):
         assert result["top"][0].items() <= result.items()
-        scores = [it["log_probability"] for it in result["top"]]
+        scores = [entry["log_probability"] for entry in result["top"]]
         assert scores == sorted(scores, reverse=True)
-        assert len({it["caption"] for it in result["top"]}) == 3
+        assert len({entry["caption"] for entry in result["top"]}) == 3
         tokens = len(result["caption"].split()) + 1
         assert result["mean_log_probability"] == pytest.approx(scores[0] / tokens)
     assert sorted(map(str, (tmp_path / "out").rglob("*.png"))) == sorted(
-        it["attention"] for it in json.loads(output)
+        result["attention"] for result in json.loads(output)
     )
 
 
 def test_runs_of_different_decoders_form_an_ensemble(trained, guided, colours):
     estimator, photo = CaptionEstimator.load(trained), colours / "images/21.png"
     alone, twice, mixed = (
-        estimator.predict(photo, ensemble=it)[0] for it in ([], [trained], [f"{guided}:xe"])
+        estimator.predict(photo, ensemble=others)[0] for others in ([], [trained], [f"{guided}:xe"])
     )
     assert twice == pytest.approx(alone, abs=1e-5)
     assert mixed["log_probability"] != pytest.approx(alone["log_probability"], abs=1e-3)
@@ -94,7 +94,7 @@ def test_another_vocabulary_is_refused_by_name(trained, run_copy, colours, cli):
 @pytest.mark.slow
 def test_the_tuned_beam_is_the_narrowest_of_the_best(trained):
     estimator = CaptionEstimator.load(trained)
-    by_width = [estimator.evaluate(beam=it, stage="xe")["CIDEr"] for it in range(1, 6)]
+    by_width = [estimator.evaluate(beam=width, stage="xe")["CIDEr"] for width in range(1, 6)]
     assert len(set(by_width)) > 1
     tuned = estimator.evaluate(beam="auto", stage="xe", split="train")
     assert tuned["beam"] == 1 + np.argmax(by_width)
@@ -102,14 +102,16 @@ def test_the_tuned_beam_is_the_narrowest_of_the_best(trained):
 
 
 def test_the_official_tools_load_our_results(trained, colours, tmp_path, cli):
-    names = {it: f"COCO_val2014_{it:012}.png" for it in (19, 20, 21)}
+    names = {number: f"COCO_val2014_{number:012}.png" for number in (19, 20, 21)}
     (tmp_path / "photos").mkdir()
     for number, name in names.items():
         shutil.copy(colours / f"images/{number}.png", tmp_path / "photos" / name)
     references = {
         "info": {},
         "images": [{"id": number, "file_name": name} for number, name in names.items()],
-        "annotations": [{"id": it, "image_id": it, "caption": f"all red {it}"} for it in names],
+        "annotations": [
+            {"id": number, "image_id": number, "caption": f"all red {number}"} for number in names
+        ],
     }
     data = write_json(tmp_path / "captions.json", references)
     evaluated = cli("evaluate", trained, "--data", data, "--results", tmp_path / "a.json", "--json")
@@ -117,7 +119,10 @@ def test_the_official_tools_load_our_results(trained, colours, tmp_path, cli):
     scored = json.loads(cli("score", tmp_path / "b.json", "--references", data, "--json")[1])
     assert scored["ROUGE_L"] == json.loads(evaluated[1])["ROUGE_L"]
     first, second = (
-        {it["image_id"]: it["caption"] for it in COCO(str(data)).loadRes(str(file)).anns.values()}
+        {
+            entry["image_id"]: entry["caption"]
+            for entry in COCO(str(data)).loadRes(str(file)).anns.values()
+        }
         for file in (tmp_path / "a.json", tmp_path / "b.json")
     )
     assert first == second

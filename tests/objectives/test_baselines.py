@@ -95,7 +95,9 @@ def test_each_baseline_follows_its_definition(kind, name):
         return -tf.reduce_sum(advantage.numpy() * tf.gather(log_p, SAMPLES, batch_dims=3))
 
     assert_gradients_of(loss, decoder, gradients)
-    regressed = tape.gradient(squares, [it.value for it in objective.weights.values()] or [squares])
+    regressed = tape.gradient(
+        squares, [weight.value for weight in objective.weights.values()] or [squares]
+    )
     assert bool(own) == (name in ("learned", "control_variate"))
     for found, wanted in zip(own, regressed, strict=False):
         np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
@@ -128,14 +130,16 @@ def test_the_curriculum_trains_a_references_start_by_xe_and_samples_the_rest(kin
     # All but each reference's last word, after the cut at four words.
     prefix = padded([[[6, UNKNOWN]], [[]], [[4, 5, 6]]], 4).transpose(2, 0, 1)
     words, given = until_eos(np.where(prefix != PAD, prefix, drawn)), np.sum(prefix != PAD, axis=0)
-    kept = [np.maximum(given, it * (name == "time_dependent")) for it in range(4)]
-    advantage = reward_of(words).numpy() - np.stack([completed(decoder, words, it) for it in kept])
+    kept = [np.maximum(given, position * (name == "time_dependent")) for position in range(4)]
+    advantage = reward_of(words).numpy() - np.stack(
+        [completed(decoder, words, prefix) for prefix in kept]
+    )
 
     def loss():
         logits = plain_logits(decoder, batch, words, rng)
         plain, policy = (
-            tf.gather(tf.nn.log_softmax(it), words, batch_dims=3)
-            for it in (logits, ban(logits / 0.7))
+            tf.gather(tf.nn.log_softmax(values), words, batch_dims=3)
+            for values in (logits, ban(logits / 0.7))
         )
         terms = tf.where(prefix != PAD, plain, advantage * policy)
         return -tf.reduce_sum(tf.where(words != PAD, terms, 0.0))
@@ -145,10 +149,11 @@ def test_the_curriculum_trains_a_references_start_by_xe_and_samples_the_rest(kin
 
 def test_the_gradients_variance_is_numpys():
     captioner = compiled(tiny(FC), SelfCritical(made_up_reward, 4, 2, baseline="learned"))
-    batches = [as_tensors(BATCH | {"example_id": np.arange(3) + 3 * it}) for it in range(4)]
+    batches = [as_tensors(BATCH | {"example_id": np.arange(3) + 3 * index}) for index in range(4)]
     found = GradientVariance(captioner).measure(batches)
     each = [
-        np.concatenate([np.ravel(it) for it in captioner.gradients(b)[0][:-2]]) for b in batches
+        np.concatenate([np.ravel(gradient) for gradient in captioner.gradients(b)[0][:-2]])
+        for b in batches
     ]
     assert found == pytest.approx(np.var(np.array(each) / 6, axis=0, ddof=1).sum(), rel=1e-4)
 

@@ -62,12 +62,14 @@ def test_the_expected_gradient_is_the_exact_gradient_of_the_guided_objective(kin
 @pytest.mark.parametrize(
     ("owner", "name", "fault"),
     [
-        pytest.param(StateLosses, "from_each_token_on", lambda it: 0 * it, id="no reward term"),
+        pytest.param(
+            StateLosses, "from_each_token_on", lambda losses: 0 * losses, id="no reward term"
+        ),
         pytest.param(hsg, "squared_distance", tf.stop_gradient, id="no direct term"),
         pytest.param(
             StateLosses,
             "from_each_token_on",
-            lambda it: tf.concat([it[..., 1:], 0 * it[..., :1]], axis=-1),
+            lambda losses: tf.concat([losses[..., 1:], 0 * losses[..., :1]], axis=-1),
             id="the sum starts a step late",
         ),
     ],
@@ -93,7 +95,7 @@ def test_a_word_is_charged_for_the_states_that_have_read_it_and_no_others():
     greedy = until_eos(plain_greedy(student, as_tensors(BATCH), 4))
     tokens = (words != PAD).sum(axis=0)
     earned = np.sum(np.abs(reward_of(words) - reward_of(greedy)) * tokens)
-    logs = {name: float(it.total / it.count) for name, it in means.items() if "state" in name}
+    logs = {name: float(mean.total / mean.count) for name, mean in means.items() if "state" in name}
     assert logs == pytest.approx(
         {
             "state_loss": losses.sum() / (tokens + 1).sum(),
@@ -122,10 +124,10 @@ def test_xe_trains_every_weight_of_the_teacher():
 
 def changed_by_fit(decoder, objective, *others):
     """Takes two steps. Returns the change of each weight that changed, in each of the models."""
-    before = [values_of(named_weights(it)) for it in (decoder, *others)]
+    before = [values_of(named_weights(model)) for model in (decoder, *others)]
     of_unknown_size = tf.data.Dataset.from_tensor_slices(BATCH).batch(8).repeat(2)
     compiled(decoder, objective, run_eagerly=True).fit(of_unknown_size, shuffle=False, verbose=0)
-    after = [values_of(named_weights(it)) for it in (decoder, *others)]
+    after = [values_of(named_weights(model)) for model in (decoder, *others)]
     return [
         {name: new[name] - old[name] for name in old if (new[name] != old[name]).any()}
         for old, new in zip(before, after, strict=True)
@@ -140,7 +142,7 @@ def test_without_weight_guided_scst_is_plain_scst_and_the_teacher_never_changes(
         of_student, of_teacher = changed_by_fit(student, objective, teacher)
         assert len(of_student) == len(student.trainable_weights)
         assert not of_teacher
-        return np.concatenate([it.ravel() for it in of_student.values()])
+        return np.concatenate([array.ravel() for array in of_student.values()])
 
     plain = steps(None)
     np.testing.assert_allclose(steps(0), plain, atol=1e-5)
@@ -154,7 +156,9 @@ def test_the_transformation_stage_trains_that_network_alone_on_l_0():
     assert list(map(float, means["loss"])) == pytest.approx([np.sum(first), 3])
     of_student, of_teacher = changed_by_fit(student, Transformation(teacher), teacher)
     assert sorted(of_student) == [
-        f"initial_state.{layer}.{it}" for layer in ("first", "second") for it in ("bias", "kernel")
+        f"initial_state.{layer}.{part}"
+        for layer in ("first", "second")
+        for part in ("bias", "kernel")
     ]
     assert not of_teacher
 
@@ -177,7 +181,9 @@ def test_a_new_student_is_the_teachers_decoder(kind):
     teacher, batch = tiny(kind, seed=1, role=as_teacher), as_tensors(BATCH)
     student, words = as_student(tiny(kind), teacher), as_captions(xe_targets())
     start = teacher.initial_hidden(batch)
-    ours, theirs = (it.score(it.begin(batch, start), words).hidden for it in (student, teacher))
+    ours, theirs = (
+        model.score(model.begin(batch, start), words).hidden for model in (student, teacher)
+    )
     np.testing.assert_array_equal(ours, theirs)
     with pytest.raises(ValueError, match="one class and size"):
         as_student(tiny(Att2in), teacher)
@@ -188,7 +194,7 @@ def test_roles_cannot_be_mixed_up():
     for make, decoder in ((as_student, teacher), (as_teacher, student)):
         with pytest.raises(ValueError, match="a teacher or a student already"):
             make(decoder)
-    for make in (Transformation, lambda it: Guidance(it, LAMBDA)):
+    for make in (Transformation, lambda model: Guidance(model, LAMBDA)):
         with pytest.raises(ValueError, match="as_teacher"):
             make(student)
 

@@ -23,12 +23,14 @@ END = "<end>"
 def expected_rewards(references, captions):
     """`captions` holds, for each image, some lists of tokens."""
     tokenized = {
-        image: [" ".join([*tokenize(it), END]) for it in written]
+        image: [" ".join([*tokenize(caption), END]) for caption in written]
         for image, written in enumerate(references)
     }
     return np.transpose(
         [
-            Cider().compute_score(tokenized, {i: [" ".join(it)] for i, it in enumerate(row)})[1]
+            Cider().compute_score(
+                tokenized, {i: [" ".join(caption)] for i, caption in enumerate(row)}
+            )[1]
             for row in zip(*captions, strict=True)
         ]
     )
@@ -40,25 +42,29 @@ def rewards(references, captions, vocabulary, jit_compile=True, batch_size=250):
     if jit_compile:
         reward = tf.function(reward, jit_compile=True, autograph=False)
     ids = {**vocabulary.ids, END: EOS}
-    longest = max(1, *(len(it) for rows in captions for it in rows))
-    rows = padded([[[ids[word] for word in it] for it in rows] for rows in captions], longest)
+    longest = max(1, *(len(caption) for rows in captions for caption in rows))
+    rows = padded(
+        [[[ids[word] for word in caption] for caption in rows] for rows in captions], longest
+    )
     parts = np.array_split(np.arange(len(rows)), -(-len(rows) // batch_size))
     return np.concatenate(
         [
-            reward(tf.constant(rows[it]), {"references": tf.constant(tokens.padded(it))})
-            for it in parts
+            reward(tf.constant(rows[part]), {"references": tf.constant(tokens.padded(part))})
+            for part in parts
         ]
     )
 
 
 def test_real_captions(real_data):
     by_image = defaultdict(list)
-    for it in json.loads((real_data / "coco/captions_val2017.json").read_text())["annotations"]:
-        by_image[it["image_id"]].append(it["caption"])
+    for entry in json.loads((real_data / "coco/captions_val2017.json").read_text())["annotations"]:
+        by_image[entry["image_id"]].append(entry["caption"])
     written = list(by_image.values())[:2000]
     references = [image[1:] for image in written]
     vocabulary = Vocabulary.from_counts(WordCounts(references).words)
-    held_out = [[word for word in tokenize(it[0]) if word in vocabulary.ids] for it in written]
+    held_out = [
+        [word for word in tokenize(captions[0]) if word in vocabulary.ids] for captions in written
+    ]
     # Each image's own caption, the same cut off without EOS, and its neighbour's.
     captions = [
         [[*own, END], own[:6], [*held_out[image - 1], END]] for image, own in enumerate(held_out)

@@ -28,7 +28,7 @@ from tfscst.text.word_counts import WordCounts
 
 COMPILED = {
     eos: tf.function(
-        lambda *it, eos=eos: (Bleu(eos=eos)(*it), RougeL(eos)(*it)),
+        lambda *given, eos=eos: (Bleu(eos=eos)(*given), RougeL(eos)(*given)),
         jit_compile=True,
         autograph=False,
     )
@@ -40,7 +40,11 @@ def as_texts(ids, eos):
     """Spells each id as a word, for each image's rows. Rows of padding are left out."""
     left_out = (PAD,) if eos else (PAD, EOS)
     return {
-        image: [" ".join(str(it) for it in row if it not in left_out) for row in rows if row.any()]
+        image: [
+            " ".join(str(token) for token in row if token not in left_out)
+            for row in rows
+            if row.any()
+        ]
         for image, rows in enumerate(ids)
     }
 
@@ -58,8 +62,8 @@ def assert_sentence_scores(captions, references, eos):
 @pytest.mark.parametrize("eos", [True, False])
 def test_real_captions(real_data, eos):
     by_image = defaultdict(list)
-    for it in json.loads((real_data / "coco/captions_val2017.json").read_text())["annotations"]:
-        by_image[it["image_id"]].append(it["caption"])
+    for entry in json.loads((real_data / "coco/captions_val2017.json").read_text())["annotations"]:
+        by_image[entry["image_id"]].append(entry["caption"])
     written = list(by_image.values())[:1000]
     ids = References(written, Vocabulary.from_counts(WordCounts(written).words)).padded(range(1000))
     captions = np.concatenate([ids[:, :1], np.roll(ids[:, :1], 1, axis=0)], axis=1)[..., :14]
@@ -75,7 +79,7 @@ def sentences(least):
 @given(sentences(0), st.lists(sentences(1), min_size=1, max_size=3), st.booleans())
 def test_any_caption_of_three_words(caption, references, eos):
     """Repeats, ties in length, and captions that are empty, shorter than four words or cut off."""
-    references = [[*it, EOS] for it in references] + [[]] * (3 - len(references))
+    references = [[*row, EOS] for row in references] + [[]] * (3 - len(references))
     assert_sentence_scores(padded([[[*caption, EOS][:8]]], 8), padded([references], 10), eos)
 
 
@@ -90,7 +94,9 @@ def test_smoothing_adds_one_to_the_longer_ngrams():
 
 WRITTEN = [["A dog runs.", "the dog ||| sits"], ["a cat sits"], ["the red bus", "a bus runs"]]
 WORDS = Vocabulary(["a", "the", "dog", "cat", "runs", "sits", "bus"])
-EXAMPLES = [Example(at, Path(f"/{at}.jpg"), "", "train", it) for at, it in enumerate(WRITTEN)]
+EXAMPLES = [
+    Example(at, Path(f"/{at}.jpg"), "", "train", captions) for at, captions in enumerate(WRITTEN)
+]
 CAPTIONS = padded([[[4, 6, 9, EOS], [4, 6, 9, EOS]], [[5, 7, EOS], [EOS]], [[4, 10, 8, 4]] * 2], 4)
 BATCH = {"references": References(WRITTEN, WORDS).padded(range(3)), "example_id": np.arange(3)}
 
@@ -130,7 +136,7 @@ def test_a_users_function_gets_each_distinct_caption_with_its_references_and_pho
     found = FunctionReward(WORDS, EXAMPLES, words, "m:words")(CAPTIONS, BATCH)
     assert found.numpy().tolist() == [[3, 3], [2, 0], [4, 4]]
     owners = {"": 1, "a bus runs a": 2, "a dog sits": 0, "the cat": 1}
-    assert calls == [[(text, WRITTEN[it], f"/{it}.jpg") for text, it in owners.items()]]
+    assert calls == [[(text, WRITTEN[image], f"/{image}.jpg") for text, image in owners.items()]]
 
 
 @pytest.mark.parametrize(

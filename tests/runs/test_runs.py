@@ -26,8 +26,12 @@ def fit(run_dir, data, config="att2all", **changes):
 
 def test_a_run_records_each_part_of_the_signal_and_its_schedules(trained):
     training = records(trained, "train")
-    assert [it["step"] for it in training[:6]] == [2, 4, 5, 6, 8, 10]
-    xe = {it["epoch"]: it["scheduled_sampling"] for it in training if it["stage"] == "xe"}
+    assert [record["step"] for record in training[:6]] == [2, 4, 5, 6, 8, 10]
+    xe = {
+        record["epoch"]: record["scheduled_sampling"]
+        for record in training
+        if record["stage"] == "xe"
+    }
     assert xe == pytest.approx({1: 0, 2: 0.1, 3: 0.2})
     blind_guess = np.log(4 + len(read(trained / "vocabulary.json")["words"]))
     assert training[8]["loss"] < min(blind_guess, training[0]["loss"]) - 0.1
@@ -41,7 +45,7 @@ def test_a_run_records_each_part_of_the_signal_and_its_schedules(trained):
 
     events = EventAccumulator(str(trained / "tensorboard")).Reload()
     plotted = [event.step for event in events.Tensors("scst/advantage")]
-    assert plotted == [it["step"] for it in training if it["stage"] == "scst"]
+    assert plotted == [record["step"] for record in training if record["stage"] == "scst"]
     assert read(trained / "status.json")["state"] == "done"
     assert len(list(trained.glob("checkpoints/*"))) == 2
 
@@ -56,11 +60,21 @@ def test_run_format_2(trained):
     """These names are stored in users' runs. Changing one needs a new format and a migration."""
     assert read(trained / "run.json")["format"] == 2
     assert sorted(load_file(trained / "weights/scst.safetensors")) == [
-        *(f"attention.{it}" for it in ("location_bias", "score", "to_key.bias", "to_key.kernel")),
-        *(f"attention.{it}" for it in ("to_query.kernel", "to_value.kernel")),
+        *(
+            f"attention.{name}"
+            for name in ("location_bias", "score", "to_key.bias", "to_key.kernel")
+        ),
+        *(f"attention.{name}" for name in ("to_query.kernel", "to_value.kernel")),
         "embedding.table",
-        *(f"lstm.{it}" for it in ("from_hidden.kernel", "from_input.bias", "from_input.kernel")),
-        *(f"standardize_{it}.{part}" for it in ("mean", "regions") for part in ("centre", "scale")),
+        *(
+            f"lstm.{name}"
+            for name in ("from_hidden.kernel", "from_input.bias", "from_input.kernel")
+        ),
+        *(
+            f"standardize_{kind}.{part}"
+            for kind in ("mean", "regions")
+            for part in ("centre", "scale")
+        ),
         "to_logits.kernel",
         "word_prior",
     ]
@@ -81,7 +95,7 @@ def test_the_word_prior_is_the_training_captions_frequencies_and_never_trains(tr
 def test_evaluate_repeats_the_best_epoch(trained, monkeypatch):
     monkeypatch.setenv("PATH", "")
     estimator = CaptionEstimator.load(trained)
-    best = max(records(trained, "validation")[:3], key=lambda it: it["CIDEr"])
+    best = max(records(trained, "validation")[:3], key=lambda record: record["CIDEr"])
     scores = estimator.evaluate(stage="xe")
     assert (scores["CIDEr"], scores["images"]) == (pytest.approx(best["CIDEr"]), 6)
     assert best["CIDEr"] > 1.5 * best["CIDEr_shuffled"]
@@ -100,7 +114,7 @@ def test_a_moved_run_captions_without_its_dataset_or_cache(run_copy, colours, tm
     (photos / "broken.jpg").touch()
     status, output, errors = cli("caption", run_copy, photos, "--json")
     assert status == 0
-    assert {it["image_id"]: it["caption"] for it in json.loads(output)} == expected
+    assert {result["image_id"]: result["caption"] for result in json.loads(output)} == expected
     assert len(set(expected.values())) > 1
     assert "broken.jpg: it is empty" in errors
 
@@ -163,7 +177,7 @@ def test_other_data_without_splits_is_scored_whole(
     run_copy, colours, tmp_path, messages, monkeypatch
 ):
     monkeypatch.setenv("PATH", "")
-    images = [{**it, "split": ""} for it in read(colours / "dataset.json")["images"][:12]]
+    images = [{**image, "split": ""} for image in read(colours / "dataset.json")["images"][:12]]
     other = write_json(tmp_path / "captions_val.json", {"images": images})
     estimator = CaptionEstimator.load(run_copy)
     scores = estimator.evaluate(other, images=colours / "images", split="val", beam=2)
@@ -184,7 +198,9 @@ def test_more_epochs_another_batch_size_and_precision_are_taken_and_recorded(run
         "stages.scst.batch_size": [4, 10],
         "precision": ["float32", "float16"],
     }
-    assert [(it["epoch"], it["step"]) for it in records(run_copy, "validation")][-2:] == [
+    assert [(record["epoch"], record["step"]) for record in records(run_copy, "validation")][
+        -2:
+    ] == [
         (2, 25),
         (3, 27),
     ]
@@ -255,7 +271,7 @@ def test_early_stopping_keeps_the_best_epochs_weights(colours, tmp_path, monkeyp
     result = RunFolder(tmp_path).results()["xe"]
     assert (result.best_epoch, result.epochs) == (2, 4)
     best = load_file(tmp_path / "weights/xe.safetensors")["to_logits.kernel"]
-    assert [np.array_equal(best, it) for it in weights] == [False, True, False, False]
+    assert [np.array_equal(best, epoch) for epoch in weights] == [False, True, False, False]
 
 
 def test_a_stage_that_ends_below_its_start_is_flagged(run_copy, colours, cli):
@@ -271,10 +287,10 @@ def test_a_stage_that_ends_below_its_start_is_flagged(run_copy, colours, cli):
 
 
 def test_nan_stops_the_run_and_overwrites_nothing(run_copy, colours):
-    before = {it: contents(run_copy / it) for it in ("weights", "checkpoints")}
+    before = {part: contents(run_copy / part) for part in ("weights", "checkpoints")}
     with pytest.raises(TrainingError, match=r"NaN.*stages\.scst\.learning_rate"):
         fit(run_copy, colours, stages__scst__epochs=3, stages__scst__learning_rate=1e38)
-    assert {it: contents(run_copy / it) for it in before} == before
+    assert {part: contents(run_copy / part) for part in before} == before
     assert read(run_copy / "status.json")["state"] == "failed"
 
 

@@ -39,7 +39,8 @@ def answer(exported):
 
 def test_the_rest_client_speaks_the_row_format(clients, answer):
     row = {
-        key: it[0].decode() if it.dtype == object else it[0].item() for key, it in answer.items()
+        key: array[0].decode() if array.dtype == object else array[0].item()
+        for key, array in answer.items()
     }
     clients["urlopen"] = MagicMock(return_value=io.StringIO(json.dumps({"predictions": [row]})))
     assert clients["caption_by_rest"](PHOTO) == row["text"]
@@ -52,7 +53,7 @@ def test_the_rest_client_speaks_the_row_format(clients, answer):
 def test_the_grpc_client_fills_and_reads_the_protos(clients, answer):
     clients["grpc"] = MagicMock()
     predict = clients["grpc"].insecure_channel().__enter__().unary_unary()
-    outputs = {name: tf.make_tensor_proto(it) for name, it in answer.items()}
+    outputs = {name: tf.make_tensor_proto(array) for name, array in answer.items()}
     predict.return_value = predict_pb2.PredictResponse(outputs=outputs)
     assert clients["caption_by_grpc"](PHOTO) == answer["text"][0].decode()
     (request,) = predict.call_args.args

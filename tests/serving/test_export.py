@@ -53,8 +53,8 @@ def test_a_process_without_tfscst_captions_as_the_run_does(trained, exported, ph
     copy = shutil.copytree(exported, tmp_path / "1")
     served = json.loads(subprocess.check_output([sys.executable, SERVE, copy, *photos]))
     wanted = CaptionEstimator.load(trained).predict(photos, beam=2)
-    assert [text for text, _ in served] == [it["text"] for it in wanted]
-    scores = [it["log_probability"] for it in wanted]
+    assert [text for text, _ in served] == [result["text"] for result in wanted]
+    scores = [result["log_probability"] for result in wanted]
     assert len(set(np.round(scores, 2))) > 5
     assert [score for _, score in served] == pytest.approx(scores, abs=2e-3)
 
@@ -63,7 +63,7 @@ def test_bad_bytes_cost_their_neighbours_nothing(loaded):
     bad, good = photo_kinds.unreadable(), READABLE["plain.jpg"]
     alone, mixed = (
         ask(loaded, [good]),
-        ask(loaded, [it for one in bad.values() for it in (one, good)]),
+        ask(loaded, [data for one in bad.values() for data in (one, good)]),
     )
     assert dict(zip(bad, mixed["ok"][::2], strict=True)) == dict.fromkeys(bad, False)
     assert set(mixed["text"][::2]) == set(mixed["caption"][::2]) == {b""}
@@ -78,7 +78,7 @@ def test_bad_bytes_cost_their_neighbours_nothing(loaded):
 
 def test_damage_at_any_place_never_fails_a_request(loaded):
     chance, damaged = np.random.default_rng(0), []
-    for data in (READABLE[it] for it in ("turned.jpg", "turned.png", "moving.gif")):
+    for data in (READABLE[name] for name in ("turned.jpg", "turned.png", "moving.gif")):
         for place in chance.integers(0, min(len(data), 200), 40):
             damaged += [data[:place], data[:place] + chance.bytes(1) + data[place + 1 :]]
     answer = ask(loaded, damaged)
@@ -89,8 +89,10 @@ def test_damage_at_any_place_never_fails_a_request(loaded):
 def test_n_best_lists_come_with_attention(loaded, trained, photos):
     answer = ask(loaded, [photos[0].read_bytes(), b""], "n_best")
     (wanted,) = CaptionEstimator.load(trained).predict(photos[0], top=3)
-    assert [it.decode() for it in answer["caption"][0]] == [it["caption"] for it in wanted["top"]]
-    tokens = [[min(6, len(it["caption"].split()) + 1) for it in wanted["top"]], [0] * 3]
+    assert [entry.decode() for entry in answer["caption"][0]] == [
+        entry["caption"] for entry in wanted["top"]
+    ]
+    tokens = [[min(6, len(entry["caption"].split()) + 1) for entry in wanted["top"]], [0] * 3]
     assert answer["attention"].shape == (2, 3, 6, 4)
     np.testing.assert_allclose(answer["attention"].sum(axis=(2, 3)), tokens, atol=1e-4)
 
@@ -106,27 +108,37 @@ def test_features_that_are_not_finite_are_refused_alone(loaded):
 def test_export_format_1_is_what_tf_serving_takes(loaded, exported):
     """These names are in users' clients."""
     assert read(exported / "assets.extra/tfscst.json")["format"] == 1
-    signatures = {k: it for k, it in loaded.meta_graph.signature_def.items() if k[0] != "_"}
+    signatures = {
+        k: signature for k, signature in loaded.meta_graph.signature_def.items() if k[0] != "_"
+    }
     outputs = {"caption", "text", "log_probability", "ok"}
-    assert {name: (set(it.inputs), set(it.outputs)) for name, it in signatures.items()} == {
+    assert {
+        name: (set(signature.inputs), set(signature.outputs))
+        for name, signature in signatures.items()
+    } == {
         "serving_default": ({"image_bytes"}, outputs),
         "n_best": ({"image_bytes"}, outputs | {"attention"}),
         "from_features": ({"mean", "regions"}, outputs),
     }
     for signature in signatures.values():
-        assert all(it.tensor_shape.dim[0].size == -1 for it in signature.outputs.values())
+        assert all(output.tensor_shape.dim[0].size == -1 for output in signature.outputs.values())
     graph = loaded.meta_graph.graph_def
-    nodes = [*graph.node, *(node for it in graph.library.function for node in it.node_def)]
-    assert not [it.op for it in nodes if "PyFunc" in it.op or "Xla" in it.op or ">" in it.op]
-    assert not [it.name for it in nodes if "_XlaMustCompile" in it.attr]
-    assert {it.device for it in nodes} == {""}
+    nodes = [
+        *graph.node,
+        *(node for function in graph.library.function for node in function.node_def),
+    ]
+    assert not [
+        node.op for node in nodes if "PyFunc" in node.op or "Xla" in node.op or ">" in node.op
+    ]
+    assert not [node.name for node in nodes if "_XlaMustCompile" in node.attr]
+    assert {node.device for node in nodes} == {""}
 
 
 def test_the_warm_up_requests_run(loaded, exported):
     warmed = set()
     for record in tf.data.TFRecordDataset(exported / "assets.extra/tf_serving_warmup_requests"):
         request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
-        inputs = {name: tf.make_ndarray(it) for name, it in request.inputs.items()}
+        inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
         assert loaded.call(request.model_spec.signature_name, inputs)["ok"].flat[0]
         warmed.add(request.model_spec.signature_name)
     assert warmed == {"serving_default", "n_best", "from_features"}
@@ -146,7 +158,7 @@ def test_a_version_appears_only_when_it_is_whole_and_right(
     before, check = contents(base), export.check_export
 
     def check_other_weights(folder, trial):
-        assert [it.name for it in base.glob("[0-9]*")] == ["9"]
+        assert [path.name for path in base.glob("[0-9]*")] == ["9"]
         shutil.copytree(exported, folder, dirs_exist_ok=True)
         check(folder, trial)
 
@@ -159,7 +171,7 @@ def test_a_version_appears_only_when_it_is_whole_and_right(
 
     monkeypatch.chdir(tmp_path)
     assert cli("export", run_copy, "--ensemble", guided)[:2] == (0, "saved_models/copy/10\n")
-    assert sorted(it.name for it in base.glob("[!.]*")) == ["10", "9"]
+    assert sorted(path.name for path in base.glob("[!.]*")) == ["10", "9"]
     assert not list(base.glob(".partial*"))
 
 
@@ -180,6 +192,6 @@ def test_text_is_fit_to_show(written, shown):
     texts = Vocabulary(
         vocabulary.words, WordCounts([captions]).usual_spellings(vocabulary.words)
     ).graph_text()
-    ids = tf.constant([*(vocabulary.ids[it] for it in tokenize(written)), 2, 0])
+    ids = tf.constant([*(vocabulary.ids[word] for word in tokenize(written)), 2, 0])
     assert texts.for_people(ids).numpy().decode() == shown
     assert texts.as_scored(ids).numpy().decode() == vocabulary.decode(ids.numpy())

@@ -29,13 +29,15 @@ def java_tokens(captions, folder):
     """Runs pycocoevalcap's tokenizer as its wrapper does, but without writing beside the jar."""
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
     path = folder / "captions.txt"
-    path.write_text("\n".join(it.replace("\n", " ") for it in captions), encoding="utf-8")
+    path.write_text("\n".join(caption.replace("\n", " ") for caption in captions), encoding="utf-8")
     program = ["java", "-Dfile.encoding=UTF-8", "-cp", jar, "edu.stanford.nlp.process.PTBTokenizer"]
     output = subprocess.run(
         [*program, "-preserveLines", "-lowerCase", path], capture_output=True, check=True
     ).stdout.decode()
     return [
-        " ".join(it for it in line.rstrip().split(" ") if it not in ptbtokenizer.PUNCTUATIONS)
+        " ".join(
+            token for token in line.rstrip().split(" ") if token not in ptbtokenizer.PUNCTUATIONS
+        )
         for line in output.split("\n")[: len(captions)]
     ]
 
@@ -55,7 +57,7 @@ def test_the_examples_are_what_java_gives(tmp_path):
 def test_agreement_with_java_on_real_captions(real_data, tmp_path, source):
     if source == "coco":
         annotations = json.loads((real_data / "coco/captions_val2017.json").read_text())
-        captions = [it["caption"] for it in annotations["annotations"]]
+        captions = [entry["caption"] for entry in annotations["annotations"]]
     else:
         (path,) = real_data.glob("flickr8k/**/Flickr8k.token.txt")
         captions = [line.split("\t")[1] for line in path.read_text().splitlines()]

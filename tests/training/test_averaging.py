@@ -39,7 +39,7 @@ def test_it_is_validated_and_kept_and_changes_no_step(trained, colours, tmp_path
     branch(tmp_path, trained, colours, average_epochs=0)
     assert records(tmp_path, "validation")[-1]["loss"] != records(trained, "validation")[-1]["loss"]
 
-    plain, averaged = (max(it.glob("checkpoints/*")) for it in (tmp_path, trained))
+    plain, averaged = (max(run.glob("checkpoints/*")) for run in (tmp_path, trained))
     latest = load_file(plain / "weights.safetensors")["to_logits.kernel"]
     displaced = load_file(averaged / "optimizer.safetensors")["to_logits.kernel.latest"]
     kept = load_file(averaged / "weights.safetensors")["to_logits.kernel"]

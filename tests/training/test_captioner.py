@@ -68,7 +68,9 @@ def test_mixed_precision_rounds_the_gradient_and_loses_no_small_one(kind, precis
     captioner, scale = Captioner(tiny(kind)), 2.0**24
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), scale)
     captioner.compile(optimizer, CrossEntropy(5), precision=precision)
-    (rounded, means), (exact, _) = (captioner.gradients(batch, exact=it) for it in (False, True))
+    (rounded, means), (exact, _) = (
+        captioner.gradients(batch, exact=exact) for exact in (False, True)
+    )
     assert means["loss"].total.dtype == tf.float32
     ours, theirs = (np.concatenate([np.ravel(part) for part in side]) for side in (rounded, exact))
     error = np.linalg.norm(ours / scale - theirs) / np.linalg.norm(theirs)

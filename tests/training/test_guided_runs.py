@@ -37,7 +37,7 @@ def fit(run_dir, data, **changes):
 
 
 def test_each_stage_logs_its_own_signal(guided):
-    training = {it["stage"]: it for it in records(guided, "train")}
+    training = {record["stage"]: record for record in records(guided, "train")}
     assert list(training) == STAGES
     assert training["xe"]["loss"] > training["xe"]["word_loss"] + 0.3 * training["xe"]["state_loss"]
     assert {"state_loss", "state_penalty", "length", "reward"} < set(training["scst"])
@@ -45,7 +45,9 @@ def test_each_stage_logs_its_own_signal(guided):
 
     results = RunFolder(guided).results()
     for name in STAGES[:2]:
-        losses = [it["loss"] for it in records(guided, "validation") if it["stage"] == name]
+        losses = [
+            record["loss"] for record in records(guided, "validation") if record["stage"] == name
+        ]
         assert results[name].best_scores["loss"] == min(losses) < losses[0]
         assert "CIDEr" not in results[name].best_scores
     assert {path.name.split("-")[0] for path in guided.glob("previews/*")} == {"xe", "scst"}
@@ -62,21 +64,21 @@ def test_a_loss_that_ends_above_its_start_is_flagged():
 def test_hsg_in_run_format_1(guided):
     """These names are stored in users' runs. Changing one needs a new format and a migration."""
     teacher, estimate, student = (
-        load_file(guided / f"weights/{it}.safetensors") for it in (*STAGES[:2], "scst")
+        load_file(guided / f"weights/{stage}.safetensors") for stage in (*STAGES[:2], "scst")
     )
     lstm = ("from_hidden.kernel", "from_input.bias", "from_input.kernel")
     encoder = ["embedding.table", "to_key.kernel"]
-    encoder += [f"{layer}_lstm.{it}" for layer in ("word", "caption") for it in lstm]
-    network = [f"{layer}.{it}" for layer in ("first", "second") for it in ("bias", "kernel")]
-    assert set(teacher) - set(student) == {f"initial_state.{it}" for it in encoder}
-    assert set(student) - set(teacher) == {f"initial_state.{it}" for it in network}
+    encoder += [f"{layer}_lstm.{part}" for layer in ("word", "caption") for part in lstm]
+    network = [f"{layer}.{part}" for layer in ("first", "second") for part in ("bias", "kernel")]
+    assert set(teacher) - set(student) == {f"initial_state.{part}" for part in encoder}
+    assert set(student) - set(teacher) == {f"initial_state.{part}" for part in network}
     assert teacher["initial_state.embedding.table"].shape[1] == 300
     assert teacher["standardize_regions.centre"].any()
     for name in set(teacher) & set(student):
         np.testing.assert_array_equal(estimate[name], teacher[name])
     stages = read(guided / "results.json")["stages"].values()
-    assert [it["role"] for it in stages] == ["teacher", "student", "student", "student"]
-    assert [it["can_caption"] for it in stages] == [False, False, True, True]
+    assert [stage["role"] for stage in stages] == ["teacher", "student", "student", "student"]
+    assert [stage["can_caption"] for stage in stages] == [False, False, True, True]
 
 
 @pytest.fixture(scope="module")
@@ -116,8 +118,10 @@ def test_fit_guides_each_image_towards_its_own_state(
         "train": whole(corpus.training),
         "validation": whole(corpus.validation),
     }.items():
-        ours, theirs = (it.initial_hidden(batch).numpy() for it in (student, teacher))
-        right, mixed_up = (np.sum((ours - it) ** 2, axis=2).mean() for it in (theirs, theirs[::-1]))
+        ours, theirs = (model.initial_hidden(batch).numpy() for model in (student, teacher))
+        right, mixed_up = (
+            np.sum((ours - other) ** 2, axis=2).mean() for other in (theirs, theirs[::-1])
+        )
         assert records(tmp_path, kind)[0]["loss"] == pytest.approx(right, rel=1e-4)
         assert mixed_up > 1.01 * right
 
@@ -148,7 +152,7 @@ def test_previews_and_validation_hold_what_the_stored_models_compute(guided, sto
     short = config.model_copy(update={"decoder": DecoderSettings(max_length=2)})
     previewer = Previewer(student, FrozenTeacher(teacher, corpus), corpus, short, list(range(6)))
     cut_off = previewer.previews(0, CiderD(corpus.training.references))
-    assert any(len(it["sample"]["state_losses"]) == 2 for it in cut_off)
+    assert any(len(preview["sample"]["state_losses"]) == 2 for preview in cut_off)
     for image, preview in [
         *enumerate(run.previews("scst", result.best_epoch)),
         *enumerate(cut_off),
@@ -157,8 +161,8 @@ def test_previews_and_validation_hold_what_the_stored_models_compute(guided, sto
             ids = [vocabulary.ids[word] for word in shown["caption"].split()]
             words = np.tile(np.array([*ids, EOS])[:, None, None], (1, 6, 1))
             ours, theirs = (
-                tf.stack([step.hidden[image, 0] for step in plain_steps(it, batch, words)])
-                for it in (student, teacher)
+                tf.stack([step.hidden[image, 0] for step in plain_steps(model, batch, words)])
+                for model in (student, teacher)
             )
             after_each_word = np.sum((ours - theirs) ** 2, axis=1)[1:]
             np.testing.assert_allclose(shown["state_losses"], after_each_word, atol=1e-4)
@@ -174,8 +178,10 @@ def test_the_student_captions_and_is_scored_without_its_teacher(
     result, estimator = run.results()["scst"], CaptionEstimator.load(run.path)
     assert estimator.evaluate()["CIDEr"] == pytest.approx(result.best_scores["CIDEr"])
     previews = run.previews("scst", result.best_epoch)
-    written = estimator.predict([it["photo"] for it in previews])
-    assert [it["caption"] for it in written] == [it["greedy"]["caption"] for it in previews]
+    written = estimator.predict([preview["photo"] for preview in previews])
+    assert [entry["caption"] for entry in written] == [
+        entry["greedy"]["caption"] for entry in previews
+    ]
 
     for stage in STAGES[:2]:
         status, _, errors = cli("evaluate", run.path, "--stage", stage)

@@ -44,7 +44,7 @@ def test_a_failing_reward_costs_no_step_and_replicas_change_nothing(
 ):
     """With a learned baseline, whose weights must be in the checkpoint too."""
     whole = branch(tmp_path / "whole", trained, colours, **FLAKY_STAGE).run_dir
-    assert [it["sampled_words"] for it in records(whole, "train")] == [1, 1, 1, 2, 2, 2]
+    assert [record["sampled_words"] for record in records(whole, "train")] == [1, 1, 1, 2, 2, 2]
     assert read(whole / "results.json")["stages"]["scst"]["monitor"] == "reward"
     state = load_file(max(whole.glob("checkpoints/*")) / "optimizer.safetensors")
     assert state["baseline.kernel"].all()
@@ -96,11 +96,11 @@ def test_meteor_trains_and_chooses_the_best_epoch(trained, colours, tmp_path):
     }
     estimator = branch(tmp_path, trained, colours, **stage, variance_batches=7)
     validations, scores = records(tmp_path, "validation"), estimator.evaluate(beam=2)
-    assert scores["METEOR"] == pytest.approx(max(it["METEOR"] for it in validations))
+    assert scores["METEOR"] == pytest.approx(max(record["METEOR"] for record in validations))
     assert validations[0]["signature"] == scores["signature"]
     assert "reward=meteor|reward-eos=no|baseline=leave_one_out|beam=2" in scores["signature"]
-    assert all(it["gradient_variance"] > 0 for it in validations)
-    assert all(0 < it["reward"] < 1 for it in records(tmp_path, "train"))
+    assert all(record["gradient_variance"] > 0 for record in validations)
+    assert all(0 < record["reward"] < 1 for record in records(tmp_path, "train"))
 
 
 @pytest.fixture(scope="module")
@@ -119,12 +119,12 @@ def test_each_coco_recipe_trains(name, size, regions, small_resnet, colours, tmp
     with pytest.raises(InputError, match="--data"):
         CaptionEstimator(f"coco/{name}", tmp_path).fit()
     small = {"encoder.preset": small_resnet, "decoder.units": 8, "decoder.max_length": 6}
-    small |= {f"stages.{it}": {"epochs": 1, "batch_size": 8} for it in ("xe", "scst")}
+    small |= {f"stages.{stage}": {"epochs": 1, "batch_size": 8} for stage in ("xe", "scst")}
     CaptionEstimator(f"coco/{name}", tmp_path, overrides=small).fit(colours)
     about = read(tmp_path / "run.json")
     assert (about["feature_size"], about["regions"]) == (size, regions)
-    assert [it["step"] for it in records(tmp_path, "validation")] == [3, 6]
-    xe, scst = (load_file(tmp_path / f"weights/{it}.safetensors") for it in ("xe", "scst"))
+    assert [record["step"] for record in records(tmp_path, "validation")] == [3, 6]
+    xe, scst = (load_file(tmp_path / f"weights/{stage}.safetensors") for stage in ("xe", "scst"))
     assert np.abs(xe["to_logits.kernel"] - scst["to_logits.kernel"]).max() > 0
     if name == "fc15k":  # its own size and its stacked layers both take other paths in an export
         assert CaptionEstimator.load(tmp_path).export(tmp_path / "model").is_dir()

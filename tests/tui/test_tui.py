@@ -189,7 +189,7 @@ def test_the_form_shows_each_error_before_anything_starts():
         await until(pilot, "--data 'my data' --run-dir runs/att2all-1 --set stages.xe.epochs=3")
 
     drive(steps, size=(120, 40))
-    assert [it.name for it in Path("runs").iterdir()] == ["taken"]
+    assert [path.name for path in Path("runs").iterdir()] == ["taken"]
 
 
 def test_every_theme_draws_states_and_shades():
@@ -246,7 +246,9 @@ def test_a_real_run_is_launched_watched_stopped_resumed_and_used():
         await until(pilot, "■ stopped")
         await pilot.press("r")
         await until(
-            pilot, f"● running +xe ({'|'.join(str(epochs + it) for it in range(2, 99))})/", 300
+            pilot,
+            f"● running +xe ({'|'.join(str(epochs + later) for later in range(2, 99))})/",
+            300,
         )
         await stop(pilot)
         photo = read(min(run.glob("previews/*")))["images"][0]["photo"]
@@ -258,6 +260,6 @@ def test_a_real_run_is_launched_watched_stopped_resumed_and_used():
 
     for steps in (launch_and_watch, stop, resume_and_caption):
         drive(steps)
-    epochs = [it["epoch"] for it in records(run, "validation")]
+    epochs = [record["epoch"] for record in records(run, "validation")]
     assert epochs == list(range(1, len(epochs) + 1))
     assert "Resuming" in (run / "log.txt").read_text()

@@ -169,7 +169,7 @@ def test_the_tail_waits_for_half_a_line_and_follows_a_resumed_file(tmp_path):
 def test_a_long_file_is_thinned_but_keeps_every_validation_and_is_read_once(tmp_path):
     with (path := tmp_path / "metrics.jsonl").open("w") as file:
         file.writelines(
-            line(it, kind="train" if it % 997 else "validation") for it in range(1, 10**5)
+            line(step, kind="train" if step % 997 else "validation") for step in range(1, 10**5)
         )
     tail = MetricsTail(path)
     assert 10_000 < len(steps(tail)) < 50_000

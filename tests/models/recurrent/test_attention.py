@@ -8,14 +8,14 @@ def test_the_attentions_own_gradient_is_that_of_its_formula():
     """The plain loops of the other tests share it, so it is checked here."""
     rng = np.random.default_rng(0)
     *inputs, upstream = (
-        tf.constant(rng.normal(size=it), tf.float32)
-        for it in [(2, 4, 5), (2, 3, 5), (5,), (2, 3, 4)]
+        tf.constant(rng.normal(size=shape), tf.float32)
+        for shape in [(2, 4, 5), (2, 3, 5), (5,), (2, 3, 4)]
     )
     keys, queries, w = inputs
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(inputs)
         ours = attention._scores(*inputs)
         plain = tf.einsum("irku,u->irk", tf.tanh(keys[:, None] + queries[:, :, None]), w)
-    gradients = (tape.gradient(it, inputs, upstream) for it in (ours, plain))
+    gradients = (tape.gradient(scores, inputs, upstream) for scores in (ours, plain))
     for found, wanted in zip(*gradients, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-5)

@@ -28,12 +28,12 @@ def standard_lstm(W, b, x, h, c):
 
 def lstm_weights(w, name, *other_inputs):
     kernels = [*other_inputs, f"{name}.from_input", f"{name}.from_hidden"]
-    return [w[f"{it}.kernel"] for it in kernels], w[f"{name}.from_input.bias"]
+    return [w[f"{kernel}.kernel"] for kernel in kernels], w[f"{name}.from_input.bias"]
 
 
 def weights_and_images(decoder, batch):
     """Returns the weights, and each image's standardised mean feature and real regions."""
-    w = {name: it.astype("f8") for name, it in values_of(named_weights(decoder)).items()}
+    w = {name: array.astype("f8") for name, array in values_of(named_weights(decoder)).items()}
     mean = (batch["mean"] - w["standardize_mean.centre"]) * w["standardize_mean.scale"]
     regions = (batch["regions"] - w["standardize_regions.centre"]) * w["standardize_regions.scale"]
     return w, [(mean[i], regions[i, :count]) for i, count in enumerate(batch["region_count"])]
@@ -137,7 +137,7 @@ def test_the_teacher_starts_from_all_of_an_images_references(kind):
 
     w, images = weights_and_images(teacher, batch)
     for (_, regions), references, state in zip(images, REFERENCES, found, strict=True):
-        captions = [[it for it in row[:5] if it not in (PAD, EOS)] for row in references]
+        captions = [[token for token in row[:5] if token not in (PAD, EOS)] for row in references]
         of_words, of_captions = encoded(w, regions, captions)
         expected = np.concatenate([of_words, of_captions]) if kind is UpDown else of_captions
         np.testing.assert_allclose(state[0], expected, atol=2e-5)

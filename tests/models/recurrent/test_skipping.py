@@ -27,7 +27,9 @@ def skipping(monkeypatch):
 @pytest.mark.usefixtures("skipping")
 def test_every_count_of_live_rows_gets_the_smallest_size_that_holds_it():
     rng = np.random.default_rng(0)
-    inputs, matrix = (tf.constant(rng.normal(size=it), tf.float32) for it in [(4, 3, 5), (5, 2)])
+    inputs, matrix = (
+        tf.constant(rng.normal(size=shape), tf.float32) for shape in [(4, 3, 5), (5, 2)]
+    )
     product = tf.function(lambda live: live_product(live, inputs, matrix), jit_compile=True)
     for count in range(13):
         live = rng.permutation(12).reshape(4, 3) < count
@@ -63,13 +65,13 @@ def test_embedding_each_word_once_changes_no_value_or_gradient(kind, shape):
         with tf.GradientTape() as tape:
             embedded = embed(words)
             loss = tf.reduce_sum(tf.sin(embedded + tf.range(2.0)[:, None]))
-        weights = [it.value for it in decoder.trainable_weights]
+        weights = [weight.value for weight in decoder.trainable_weights]
         found = tape.gradient(loss, weights, unconnected_gradients="zero")
         return [embedded, *map(tf.convert_to_tensor, found)]
 
     @tf.function(jit_compile=True, autograph=False)
     def tuned(words):
-        _, *gradients = with_gradients(lambda it: embed_for_gradient(decoder, it), words)
+        _, *gradients = with_gradients(lambda ids: embed_for_gradient(decoder, ids), words)
         return [embed_distinct(decoder, words), *gradients]
 
     for distinct in range(1, 21):
