@@ -5,7 +5,6 @@ It runs under the peer's interpreter, and takes the checkout's path as its argum
 The peer has one id, 0, for BOS, EOS and padding. Its other ids are ours less `EOS`.
 """
 
-import os
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -24,7 +23,6 @@ from captioning.utils import rewards
 from pyciderevalcap.ciderD.ciderD import CiderD
 
 UNITS, SAMPLES, CLIP_VALUE = 512, 5, 0.1
-IS_CACHED = os.environ.get("CACHED") == "1"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -85,6 +83,7 @@ def make_side(work: Work, workload: Arrays) -> Side:
         batch, found = batches[0], []
         layer = model.model.generator.proj if work.model == "transformer" else model.logit
         layer.register_forward_hook(lambda _layer, _inputs, result: found.append(result))
+        _add_epsilon_as_keras_does(model)
         shortest = int((batch.labels > 0).sum(-1).min())
         model.eval()(batch.mean, batch.regions, batch.labels[..., : shortest + 1])
         return (
@@ -96,10 +95,26 @@ def make_side(work: Work, workload: Arrays) -> Side:
     return Side({"beam": search, "cider": reward}.get(work.task, train), logits)
 
 
+def _add_epsilon_as_keras_does(model: torch.nn.Module) -> None:
+    """The peer's layer norm adds ε to the deviation, and Keras's to the variance.
+
+    That alone moves logits by more than the check allows. This is called after all timing.
+    """
+
+    def norm(layer: torch.nn.Module, inputs: tuple[torch.Tensor], _result: object) -> torch.Tensor:
+        (x,), size = inputs, len(layer.a_2)
+        gamma = layer.a_2 * ((size - 1) / size) ** 0.5
+        return torch.nn.functional.layer_norm(x, [size], gamma, layer.b_2, layer.eps)
+
+    for layer in model.modules():
+        if hasattr(layer, "a_2"):
+            layer.register_forward_hook(norm)
+
+
 def options_for(model: str, words: list[str], feature_size: int, length: int) -> SimpleNamespace:
     return SimpleNamespace(
         caption_model={"fc": "newfc", "att2in": "att2in", "transformer": "transformer"}[model],
-        cached_transformer=IS_CACHED,
+        cached_transformer=True,  # its default, without a cache, samples four times as slowly
         N_enc=1,
         N_dec=3,
         d_ff=4 * UNITS,

@@ -95,8 +95,8 @@ class _BeamSearch(Strategy):
         partial = Hypotheses(ids, tf.where(kept & ~ended, scores, IMPOSSIBLE))
         just_finished = Hypotheses(ids, tf.where(kept & ended, scores, IMPOSSIBLE))
         search = _Beam(partial, _best(_join(search.finished, just_finished), self._settings.top))
-        inputs = stepper.embed(tf.where(self.live(search), chosen, stepper.special_tokens.pad))
-        return Choice(inputs, state if self.rows == 1 else _take(state, parents), search)
+        chosen = tf.where(self.live(search), chosen, stepper.special_tokens.pad)
+        return Choice(chosen, state if self.rows == 1 else _take(state, parents), search)
 
     def _best_extensions(
         self, scores: tf.Tensor, logits: tf.Tensor

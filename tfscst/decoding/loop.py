@@ -22,8 +22,8 @@ from tfscst.models.tensors import (
 class Choice(NamedTuple):
     """What a strategy decides at one position."""
 
-    inputs: Nest
-    """The chosen tokens, embedded for the next step."""
+    ids: tf.Tensor
+    """The tokens that the next step reads: [images, rows]."""
     state: Nest
     """The decoder's state for the next step, whose rows a search may have reordered."""
     search: Nest
@@ -54,6 +54,10 @@ class Strategy(ABC):
     ) -> Choice:
         """Chooses the tokens at `position`, given the decoder's state and output there."""
 
+    def embed(self, stepper: Stepper, position: tf.Tensor | int, ids: tf.Tensor) -> Nest:
+        """Maps the `ids` [images, rows] that are read at `position` to the step's inputs."""
+        return stepper.embed(ids)
+
 
 def decode(stepper: Stepper, strategy: Strategy, traced_rows: int = 0) -> tuple[Nest, Steps | None]:
     """Steps the decoder until no row is live. No gradient flows through the results.
@@ -62,13 +66,14 @@ def decode(stepper: Stepper, strategy: Strategy, traced_rows: int = 0) -> tuple[
     """
     state = stepper.start(strategy.rows, strategy.max_length)
     images = shape_of(tf.nest.flatten(state)[0])[0]
-    bos = stepper.embed(tf.fill([1, 1], stepper.special_tokens.bos))
-    inputs = tf.nest.map_structure(lambda one: tf.tile(one, [images, strategy.rows, 1]), bos)
-    first = Choice(inputs, state, strategy.begin(stepper, images))
+    bos = tf.fill([images, strategy.rows], stepper.special_tokens.bos)
+    first = Choice(bos, state, strategy.begin(stepper, images))
 
     def step(position: tf.Tensor | int, previous: Choice) -> tuple[Nest, Steps]:
         live, dropout = strategy.live(previous.search), strategy.dropout.at(position)
-        return stepper.step(previous.state, previous.inputs, live, dropout)
+        # Embedding right after the choice would have XLA's compiler evaluate it, for seconds.
+        inputs = strategy.embed(stepper, position, previous.ids)
+        return stepper.step(previous.state, inputs, live, dropout)
 
     def body(position: tf.Tensor, previous: Choice, trace: Nest) -> Nest:
         state, steps = step(position, previous)

@@ -74,7 +74,7 @@ class Rollout(Strategy):
                 traced, [[position]], logits[None, :, : self.traced_rows]
             )
         live = search.live & tf.not_equal(chosen, tokens.eos)
-        return Choice(stepper.embed(chosen), state, _Search(ids, live, traced))
+        return Choice(chosen, state, _Search(ids, live, traced))
 
 
 def generate(decoder: Decoder, image: EncodedImage, rollout: Rollout) -> Captions:

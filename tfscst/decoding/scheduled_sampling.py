@@ -9,7 +9,7 @@ from tfscst.decoding.samplers import Sampler
 from tfscst.models.captions import Captions, sampling_logits
 from tfscst.models.decoder import Decoder, EncodedImage
 from tfscst.models.stepper import Stepper
-from tfscst.models.tensors import Nest, at_position, time_major
+from tfscst.models.tensors import Nest, at_position, shape_of, time_major
 
 
 def feed_back(
@@ -40,7 +40,9 @@ class _Feedback(Strategy):
     ) -> None:
         _, self.rows, self.max_length = targets.ids.shape
         self.dropout, self._targets, self._sampler = targets.dropout, targets.ids, sampler
-        self._is_own, self._embedded = time_major(is_own), stepper.embed(time_major(targets.ids))
+        self._is_own = time_major(is_own)
+        self._reads_own = tf.pad(self._is_own[:-1], [[1, 0], [0, 0], [0, 0]])
+        self._embedded = stepper.embed(time_major(targets.inputs(stepper.special_tokens.bos)))
         # If `score` cannot reuse this loop's steps, a row stops at its last choice.
         needed = targets.mask if stepper.keeps_activations else tf.cast(is_own, tf.float32)
         positions = tf.range(1, self.max_length + 1)
@@ -55,20 +57,23 @@ class _Feedback(Strategy):
     def choose(
         self, stepper: Stepper, position: tf.Tensor, state: Nest, output: Nest, search: _Search
     ) -> Choice:
-        is_own, embedded = at_position((self._is_own, self._embedded), position)
+        is_own, tokens = at_position(self._is_own, position), stepper.special_tokens
 
-        def with_own_tokens() -> tuple[tf.Tensor, tf.Tensor]:
-            tokens = stepper.special_tokens
+        def own_tokens() -> tf.Tensor:
             logits = stepper.logits(output, self.dropout.output_mask_at(position), is_own)
-            chosen = self._sampler(sampling_logits(logits, tokens), position)
-            chosen = tf.where(is_own, chosen, tokens.pad)
-            is_replaced = is_own[..., None] & tf.equal(tf.range(self.max_length), position)
-            return (
-                tf.where(is_replaced, chosen[..., None], search.ids),
-                tf.where(is_own[..., None], stepper.embed(chosen), embedded),
-            )
+            return self._sampler(sampling_logits(logits, tokens), position)
 
-        ids, inputs = tf.cond(
-            tf.reduce_any(is_own), with_own_tokens, lambda: (search.ids, embedded)
+        padding = tf.fill(shape_of(is_own), tokens.pad)
+        own = tf.where(is_own, tf.cond(tf.reduce_any(is_own), own_tokens, lambda: padding), padding)
+        is_replaced = is_own[..., None] & tf.equal(tf.range(self.max_length), position)
+        ids = tf.where(is_replaced, own[..., None], search.ids)
+        return Choice(own, state, _Search(ids, position + 1 < self._lengths))
+
+    def embed(self, stepper: Stepper, position: tf.Tensor | int, ids: tf.Tensor) -> Nest:
+        """Embeds only the decoder's own tokens. The targets were embedded before the loop."""
+        is_own, targets = at_position((self._reads_own, self._embedded), position)
+        return tf.cond(
+            tf.reduce_any(is_own),
+            lambda: tf.where(is_own[..., None], stepper.embed(ids), targets),
+            lambda: targets,
         )
-        return Choice(inputs, state, _Search(ids, position + 1 < self._lengths))

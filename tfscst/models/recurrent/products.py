@@ -46,14 +46,12 @@ def intercepted(product: Product) -> Iterator[None]:
         _product.reset(token)
 
 
-def live_product(
-    live: tf.Tensor, inputs: tf.Tensor, matrix: tf.Tensor, transpose: bool = False
-) -> tf.Tensor:
+def live_product(live: tf.Tensor, inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
     """Returns `inputs @ matrix` where `live` [images, rows]. Other rows hold that, or zeros."""
     if matrix.shape.rank > 2:
-        return mixed(tf.matmul, inputs, matrix, transpose_b=transpose)
+        return mixed(tf.matmul, inputs, matrix)
 
     def multiply(rows: CompactedRows) -> tf.Tensor:
-        return rows.put_back(mixed(tf.matmul, rows.take(inputs), matrix, transpose_b=transpose))
+        return rows.put_back(mixed(tf.matmul, rows.take(inputs), matrix))
 
     return LiveRows(live).run(multiply, matrix.shape.num_elements())

@@ -101,6 +101,8 @@ def _backward(
 ) -> Nest:
     """Returns the gradients of the first state, the embedded tokens, `matrices` and `others`."""
     live = time_major(captions.mask > 0)
+    # A product with a transposed operand would rearrange the matrix at every step.
+    transposed = list(map(tf.linalg.matrix_transpose, matrices))
 
     def body(position: tf.Tensor, d_state: Nest, d_others: Nest, arrays: Nest) -> Nest:
         position -= 1
@@ -108,8 +110,8 @@ def _backward(
         operands: list[tf.Tensor] = []
         products: list[tf.Tensor] = []
 
-        def from_record(operand: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-            backward = partial(live_product, is_live, matrix=matrix, transpose=True)
+        def from_record(operand: tf.Tensor, _matrix: tf.Tensor) -> tf.Tensor:
+            backward = partial(live_product, is_live, matrix=transposed[len(products)])
             products.append(with_gradient(recorded.products[len(products)], operand, backward))
             operands.append(operand)
             tape.watch(products[-1])
