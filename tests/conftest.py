@@ -122,10 +122,11 @@ def stop_at(monkeypatch):
     stops, advance, signals = [], Progress.advance, cycle([signal.SIGTERM, signal.SIGINT])
 
     def advance_and_stop(bar, *args, **kwargs):
-        advance(bar, *args, **kwargs)
+        position = advance(bar, *args, **kwargs)
         if stops and bar._task == stops[0][0] and bar._done >= stops[0][1]:
             stops.pop(0)
             signal.raise_signal(next(signals))
+        return position
 
     monkeypatch.setattr(Progress, "advance", advance_and_stop)
     return lambda *places: stops.extend(places)

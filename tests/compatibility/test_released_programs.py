@@ -1,11 +1,13 @@
 """Programs that were written against a release: its manual's examples, and its Keras weights."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
-from manual_examples import check_extending_examples, check_keras_examples, tfscst_commands
+from manual_examples import (
+    check_extending_examples,
+    check_keras_examples,
+    check_life_cycle_example,
+    tfscst_commands,
+)
 from small_data import read
 
 import tfscst
@@ -19,10 +21,8 @@ def examples(release, page, *languages):
 @pytest.mark.slow
 @pytest.mark.usefixtures("readers_folder")
 def test_the_python_examples_run(release, trained):
-    shutil.copytree(trained, "runs/birds")
     life_cycle, *keras_level = examples(release, "python.md", "python")
-    exec(life_cycle, {})
-    assert Path("saved_models/birds/1/saved_model.pb").exists()
+    check_life_cycle_example(life_cycle, trained)
     check_keras_examples(keras_level)
 
 

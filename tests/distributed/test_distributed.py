@@ -99,13 +99,9 @@ def one_device(once):
     return once("one_device", lambda run: CaptionEstimator("fc_hsg", run, overrides=HSG).fit())
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_two_replicas_train_as_one_device(one_device, tmp_path):
     assert_same_training(fit_on_two_replicas(tmp_path, "fc_hsg", *set_options(HSG)), one_device)
-    stages = ("transformation", "xe", "scst")
-    weights = [load_file(one_device / f"weights/{stage}.safetensors") for stage in stages]
-    for before, after in pairwise(weights):  # each stage moves them far beyond the tolerance
-        assert max(abs(after[name] - before[name]).max() for name in before) > 50e-5
 
 
 def transformers_scst(transformer):
@@ -173,9 +169,13 @@ def test_two_workers_train_as_one_device_through_a_stop_and_a_death(one_device, 
     assert "Resuming run on 2 workers" in told(tmp_path, 0)
     assert [path.name for path in (tmp_path / "worker-1").iterdir()] == ["messages"]
     assert_same_training(run, one_device)
+    stages = ("transformation", "xe", "scst")
+    weights = [load_file(one_device / f"weights/{stage}.safetensors") for stage in stages]
+    for before, after in pairwise(weights):  # each stage moves them far beyond the tolerance
+        assert max(abs(after[name] - before[name]).max() for name in before) > 50e-5
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_the_chief_gives_up_on_a_frozen_worker(colours, tmp_path):
     with workers(tmp_path, "fc", "--data", colours, *set_options(TINY)) as both:
         wait_for(lambda: "Training on 2 workers" in told(tmp_path, 1), both)

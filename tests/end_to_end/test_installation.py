@@ -1,4 +1,4 @@
-"""Installs outside the checkout with plain pip and no constraints, as users do."""
+"""The package works outside the checkout, installed as users install it."""
 
 import os
 import pty
@@ -9,11 +9,16 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from small_data import set_options
+from small_data import run_command, set_options
 
 ROOT = Path(__file__).parents[2]
 SMALL = {"data.limit": 20, "decoder.units": 8, "order": ["xe"], "stages.xe.epochs": 1}
 OWN = ("PYTHONPATH", "PIP_CONSTRAINT", "TFSCST_CACHE")
+PIP = (sys.executable, "-m", "pip")
+
+
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*.*") if path.suffix != ".pyc"}
 
 
 def first_screen(command, **options):
@@ -28,9 +33,35 @@ def first_screen(command, **options):
     return seen.decode(errors="replace")
 
 
+@pytest.fixture
+def wheel(tmp_path):
+    subprocess.run([*PIP, "wheel", "--no-deps", ROOT], check=True, cwd=tmp_path)
+    (built,) = tmp_path.glob("*.whl")
+    return built
+
+
 @pytest.mark.slow
-def test_the_commands_work_in_an_empty_folder_from_a_wheel_and_from_git(tmp_path):
-    """The git URL installs what is committed."""
+def test_a_wheel_holds_every_file_and_finds_its_configs(wheel, tmp_path):
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    shipped = {f"tfscst/config/shipped/{name}" for name in files_in(ROOT / "configs")}
+    assert shipped | {f"tfscst/{name}" for name in files_in(ROOT / "tfscst")} <= names
+    assert {f"tfscst_tui/{name}" for name in files_in(ROOT / "tui/tfscst_tui")} <= names
+    assert any(name.endswith("LICENSE") for name in names)
+
+    subprocess.run([*PIP, "install", "--no-deps", "--target=site", wheel], check=True, cwd=tmp_path)
+    (tmp_path / "site/tfscst/config/shipped/fc.yaml").rename(
+        tmp_path / "site/tfscst/config/shipped/only_installed.yaml"
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    options = set_options({"data.limit": 2})
+    ended = run_command("features", "only_installed", *options, cwd=tmp_path, env=environment)
+    assert (ended.returncode, ended.stdout[:7]) == (0, "Cached:"), ended.stderr
+
+
+@pytest.mark.soak
+def test_the_commands_work_in_an_empty_folder_from_a_wheel_and_from_git(wheel, tmp_path):
+    """With plain pip and no constraints. The git URL installs what is committed."""
     environment = {name: value for name, value in os.environ.items() if name not in OWN}
     environment["TFSCST_CACHE"], tools = str(tmp_path / "cache"), tmp_path / "venv/bin"
 
@@ -38,16 +69,10 @@ def test_the_commands_work_in_an_empty_folder_from_a_wheel_and_from_git(tmp_path
         subprocess.run(command, check=True, cwd=cwd, env=environment)
 
     run(sys.executable, "-m", "venv", "venv")
-    run(tools / "pip", "wheel", "--no-deps", ROOT)
-    (wheel,) = tmp_path.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        names = archive.namelist()
-    assert {"tfscst/py.typed", "tfscst/config/shipped/coco/att2all.yaml"} <= set(names)
-    assert any(name.endswith("LICENSE") for name in names)
 
     def installed_files():
         (package,) = tmp_path.glob("venv/lib/*/site-packages/tfscst")
-        return {path.relative_to(package) for path in package.rglob("*.*") if path.suffix != ".pyc"}
+        return files_in(package)
 
     (empty := tmp_path / "empty").mkdir()
     run(tools / "pip", "install", "--no-compile", wheel)

@@ -20,7 +20,6 @@ from tfscst.rewards.host import MeteorReward
 from tfscst.serving.loaded_export import LoadedExport
 from tfscst.text import treebank
 from tfscst.text.characters import join_characters, split_words
-from tfscst.text.graph_text import Texts
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import EOS
 
@@ -44,7 +43,7 @@ def test_text_is_split_by_its_script_and_joined_back(written, tokens, shown):
     assert tokenize(written) == tokenize(shown) == tokens.split()
     vocabulary = Vocabulary(sorted(set(tokens.split())))
     ids = [*(vocabulary.ids[token] for token in tokens.split()), EOS]
-    texts = Texts(vocabulary, {})
+    texts = vocabulary.graph_text()
     assert vocabulary.decode(ids) == shown
     assert texts.as_scored(tf.constant(ids)).numpy().decode() == shown
     assert texts.for_people(tf.constant(ids)).numpy().decode().lower() == shown

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -10,8 +9,14 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-from manual_examples import check_extending_examples, check_keras_examples, tfscst_commands
+from manual_examples import (
+    check_extending_examples,
+    check_keras_examples,
+    check_life_cycle_example,
+    tfscst_commands,
+)
 from pydantic import BaseModel
+from small_data import read
 
 import tfscst
 from tfscst.config.decoders import TransformerSettings
@@ -63,7 +68,7 @@ def test_every_setting_is_listed():
 
 
 def test_exactly_the_public_names_are_listed():
-    listed = re.findall(r"^\| `(\w+)", page("docs/python.md"), re.MULTILINE)
+    listed = re.findall(r"^\| `(\w+)", page("docs/python.md").split("## Keras")[0], re.MULTILINE)
     assert sorted(listed) == sorted(tfscst.__all__)
     assert all(getattr(tfscst, name).__name__ == name for name in listed)
 
@@ -114,10 +119,17 @@ def test_the_other_pages_commands_run(run_manual_commands):
 @pytest.mark.slow
 @pytest.mark.usefixtures("readers_folder")
 def test_the_python_examples_run(trained):
-    shutil.copytree(trained, "runs/birds")
+    """`tests/compatibility` runs those that a release's manual has word for word."""
     life_cycle, *keras_level = blocks(page("docs/python.md"), "python")
-    exec(life_cycle, {})
-    assert Path("saved_models/birds/1/saved_model.pb").exists()
+    released = [
+        text
+        for manual in ROOT.glob("tests/compatibility/releases/*/manual.json")
+        for _, text in read(manual)["python.md"]
+    ]
+    if life_cycle not in released:
+        check_life_cycle_example(life_cycle, trained)
+    while keras_level and keras_level[-1] in released:  # each continues the one before
+        keras_level.pop()
     check_keras_examples(keras_level)
 
 

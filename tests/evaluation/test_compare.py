@@ -90,6 +90,7 @@ def test_other_validation_images_are_not_compared(variant, cli, messages):
     assert "different images" in messages[0]
 
 
+@pytest.mark.slow
 def test_the_figure_names_each_curve_as_text(variant, guided, tmp_path, cli):
     name = variant("_$\\left$ [bold]", 0)
     with (tmp_path / name / "metrics.jsonl").open("a") as file:

@@ -49,6 +49,7 @@ def score(tmp_path):
     return score
 
 
+@pytest.mark.slow
 def test_the_known_scores_of_cocos_example(real_data, cli):
     results, references = (
         real_data / f"coco/fakecap_{part}.json" for part in ("results", "references")
@@ -89,6 +90,7 @@ def test_bad_results_are_refused_by_name(score, results, message):
         score(*results)
 
 
+@pytest.mark.slow
 @needs_java
 def test_meteor_survives_separators_empty_captions_and_a_german_locale(monkeypatch):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")

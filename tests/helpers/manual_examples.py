@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import shutil
+from pathlib import Path
 
 from small_data import TINY, UNTIL_LEARNT, run_command, set_options
 
@@ -11,6 +13,13 @@ def tfscst_commands(shell_blocks):
     lines = "".join(shell_blocks).replace("\\\n", "")
     lines = lines.replace("python -m tfscst.fit", "tfscst fit").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tfscst ")]
+
+
+def check_life_cycle_example(example, trained):
+    """The example finds a finished run in its folder, and goes on to an export."""
+    shutil.copytree(trained, "runs/birds")
+    exec(example, {})
+    assert Path("saved_models/birds/1/saved_model.pb").exists()
 
 
 def check_keras_examples(examples):

@@ -71,6 +71,7 @@ def test_n_best_lists_and_figures(trained, colours, tmp_path, cli):
     )
 
 
+@pytest.mark.slow
 def test_runs_of_different_decoders_form_an_ensemble(trained, guided, colours):
     estimator, photo = CaptionEstimator.load(trained), colours / "images/21.png"
     alone, twice, mixed = (
@@ -91,6 +92,7 @@ def test_another_vocabulary_is_refused_by_name(trained, run_copy, colours, cli):
     assert f"{trained} and {run_copy} have different vocabularies (only one has zebra)" in errors
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_the_tuned_beam_is_the_narrowest_of_the_best(trained):
     estimator = CaptionEstimator.load(trained)

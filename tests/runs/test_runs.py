@@ -134,6 +134,7 @@ def test_interruptions_change_nothing(trained, colours, tmp_path, stop_at, messa
     assert last_weights(tmp_path) == last_weights(trained)
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(trained, run_copy, colours, messages):
     newest = max(run_copy.glob("checkpoints/*")) / "optimizer.safetensors"
     newest.write_bytes(newest.read_bytes()[:-4] + b"oops")
@@ -189,6 +190,7 @@ def test_other_data_without_splits_is_scored_whole(
     assert any("has changed since training" in message for message in messages)
 
 
+@pytest.mark.slow
 def test_more_epochs_another_batch_size_and_precision_are_taken_and_recorded(run_copy, colours):
     changes = {"stages__scst__epochs": 3, "stages__scst__batch_size": 10, "precision": "float16"}
     fit(run_copy, colours, **changes)
@@ -228,6 +230,7 @@ def test_resuming_as_something_else_is_refused(run_copy, tmp_path, changes, mess
     assert contents(run_copy) == before
 
 
+@pytest.mark.slow
 def test_branching_from_xe_repeats_the_runs_own_scst(trained, colours, tmp_path):
     fit(tmp_path, colours, init_from=f"{trained}:xe", order=["scst"])
     assert last_weights(tmp_path) == last_weights(trained)
@@ -235,6 +238,7 @@ def test_branching_from_xe_repeats_the_runs_own_scst(trained, colours, tmp_path)
     assert start == read(trained / "results.json")["stages"]["xe"]["best_scores"]
 
 
+@pytest.mark.slow
 def test_new_words_join_the_vocabulary_and_known_ones_keep_their_weights(trained, tmp_path):
     doors, run = write_colour_dataset(tmp_path / "doors", noun="door"), tmp_path / "run"
     still = {"stages__xe__epochs": 1, "stages__xe__learning_rate": 1e-12}
@@ -286,6 +290,7 @@ def test_a_stage_that_ends_below_its_start_is_flagged(run_copy, colours, cli):
     assert not StageResult(monitor="CIDEr", best_scores={"CIDEr": 0}).ends_below_its_start
 
 
+@pytest.mark.slow
 def test_nan_stops_the_run_and_overwrites_nothing(run_copy, colours):
     before = {part: contents(run_copy / part) for part in ("weights", "checkpoints")}
     with pytest.raises(TrainingError, match=r"NaN.*stages\.scst\.learning_rate"):

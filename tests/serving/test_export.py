@@ -49,6 +49,7 @@ def test_the_graph_alone_reads_each_kind_of_photo_as_training_does(photos):
         np.testing.assert_allclose(found, load_photo(photo, 32), atol=0.01, err_msg=photo.name)
 
 
+@pytest.mark.slow
 def test_a_process_without_tfscst_captions_as_the_run_does(trained, exported, photos, tmp_path):
     copy = shutil.copytree(exported, tmp_path / "1")
     served = json.loads(subprocess.check_output([sys.executable, SERVE, copy, *photos]))

@@ -35,6 +35,7 @@ def test_an_error_leaves_the_latest_weights_in_place():
     assert weight.numpy() == 2
 
 
+@pytest.mark.slow
 def test_it_is_validated_and_kept_and_changes_no_step(trained, colours, tmp_path):
     branch(tmp_path, trained, colours, average_epochs=0)
     assert records(tmp_path, "validation")[-1]["loss"] != records(trained, "validation")[-1]["loss"]

@@ -29,6 +29,7 @@ from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
 from tfscst.training.previews import Previewer
 
+pytestmark = pytest.mark.slow
 STAGES = ["teacher", "transformation", "xe", "scst"]
 
 
@@ -201,7 +202,6 @@ def test_the_report_gives_no_caption_scores_for_the_teacher(guided, tmp_path, cl
     assert [cells[name] for name in STAGES] == [4, 4, 9, 9]
 
 
-@pytest.mark.slow
 def test_a_teacher_serves_other_runs_and_they_outlive_it(guided, colours, tmp_path):
     first = shutil.copytree(guided, tmp_path / "first")
     second, third = tmp_path / "second", tmp_path / "third"

@@ -113,7 +113,12 @@ def small_resnet(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size", "regions"),
-    [("fc2k", 64, 1), ("fc15k", 32 + 32 + 64, 1), ("att2in", 64, 196), ("att2all", 64, 196)],
+    [
+        ("fc15k", 32 + 32 + 64, 1),
+        ("att2in", 64, 196),
+        pytest.param("fc2k", 64, 1, marks=pytest.mark.soak),
+        pytest.param("att2all", 64, 196, marks=pytest.mark.soak),
+    ],
 )
 def test_each_coco_recipe_trains(name, size, regions, small_resnet, colours, tmp_path):
     with pytest.raises(InputError, match="--data"):

@@ -226,9 +226,8 @@ def test_a_real_run_is_launched_watched_stopped_resumed_and_used():
 
     async def launch_and_watch(pilot):
         await pilot.press("n")
-        await fill(
-            pilot, others="data.limit=200 decoder.units=16 'order=[xe]' stages.xe.epochs=500"
-        )
+        small = "data.limit=200 decoder.kind=fc decoder.units=16"
+        await fill(pilot, others=f"{small} 'order=[xe]' stages.xe.epochs=500")
         await pilot.press("ctrl+s")
         await until(pilot, "● running")
         await pilot.press("enter")

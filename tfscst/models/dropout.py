@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tfscst.models.decoder import Decoder
 
 _NO_DROPOUT_KEY = 0
+_COUNTERS_A_CALL = 2**24 + 1  # fixed, so that padding an image's regions changes no later mask
 _GOLDEN_RATIO = 0x9E3779B9  # of 2^32, which spreads consecutive counters evenly
 
 
@@ -31,7 +32,7 @@ class Dropout:
     """
 
     def __init__(self, keys: tf.Tensor | None = None) -> None:
-        self._keys, self._units_so_far = keys, 0
+        self._keys, self._calls = keys, 0
 
     @property
     def training(self) -> bool:
@@ -46,8 +47,9 @@ class Dropout:
         if self._keys is None or not rate:
             return values
         units = values.shape[self._keys.shape.rank :]
-        first, self._units_so_far = self._units_so_far, self._units_so_far + math.prod(units)
-        counters = tf.cast(tf.reshape(tf.range(first, self._units_so_far), units), tf.uint32)
+        counters = tf.cast(tf.reshape(tf.range(math.prod(units)), units), tf.uint32)
+        counters += self._calls * _COUNTERS_A_CALL % 2**32
+        self._calls += 1
         keys = self._keys[(..., *[None] * len(units))]
         is_kept = _hash(keys + counters * _GOLDEN_RATIO) >= int(rate * 2**32)
         mask = tf.cast(is_kept, values.dtype) / (1 - rate)
