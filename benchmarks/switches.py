@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfscst.decoding import samplers
 from tfscst.models import output_layer
+from tfscst.models.backpropagation import Backpropagation
 from tfscst.models.captions import Captions, Scored, Steps, sampling_logits
 from tfscst.models.decoder import Decoder
 from tfscst.models.live_rows import LiveRows
@@ -28,9 +29,8 @@ class _AllRows(LiveRows):
         return []
 
 
-def _differentiate_the_loop() -> None:
-    recurrent.RecurrentDecoder.score = Decoder.score
-    recurrent._RecordingStepper.keeps_activations = False
+def _differentiate_as_any_decoder() -> None:
+    recurrent.Replay = Backpropagation
 
 
 def _compute_every_row() -> None:
@@ -94,7 +94,7 @@ def _reward_on_the_host() -> None:
 
 
 SWITCHES = {
-    "replay": Switch(_differentiate_the_loop, "xe|scst"),
+    "replay": Switch(_differentiate_as_any_decoder, "xe|scst"),
     "live_rows": Switch(_compute_every_row, "xe|scst|beam"),
     "distinct_words": Switch(_embed_every_token, "xe|scst|beam"),
     "shared_loop": Switch(_decode_greedily_apart, "scst"),

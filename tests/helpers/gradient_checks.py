@@ -3,8 +3,6 @@
 Here, tensors of words are [positions, images, rows].
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -38,14 +36,6 @@ REFERENCES = padded(
 )
 BATCH = {**features(3), "references": REFERENCES}
 LAMBDA = 0.3
-
-
-class WithGivenSamples(SelfCritical):
-    """Runs the real step, except that its sampler happens to draw `batch["drawn"]`."""
-
-    def rollout(self, decoder, batch, rng):
-        rollout = super().rollout(decoder, batch, rng)
-        return replace(rollout, sampler=lambda _, position: tf.gather(batch["drawn"], position))
 
 
 def made_up_reward(captions, batch):
@@ -98,8 +88,10 @@ def assert_gradients_of(loss, decoder, gradients):
     for weight, found, wanted in zip(weights, gradients[: len(weights)], expected, strict=True):
         wanted = tf.convert_to_tensor(wanted).numpy()
         # A bias that shifts all of a softmax's scores alike has no gradient.
-        assert np.abs(wanted).max() > 1e-4 or weight.path.endswith("to_key/bias"), weight.path
-        np.testing.assert_allclose(found, wanted, atol=1e-4 * np.abs(wanted).max() + 5e-6)
+        is_zero = np.abs(wanted).max() <= 1e-4
+        assert not is_zero or weight.path.endswith("to_key/bias"), weight.path
+        tolerance = 1e-4 if is_zero else 1e-4 * np.abs(wanted).max() + 5e-6
+        np.testing.assert_allclose(found, wanted, atol=tolerance)
     return float(value)
 
 
@@ -198,10 +190,10 @@ def check_by_enumeration(kind, baseline="greedy", guided=False, use_xla=False, *
             losses += LAMBDA * tf.reduce_sum(plain_state_losses(decoder, teacher, batch, words), 0)
         return tf.reduce_sum(probabilities() * losses)
 
-    given = {"drawn": words, "example_id": same_dropout, "weight": probabilities()[:, 0].numpy()}
+    given = {"forced": words, "example_id": same_dropout, "weight": probabilities()[:, 0].numpy()}
     assert given["weight"].sum() == pytest.approx(1, abs=1e-5)
     guidance = Guidance(teacher, LAMBDA) if guided else None
-    objective = WithGivenSamples(
+    objective = SelfCritical(
         made_up_reward, 3, samples, 0.8, guidance, baseline=baseline, **options
     )
     gradients, _ = training_gradients(decoder, objective, batch | given, use_xla)

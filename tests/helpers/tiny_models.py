@@ -93,7 +93,11 @@ TRANSFORMER_SIZES = {"layers": 2, "encoder_layers": 1, "heads": 2, "feedforward_
 
 def tiny(kind, words=9, dropout=0.25, seed=0, role=lambda decoder: decoder, **options):
     """No weight is left at zero or one, where a term that is missing would not show."""
-    options = TRANSFORMER_SIZES | options if kind is Transformer else options
+    options = (
+        TRANSFORMER_SIZES | options
+        if isinstance(kind, type) and issubclass(kind, Transformer)
+        else options
+    )
     decoder = role(kind(words, FEATURE_SIZE, REGIONS, UNITS, dropout, **options))
     rng = np.random.default_rng(seed)
     for weight in decoder.weights:

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from functools import partial
 
 import keras
 import numpy as np
@@ -26,8 +27,20 @@ class Explicit(FC):
         super().__init__(words, feature_size, locations, units, dropout)
 
 
+class Indexing(FC):
+    def __init__(self, *args, **kwargs):
+        super().__init__(args[0], *args[1:], **kwargs)
+
+
+class WithAFirstArgument(FC):
+    def __init__(self, label, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+
+
 DECODERS = {
     **{kind.__name__: lambda kind=kind: tiny(kind) for kind in (*EVERY_KIND, Positional, Explicit)},
+    "indexing": lambda: tiny(Indexing),
+    "first argument": lambda: tiny(partial(WithAFirstArgument, "mine")),
     "own argument": lambda: tiny(UsersStack, blocks=3),
     "teacher": lambda: tiny(FC, role=lambda decoder: as_teacher(decoder, max_length=3)),
     "student": lambda: tiny(UpDown, role=as_student),

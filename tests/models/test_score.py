@@ -65,6 +65,34 @@ def test_the_replay_carries_integers():
     check_scst(CountingFC)
 
 
+class Repeating(UsersGRU):
+    """Its step computes a shape, which the plain gradient of a loop cannot compile."""
+
+    def step(self, image, state, word):
+        repeated = tf.repeat(image[:, None], tf.shape(state)[1], axis=1)
+        tiled = tf.tile(image[:, None], [1, tf.shape(state)[1], 1])
+        return super().step(image, state, word + repeated * tiled)
+
+
+class CountingTransformer(Transformer):
+    """It changes `start` and `step`, of which the parallel pass knows nothing."""
+
+    def start(self, image, hidden):
+        return {"cache": super().start(image, hidden), "sum": hidden}
+
+    def step(self, image, state, word, dropout=None):
+        step = super().step(image, state["cache"], word + state["sum"], dropout)
+        return step._replace(state={"cache": step.state, "sum": state["sum"] + word})
+
+
+def test_a_step_that_computes_shapes_trains_compiled():
+    check_cross_entropy(Repeating, use_xla=True)
+
+
+def test_a_transformers_subclass_trains_its_own_step():
+    check_cross_entropy(CountingTransformer)
+
+
 class WithScoreHelper(UsersGRU):
     def score(self, hidden, regions):
         raise AssertionError("this is the user's own helper")

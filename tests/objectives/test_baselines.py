@@ -5,7 +5,6 @@ import pytest
 import tensorflow as tf
 from gradient_checks import (
     BATCH,
-    WithGivenSamples,
     assert_gradients_of,
     check_by_enumeration,
     made_up_reward,
@@ -81,8 +80,8 @@ def advantages(name, decoder, weights):
 )
 def test_each_baseline_follows_its_definition(kind, name):
     decoder, rng = tiny(kind), rng_of([0, 1, 2])
-    objective = WithGivenSamples(made_up_reward, 4, 2, baseline=name, baseline_beam=3)
-    gradients, _ = training_gradients(decoder, objective, BATCH | {"drawn": SAMPLES})
+    objective = SelfCritical(made_up_reward, 4, 2, baseline=name, baseline_beam=3)
+    gradients, _ = training_gradients(decoder, objective, BATCH | {"forced": SAMPLES})
     own = gradients[len(decoder.trainable_weights) :]
     with tf.GradientTape() as tape:
         advantage = advantages(name, decoder, objective.weights) * tf.cast(
@@ -120,11 +119,11 @@ def test_true_scst_that_looks_to_the_length_limit_is_time_dependent():
 def test_the_curriculum_trains_a_references_start_by_xe_and_samples_the_rest(kind, name):
     references = padded([[[6, 20, 7, EOS]], [[8, EOS]], [[4, 5, 6, 7, 8, EOS]]], 6)
     decoder, rng = tiny(kind), rng_of([0, 1, 2])
-    objective = WithGivenSamples(
+    objective = SelfCritical(
         made_up_reward, 4, 2, 0.7, baseline=name, baseline_beam=1, curriculum=True
     )
     drawn = np.where(SAMPLES == PAD, 5, SAMPLES)
-    batch = BATCH | {"references": references, "drawn": drawn}
+    batch = BATCH | {"references": references, "forced": drawn}
     gradients, _ = training_gradients(decoder, objective, batch, use_xla=name == "time_dependent")
 
     # All but each reference's last word, after the cut at four words.

@@ -7,7 +7,6 @@ from gradient_checks import (
     BATCH,
     LAMBDA,
     REFERENCES,
-    WithGivenSamples,
     assert_gradients_of,
     check_by_enumeration,
     check_guided_cross_entropy,
@@ -86,8 +85,8 @@ def test_a_word_is_charged_for_the_states_that_have_read_it_and_no_others():
     student, teacher = student_and_teacher(FC)
     captions = [[[5, 7, EOS], [EOS]], [[4, 4, 8, 6], [6, EOS]], [[8, 7, 6, EOS], [5, EOS]]]
     words = padded(captions, 4).transpose(2, 0, 1)
-    objective = WithGivenSamples(made_up_reward, 4, 2, guidance=Guidance(teacher, LAMBDA))
-    _, means = training_gradients(student, objective, BATCH | {"drawn": words})
+    objective = SelfCritical(made_up_reward, 4, 2, guidance=Guidance(teacher, LAMBDA))
+    _, means = training_gradients(student, objective, BATCH | {"forced": words})
 
     losses = plain_state_losses(student, teacher, BATCH, words).numpy()
     # losses[0] is the initial state's, losses[1] has read BOS, and losses[2] the first word.

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gradient_checks import (
-    WithGivenSamples,
     check_by_enumeration,
     check_scst,
     made_up_reward,
@@ -23,7 +22,7 @@ from tiny_models import (
     tiny,
 )
 
-from tfscst import FC
+from tfscst import FC, SelfCritical
 from tfscst.text.vocabulary import EOS, PAD
 
 
@@ -56,10 +55,10 @@ def test_the_gradient_at_the_logits_is_equation_9():
     words = padded([[[5, 7, EOS], [4, 4, 8, 6, 5]]], 5).transpose(2, 0, 1)
     # What is drawn after the first EOS must not be read.
     drawn = np.where(words == PAD, 6, words)
-    objective = WithGivenSamples(made_up_reward, max_length=5, samples=2)
+    objective = SelfCritical(made_up_reward, max_length=5, samples=2)
     with tf.GradientTape() as tape:
         means = objective(
-            decoder, as_tensors({**batch, "drawn": drawn, "weight": [1.0]}), rng_of([0])
+            decoder, as_tensors({**batch, "forced": drawn, "weight": [1.0]}), rng_of([0])
         )
     gradient = tape.gradient(means["loss"].total, probe).numpy()
 

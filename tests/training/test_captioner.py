@@ -6,6 +6,8 @@ import pytest
 import tensorflow as tf
 from gradient_checks import BATCH, REFERENCES, made_up_reward, training_gradients, xe_targets
 from tiny_models import (
+    FEATURE_SIZE,
+    REGIONS,
     UsersGRU,
     as_tensors,
     caption_log_probability,
@@ -65,7 +67,8 @@ def test_micro_batches_take_the_same_step(on_host):
 def test_mixed_precision_rounds_the_gradient_and_loses_no_small_one(kind, precision, rounding):
     """Without loss scaling, float16 would flush gradients of this size to zero."""
     batch = as_tensors({**features(3), "references": REFERENCES, "weight": [1e-8] * 3})
-    captioner, scale = Captioner(tiny(kind)), 2.0**24
+    keras.utils.set_random_seed(0)  # `tiny`'s large weights would multiply the rounding
+    captioner, scale = Captioner(kind(9, FEATURE_SIZE, REGIONS, 16, 0.25)), 2.0**24
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), scale)
     captioner.compile(optimizer, CrossEntropy(5), precision=precision)
     (rounded, means), (exact, _) = (
@@ -106,7 +109,7 @@ def test_mixed_precision_reaches_the_products_of_stock_layers_and_then_leaves_th
     assert dtypes_of_products() == {"float32"}
 
 
-@pytest.mark.parametrize("kind", [FC, Transformer])
+@pytest.mark.parametrize("kind", [FC, Transformer, UsersGRU])
 def test_kerass_global_policy_is_the_default_precision(kind, request):
     request.addfinalizer(lambda: keras.config.set_dtype_policy("float32"))
     keras.config.set_dtype_policy("mixed_bfloat16")

@@ -27,7 +27,7 @@ class _Ensemble(Stepper):
     """Its states, inputs and outputs are tuples, with one entry for each member."""
 
     def __init__(self, members: Sequence[Stepper]) -> None:
-        super().__init__(members[0].decoder, members[0].image)
+        super().__init__(members[0].decoder, members[0].image, keeps_activations=False)
         self._members = members
 
     def start(self, rows: int, max_length: int) -> Nest:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tfscst.decoding.processors import FREE
 from tfscst.models.rng import Purpose, StatelessRng
 from tfscst.models.tensors import IMPOSSIBLE
 
@@ -21,6 +22,16 @@ def random_sampler(rng: StatelessRng, rows: int, positions: int) -> Sampler:
     """Returns a sampler that draws each token from the softmax of its logits."""
     draws = rng.uniform(Purpose.TOKEN, rows, positions, 2)
     return lambda logits, position: sample(logits, tf.gather(draws, position, axis=2))
+
+
+def forcing(forced: tf.Tensor, sampler: Sampler) -> Sampler:
+    """Returns a sampler that draws `forced` [positions, images, rows], where it is not `FREE`."""
+
+    def choose(logits: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        given = tf.gather(forced, position)
+        return tf.where(tf.equal(given, FREE), sampler(logits, position), given)
+
+    return choose
 
 
 def with_greedy_row(sampler: Sampler) -> Sampler:

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.eager.context import context
 
 
@@ -40,6 +41,11 @@ def skip_gradient_sum(optimizer: keras.optimizers.Optimizer) -> None:
     Keras sums only after it has clipped, so the result would depend on the number of replicas.
     """
     optimizer._all_reduce_sum_gradients = list
+
+
+def parse_saved_model(serialized: bytes) -> SavedModel:
+    """Returns the protocol buffer of a `saved_model.pb`."""
+    return SavedModel.FromString(serialized)
 
 
 def all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:

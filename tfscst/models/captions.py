@@ -26,7 +26,7 @@ class Steps(NamedTuple):
     attention: Nest = ()
     """Empty if the decoder has no attention."""
     activations: Nest = ()
-    """Anything more that the decoder's `Stepper` keeps for `Decoder.score`."""
+    """The steps' `Activations`, if the decoder's `Stepper` keeps them for `Decoder.score`."""
     logits: Nest = ()
     """Empty unless the logits were computed while generating."""
 

@@ -43,4 +43,5 @@ def connected(tape: tf.GradientTape, results: Nest, sources: Sequence[Nest]) -> 
 
 def floats_of(tensors: Nest) -> list[tf.Tensor]:
     """Returns the tensors of a nest that can have a gradient, which integers cannot."""
-    return [tensor for tensor in tf.nest.flatten(tensors) if tensor.dtype.is_floating]
+    leaves = filter(tf.is_tensor, tf.nest.flatten(tensors))
+    return [leaf for leaf in leaves if tf.as_dtype(leaf.dtype).is_floating]

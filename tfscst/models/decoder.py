@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.config.decoders import without_hsg
+from tfscst.models.backpropagation import Backpropagation
 from tfscst.models.captions import Captions, Scored, targets_of
 from tfscst.models.dropout import Dropout, TokenDropout, takes_dropout, with_dropout
 from tfscst.models.output_layer import score_steps
@@ -19,7 +20,7 @@ from tfscst.models.saving import SavableDecoder
 from tfscst.models.shadowing import unshadowed
 from tfscst.models.sized_layer import SizedLayer
 from tfscst.models.standardizer import Standardizer
-from tfscst.models.stepper import Stepper, unroll
+from tfscst.models.stepper import Stepper, recorded_steps
 from tfscst.models.tensors import Batch, Nest, shape_of
 from tfscst.text.tokenizer import SpecialTokens
 from tfscst.text.vocabulary import WORD_TOKENS
@@ -172,7 +173,9 @@ class Decoder(SavableDecoder):
                 banned tokens that they were drawn with.
             targets: the ids to score, [images, rows, positions], if they are not those read.
         """
-        return score_steps(self, unroll(Stepper(self, image), captions), captions, targets)
+        stepper = self.make_stepper(image)
+        gradient = Backpropagation(stepper, captions, recorded_steps(stepper, captions))
+        return score_steps(self, gradient.differentiable_steps(), captions, targets)
 
     def make_stepper(self, image: EncodedImage) -> Stepper:
         """Returns what the decoding loop runs this decoder through, without a gradient."""

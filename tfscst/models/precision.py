@@ -45,6 +45,17 @@ def computing_in(precision: Precision, model: keras.layers.Layer) -> Iterator[No
         yield
 
 
+@contextmanager
+def making_float32_layers() -> Iterator[None]:
+    """Suspends Keras's global dtype policy, under which a new layer would return 16 bits."""
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("float32")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(policy)
+
+
 def mixed(
     product: Callable[..., tf.Tensor], left: tf.Tensor, right: tf.Tensor, **options: Any
 ) -> tf.Tensor:

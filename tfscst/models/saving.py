@@ -6,9 +6,11 @@ from typing import Any, Self
 
 import keras
 
+from tfscst.models.precision import making_float32_layers
 from tfscst.text.tokenizer import SpecialTokens
 
 _POSITIONAL = ("words", "feature_size", "locations", "units", "dropout")
+_POSITIONAL_COUNT = "positional_arguments"
 _Parameter = inspect.Parameter
 
 
@@ -30,6 +32,10 @@ class SavableDecoder(keras.Model):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         registered(cls)
+        if "__init__" in vars(cls):
+            init: Any = making_float32_layers()(cls.__init__)
+            init.__signature__ = inspect.signature(cls.__init__)  # Keras does not unwrap it
+            cls.__init__ = init  # type: ignore[method-assign]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         decoder = super().__new__(cls, *args, **kwargs)
@@ -45,7 +51,8 @@ class SavableDecoder(keras.Model):
         for name, value in bound.arguments.items():
             kind = bound.signature.parameters[name].kind
             if kind is _Parameter.VAR_POSITIONAL:
-                config |= zip(_forwarded_names(type(self)), value, strict=False)
+                config |= zip(_positional_names(type(self)), args, strict=False)
+                config[_POSITIONAL_COUNT] = len(args)
             else:
                 config |= value if kind is _Parameter.VAR_KEYWORD else {name: value}
         return config | {
@@ -63,17 +70,8 @@ class SavableDecoder(keras.Model):
             arguments.pop(key, None)
             for key in ("name", "trainable", "special_tokens", "initial_state")
         )
-        parameters = inspect.signature(cls.__init__).parameters
-        kinds = {parameter.kind for parameter in parameters.values()}
-        positional = []
-        if _Parameter.VAR_POSITIONAL in kinds and _Parameter.VAR_KEYWORD not in kinds:
-            keys = [
-                key
-                for key in parameters
-                if parameters[key].kind is _Parameter.POSITIONAL_OR_KEYWORD
-            ]
-            keys += _forwarded_names(cls)
-            positional = [arguments.pop(key) for key in keys if key in arguments]
+        keys = _positional_names(cls)[: arguments.pop(_POSITIONAL_COUNT, 0)]
+        positional = [arguments.pop(key) for key in keys]
         decoder = cls(*positional, **arguments)
         # These are set afterwards, because a subclass's constructor need not take them.
         decoder.name = name or decoder.name
@@ -86,7 +84,8 @@ class SavableDecoder(keras.Model):
         return decoder
 
 
-def _forwarded_names(cls: type) -> list[str]:
-    """Returns the parameters of `Decoder` that a subclass's `*args` stand for."""
-    named = inspect.signature(cls.__init__).parameters  # type: ignore[misc]
-    return [name for name in _POSITIONAL if name not in named]
+def _positional_names(cls: type) -> list[str]:
+    """Returns a constructor's own positional names, and then those that `*args` stands for."""
+    _, *parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+    own = [each.name for each in parameters if each.kind is _Parameter.POSITIONAL_OR_KEYWORD]
+    return own + [name for name in _POSITIONAL if name not in own]

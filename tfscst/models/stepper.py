@@ -1,6 +1,6 @@
 """Runs a decoder one position at a time."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import tensorflow as tf
 
@@ -22,18 +22,31 @@ if TYPE_CHECKING:
     from tfscst.models.decoder import Decoder, EncodedImage
 
 
+class Activations(NamedTuple):
+    """What a step records, so that it can be run again for its gradient."""
+
+    state: Nest
+    """The state that it started from."""
+    inputs: Nest
+    """The embedded token that it read."""
+    products: tuple[tf.Tensor, ...] = ()
+    """The results of a recurrent decoder's matrix products, in the order of the calls."""
+
+
 class Stepper:
     """A decoder as a loop over positions sees it, for one batch of images.
 
     A family of decoders can subclass this to step faster, without the loops knowing how. `live`
     is always [images, rows], and false for rows whose results will be ignored.
+
+    Args:
+        keeps_activations: whether steps record their `Activations`, for `Decoder.score` to reuse.
     """
 
-    keeps_activations = False
-    """Whether `Decoder.score` reuses the steps that generated its captions."""
-
-    def __init__(self, decoder: "Decoder", image: "EncodedImage") -> None:
-        self.decoder, self.image = decoder, image
+    def __init__(
+        self, decoder: "Decoder", image: "EncodedImage", keeps_activations: bool = True
+    ) -> None:
+        self.decoder, self.image, self.keeps_activations = decoder, image, keeps_activations
         self.special_tokens = decoder.special_tokens
 
     def start(self, rows: int, max_length: int) -> Nest:
@@ -50,18 +63,22 @@ class Stepper:
         """Reads one token in each row. Returns the next state, and this one position's `Steps`."""
         step = with_dropout(self.decoder.step, dropout)(self.image.context, state, inputs)
         attention = () if step.attention is None else step.attention
-        return step.state, Steps(step.output, step.hidden, attention)
+        activations = Activations(state, inputs) if self.keeps_activations else ()
+        return step.state, Steps(step.output, step.hidden, attention, activations)
 
     def logits(self, output: Nest, dropout_mask: tf.Tensor | None, live: tf.Tensor) -> tf.Tensor:
         """Maps a step's output to logits [images, rows, vocab_size]."""
         return live_logits(self.decoder, output, dropout_mask, live)
 
 
-def unroll(stepper: Stepper, captions: Captions) -> Steps:
-    """Has the decoder read given captions, and returns every position's step.
+def recorded_steps(stepper: Stepper, captions: Captions) -> Steps:
+    """Returns the steps that generated `captions` if they were recorded, or reads them now."""
+    trace = captions.trace
+    return trace if trace is not None and trace.activations else unroll(stepper, captions)
 
-    With the plain `Stepper`, TensorFlow can differentiate the result.
-    """
+
+def unroll(stepper: Stepper, captions: Captions) -> Steps:
+    """Has the decoder read given captions, and returns every step, without a gradient."""
     _, rows, positions = captions.ids.shape
     live = time_major(captions.mask > 0)
     inputs = stepper.embed(time_major(captions.inputs(stepper.special_tokens.bos)))
@@ -82,6 +99,5 @@ def unroll(stepper: Stepper, captions: Captions) -> Steps:
         lambda position, *_: position < longest,
         keeping_shapes(body),
         (tf.constant(0), state, arrays),
-        maximum_iterations=positions,
     )
-    return stack_arrays(arrays, positions)
+    return tf.nest.map_structure(tf.stop_gradient, stack_arrays(arrays, positions))

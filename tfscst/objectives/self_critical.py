@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfscst.config.stages import BaselineName
 from tfscst.decoding.rollout import Rollout
-from tfscst.decoding.samplers import random_sampler
+from tfscst.decoding.samplers import forcing, random_sampler
 from tfscst.models.captions import Captions, Policy, Steps
 from tfscst.models.decoder import Decoder, EncodedImage, encode
 from tfscst.models.dropout import TokenDropout
@@ -90,11 +90,16 @@ class SelfCritical(Objective):
         self.baseline.build(decoder)
 
     def rollout(self, decoder: Decoder, batch: Batch, rng: StatelessRng) -> Rollout:
-        """Returns the strategy that draws a batch's samples."""
+        """Returns the strategy that draws a batch's samples.
+
+        To replay given samples, put their ids [positions, images, samples] in `batch["forced"]`.
+        """
         shape, prefix = (self.samples, self.max_length), None
         if self.curriculum:
             prefix = mixer.reference_prefix(decoder, batch, self.max_length, self.sampled_words)
         sampler, dropout = random_sampler(rng, *shape), TokenDropout.draw(decoder, rng, *shape)
+        if "forced" in batch:
+            sampler = forcing(batch["forced"], sampler)
         return Rollout(*shape, sampler, self.temperature, dropout, prefix, traced_rows=self.samples)
 
     # A reward that reads text splits the step: the next two methods generate and reward, and

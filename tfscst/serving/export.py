@@ -7,10 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 from filelock import FileLock
-from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfscst.config.decoding import DecodingSettings
+from tfscst.distributed.private_api import parse_saved_model
 from tfscst.evaluation.signature import signature_of
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.source import Unreadable
@@ -76,7 +76,7 @@ def _save(functions: dict[str, Any], folder: Path) -> None:
         raise OSError(0, error.message.rpartition("; ")[2], str(folder.parent)) from None
     # TensorFlow pins its saving and tf.data ops to a CPU. A server places them by itself.
     path = folder / "saved_model.pb"
-    saved = saved_model_pb2.SavedModel.FromString(path.read_bytes())
+    saved = parse_saved_model(path.read_bytes())
     for node in all_nodes(saved.meta_graphs[0].graph_def):
         node.ClearField("device")
     path.write_bytes(saved.SerializeToString())

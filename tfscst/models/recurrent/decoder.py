@@ -8,8 +8,8 @@ from tfscst.models.dropout import Dropout
 from tfscst.models.output_layer import score_steps
 from tfscst.models.recurrent.distinct_words import embed_distinct
 from tfscst.models.recurrent.products import intercepted, live_product
-from tfscst.models.recurrent.replay import Activations, replay
-from tfscst.models.stepper import Stepper, unroll
+from tfscst.models.recurrent.replay import Replay
+from tfscst.models.stepper import Activations, Stepper, recorded_steps
 from tfscst.models.tensors import Nest
 
 
@@ -23,16 +23,13 @@ class RecurrentDecoder(Decoder):
         self, image: EncodedImage, captions: Captions, targets: tf.Tensor | None = None
     ) -> Scored:
         """Scores captions by replaying the steps that generated them, or that read them now."""
-        steps = captions.trace
-        if steps is None or not steps.activations:
-            steps = unroll(self.make_stepper(image), captions)
-        return score_steps(self, replay(Stepper(self, image), captions, steps), captions, targets)
+        steps = recorded_steps(self.make_stepper(image), captions)
+        replay = Replay(Stepper(self, image), captions, steps)
+        return score_steps(self, replay.differentiable_steps(), captions, targets)
 
 
 class _RecordingStepper(Stepper):
-    """Skips finished rows and repeated words, and records each step for the replay."""
-
-    keeps_activations = True
+    """Skips finished rows and repeated words, and records each product for the replay."""
 
     def embed(self, ids: tf.Tensor) -> tf.Tensor:
         return embed_distinct(self.decoder, ids)

@@ -100,10 +100,10 @@ class Transformer(Decoder):
     def embed(self, words: tf.Tensor) -> tf.Tensor:
         return self.embedding(words) * math.sqrt(self.units)
 
-    def start(self, image: Memory, hidden: Nest, capacity: int = _DEFAULT_CAPACITY) -> Cache:
-        """Returns an empty cache with room for `capacity` tokens. `hidden` is not used."""
+    def start(self, image: Memory, hidden: Nest) -> Cache:
+        """Returns an empty cache. `hidden` is not used."""
         images = shape_of(image.is_region)[0]
-        empty = tf.zeros([images, 1, self.heads, capacity, self.units // self.heads])
+        empty = tf.zeros([images, 1, self.heads, _DEFAULT_CAPACITY, self.units // self.heads])
         by_layer = tuple(KeysAndValues(empty, empty) for _ in self.decoder)
         return Cache(tf.zeros([images, 1], tf.int32), by_layer)
 
@@ -123,6 +123,8 @@ class Transformer(Decoder):
         self, image: EncodedImage, captions: Captions, targets: tf.Tensor | None = None
     ) -> Scored:
         """Scores all positions in one pass, under a causal mask."""
+        if self._has_own_steps():
+            return super().score(image, captions, targets)
         x = self.embed(captions.inputs(self.special_tokens.bos))
         positions = tf.range(captions.ids.shape[2])[None, None]
         no_caches, dropout = (None,) * len(self.decoder), Dropout(captions.dropout.keys)
@@ -130,7 +132,11 @@ class Transformer(Decoder):
         return score_steps(self, Steps(hidden, hidden), captions, targets)
 
     def make_stepper(self, image: EncodedImage) -> Stepper:
-        return _SizedCacheStepper(self, image)
+        return _SizedCacheStepper(self, image, keeps_activations=self._has_own_steps())
+
+    def _has_own_steps(self) -> bool:
+        """Returns whether a subclass has changed what the parallel pass would not see."""
+        return (type(self).start, type(self).step) != (Transformer.start, Transformer.step)
 
     def _decode(
         self, image: Memory, x: tf.Tensor, positions: tf.Tensor, caches: Nest, dropout: Dropout
@@ -152,7 +158,11 @@ class Transformer(Decoder):
 class _SizedCacheStepper(Stepper):
     """Starts from a cache that is just as long as the captions may get."""
 
-    decoder: Transformer
+    def start(self, rows: int, max_length: int) -> Nest:
+        def resized(part: Nest) -> KeysAndValues | None:
+            if not isinstance(part, KeysAndValues):
+                return None
+            *leading, _, size = shape_of(part.keys)
+            return KeysAndValues(*[tf.zeros([*leading, max_length, size])] * 2)
 
-    def start(self, rows: int, max_length: int) -> Cache:
-        return repeat_rows(self.decoder.start(self.image.context, None, max_length), rows)
+        return repeat_rows(keras.tree.traverse(resized, self.image.state), rows)
