@@ -54,7 +54,8 @@ def _differentiate_the_output_layer() -> None:
         decoder: Decoder, steps: Steps, captions: Captions, targets: tf.Tensor | None
     ) -> Scored:
         output, hidden = batch_major((steps.output, steps.hidden))
-        logits = decoder.logits_with_prior(output, captions.dropout.output_masks)
+        masks = captions.dropout.output_masks
+        logits = decoder.logits_with_prior(output, 1.0 if masks is None else masks)
         if captions.policy:
             logits = sampling_logits(logits, decoder.special_tokens, captions.policy.temperature)
         log_p = tf.nn.log_softmax(logits)

@@ -1,4 +1,4 @@
-"""Has two sides do the same work in turns, so that both meet the machine's changing speed."""
+"""Has several sides do the same work in turns, so that all meet the machine's changing speed."""
 
 import sys
 import tempfile
@@ -58,6 +58,6 @@ def _difference(workers: list[Worker]) -> float:
         for worker in workers:
             worker.ask("logits", str(path))
             logits.append(np.load(path))
-    if not (difference := float(np.abs(np.subtract(*logits)).max())) <= TOLERANCE:
-        sys.exit(f"The two sides' logits differ by {difference}, so their work is not the same.")
+    if not (difference := float(np.ptp(logits, axis=0).max())) <= TOLERANCE:
+        sys.exit(f"The sides' logits differ by {difference}, so their work is not the same.")
     return difference
