@@ -134,12 +134,22 @@ def test_a_stage_compiles_in_its_first_epoch_only(colours, tmp_path):
 
 
 @pytest.mark.slow
+def test_without_a_dataset_the_demo_trains_and_shows_captions(tmp_path):
+    small = {"data.limit": 20, "decoder.units": 8, "order": ["xe"], "stages.xe.epochs": 1}
+    config = ROOT / "configs/att2all.yaml"
+    ended = run_command(config, *set_options(small), module="tfscst.fit", cwd=tmp_path)
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stderr.startswith("No dataset was given")
+    assert re.search(r"reference +\w.*\n +xe ", ended.stdout)
+    assert list(tmp_path.glob("runs/att2all-demo-*/weights/xe.safetensors"))
+
+
+@pytest.mark.soak
 def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path, monkeypatch):
     monkeypatch.delenv("XLA_FLAGS")
     monkeypatch.delenv("TF_XLA_FLAGS")
     ended = run_command(ROOT / "configs/att2all.yaml", module="tfscst.fit", cwd=tmp_path)
     assert ended.returncode == 0, ended.stderr
-    assert ended.stderr.startswith("No dataset was given")
     assert re.search(r"reference +\w.*\n +xe +\w.*\n +scst +\w", ended.stdout)
     (results,) = tmp_path.glob("runs/att2all-demo-*/results.json")
     xe, scst = (

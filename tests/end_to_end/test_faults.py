@@ -91,7 +91,7 @@ def test_twenty_kills_change_nothing(guided, colours, tmp_path):
     assert not list(tmp_path.rglob(".partial-*"))
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_killed_export_leaves_no_version(trained, tmp_path):
     (place,) = killed([("start", 7)], "export", trained, "--to", tmp_path / "to", cwd=tmp_path)
     assert "/to/.partial-" in place

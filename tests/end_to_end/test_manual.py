@@ -102,7 +102,7 @@ def test_the_example_of_a_config_is_read(tmp_path):
     assert load_config(tmp_path / "mine.yaml", {"data.path": "."}).stages["xe"].patience == 3
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 @pytest.mark.usefixtures("readers_folder")
 def test_the_readmes_commands_lead_from_photos_to_an_export(cli):
     for arguments in commands(PAGES[0]):
@@ -112,8 +112,8 @@ def test_the_readmes_commands_lead_from_photos_to_an_export(cli):
 
 
 @pytest.mark.slow
-def test_the_other_pages_commands_run(run_manual_commands):
-    run_manual_commands(arguments for path in PAGES[1:] for arguments in commands(path))
+def test_every_pages_commands_run(run_manual_commands):
+    run_manual_commands(arguments for path in PAGES for arguments in commands(path))
 
 
 @pytest.mark.slow

@@ -157,6 +157,7 @@ def test_a_failing_function_is_named(function, message):
         FunctionReward(WORDS, EXAMPLES, function, "mine:score")(CAPTIONS, BATCH)
 
 
+@pytest.mark.slow
 def test_a_step_that_is_split_for_the_host_equals_a_whole_one():
     def on_host(captions, batch):
         return made_up_reward(captions.numpy(), batch)

@@ -39,9 +39,7 @@ def flaky(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_failing_reward_costs_no_step_and_replicas_change_nothing(
-    trained, colours, tmp_path, flaky
-):
+def test_a_failing_reward_costs_no_step(trained, colours, tmp_path, flaky):
     """With a learned baseline, whose weights must be in the checkpoint too."""
     whole = branch(tmp_path / "whole", trained, colours, **FLAKY_STAGE).run_dir
     assert [record["sampled_words"] for record in records(whole, "train")] == [1, 1, 1, 2, 2, 2]
@@ -58,6 +56,11 @@ def test_a_failing_reward_costs_no_step_and_replicas_change_nothing(
     assert last_weights(run) == last_weights(whole)
     assert records(run) == records(whole)
 
+
+@pytest.mark.soak
+@pytest.mark.usefixtures("flaky")
+def test_replicas_change_nothing_with_a_reward_on_the_host(trained, colours, tmp_path):
+    whole = branch(tmp_path / "whole", trained, colours, **FLAKY_STAGE).run_dir
     mirrored = set_options({"distribute": "mirrored", "cpu_replicas": 2})
     ended = run_command("fit", whole / "config.yaml", "--run-dir", "two", *mirrored, cwd=tmp_path)
     assert ended.returncode == 0, ended.stderr
@@ -115,7 +118,7 @@ def small_resnet(tmp_path_factory):
     ("name", "size", "regions"),
     [
         ("fc15k", 32 + 32 + 64, 1),
-        ("att2in", 64, 196),
+        pytest.param("att2in", 64, 196, marks=pytest.mark.soak),
         pytest.param("fc2k", 64, 1, marks=pytest.mark.soak),
         pytest.param("att2all", 64, 196, marks=pytest.mark.soak),
     ],
