@@ -2,7 +2,7 @@
 #
 #   python -m tfscst.fit configs/transformer.yaml --data PATH
 #
-# docs/results.md has its scores and its time on Flickr8k.
+# docs/results.md has its scores on Flickr8k.
 extends: base.yaml
 decoder: {kind: transformer, units: 256, layers: 3, encoder_layers: 1, heads: 8, dropout: 0.2}
 stages:

@@ -71,7 +71,7 @@ def decode(stepper: Stepper, strategy: Strategy, traced_rows: int = 0) -> tuple[
 
     def step(position: tf.Tensor | int, previous: Choice) -> tuple[Nest, Steps]:
         live, dropout = strategy.live(previous.search), strategy.dropout.at(position)
-        # Embedding right after the choice would have XLA's compiler evaluate it, for seconds.
+        # If `choose` embedded its tokens, XLA would spend seconds constant-folding their choice.
         inputs = strategy.embed(stepper, position, previous.ids)
         return stepper.step(previous.state, inputs, live, dropout)
 

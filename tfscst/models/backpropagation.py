@@ -71,7 +71,11 @@ class Backpropagation:
         return []
 
     def deferred_gradients(self, values: Nest, gradients: Nest) -> list[tf.Tensor]:
-        """Returns those gradients, given what `collecting` asked for at every position."""
+        """Returns the gradients of `deferred_sources`.
+
+        Args:
+            values, gradients: what `collecting` asked to keep, stacked over the positions.
+        """
         return []
 
     def collected_example(self) -> tuple[Nest, Nest]:
@@ -82,7 +86,10 @@ class Backpropagation:
     def collecting(
         self, tape: tf.GradientTape, position: tf.Tensor, recorded: Activations
     ) -> Iterator[tuple[Nest, Nest]]:
-        """Surrounds a step. It gives tensors to keep, and tensors whose gradients to keep."""
+        """Wraps one step of the backward loop, and yields two lists that the step may fill.
+
+        The loop keeps the values of the first list's tensors, and the gradients of the second's.
+        """
         yield [], []
 
     def _step(self, position: tf.Tensor | int, recorded: Activations) -> list[tf.Tensor]:
@@ -91,7 +98,7 @@ class Backpropagation:
         return floats_of((state, step.output, step.hidden))
 
     def _backward(self, d_results: Nest) -> Nest:
-        """Returns the gradients of the first state, the inputs, the constants and the deferred."""
+        """Returns the gradients of the first state, inputs, `constants` and `deferred_sources`."""
 
         def body(position: tf.Tensor, d_state: Nest, d_constants: Nest, arrays: Nest) -> Nest:
             position -= 1

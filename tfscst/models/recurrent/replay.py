@@ -27,13 +27,13 @@ _TOKEN_SHARES = (0.25, 0.5, 0.64, 0.8)  # of a batch's positions, that its token
 
 
 class Replay(Backpropagation):
-    """It collects each product's operand and gradient, and defers its matrix's gradient."""
+    """Reuses each step's recorded products, and differentiates their matrices after the loop."""
 
     def embed(self, ids: tf.Tensor) -> Nest:
         return embed_for_gradient(self.stepper.decoder, ids)
 
     def find_constants(self) -> list[tf.Tensor]:
-        """Notes the products' matrices, and leaves them out."""
+        """Returns what every step reads, except the products' matrices, which it stores apart."""
         self._matrices: list[tf.Tensor] = []
 
         def note_matrix(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:

@@ -135,7 +135,7 @@ class Transformer(Decoder):
         return _SizedCacheStepper(self, image, keeps_activations=self._has_own_steps())
 
     def _has_own_steps(self) -> bool:
-        """Returns whether a subclass has changed what the parallel pass would not see."""
+        """Returns whether a subclass overrides `start` or `step`, which the parallel pass skips."""
         return (type(self).start, type(self).step) != (Transformer.start, Transformer.step)
 
     def _decode(
