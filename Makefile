@@ -1,13 +1,16 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 VENV ?= .venv
 OLD_VENV ?= $(VENV)-conformance
+TORCH_VENV ?= $(VENV)-transformers
 BIN := $(VENV)/bin
 WORKERS ?= -n 2 --dist worksteal
 # An NVIDIA driver brings TensorFlow's CUDA libraries.
 EXTRAS ?= dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
+REFERENCES = TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python TFSCST_TRANSFORMERS_PYTHON=$(TORCH_VENV)/bin/python
 
-.PHONY: demo install test test-all test-slow conformance soak lint docs
+.PHONY: demo install references test test-all test-slow conformance soak lint docs
 .PHONY: flickr8k gpu-check bench bench-speedups bench-hsg bench-variants bench-tui bench-serving bench-scale
+.PHONY: bench-pretrained
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
@@ -15,14 +18,14 @@ demo: install
 test: install
 	$(BIN)/python -m pytest $(WORKERS) -m "not (slow or conformance or soak)"
 
-test-all: install $(OLD_VENV)/.installed
-	TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python $(BIN)/python -m pytest $(WORKERS) -m "not soak"
+test-all: install references
+	$(REFERENCES) $(BIN)/python -m pytest $(WORKERS) -m "not soak"
 
 test-slow: install
 	$(BIN)/python -m pytest $(WORKERS) -m "slow and not soak"
 
-conformance: install $(OLD_VENV)/.installed
-	TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python $(BIN)/python -m pytest $(WORKERS) -m conformance
+conformance: install references
+	$(REFERENCES) $(BIN)/python -m pytest $(WORKERS) -m conformance
 
 soak: install
 	$(BIN)/python -m pytest $(WORKERS) -m soak
@@ -55,6 +58,10 @@ bench-speedups: install
 	$(BIN)/python benchmarks/speedups.py $(call option,data,DATA) $(call option,only,ONLY) \
 	  $(call option,without,WITHOUT) $(call option,keep,KEEP)
 
+bench-pretrained: install
+	$(BIN)/python benchmarks/pretrained.py $(call option,data,DATA) \
+	  $(call option,peer-python,PEER_PYTHON)
+
 bench-hsg: install
 	$(BIN)/python benchmarks/guidance.py
 
@@ -78,10 +85,14 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[$(EXTRAS)]'
 	touch $@
 
-# Read by hand, because the pip that comes with Python 3.11 knows no dependency groups.
-OLD_PACKAGES = import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"]["conformance"])
+references: $(OLD_VENV)/.installed $(TORCH_VENV)/.installed
 
-$(OLD_VENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(OLD_VENV)
-	$(OLD_VENV)/bin/python -m pip install --disable-pip-version-check --no-compile $$($(PYTHON) -c '$(OLD_PACKAGES)')
+# Read by hand, because the pip that comes with Python 3.11 knows no dependency groups.
+GROUP = import sys, tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["dependency-groups"][sys.argv[1]])
+
+$(OLD_VENV)/.installed: group = conformance
+$(TORCH_VENV)/.installed: group = transformers
+$(OLD_VENV)/.installed $(TORCH_VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --disable-pip-version-check --no-compile $$($(PYTHON) -c '$(GROUP)' $(group))
 	touch $@

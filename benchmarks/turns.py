@@ -17,12 +17,17 @@ _PAUSE = 0.2  # idle threads spin for a while, and would slow the other side
 
 
 def compare(
-    commands: Mapping[str, Sequence[str]], work: Work, turns: int, runs: int
+    commands: Mapping[str, Sequence[str]],
+    work: Work,
+    turns: int,
+    runs: int,
+    tolerance: float = TOLERANCE,
 ) -> dict[str, Any]:
     """Returns each side's figures, and how far apart their logits are.
 
     Args:
         runs: steps in each turn.
+        tolerance: how far apart the logits may be.
     """
     with ExitStack() as stack:
         workers = {
@@ -48,16 +53,16 @@ def compare(
             for side, worker in workers.items()
         }
         if work.task == "xe":
-            figures["logit_difference"] = _difference(list(workers.values()))
+            figures["logit_difference"] = _difference(list(workers.values()), tolerance)
         return figures
 
 
-def _difference(workers: list[Worker]) -> float:
+def _difference(workers: list[Worker], tolerance: float) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path, logits = Path(folder, "logits.npy"), []
         for worker in workers:
             worker.ask("logits", str(path))
             logits.append(np.load(path))
-    if not (difference := float(np.ptp(logits, axis=0).max())) <= TOLERANCE:
+    if not (difference := float(np.ptp(logits, axis=0).max())) <= tolerance:
         sys.exit(f"The sides' logits differ by {difference}, so their work is not the same.")
     return difference

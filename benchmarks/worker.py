@@ -25,7 +25,7 @@ class Work(NamedTuple):
     """The `.npz` file of weights, features and captions."""
     model: str
     task: str
-    """`xe`, `scst`, `cider` or `beam`."""
+    """`xe`, `scst`, `cider`, `beam` or `extract`."""
     images: int = 10
     feedback: float = 0.0
     """The chance of scheduled sampling."""

@@ -44,7 +44,7 @@ def write_real(run: RunFolder, for_training: Path, for_search: Path) -> None:
     """Takes a run's XE weights, with its first training images and its validation images."""
     config, vocabulary = run.config(), Vocabulary(run.words())
     dataset = load_dataset(config.data, None)
-    corpus = Corpus.load(dataset, vocabulary, Encoder(config.encoder), cache_folder())
+    corpus = Corpus.load(dataset, vocabulary, vocabulary, Encoder(config.encoder), cache_folder())
     weights = read_arrays(run.weights_file("xe"))
     if "attention.location_bias" in weights:  # the peer has none
         weights["attention.location_bias"] = np.zeros_like(weights["attention.location_bias"])

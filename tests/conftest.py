@@ -13,6 +13,7 @@ from filelock import FileLock
 from hypothesis import settings
 from openpyxl import Workbook
 from small_data import TINY, TINY_HSG, TINY_TRANSFORMER, write_colour_dataset
+from tiny_smolvlm import write_smolvlm
 
 from tfscst import CaptionEstimator
 from tfscst.backend import load_tensorflow
@@ -103,6 +104,12 @@ def transformer(colours, once):
         "transformer",
         lambda run: CaptionEstimator("transformer", run, overrides=settings).fit(colours),
     )
+
+
+@pytest.fixture(scope="session")
+def smolvlm(once):
+    """The folder of a tiny pretrained captioner, whose weights are random."""
+    return once("smolvlm", write_smolvlm)
 
 
 @pytest.fixture(scope="session")

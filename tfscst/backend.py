@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from tfscst.support.errors import InputError
+from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.garbage import without_garbage_collection
 
 _STANDARD_ERROR = 2
@@ -29,6 +29,20 @@ def load_tensorflow() -> None:
             tf.get_logger().setLevel("ERROR")
     if keras.backend.backend() != "tensorflow":
         raise InputError("tfscst needs Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turns a failed allocation, on the host or on a GPU, into an error with a remedy."""
+    try:
+        yield
+    except Exception as error:
+        tf = sys.modules.get("tensorflow")  # an error of bad input must not wait for its import
+        if not isinstance(error, (MemoryError, tf.errors.ResourceExhaustedError) if tf else ()):
+            raise
+        raise TrainingError(
+            "Out of memory. Free some, or choose a smaller beam or model."
+        ) from None
 
 
 @contextmanager

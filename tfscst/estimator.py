@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tfscst.backend import load_tensorflow
+from tfscst.backend import explaining_memory, load_tensorflow
 from tfscst.config.cluster import find_cluster
 from tfscst.config.decoding import DecodingSettings
 from tfscst.config.loading import data_overrides, load_config, with_absolute_paths
@@ -19,12 +19,14 @@ from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
 from tfscst.runs.resuming import new_run_folder
-from tfscst.runs.stage_refs import StageRef, open_ensemble, split_stage
+from tfscst.runs.stage_refs import split_stage
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, check_writable, user_path
 from tfscst.support.terminal import log
 from tfscst.text.treebank import tokenizer_name
+from tfscst.training.base_model import with_length_limit
 
 if TYPE_CHECKING:
     from tfscst.inference.trained import TrainedModel
@@ -56,11 +58,19 @@ class CaptionEstimator:
     ) -> None:
         self._source, self._overrides = config, dict(overrides or {})
         self._run = None if run_dir is None else RunFolder(run_dir)
+        self._untrained: str | None = None
         self._loaded: tuple[object, TrainedModel] | None = None
 
     @classmethod
     def load(cls, run_dir: StrPath) -> Self:
-        """Opens a run, finished or not."""
+        """Opens a run, finished or not, or a pretrained captioner: `hf://OWNER/NAME` or a folder.
+
+        The latter captions as it was published, until `fit` trains it by the config `pretrained`.
+        """
+        if names_pretrained_model(run_dir):
+            estimator = cls("pretrained", overrides={"decoder.preset": str(run_dir)})
+            estimator._untrained = str(run_dir)
+            return estimator
         path, stage = split_stage(run_dir)
         if stage and RunFolder(path).exists():
             raise InputError(f"{run_dir}: give the run alone here, and add --stage {stage}.")
@@ -81,7 +91,7 @@ class CaptionEstimator:
         """Trains all the stages, or what is left of them. With no data, it runs the demo."""
         config = self._config(data, images, features)
         cluster, dataset = find_cluster(config), training_data(config)
-        config = config.with_features(dataset.found_features)
+        config = with_length_limit(_with_found_features(config, dataset), dataset)
         if cluster and cluster.index:
             self._run = None
             fit_as_worker(config, dataset, cluster)
@@ -90,13 +100,14 @@ class CaptionEstimator:
             fit_as_chief(self._run, config, dataset, cluster)
         return self
 
+    @explaining_memory()
     def extract_features(
         self, data: StrPath | None = None, *, images: StrPath | None = None
     ) -> dict[str, int]:
         """Fills the feature cache ahead of `fit`. Returns the usable photos of each split."""
         config = self._config(data, images)
         dataset = training_data(config)
-        config = config.with_features(dataset.found_features)
+        config = _with_found_features(config, dataset)
         load_tensorflow()
         from tfscst.features.extraction import cached_splits, open_source
 
@@ -104,6 +115,7 @@ class CaptionEstimator:
         cached = cached_splits(splits, open_source(config), cache_folder(config.cache_dir))
         return {name: len(usable) for name, (usable, _) in cached.items()}
 
+    @explaining_memory()
     def evaluate(
         self,
         data: StrPath | None = None,
@@ -130,15 +142,15 @@ class CaptionEstimator:
             overrides: `data.*` settings by dotted key, such as the data's columns.
         """
         members = self._members(stage, ensemble, beam)
-        run, stage = members[0]
-        if features and not any(member.run.config().data.features for member in members):
-            raise InputError(f"{run.path} was trained on photos, so it cannot read --features.")
+        first = members[0]
+        if features and not any(member.config.data.features for member in members):
+            raise InputError(f"{first.name} was trained on photos, so it cannot read --features.")
         if results:
             check_writable(user_path(results), "--results")
         features = str(absolute(features)) if features else None
-        dataset = evaluation_data(run, data, images, features, overrides)
+        dataset = evaluation_data(first, data, images, features, overrides)
         features = features or dataset.found_features
-        is_own = dataset.digests() == run.metadata().dataset
+        is_own = dataset.digests() == first.dataset
         if not (dataset.has_own_splits or dataset.holds_out_validation):
             log.info(f"{dataset.source} names no splits, so all of it is scored.")
             split = "all"
@@ -154,11 +166,12 @@ class CaptionEstimator:
         if results:
             write_results(results, examples, captions)
         scores = Scorer([example.captions for example in examples]).all_scores(captions)
-        about = {"images": len(examples), "split": split, "stage": stage, "beam": beam}
+        about = {"images": len(examples), "split": split, "stage": first.stage, "beam": beam}
         tokenizer = tokenizer_name(example.captions for example in examples)
         signed = signature([member.settings for member in members], beam, tokenizer)
         return {**scores, **about, "signature": signed}
 
+    @explaining_memory()
     def predict(
         self,
         photos: StrPaths,
@@ -185,7 +198,7 @@ class CaptionEstimator:
         )
         beam = (top or 1) if beam is None else beam
         members = self._members(stage, ensemble, beam)
-        reads_features = any(member.run.config().data.features for member in members)
+        reads_features = any(member.config.data.features for member in members)
         if attention and reads_features:
             raise InputError("--attention draws on photos, but the run reads ready-made features.")
         if not (names := list_photos(_listed(photos), reads_features)):
@@ -202,6 +215,7 @@ class CaptionEstimator:
         )
         return predictions(model, names, settings, bool(top), figures)
 
+    @explaining_memory()
     def export(
         self,
         to: StrPath | None = None,
@@ -219,7 +233,7 @@ class CaptionEstimator:
         """
         _check_top(top, WIDEST_BEAM)
         members = self._members(stage, ensemble, beam)
-        base = user_path(to) if to else Path("saved_models", _model_name(members[0].run))
+        base = user_path(to) if to else Path("saved_models", members[0].export_name)
         check_writable(base / ".lock", "--to")
         model, beam = self._model(members), self._tuned(members) if beam == "auto" else beam
         from tfscst.serving.export import export_model
@@ -235,37 +249,37 @@ class CaptionEstimator:
             raise InputError("--images names photos, but no captions were given. Add --data PATH.")
         return config
 
-    def _members(self, stage: str | None, ensemble: StrPaths, beam: Beam) -> list[StageRef]:
+    def _members(self, stage: str | None, ensemble: StrPaths, beam: Beam) -> list[ModelRef]:
         if beam != "auto" and not (isinstance(beam, int) and 1 <= beam <= WIDEST_BEAM):
             raise InputError(
                 f"The beam is {beam}. Choose a width from 1 to {WIDEST_BEAM}, or auto."
             )
-        if self._run is None:
+        if not (name := self.run_dir or self._untrained):
             raise InputError("There is no run yet. Call fit, or CaptionEstimator.load(run_dir).")
-        members = open_ensemble([self._run.path, *_listed(ensemble)], stage)
-        if self._run.metadata().demo:
-            log.info(f"{self._run.path} is a demo run: it knows generated scenes of shapes only.")
+        members = open_ensemble([name, *_listed(ensemble)], stage)
+        if members[0].is_demo:
+            log.info(f"{name} is a demo run: it knows generated scenes of shapes only.")
         return members
 
-    def _model(self, members: list[StageRef], features: str | None = None) -> "TrainedModel":
+    def _model(self, members: list[ModelRef], features: str | None = None) -> "TrainedModel":
         """Returns the loaded model. It is kept, so that only the first of many calls compiles."""
         load_tensorflow()
         from tfscst.inference.trained import TrainedModel
 
         key = (
             features,
-            [(member.run.path, member.stage, member.result.best_epoch) for member in members],
+            [(member.name, member.stage, member.result.best_epoch) for member in members],
         )
         if self._loaded is None or self._loaded[0] != key:
             self._loaded = key, TrainedModel(members, features)
         return self._loaded[1]
 
     def _tuned(
-        self, members: list[StageRef], features: str | None = None, dataset: Dataset | None = None
+        self, members: list[ModelRef], features: str | None = None, dataset: Dataset | None = None
     ) -> int:
         """Returns the best beam width on the first member's validation split."""
         try:
-            dataset = dataset or evaluation_data(members[0].run, None, None, None)
+            dataset = dataset or evaluation_data(members[0], None, None, None)
             require_photos(dataset, ["val"])
         except InputError as error:
             raise InputError(f"--beam auto needs the run's validation photos. {error}") from None
@@ -275,16 +289,20 @@ class CaptionEstimator:
         return tune_beam(model, dataset.split("val"), members[0].result.monitor, _decoding(members))
 
 
-def _decoding(members: list[StageRef], beam: int = 1, top: int = 1) -> DecodingSettings:
+def _decoding(members: list[ModelRef], beam: int = 1, top: int = 1) -> DecodingSettings:
     """Returns the settings of a search by these runs, whose longest length limit applies."""
-    max_length = max(member.run.config().decoder.max_length for member in members)
+    max_length = max(member.config.decoder.max_length for member in members)
     return DecodingSettings(max_length, beam, top)
 
 
-def _model_name(run: RunFolder) -> str:
-    """Returns a run's default export name, which keeps `runs/fc/1` and `runs/att/1` apart."""
-    parts = absolute(run.path).parts
-    return "-".join(parts[-2:]) if parts[-3:-2] == ("runs",) and parts[-2] != "runs" else parts[-1]
+def _with_found_features(config: Config, dataset: Dataset) -> Config:
+    """Returns the config with the ready-made features that the dataset has in place of photos."""
+    if dataset.found_features and config.decoder.base_model:
+        raise InputError(
+            f"A pretrained captioner reads photos, but {dataset.source} has only features. Name "
+            "the photos' folder with --images DIR, or choose the config `small`."
+        )
+    return config.with_features(dataset.found_features)
 
 
 def _check_top(top: int, widest: int) -> None:

@@ -74,7 +74,7 @@ def training_gradients(decoder, objective, batch, use_xla=False):
     gradients = compiled(decoder, objective).gradients
     for weight in objective.weights.values():
         weight.assign(np.random.default_rng(0).normal(0, 0.02, weight.shape))
-    if use_xla:
+    if use_xla and decoder.supports_xla:
         gradients = tf.function(gradients, jit_compile=True, autograph=False)
     return gradients(as_tensors(batch))
 

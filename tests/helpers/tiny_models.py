@@ -13,6 +13,7 @@ from tfscst import FC, Att2all, Att2in, Captioner, Decoder, Step, Transformer, U
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import encode
 from tfscst.models.dropout import TokenDropout, with_dropout
+from tfscst.models.transformer.pretrained import PretrainedDecoder
 from tfscst.text.vocabulary import BOS, EOS, PAD, WORD_TOKENS
 
 FEATURE_SIZE, REGIONS, UNITS = 7, 4, 6
@@ -85,9 +86,20 @@ class UsersStack(Decoder):
         return self.out(output * keep)
 
 
+class TinyPretrained(PretrainedDecoder):
+    """The pretrained captioner's decoder, which is as wide as the features."""
+
+    def __init__(self, words, feature_size, locations, units, dropout, **kwargs):
+        sizes = {"layers": 2, "heads": 4, "key_value_heads": 2, "head_units": 2}
+        sizes |= {"feedforward_units": 5, "norm_epsilon": 1e-5, "rope_base": 10, "lora_rank": 2}
+        prefix = {"before_image": [4], "after_image": [5, 6], "image_layer": True}
+        options = sizes | prefix | kwargs
+        super().__init__(words, feature_size, locations, feature_size, dropout, **options)
+
+
 LSTMS = (FC, Att2in, Att2all, UpDown)
 SHIPPED = (*LSTMS, Transformer)
-EVERY_KIND = (*SHIPPED, UsersGRU, UsersStack)
+EVERY_KIND = (*SHIPPED, TinyPretrained, UsersGRU, UsersStack)
 TRANSFORMER_SIZES = {"layers": 2, "encoder_layers": 1, "heads": 2, "feedforward_units": 7}
 
 

@@ -165,7 +165,7 @@ def test_falling_back_restores_that_checkpoints_best_weights(trained, tmp_path):
     run, result = RunFolder(tmp_path), StageResult(monitor="CIDEr")
     state = TrainingState(config=RunFolder(trained).config(), stages={"xe": result})
     for epoch, cider in enumerate([0.2, 0.1, 0.3], start=1):
-        state.stages["xe"].add_epoch({"CIDEr": cider})
+        state.stages["xe"].add_epoch(epoch, {"CIDEr": cider})
         checkpoint = save_checkpoint(run, state, {"epoch": np.array([epoch])}, {})
         checkpoint.publish(run)
     assert load_file(run.weights_file("xe"))["epoch"] == 3

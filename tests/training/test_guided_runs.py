@@ -56,9 +56,9 @@ def test_each_stage_logs_its_own_signal(guided):
 
 def test_a_loss_that_ends_above_its_start_is_flagged():
     result = StageResult(monitor="loss", start_scores={"loss": 2.0})
-    result.add_epoch({"loss": 3.0})
+    result.add_epoch(1, {"loss": 3.0})
     assert result.ends_below_its_start
-    result.add_epoch({"loss": 1.0})
+    result.add_epoch(2, {"loss": 1.0})
     assert (result.best_epoch, result.ends_below_its_start) == (2, False)
 
 
@@ -95,7 +95,7 @@ def stored(guided, tmp_path_factory):
         assign(named_weights(decoder), load_file(run.weights_file(stage)))
         return decoder
 
-    return Corpus.load(dataset, vocabulary, Encoder(config.encoder), cache), load
+    return Corpus.load(dataset, vocabulary, vocabulary, Encoder(config.encoder), cache), load
 
 
 def whole(split):

@@ -17,7 +17,9 @@ from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.terminal import log
 
 Config = Annotated[str, Argument(help="A YAML file, or a shipped config, such as att2all.")]
-Run = Annotated[Path, Argument(help="A run's folder.")]
+Model = Annotated[
+    str, Argument(help="A run's folder, or a pretrained captioner: hf://OWNER/NAME or a folder.")
+]
 Data = Annotated[str | None, Option(metavar="PATH", help="An annotation file or dataset folder.")]
 Images = Annotated[str | None, Option(metavar="DIR", help="The photos' folder, if not found.")]
 Features = Annotated[
@@ -96,7 +98,7 @@ def describe_data(
 
 @app.command()
 def caption(
-    run: Run,
+    model: Model,
     photos: Annotated[list[Path], Argument(help="Photos, or folders of photos.")],
     beam: Beam = None,
     top: Annotated[int | None, Option(metavar="K", help="List the K best captions.")] = None,
@@ -107,8 +109,8 @@ def caption(
     ensemble: Ensemble = None,
     as_json: AsJson = False,
 ) -> None:
-    """Caption photos with a trained run."""
-    results = tfscst.CaptionEstimator.load(run).predict(
+    """Caption photos with a run, or with a pretrained captioner as it was published."""
+    results = tfscst.CaptionEstimator.load(model).predict(
         photos,
         beam=_parse_beam(beam) if beam else None,
         top=top,
@@ -123,7 +125,7 @@ def caption(
 
 @app.command()
 def evaluate(
-    run: Run,
+    model: Model,
     data: Data = None,
     images: Images = None,
     features: Features = None,
@@ -137,8 +139,8 @@ def evaluate(
     overrides: DataOverrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a run on a split of its own dataset, or of another."""
-    scores = tfscst.CaptionEstimator.load(run).evaluate(
+    """Score a model on a split of its own dataset, or of another."""
+    scores = tfscst.CaptionEstimator.load(model).evaluate(
         data,
         images=images,
         features=features,
@@ -154,7 +156,7 @@ def evaluate(
 
 @app.command()
 def export(
-    run: Run,
+    model: Model,
     to: Annotated[
         Path | None, Option(metavar="DIR", help="The model's folder. Default: saved_models/NAME.")
     ] = None,
@@ -163,8 +165,8 @@ def export(
     stage: Stage = None,
     ensemble: Ensemble = None,
 ) -> None:
-    """Write a run as the next version of a SavedModel for TF Serving."""
-    folder = tfscst.CaptionEstimator.load(run).export(
+    """Write a model as the next version of a SavedModel for TF Serving."""
+    folder = tfscst.CaptionEstimator.load(model).export(
         to, beam=_parse_beam(beam or "1"), top=top, stage=stage, ensemble=ensemble or ()
     )
     show(folder)

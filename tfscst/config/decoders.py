@@ -8,8 +8,10 @@ from tfscst.config.values import Count, Number, Settings, Whole
 from tfscst.support.errors import suggest
 from tfscst.support.importing import is_import_path
 
-DECODER_KINDS = ("fc", "att2in", "att2all", "updown", "transformer")
+DECODER_KINDS = ("fc", "att2in", "att2all", "updown", "transformer", "pretrained")
+LONGEST_CAPTION = 512
 _DropoutRate = Annotated[float, Field(ge=0, lt=1), Number]
+_Length = Annotated[int, Field(ge=1, le=LONGEST_CAPTION), Number]
 
 
 class DecoderSettings(Settings):
@@ -18,7 +20,8 @@ class DecoderSettings(Settings):
     supports_hsg: ClassVar[bool] = True
 
     kind: str = "att2all"
-    """`fc`, `att2in`, `att2all`, `updown`, `transformer`, or your own class as `module:name`."""
+    """`fc`, `att2in`, `att2all`, `updown`, `transformer`, `pretrained`, or your own class as
+    `module:name`."""
     units: Count = 512
     """The size of the hidden state, the embeddings and the attention."""
     dropout: _DropoutRate = 0.5
@@ -27,8 +30,13 @@ class DecoderSettings(Settings):
     """Centre and scale features by the training split's statistics, kept with the weights."""
     word_prior: bool = False
     """Add the log of each word's training frequency to its logit, which speeds up learning."""
-    max_length: Annotated[int, Field(ge=1, le=512), Number] = 20
+    max_length: _Length = 20
     """The most words in a caption. One of this length has no EOS, and XE cuts longer references."""
+
+    @property
+    def base_model(self) -> str | None:
+        """The pretrained captioner that brings the encoder, the tokenizer and the first weights."""
+        return None
 
     @field_validator("kind")
     @classmethod
@@ -66,16 +74,53 @@ class TransformerSettings(DecoderSettings):
         return self.model_dump(exclude={"kind", "units", "dropout", "max_length"})
 
 
-SETTINGS_BY_FAMILY = {"any": DecoderSettings, "transformer": TransformerSettings}
+class PretrainedSettings(DecoderSettings):
+    supports_hsg = False
+
+    preset: str = "hf://HuggingFaceTB/SmolVLM-256M-Instruct"
+    """A model of the SmolVLM family: `hf://OWNER/NAME`, or a local folder."""
+    prompt: str = "Describe this photo in one short sentence."
+    """The instruction that the model reads after each photo."""
+    lora_rank: Annotated[int, Field(ge=1, le=1024), Number] = 8
+    """The rank of the trained change to each of the language model's matrices."""
+    image_layer: bool = False
+    """Also train a linear layer on the image vectors."""
+    dropout: _DropoutRate = 0
+    """As for every decoder, with a lower default."""
+    max_length: _Length = 40
+    """The most tokens in a caption. If you leave it out, `fit` raises it until 99% of the training
+    captions fit."""
+
+    @property
+    def base_model(self) -> str:
+        return self.preset
+
+    @model_validator(mode="after")
+    def _leaves_the_sizes_to_the_preset(self) -> Self:
+        if changed := self.changed("units", "standardize", "word_prior"):
+            raise ValueError(
+                f"{changed[0]} does not apply to a pretrained captioner. Leave it out, or start "
+                "from the config `pretrained`"
+            )
+        return self
+
+
+SETTINGS_BY_FAMILY = {
+    "any": DecoderSettings,
+    "transformer": TransformerSettings,
+    "pretrained": PretrainedSettings,
+}
 
 
 def _family(settings: Any) -> str:
     kind = settings.get("kind") if isinstance(settings, dict) else getattr(settings, "kind", None)
-    return "transformer" if kind == "transformer" else "any"
+    return kind if kind in ("transformer", "pretrained") else "any"
 
 
 AnyDecoderSettings = Annotated[
-    Annotated[DecoderSettings, Tag("any")] | Annotated[TransformerSettings, Tag("transformer")],
+    Annotated[DecoderSettings, Tag("any")]
+    | Annotated[TransformerSettings, Tag("transformer")]
+    | Annotated[PretrainedSettings, Tag("pretrained")],
     Discriminator(_family),
 ]
 

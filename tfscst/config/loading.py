@@ -2,21 +2,25 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 
 from tfscst.config.problems import Layer, describe_problem
-from tfscst.config.settings import DEMO_DATA, HUB_PREFIX, Config, DataSettings
+from tfscst.config.settings import DEMO_DATA, NETWORK_KEYS, Config, DataSettings
+from tfscst.config.values import Settings
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import absolute, read_text, user_path
+from tfscst.support.hub import HUB_PREFIX
 
 _OVERRIDES = "--set"
 _BUILTIN_PREFIX = "builtin:"
 _MOST_VALUES = 10_000  # bounds what YAML aliases can expand to
 _DEEPEST = 50
 _LONGEST = 100_000  # characters; PyYAML would take minutes over an annotation file
+
+_Section = TypeVar("_Section", bound=Settings)
 
 
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -30,6 +34,8 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     if config.data.path is None:
         if config.data.features:
             raise InputError("data.features names features, but no captions. Add --data PATH.")
+        if config.decoder.base_model:
+            raise InputError(f"{source} has no demo. Give your captioned photos with --data PATH.")
         if config.data.required:
             raise InputError(f"{source} is a recipe for a named dataset. Give it with --data PATH.")
         demo_data = Layer(_OVERRIDES, _nest("data.path", DEMO_DATA))
@@ -66,17 +72,27 @@ def data_overrides(**paths: str | Path | None) -> dict[str, Any]:
 
 def with_absolute_paths(config: Config) -> Config:
     """Returns the config with absolute paths, so that it means the same in any working folder."""
-    values = config.model_dump()
-    path_settings = [(values["data"], key) for key in ("path", "images", "features")]
-    path_settings += [(values["encoder"], "preset"), (values, "cache_dir"), (values, "init_from")]
-    for section, key in path_settings:
-        if section[key] and not section[key].startswith((_BUILTIN_PREFIX, HUB_PREFIX)):
-            section[key] = str(absolute(section[key]))
-    return Config.model_validate(values)
+
+    def resolved(section: _Section, *keys: str) -> _Section:
+        paths = {
+            key: str(absolute(path))
+            for key in keys
+            if (path := getattr(section, key, None))
+            and not path.startswith((_BUILTIN_PREFIX, HUB_PREFIX))
+        }
+        return section.model_copy(update=paths)
+
+    sections = {
+        "data": resolved(config.data, "path", "images", "features"),
+        "encoder": resolved(config.encoder, "preset"),
+        "decoder": resolved(config.decoder, "preset"),
+    }
+    return resolved(config, "cache_dir", "init_from").model_copy(update=sections)
 
 
 def dump_config(config: Config) -> str:
-    return yaml.safe_dump(config.model_dump(), sort_keys=False, allow_unicode=True)
+    unused = {"encoder": {*NETWORK_KEYS}} if config.decoder.base_model else {}
+    return yaml.safe_dump(config.model_dump(exclude=unused), sort_keys=False, allow_unicode=True)
 
 
 def shipped_folder() -> Path:

@@ -3,9 +3,10 @@
 import shutil
 from collections.abc import Callable, Iterable
 
-from tfscst.config.settings import DEMO_ENCODER, HUB_PREFIX, Config
+from tfscst.config.settings import DEMO_ENCODER, Config
 from tfscst.support.errors import InputError
 from tfscst.support.files import user_path
+from tfscst.support.hub import HUB_PREFIX
 from tfscst.support.importing import is_import_path
 
 
@@ -17,7 +18,7 @@ def check_needs(
     Args:
         check_import: is called with each import path, and the key of the setting that holds it.
     """
-    if not config.data.features:
+    if not (config.data.features or config.decoder.base_model):
         check_preset(config.encoder.preset)
     for name in stages:
         stage = config.stages[name]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import platformdirs
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from tfscst.config.decoders import AnyDecoderSettings, DecoderSettings
 from tfscst.config.stages import Stage
@@ -14,7 +14,8 @@ from tfscst.support.files import absolute
 
 DEMO_DATA = "builtin:demo"
 DEMO_ENCODER = "builtin:random"
-HUB_PREFIX = "hf://"
+NETWORK_KEYS = ("preset", "image_size", "layers", "grid")
+"""The encoder's settings that a pretrained captioner decides for itself."""
 
 
 class DataSettings(Settings):
@@ -91,6 +92,18 @@ class Config(Settings):
             if self.order.count(name) > 1:
                 raise ValueError(f"order names '{name}' twice; give the second its own name")
         return self
+
+    @field_validator("decoder")
+    @classmethod
+    def _has_one_encoder(cls, decoder: DecoderSettings, info: ValidationInfo) -> DecoderSettings:
+        if decoder.base_model and {"data", "encoder"} <= info.data.keys():
+            unused = [f"encoder.{key}" for key in info.data["encoder"].changed(*NETWORK_KEYS)]
+            if unused := unused + ["data.features"] * bool(info.data["data"].features):
+                raise ValueError(
+                    f"a pretrained captioner reads photos with its own encoder, so {unused[0]} "
+                    "does not apply. Leave it out, or choose the config `small`"
+                )
+        return decoder
 
     @property
     def is_demo(self) -> bool:

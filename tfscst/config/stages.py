@@ -93,6 +93,10 @@ class StageSettings(Settings):
     own metric, and `reward` for a sum or your own function."""
     validation_beam: Width = 1
     """The beam's width in validation. 1 is greedy decoding."""
+    validation_loss_images: Count | None = None
+    """Measure the validation loss on at most so many images. Captions are scored on all."""
+    keep_start: bool = False
+    """Validate the stage's first weights as epoch 0, and keep them if no epoch is better."""
     patience: Count | None = None
     """Stop early after this many epochs without a new best."""
 
@@ -106,6 +110,10 @@ class StageSettings(Settings):
         """The rewards that the stage trains on."""
         return []
 
+    def trained_rows(self, references: float) -> float:
+        """Returns how many captions a step scores for an image that has so many references."""
+        return 0
+
     def describe_training(self) -> tuple[str, str, str]:
         """Returns the reward, whether it counts EOS, and the baseline, for a score's signature."""
         return "-", "-", "-"
@@ -118,6 +126,9 @@ class CrossEntropySettings(StageSettings):
     """The share of each target that is spread evenly over the vocabulary. The validation loss
     has none."""
     scheduled_sampling: ScheduledSampling = ScheduledSampling()
+
+    def trained_rows(self, references: float) -> float:
+        return min(references, self.captions_per_image)
 
 
 class CrossEntropyStage(CrossEntropySettings):
@@ -148,6 +159,14 @@ class PolicyGradientSettings(StageSettings):
     """Whether EOS counts as a word in the built-in rewards."""
     bleu_smoothing: bool = False
     """Add one to the counts of BLEU's 2- to 4-grams."""
+    kl: Weight = 0
+    """β: adds β Σ_t KL(p_t ‖ p_start,t), which keeps the model near the stage's first weights."""
+    scale_advantage: bool = False
+    """Divide by the standard deviation of each image's rewards, as GRPO does."""
+    updates: Annotated[int, Field(ge=1, le=64), Number] = 1
+    """Updates on each batch of samples. More than 1 is PPO."""
+    ratio_clip: Positive = 0.2
+    """PPO stops pushing a token once its probability has changed by this share."""
     variance_batches: Whole = 0
     """After each epoch, measure the gradient's variance over so many batches. That compiles the
     gradient once more."""
@@ -172,6 +191,10 @@ class PolicyGradientSettings(StageSettings):
     def _has_enough_to_compare(self) -> Self:
         if self.baseline == "leave_one_out" and self.samples < 2:
             raise ValueError("leave_one_out compares an image's samples. Set samples to 2 or more")
+        if self.scale_advantage and self.samples < 2:
+            raise ValueError(
+                "scale_advantage compares an image's samples. Set samples to 2 or more"
+            )
         if self.variance_batches == 1:
             raise ValueError("a variance needs two batches. Set variance_batches to 0, or 2 and up")
         return self
@@ -187,14 +210,23 @@ class PolicyGradientSettings(StageSettings):
     def reward_names(self) -> list[str]:
         return list(self.reward)
 
+    def trained_rows(self, references: float) -> float:
+        return self.samples
+
     def describe_training(self) -> tuple[str, str, str]:
         terms = []
         for name, weight in self.reward.items():
             smoothed = "-smoothed" if name == "bleu" and self.bleu_smoothing else ""
             terms.append(("" if weight == 1 else f"{weight:g}*") + name + smoothed)
         sizes = {"beam": f"({self.baseline_beam})", "true_scst": f"({self.lookahead})"}
-        curriculum = "+curriculum" if self.curriculum else ""
-        baseline = self.baseline + sizes.get(self.baseline, "") + curriculum
+        options = {
+            "+curriculum": self.curriculum,
+            "+scaled": self.scale_advantage,
+            f"+ppo({self.updates},{self.ratio_clip:g})": self.updates > 1,
+            f"+kl({self.kl:g})": self.kl > 0,
+        }
+        used = "".join(option for option, is_on in options.items() if is_on)
+        baseline = self.baseline + sizes.get(self.baseline, "") + used
         return "+".join(terms), "yes" if self.reward_eos else "no", baseline
 
     def sampled_words(self, epoch: int) -> int:

@@ -34,3 +34,7 @@ class Settings(BaseModel):
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
     )
+
+    def changed(self, *keys: str) -> list[str]:
+        """Returns those of `keys` whose values are not their defaults."""
+        return [key for key in keys if getattr(self, key) != type(self).model_fields[key].default]

@@ -14,6 +14,7 @@ from tfscst.data.folders import Folder
 from tfscst.data.layouts import dataset_root
 from tfscst.data.readers.base import READING_OPTIONS
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.model_refs import ModelRef
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
 from tfscst.text import treebank
@@ -41,18 +42,19 @@ def training_data(config: Config) -> Dataset:
 
 
 def evaluation_data(
-    run: RunFolder,
+    model: ModelRef,
     data: str | Path | None,
     images: str | Path | None,
     features: str | None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Loads the dataset on which to evaluate a run: `data`, or by default the run's own.
+    """Loads the dataset on which to evaluate a model: `data`, or by default its run's own.
 
     `images`, `features` and `overrides` replace the run's data settings.
     """
-    config = run.config()
-    run_settings = config.data
+    config, run_settings = model.config, model.config.data
+    if data is None and run_settings.path is None:
+        raise InputError(f"{model.name} has no dataset of its own. Give one with --data PATH.")
 
     def load(settings: DataSettings) -> Dataset:
         given = {"images": images or settings.images, "features": features or run_settings.features}
@@ -68,14 +70,14 @@ def evaluation_data(
     dataset = dataset or load(run_settings if data is None else DataSettings(path=str(data)))
     if dataset.found_features:
         raise InputError(
-            f"{run.path} was trained on photos, but {dataset.source} has only features. Name the "
+            f"{model.name} was trained on photos, but {dataset.source} has only features. Name the "
             "photos' folder with --images DIR."
         )
     is_other_data = data is not None and str(dataset.source) != run_settings.path
     if run_settings.features and not features and is_other_data:
         root = Folder(dataset_root(dataset.source))
         dataset.found_features = find_features(root, dataset.examples)
-    if dataset.digests() != run.metadata().dataset:
+    if dataset.digests() != model.dataset:
         if data is None:
             log.warning(
                 f"{dataset.source} has changed since training, so its splits may hold other photos."

@@ -48,7 +48,7 @@ class Rollout(Strategy):
     def begin(self, stepper: Stepper, images: tf.Tensor | int) -> _Search:
         ids = tf.fill([images, self.rows, self.max_length], stepper.special_tokens.pad)
         logits = ()
-        if self.traced_rows:
+        if self.traced_rows and stepper.keeps_logits:
             logits = tf.zeros([self.max_length, images, self.traced_rows, stepper.decoder.words])
         return _Search(ids, tf.ones([images, self.rows], tf.bool), logits)
 
@@ -69,7 +69,7 @@ class Rollout(Strategy):
 
         ids = tf.where(tf.equal(tf.range(self.max_length), position), chosen[..., None], search.ids)
         traced = search.logits
-        if self.traced_rows:
+        if tf.is_tensor(traced):
             traced = tf.tensor_scatter_nd_update(
                 traced, [[position]], logits[None, :, : self.traced_rows]
             )

@@ -15,6 +15,8 @@ import tensorflow as tf
 
 from tfscst.config.settings import EncoderSettings
 from tfscst.features.pooling import adaptive_max_pool, adaptive_mean_pool
+from tfscst.features.resizing import bilinear
+from tfscst.features.scaling import PixelScaling, read_pixel_scaling
 from tfscst.support.errors import InputError
 
 # Keras takes Swin's attention mask for a padding mask, and warns that it is not passed on.
@@ -28,6 +30,13 @@ class Adapter(ABC):
         InputError: if the network cannot take photos of `settings.image_size`.
     """
 
+    resize = staticmethod(bilinear)
+    """How photos are brought to the network's size."""
+    uses_xla = False
+    """Whether extraction is compiled by XLA, which makes a ResNet slower on a CPU."""
+    cpu_batch_size = 4
+    """How many photos a CPU encodes at once. It gains nothing from more."""
+
     def __init__(self, network: keras.Model, settings: EncoderSettings) -> None:
         self.network, self.settings = network, settings
         if needed := self._unmet_image_size():
@@ -39,6 +48,11 @@ class Adapter(ABC):
         from keras_hub.models import Backbone  # slow to import, and the demo does without it
 
         return Backbone.from_preset(str(folder), **cls._preset_overrides(settings))
+
+    @classmethod
+    def load_scaling(cls, folder: Path) -> PixelScaling:
+        """Returns the scaling of pixels that the preset's network expects."""
+        return read_pixel_scaling(folder)
 
     @property
     def size(self) -> int:

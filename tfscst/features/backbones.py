@@ -6,16 +6,20 @@ from pathlib import Path
 
 import keras
 
+from tfscst.config.preflight import check_preset
 from tfscst.config.settings import DEMO_ENCODER, EncoderSettings
 from tfscst.distributed.private_api import read_backbone_class
-from tfscst.features import presets
 from tfscst.features.adapters import ADAPTERS, Adapter, ConvNetAdapter, StackedResNetAdapter
 from tfscst.features.demo_network import DEMO_SCALING, build_demo_network
-from tfscst.features.presets import PixelScaling
+from tfscst.features.scaling import PixelScaling
+from tfscst.features.smolvlm import SmolVLMAdapter
+from tfscst.pretrained.architecture import is_pretrained_captioner
+from tfscst.support import hub
 from tfscst.support.errors import InputError
 
+_FAMILIES = ADAPTERS | {"SmolVLM": SmolVLMAdapter}
 _ADVICE = (
-    f"The supported families are {', '.join(ADAPTERS)}. "
+    f"The supported families are {', '.join(_FAMILIES)}. "
     "Try hf://facebook/dinov2-small or hf://timm/resnet50.a1_in1k."
 )
 
@@ -33,29 +37,32 @@ def load_backbone(settings: EncoderSettings) -> tuple[Adapter, PixelScaling]:
             raise _not_a_resnet(preset)
         return ConvNetAdapter(build_demo_network(), settings), DEMO_SCALING
 
+    check_preset(preset)
     with _explaining_failures(preset):
-        backbone_class = read_backbone_class(presets.find_config(preset))
-    adapter_class = _choose_adapter(backbone_class, settings)
+        adapter_class = _choose_adapter(hub.find_config(preset), settings)
 
     def load(folder: Path) -> tuple[PixelScaling, keras.Model]:
-        return presets.read_pixel_scaling(folder), adapter_class.load_network(folder, settings)
+        return adapter_class.load_scaling(folder), adapter_class.load_network(folder, settings)
 
     with _explaining_failures(preset):
-        scaling, network = presets.load_preset(preset, load)
+        scaling, network = hub.load_model(preset, load)
     return adapter_class(network, settings), scaling
 
 
-def _choose_adapter(backbone_class: type, settings: EncoderSettings) -> type[Adapter]:
-    """Returns the adapter for a keras-hub class. A user's subclass gets that of its base class."""
-    names = [base.__name__.removesuffix("Backbone") for base in backbone_class.__mro__]
-    family = next((name for name in names if name in ADAPTERS), None)
+def _choose_adapter(folder: Path, settings: EncoderSettings) -> type[Adapter]:
+    """Returns the adapter for a preset's config. A user's subclass gets that of its base class."""
+    names = ["SmolVLM"]
+    if not is_pretrained_captioner(folder):
+        classes = read_backbone_class(folder).__mro__
+        names = [base.__name__.removesuffix("Backbone") for base in classes]
+    family = next((name for name in names if name in _FAMILIES), None)
     if family is None:
         raise InputError(
             f"encoder.preset: '{settings.preset}' is of the {names[0] or 'Backbone'} family, "
             f"which is not supported as an encoder. {_ADVICE}"
         )
     if settings.layers != "stacked":
-        return ADAPTERS[family]
+        return _FAMILIES[family]
     if family != "ResNet":
         raise _not_a_resnet(settings.preset)
     return StackedResNetAdapter

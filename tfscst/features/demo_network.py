@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from tfscst.features.presets import PixelScaling
+from tfscst.features.scaling import PixelScaling
 
 DEMO_SCALING = PixelScaling(np.asarray(2 / 255, np.float32), np.asarray(-1, np.float32))
 """Maps pixels to the range from -1 to 1."""

@@ -17,8 +17,7 @@ from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.source import Encoded, Source, Unreadable
 from tfscst.support.events import Events
 
-# A CPU gains nothing from larger batches.
-_CPU_BATCH, _GPU_BATCH = 4, 64
+_GPU_BATCH, _MOST_PIXELS_A_BATCH = 64, 2**22
 
 
 class Encoder(Source):
@@ -34,16 +33,21 @@ class Encoder(Source):
     def __init__(self, settings: EncoderSettings) -> None:
         self.settings, self.name = settings, settings.preset
         self._adapter, self._scaling = load_backbone(settings)
-        self.size = self._adapter.size
+        self.size, self.resize = self._adapter.size, self._adapter.resize
         self.locations = self.usual_regions = settings.grid**2
         self.weights_digest = self._digest_weights()
         side = settings.image_size
-        batch_size = _GPU_BATCH if tf.config.list_logical_devices("GPU") else _CPU_BATCH
-        # Photos at their own sizes go one at a time, because padding would change their features.
-        self.batch_size = batch_size if side else 1
-        # XLA is not used, because it makes a ResNet slower on a CPU.
+        if not side:  # padding would change the features of photos at their own sizes
+            self.batch_size = 1
+        elif tf.config.list_logical_devices("GPU"):
+            self.batch_size = min(_GPU_BATCH, _MOST_PIXELS_A_BATCH // side**2)
+        else:
+            self.batch_size = self._adapter.cpu_batch_size
         self.encode_pixels = tf.function(
-            self.__call__, input_signature=[tf.TensorSpec([None, side, side, 3])], autograph=False
+            self.__call__,
+            input_signature=[tf.TensorSpec([None, side, side, 3])],
+            autograph=False,
+            jit_compile=self._adapter.uses_xla,
         )
 
     @property
@@ -97,7 +101,7 @@ class Encoder(Source):
     def _load(self, photo: Path) -> np.ndarray | Unreadable:
         """Returns the photo's pixels [height, width, 3], or the reason it cannot be read."""
         try:
-            return load_photo(photo, self.settings.image_size or OWN_SIZE)
+            return load_photo(photo, self.settings.image_size or OWN_SIZE, self.resize)
         except Unreadable as problem:
             return problem
 

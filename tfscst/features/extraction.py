@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tfscst.config.settings import Config, cache_folder
+from tfscst.config.settings import Config, EncoderSettings, cache_folder
 from tfscst.data.examples import Example, Skipped, too_many_lost
 from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.features.cache import DTYPE, CachedFeatures, FeatureCache, PhotoFeatures
 from tfscst.features.encoder import Encoder
 from tfscst.features.ready import ReadyFeatures
 from tfscst.features.source import NotFinite, Source, Unreadable
+from tfscst.pretrained.base_model import BaseModel
 from tfscst.support.errors import InputError, TrainingError, some
 from tfscst.support.events import Events
 from tfscst.support.garbage import without_garbage_collection
@@ -33,7 +34,16 @@ def open_source(config: Config, size: int | None = None) -> Source:
     """
     if config.data.features:
         return ReadyFeatures(Path(config.data.features), cache_folder(config.cache_dir), size)
-    return Encoder(config.encoder)
+    return Encoder(encoder_settings(config))
+
+
+def encoder_settings(config: Config) -> EncoderSettings:
+    """Returns the config's encoder, which for a pretrained captioner is that model's own."""
+    if not (name := config.decoder.base_model):
+        return config.encoder
+    sizes = BaseModel.open(name).architecture
+    own = {"preset": name, "image_size": sizes.vision_config.image_size, "grid": sizes.grid}
+    return config.encoder.model_copy(update=own)
 
 
 def cached_features(

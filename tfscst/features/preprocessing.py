@@ -11,6 +11,7 @@ from tfscst.features.conversion import upright_rgba
 from tfscst.features.exif import jpeg_orientation, png_orientation, turn_upright
 from tfscst.features.gif import gif_on_white
 from tfscst.features.raw_bytes import bytes_at
+from tfscst.features.resizing import Resize, bilinear
 from tfscst.features.source import Unreadable
 
 VERSION = 1  # part of the cache key: raise it whenever `preprocess` gives other pixels
@@ -22,21 +23,22 @@ _LONGEST_SIDE, _SHORTEST_SIDE = 1024, 32
 _DAMAGED = "it is truncated or damaged"
 
 
-@tf.function(
-    input_signature=[tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int32)], autograph=False
-)
-def preprocess(encoded: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
+def preprocess(encoded: tf.Tensor | bytes, side: int, method: Resize = bilinear) -> tf.Tensor:
     """Decodes a JPEG, PNG or GIF into upright RGB [side, side, 3], from 0 to 255, without cropping.
 
     Transparent parts are shown on white. If `side` is `OWN_SIZE`, the result is [height, width, 3],
     and only a very large or very small photo is resized.
     """
+    return _preprocess(tf.convert_to_tensor(encoded), tf.constant(side), method)
 
+
+@tf.function(autograph=False)
+def _preprocess(encoded: tf.Tensor, side: tf.Tensor, method: Resize) -> tf.Tensor:
     def resize(pixels: tf.Tensor) -> tf.Tensor:
         own_size = tf.cast(tf.shape(pixels)[:2], tf.float32)
         own_size = tf.round(own_size * tf.minimum(1.0, _LONGEST_SIDE / tf.reduce_max(own_size)))
         own_size = tf.maximum(tf.cast(own_size, tf.int32), _SHORTEST_SIDE)
-        return tf.image.resize(pixels, tf.where(side == OWN_SIZE, own_size, side), antialias=True)
+        return method(pixels, tf.where(side == OWN_SIZE, own_size, side))
 
     def from_jpeg() -> tf.Tensor:
         pixels = tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
@@ -58,7 +60,7 @@ def preprocess(encoded: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
     return tf.case([(tf.io.is_jpeg(encoded), from_jpeg), (is_gif, from_gif)], from_png)
 
 
-def load_photo(path: Path, side: int) -> np.ndarray:
+def load_photo(path: Path, side: int, method: Resize = bilinear) -> np.ndarray:
     """Returns the pixels [height, width, 3] that `preprocess` gives, for any format Pillow knows.
 
     Raises:
@@ -75,7 +77,7 @@ def load_photo(path: Path, side: int) -> np.ndarray:
     except Exception as error:  # Pillow's decoders raise errors of many kinds
         raise Unreadable(getattr(error, "strerror", None) or _DAMAGED) from None
     try:
-        return preprocess(encoded, side).numpy()
+        return preprocess(encoded, side, method).numpy()
     except tf.errors.InvalidArgumentError:
         raise Unreadable(_DAMAGED) from None
 

@@ -51,8 +51,9 @@ class CaptionWriter:
         self._decoders, self._tokenizer = decoders, tokenizer
         self.batch_size = max(1, min(_IMAGES_A_BATCH, _MOST_ROWS_A_BATCH // settings.beam))
         searcher = Searcher(decoders, settings)
-        self._search = tf.function(searcher.best, jit_compile=True, autograph=False)
-        self._attention = tf.function(searcher.attention, jit_compile=True, autograph=False)
+        use_xla = all(decoder.supports_xla for decoder in decoders)
+        self._search = tf.function(searcher.best, jit_compile=use_xla, autograph=False)
+        self._attention = tf.function(searcher.attention, jit_compile=use_xla, autograph=False)
 
     def write(self, features: Batches) -> list[list[Caption]]:
         """Returns each image's best captions, best first. Pruning may leave fewer than `top`."""

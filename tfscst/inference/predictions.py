@@ -27,7 +27,8 @@ def predictions(
     """
     ids = dict(zip(names, result_ids(list(names.values())), strict=True))
     if figures:
-        from tfscst.inference.attention_figure import draw_attention  # matplotlib loads slowly
+        # Imported here, because matplotlib loads slowly.
+        from tfscst.inference.attention_figure import attention_by_word, draw_attention
 
         check_writable(figures / "figure.png", "--attention")
     records = []
@@ -43,7 +44,8 @@ def predictions(
                 if part != photo.anchor
             ]
             record["attention"] = path = f"{figures.joinpath(*parts)}.png"
-            draw_attention(photo, captions[0].text, attention, Path(path))
+            words = attention_by_word(model.tokenizer, captions[0], attention)
+            draw_attention(photo, captions[0].text, words, Path(path))
         records.append(record)
     return records
 

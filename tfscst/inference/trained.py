@@ -7,58 +7,86 @@ from pathlib import Path
 import numpy as np
 
 from tfscst.config.decoding import DecodingSettings
-from tfscst.config.settings import cache_folder
+from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Example
 from tfscst.features.cache import CachedFeatures
-from tfscst.features.extraction import cached_features, open_source
+from tfscst.features.extraction import cached_features, encoder_settings, open_source
 from tfscst.features.source import Encoded, Source, Unreadable
 from tfscst.inference.caption_writer import Batches, Caption, CaptionWriter
 from tfscst.models.decoder import Decoder
 from tfscst.models.registry import build_decoder
 from tfscst.models.weights import load_weights
+from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.memory import check_memory_to_load
 from tfscst.runs.checkpoints import read_arrays
-from tfscst.runs.folder import RunFolder
-from tfscst.runs.stage_refs import StageRef
+from tfscst.runs.folder import RunMetadata
+from tfscst.runs.model_refs import ModelRef
 from tfscst.support.errors import InputError, some
+from tfscst.support.files import json_digest
 from tfscst.support.terminal import log, progress
+from tfscst.text.tokenizer import Tokenizer
 
 _PHOTOS_A_BATCH = 16
 _REGIONS_A_STEP = 32  # uneven regions are padded to a multiple, so that few shapes are compiled
 
 
-def check_source(run: RunFolder, source: Source) -> None:
-    """Refuses an encoder, or ready-made features, other than those the run was trained on."""
-    if source.weights_digest != run.metadata().encoder_weights:
+def check_base_model(run: object, metadata: RunMetadata, model: BaseModel | None) -> None:
+    """Refuses a pretrained captioner other than the one that the run's adapters belong to."""
+    if model and model.digest != metadata.base_model:
         raise InputError(
-            f"{run.path} was trained on other encoder weights or features than '{source.name}' "
+            f"{run} was trained on another base model than '{model.name}', so its adapters don't "
+            "fit. Point decoder.preset, in the run's config.yaml too, at the original one."
+        )
+
+
+def check_source(run: object, metadata: RunMetadata, source: Source) -> None:
+    """Refuses an encoder, or ready-made features, other than those the run was trained on."""
+    if source.weights_digest != metadata.encoder_weights:
+        raise InputError(
+            f"{run} was trained on other encoder weights or features than '{source.name}' "
             "holds. Point encoder.preset or data.features, in the run's config.yaml too, at the "
             "original ones."
         )
 
 
+def open_base_model(config: Config) -> BaseModel | None:
+    """Returns the config's pretrained captioner, if it has one and there is memory to load it."""
+    if not config.decoder.base_model:
+        return None
+    check_memory_to_load(model := BaseModel.open(config.decoder.base_model))
+    return model
+
+
 class TrainedModel:
-    """One run's stage, or an ensemble of several. Members with the same encoder share it.
+    """One model, or an ensemble of several. Members with the same encoder share it.
 
     Args:
         features: ready-made features, in place of those that the members were trained on.
     """
 
-    def __init__(self, members: Sequence[StageRef], features: str | None = None) -> None:
-        self._tokenizer = members[0].run.vocabulary()
-        self.graph_text = self._tokenizer.graph_text()
-        self.decoders = [_load_decoder(member) for member in members]
-        self._cache = cache_folder(members[0].run.config().cache_dir)
+    def __init__(self, members: Sequence[ModelRef], features: str | None = None) -> None:
+        bases = [open_base_model(member.config) for member in members]
+        if len({json_digest(base.tokenizer.vocabulary) for base in bases if base}) > 1:
+            raise InputError("The base models have different tokens, so they form no ensemble.")
+        self.tokenizer: Tokenizer = bases[0].tokenizer if bases[0] else members[0].vocabulary
+        self.graph_text = self.tokenizer.graph_text()
+        self._cache = cache_folder(members[0].config.cache_dir)
         self._writers: dict[DecodingSettings, CaptionWriter] = {}
+        self.decoders, self.sources = [], []
         opened: dict[object, Source] = {}
-        self.sources = []
-        for run, _ in members:
-            config, size = run.config(), run.metadata().feature_size
+        for member, base in zip(members, bases, strict=True):
+            config, metadata = member.config, member.metadata
             if config.data.features:
                 config = config.with_features(features)
-            if (key := (config.data.features or config.encoder, size)) not in opened:
-                opened[key] = open_source(config, size)
-            check_source(run, opened[key])
-            self.sources.append(opened[key])
+            size = metadata.feature_size if metadata else None
+            if metadata:
+                check_base_model(member.name, metadata, base)
+            key = (config.data.features, size) if config.data.features else encoder_settings(config)
+            source = opened[key] = opened.get(key) or open_source(config, size)
+            if metadata:
+                check_source(member.name, metadata, source)
+            self.sources.append(source)
+            self.decoders.append(_load_decoder(member, self.tokenizer, source))
 
     @property
     def attends(self) -> bool:
@@ -123,16 +151,16 @@ class TrainedModel:
     def writer(self, settings: DecodingSettings) -> CaptionWriter:
         """Returns the writer for these settings, which is kept so that it compiles only once."""
         if settings not in self._writers:
-            self._writers[settings] = CaptionWriter(self.decoders, self._tokenizer, settings)
+            self._writers[settings] = CaptionWriter(self.decoders, self.tokenizer, settings)
         return self._writers[settings]
 
 
-def _load_decoder(member: StageRef) -> Decoder:
-    run, metadata = member.run, member.run.metadata()
-    weights = read_arrays(run.weights_file(member.stage))
-    sizes = metadata.feature_size, metadata.regions
-    decoder = build_decoder(run.config().decoder, run.vocabulary(), *sizes, member.result.role)
-    load_weights(decoder, weights)
+def _load_decoder(member: ModelRef, tokenizer: Tokenizer, source: Source) -> Decoder:
+    sizes = source.size, source.locations
+    decoder = build_decoder(member.config.decoder, tokenizer, *sizes, member.result.role)
+    if member.weights:
+        load_weights(decoder, read_arrays(member.weights))
+    decoder.merge_adapters()
     return decoder
 
 

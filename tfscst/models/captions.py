@@ -5,6 +5,7 @@ Each image has several rows: its references, its samples or its beam's hypothese
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfscst.models.dropout import TokenDropout
@@ -121,6 +122,5 @@ def sampling_logits(
 
     They are divided by the temperature, and the banned tokens become impossible.
     """
-    ids = tf.range(logits.shape[-1])[:, None]
-    is_banned = tf.reduce_any(tf.equal(ids, tf.constant(special_tokens.banned, tf.int32)), axis=1)
+    is_banned = np.isin(np.arange(logits.shape[-1]), special_tokens.banned)
     return tf.where(is_banned, IMPOSSIBLE, logits / temperature)

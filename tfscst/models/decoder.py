@@ -97,6 +97,8 @@ class Decoder(SavableDecoder):
     """How many vectors of `units` lie side by side in `Step.hidden`."""
     supports_hsg = True
     """Whether `start` begins from its `hidden`, and `Step.hidden` carries it on, as HSG needs."""
+    supports_xla = True
+    """Whether XLA compiles the decoder. Set it to False if shapes depend on a batch's values."""
 
     def __init__(
         self,
@@ -180,6 +182,9 @@ class Decoder(SavableDecoder):
     def make_stepper(self, image: EncodedImage) -> Stepper:
         """Returns what the decoding loop runs this decoder through, without a gradient."""
         return Stepper(self, image)
+
+    def merge_adapters(self) -> None:
+        """Folds any LoRA adapters into their matrices, once the decoder will only caption."""
 
     def call(self, batch: Batch, training: bool = False) -> tf.Tensor:
         """Returns the logits of reading a batch's captions: [images, captions, positions, words].

@@ -1,6 +1,6 @@
 """The decoders that a config can name."""
 
-from tfscst.config.decoders import DecoderSettings, without_hsg
+from tfscst.config.decoders import DecoderSettings, PretrainedSettings, without_hsg
 from tfscst.config.stages import Role
 from tfscst.models.decoder import Decoder
 from tfscst.models.recurrent.att2all import Att2all
@@ -10,6 +10,8 @@ from tfscst.models.recurrent.student import as_student
 from tfscst.models.recurrent.teacher import as_teacher
 from tfscst.models.recurrent.updown import UpDown
 from tfscst.models.transformer.decoder import Transformer
+from tfscst.models.transformer.pretrained import PretrainedDecoder
+from tfscst.pretrained.base_model import BaseModel
 from tfscst.support.errors import InputError
 from tfscst.support.importing import import_callable
 from tfscst.text.tokenizer import Tokenizer
@@ -31,6 +33,8 @@ def build_decoder(
     role: Role,
 ) -> Decoder:
     """Returns a new decoder of the configured kind, as a teacher or a student if `role` says so."""
+    if isinstance(settings, PretrainedSettings):
+        return PretrainedDecoder.from_base_model(BaseModel.open(settings.preset), settings)
     kind = DECODERS.get(settings.kind) or import_callable(settings.kind, "decoder.kind")
     if not (isinstance(kind, type) and issubclass(kind, Decoder)):
         raise InputError(f"decoder.kind: '{settings.kind}' must be a subclass of tfscst.Decoder.")
@@ -38,9 +42,7 @@ def build_decoder(
         raise InputError(without_hsg(settings.kind))
     sizes = len(tokenizer), feature_size, locations, settings.units, settings.dropout
     decoder = kind(*sizes, **settings.keyword_arguments())
-    decoder.special_tokens = (
-        tokenizer.special_tokens
-    )  # a subclass need not take them as an argument
+    decoder.special_tokens = tokenizer.special_tokens  # a subclass's constructor may not take them
     if role == "teacher":
         return as_teacher(decoder, settings.max_length)
     return as_student(decoder) if role == "student" else decoder

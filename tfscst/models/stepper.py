@@ -43,6 +43,9 @@ class Stepper:
         keeps_activations: whether steps record their `Activations`, for `Decoder.score` to reuse.
     """
 
+    keeps_logits = True
+    """Whether a rollout records its logits, for `Decoder.score` to reuse."""
+
     def __init__(
         self, decoder: "Decoder", image: "EncodedImage", keeps_activations: bool = True
     ) -> None:

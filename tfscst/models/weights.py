@@ -4,6 +4,7 @@ A name is a path of attributes, indices and keys, such as `decoder.0.feed_forwar
 Renaming a shipped decoder's attribute therefore changes the run format.
 """
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from functools import cache
 
@@ -14,17 +15,18 @@ from tfscst.models.decoder import Decoder
 from tfscst.support.errors import InputError
 
 Variables = Mapping[str, keras.Variable]
+BASE_WEIGHT = "from_base_model"
+"""The name of each weight that a pretrained captioner's publisher provides. Runs store none."""
 
 
 def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
-    """Returns each of a layer's weights by its path. One that has several paths gets the first."""
+    """Returns each weight that a run stores by its path, or by the first of several paths."""
     by_identity: dict[int, tuple[str, keras.Variable]] = {}
     for name, weight in _paths(layer):
         by_identity.setdefault(id(weight), (name, weight))
     unreached = [weight for weight in layer.weights if id(weight) not in by_identity]
-    return dict(by_identity.values()) | {
-        f"other.{at}": weight for at, weight in enumerate(unreached)
-    }
+    named = dict(by_identity.values()) | {f"other.{at}": each for at, each in enumerate(unreached)}
+    return {name: weight for name, weight in named.items() if weight.name != BASE_WEIGHT}
 
 
 def _paths(value: object) -> Iterator[tuple[str, keras.Variable]]:
@@ -59,7 +61,8 @@ def from_format_1(values: Mapping[str, np.ndarray], decoder: Decoder) -> dict[st
     A name may go on after the weight's, as in `3.momentum`. Today's names are left as they are.
     """
     current = {id(weight): name for name, weight in named_weights(decoder).items()}
-    renamed = {old: current[id(weight)] for old, weight in _format_1_names(decoder).items()}
+    old_names = _format_1_names(decoder).items()
+    renamed = {old: current[id(weight)] for old, weight in old_names if id(weight) in current}
 
     def rename(name: str) -> str:
         weight, _, slot = name.rpartition(".")
@@ -88,6 +91,14 @@ def load_weights(decoder: Decoder, values: Mapping[str, np.ndarray]) -> None:
 def values_of(variables: Variables) -> dict[str, np.ndarray]:
     """Returns a copy of each variable's value."""
     return {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
+
+
+def weights_digest(decoder: Decoder) -> str:
+    """Returns a hash of the weights that a run would store."""
+    digest = hashlib.sha256()
+    for weight in named_weights(decoder).values():
+        digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()
 
 
 def assign(variables: Variables, values: Mapping[str, np.ndarray]) -> None:

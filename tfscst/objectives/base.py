@@ -43,10 +43,17 @@ class Objective(ABC):
     """The names of the means that `__call__` returns. `loss` is the one that is minimised."""
     needs_host = False
     """Whether each step must be split, to run `host_work` in Python between two compiled parts."""
+    updates = 1
+    """How many updates are made on each result of `host_work`."""
 
     @property
     def weights(self) -> dict[str, keras.Variable]:
         """The objective's own weights by name, which are trained with the decoder's."""
+        return {}
+
+    @property
+    def frozen_weights(self) -> dict[str, keras.Variable]:
+        """The objective's weights that are never trained, but that a checkpoint must hold."""
         return {}
 
     def build(self, decoder: Decoder) -> None:  # noqa: B027

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfscst.models.captions import Captions, Scored
 from tfscst.models.decoder import Decoder
+from tfscst.models.rng import StatelessRng
 from tfscst.models.tensors import Batch
 
 
@@ -23,6 +24,7 @@ class Episode(NamedTuple):
 
     decoder: Decoder
     batch: Batch
+    rng: StatelessRng
     samples: Captions
     rewards: Rewards
     advantage: tf.Tensor

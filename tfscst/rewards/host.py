@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfscst.data.examples import Example
 from tfscst.evaluation.meteor import Meteor
 from tfscst.support.errors import RewardError
-from tfscst.text.characters import split_words
+from tfscst.text.characters import join_characters
 from tfscst.text.tokenizer import Tokenizer
 from tfscst.text.treebank import tokenize
 
@@ -23,9 +23,14 @@ _EOS_WORD = "endofcaption"  # METEOR would split `<eos>` into three words
 class Written(NamedTuple):
     """A generated caption, with the example whose image it describes."""
 
-    text: str
+    words: list[str]
+    """The scorer's words, whatever tokens the decoder wrote."""
     has_eos: bool
     example: Example
+
+    @property
+    def text(self) -> str:
+        return join_characters(" ".join(self.words))
 
 
 @dataclass
@@ -48,7 +53,7 @@ class HostReward(ABC):
         distinct, places = np.unique(table, axis=0, return_inverse=True)
         eos = self.tokenizer.special_tokens.eos
         written = [
-            Written(self.tokenizer.decode(ids), eos in ids, self.examples[owner])
+            Written(self.tokenizer.scorer_words(ids), eos in ids, self.examples[owner])
             for owner, *ids in distinct.tolist()
         ]
         return tf.constant(self.score(written)[places.reshape(images, rows)], tf.float32)
@@ -69,10 +74,10 @@ class MeteorReward(HostReward):
         end = [_EOS_WORD] * self.eos
         pairs = [
             (
-                " ".join([*split_words(text), *end * has_eos]),
+                " ".join([*words, *end * has_eos]),
                 [" ".join(tokenize(reference) + end) for reference in example.captions],
             )
-            for text, has_eos, example in captions
+            for words, has_eos, example in captions
         ]
         return np.array(self.meteor.scores(pairs).of_sentences)
 
@@ -105,10 +110,10 @@ class FunctionReward(HostReward):
         if values.shape != (len(captions),):
             shape = "×".join(map(str, values.shape))
             raise self._error(f"returned {shape} values for {len(captions)} captions")
-        for value, (text, _, example) in zip(values, captions, strict=True):
+        for value, text, photo in zip(values, texts, photos, strict=True):
             if not np.isfinite(value):
                 shown = "NaN" if np.isnan(value) else value
-                raise self._error(f"returned {shown} for '{text}', of {example.photo}")
+                raise self._error(f"returned {shown} for '{text}', of {photo}")
         return values
 
     def _error(self, what: str) -> RewardError:

@@ -1,7 +1,7 @@
 """What the rewards on word ids share. Axes are [images, rows, references, positions].
 
-They compare with `References`, so their ids are always a `Vocabulary`'s. A decoder with another
-tokenizer is rewarded on its text instead, as in `host.py`.
+They compare with `References`, so their ids are always a `Vocabulary`'s. `subwords.py` brings
+them the captions of a decoder with another tokenizer.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -16,9 +16,8 @@ class WeightedSum:
     """A reward that adds up other rewards, given as pairs of a weight and a reward."""
 
     def __init__(self, terms: Iterable[tuple[float, Reward]]) -> None:
-        # Graphs keep the terms of tensor code quick when the sum is called eagerly.
         self._terms = [
-            (weight, reward if runs_on_host(reward) else _as_graph(reward))
+            (weight, reward if runs_on_host(reward) else as_graph(reward))
             for weight, reward in terms
         ]
         self.runs_on_host = any(runs_on_host(reward) for _, reward in self._terms)
@@ -27,5 +26,6 @@ class WeightedSum:
         return sum(weight * reward(captions, batch) for weight, reward in self._terms)
 
 
-def _as_graph(reward: Reward) -> Reward:
+def as_graph(reward: Reward) -> Reward:
+    """Returns a reward of tensor code that is quick when it is called eagerly."""
     return tf.function(lambda captions, batch: reward(captions, batch), autograph=False)

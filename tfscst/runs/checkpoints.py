@@ -35,7 +35,7 @@ class Checkpoint(NamedTuple):
     def publish(self, run: RunFolder) -> None:
         """Updates the run's best weights and results from this checkpoint. It is safe to repeat."""
         stage = str(self.state.stage)
-        if self.state.stages[stage].best_epoch:
+        if self.state.stages[stage].best_epoch is not None:
             best = _WEIGHTS if _is_at_its_best(self.state) else _BEST
             with files.atomic(run.weights_file(stage)) as scratch:
                 shutil.copyfile(self.folder / best, scratch)
@@ -53,7 +53,8 @@ def save_checkpoint(
         scratch.mkdir()
         write_arrays(scratch / _WEIGHTS, weights)
         write_arrays(scratch / _OPTIMIZER, optimizer)
-        if state.stages[stage := str(state.stage)].best_epoch and not _is_at_its_best(state):
+        stage = str(state.stage)
+        if state.stages[stage].best_epoch is not None and not _is_at_its_best(state):
             shutil.copyfile(run.weights_file(stage), scratch / _BEST)
             files.flush_to_disk(scratch / _BEST)
         digests = _digests(scratch)

@@ -37,6 +37,8 @@ class RunMetadata(BaseModel):
     tokenizer: str = "ptb"
     """What validation scores are computed on, as their signature names it."""
     tokenizer_version: int = 1
+    base_model: str | None = None
+    """A hash of the pretrained captioner that the stored adapters belong to, if there is one."""
 
 
 class ImageScores(BaseModel):
@@ -145,7 +147,7 @@ class RunFolder:
         files.write_text(self.config_file, dump_config(config))
 
     def vocabulary(self) -> Vocabulary:
-        """Returns the tokenizer of the run's decoder."""
+        """Returns the decoder's words. A pretrained captioner has none, but its own subwords."""
         stored = self._read("vocabulary.json", _Words)
         return Vocabulary(stored.words, stored.spellings)
 
@@ -162,7 +164,7 @@ class RunFolder:
         return self._read(_RESULTS, _Results).stages
 
     def write_results(self, stages: dict[str, StageResult]) -> None:
-        validated = {name: result for name, result in stages.items() if result.epochs}
+        validated = {name: result for name, result in stages.items() if result.best_scores}
         files.write_json(self.results_file, _Results(stages=validated).model_dump())
 
     def trained_stage(self, name: str | None) -> str:

@@ -18,7 +18,7 @@ from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
 
 _RUNS = Path("runs")
-# The encoder's name is not among these: its weights are compared instead.
+# A preset's name is not among these: its weights are compared instead.
 _SHAPES_THE_WEIGHTS = (
     "encoder.image_size",
     "encoder.grid",
@@ -31,10 +31,14 @@ _SHAPES_THE_WEIGHTS = (
     "decoder.encoder_layers",
     "decoder.heads",
     "decoder.feedforward_units",
+    "decoder.lora_rank",
+    "decoder.image_layer",
 )
 _FIXED_IN_A_RUN = (
     *_SHAPES_THE_WEIGHTS,
-    "decoder",
+    "decoder.dropout",
+    "decoder.max_length",
+    "decoder.prompt",
     "seed",
     "init_from",
     "data.min_word_count",
@@ -51,12 +55,16 @@ _FIXED_IN_A_STAGE = (
     "reward",
     "reward_eos",
     "bleu_smoothing",
+    "kl",
+    "keep_start",
+    "validation_loss_images",
 )
 _LOCAL_TO_A_WORKER = (
     "data.path",
     "data.images",
     "data.features",
     "encoder.preset",
+    "decoder.preset",
     "cache_dir",
     "init_from",
 )

@@ -21,15 +21,18 @@ class StageResult(BaseModel):
     epochs: int = 0
     """Epochs that were trained and validated."""
     start_scores: Scores | None = None
-    """The validation scores of the weights that the stage started from, if they were trained."""
+    """The validation scores of the weights that the stage started from, unless they were random."""
     best_epoch: int | None = None
+    """It is 0 if the stage has `keep_start`, and no epoch has beaten its first weights."""
     best_scores: Scores | None = None
     seconds_per_step: float | None = None
     """The median over the latest epoch."""
 
-    def add_epoch(self, scores: Scores) -> None:
+    def add_epoch(self, epoch: int, scores: Scores) -> None:
         """Counts a finished epoch, and notes its validation scores if they are the best so far."""
-        self.epochs += 1
+        self.epochs = epoch
+        if epoch == 0:
+            self.start_scores = scores
         if self.best_scores is None or self._is_better(scores, self.best_scores):
             self.best_epoch, self.best_scores = self.epochs, scores
 
@@ -86,9 +89,9 @@ class TrainingState(BaseModel):
         steps, self.unlogged = self.unlogged, []
         return {key: fmean(step[key] for step in steps if key in step) for key in logs}
 
-    def end_epoch(self, scores: Scores) -> None:
+    def end_epoch(self, epoch: int, scores: Scores) -> None:
         """Counts the current stage's epoch as validated, with these scores."""
-        self.stages[str(self.stage)].add_epoch(scores)
+        self.stages[str(self.stage)].add_epoch(epoch, scores)
         self.images_done = 0
 
     def stages_left(self, config: Config) -> list[str]:

@@ -57,7 +57,7 @@ class Status:
         if self._epoch_started and epoch > 2:  # a stage's first epoch also compiles
             self._overhead = max(0.0, now - self._epoch_started - self._training_seconds)
         self._epoch_started = now
-        self._epochs_done = sum(epochs[: config.order.index(stage)]) + epoch - 1
+        self._epochs_done = sum(epochs[: config.order.index(stage)]) + max(0, epoch - 1)
         self._all_epochs = sum(epochs)
         share = self._epochs_done / self._all_epochs
         self.update(stage=stage, epoch=epoch, epochs=config.stages[stage].epochs, share_done=share)

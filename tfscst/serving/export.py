@@ -11,11 +11,11 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from tfscst.config.decoding import DecodingSettings
 from tfscst.distributed.private_api import parse_saved_model
-from tfscst.evaluation.signature import signature_of
+from tfscst.evaluation.signature import signature
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.source import Unreadable
 from tfscst.inference.trained import TrainedModel
-from tfscst.runs.stage_refs import StageRef
+from tfscst.runs.model_refs import ModelRef
 from tfscst.serving.checking import Trial, all_nodes, check_export, make_trial
 from tfscst.serving.photos import DECODED_SUFFIXES
 from tfscst.serving.signatures import Signatures
@@ -27,7 +27,7 @@ FORMAT_VERSION = 1
 
 def export_model(
     model: TrainedModel,
-    members: Sequence[StageRef],
+    members: Sequence[ModelRef],
     base: Path,
     settings: DecodingSettings,
     top: int,
@@ -40,10 +40,11 @@ def export_model(
     functions = signatures.functions()
     with tempfile.TemporaryDirectory() as scratch:
         trial = make_trial(model, signatures, _own_photos(members[0]), Path(scratch))
+    scorer = members[0].metadata.tokenizer if members[0].metadata else "ptb"
     about = {
         "format": FORMAT_VERSION,
-        "signature": signature_of(members, settings.beam),
-        "demo": members[0].run.metadata().demo,
+        "signature": signature([member.settings for member in members], settings.beam, scorer),
+        "demo": members[0].is_demo,
     }
     base.mkdir(parents=True, exist_ok=True)
     with FileLock(base / ".lock"):
@@ -95,7 +96,7 @@ def _write_warm_up(trial: Trial, path: Path) -> None:
             writer.write(record.SerializeToString())
 
 
-def _own_photos(member: StageRef) -> list[Path]:
+def _own_photos(member: ModelRef) -> list[Path]:
     def is_readable(photo: Path) -> bool:
         try:
             load_photo(photo, OWN_SIZE)
@@ -103,12 +104,11 @@ def _own_photos(member: StageRef) -> list[Path]:
             return False
         return photo.suffix.lower() in DECODED_SUFFIXES
 
-    previews = member.run.previews(member.stage, member.result.best_epoch or 0)
-    return list(filter(is_readable, (Path(preview["photo"]) for preview in previews)))
+    return list(filter(is_readable, member.previewed_photos))
 
 
-def _warn_of_formats(member: StageRef) -> None:
-    counts = member.run.metadata().photo_suffixes.items()
+def _warn_of_formats(member: ModelRef) -> None:
+    counts = member.metadata.photo_suffixes.items() if member.metadata else ()
     if others := [
         f"{count:,} {suffix}" for suffix, count in counts if suffix not in ("", *DECODED_SUFFIXES)
     ]:

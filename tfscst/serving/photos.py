@@ -5,6 +5,7 @@ import tensorflow as tf
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import MOST_PIXELS, OWN_SIZE, preprocess
 from tfscst.features.raw_bytes import bytes_at, number_at
+from tfscst.features.resizing import Resize
 
 DECODED_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif")
 """The suffixes of the formats that an export can decode."""
@@ -22,7 +23,7 @@ def encode_bytes(
         a boolean [batch] that says which photos were read. The others' features are zeros.
     """
     count, side = tf.size(image_bytes), encoder.settings.image_size
-    indices, pixels, shapes = _decode(image_bytes, side)
+    indices, pixels, shapes = _decode(image_bytes, side, encoder.resize)
     if side:
         encoded = encoder(tf.ensure_shape(pixels, [None, side, side, 3]))
     else:
@@ -47,7 +48,9 @@ def encode_bytes(
     return {"mean": mean, "regions": regions}, was_read > 0
 
 
-def _decode(image_bytes: tf.Tensor, side: int | None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def _decode(
+    image_bytes: tf.Tensor, side: int | None, resize: Resize
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Decodes the readable photos, with tf.data because only its ops can go on after an error.
 
     Returns:
@@ -57,7 +60,7 @@ def _decode(image_bytes: tf.Tensor, side: int | None) -> tuple[tf.Tensor, tf.Ten
     """
 
     def decode(index: tf.Tensor, encoded: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        pixels = tf.ensure_shape(preprocess(encoded, side or OWN_SIZE), [None, None, 3])
+        pixels = tf.ensure_shape(preprocess(encoded, side or OWN_SIZE, resize), [None, None, 3])
         return index, pixels, tf.shape(pixels)
 
     def blank(_: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -1,4 +1,4 @@
-"""Turns word ids into text with TensorFlow ops, so that an export writes what `caption` does."""
+"""Turns token ids into text with TensorFlow ops, so that an export writes what `caption` does."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -42,6 +42,25 @@ class WordGraphText:
     def for_people(self, ids: tf.Tensor) -> tf.Tensor:
         parts = tf.gather(self._leading, ids[..., :1]), tf.gather(self._spelled, ids[..., 1:])
         return _join(tf.concat(parts, axis=-1), (*_REJOINED, *self._joins))
+
+
+class ByteGraphText:
+    """The `GraphText` of subwords, which hold their own spaces, capitals and punctuation.
+
+    Args:
+        pieces: the bytes of each id, which are empty for the special tokens.
+        spaces: the pattern of what becomes one space.
+    """
+
+    def __init__(self, pieces: Sequence[bytes], spaces: str) -> None:
+        self._pieces, self._spaces = tf.constant(pieces), spaces
+
+    def as_scored(self, ids: tf.Tensor) -> tf.Tensor:
+        joined = tf.strings.reduce_join(tf.gather(self._pieces, ids), axis=-1)
+        text = tf.strings.unicode_transcode(joined, "UTF-8", "UTF-8", errors="ignore")
+        return tf.strings.strip(tf.strings.regex_replace(text, self._spaces, " "))
+
+    for_people = as_scored
 
 
 def _join(words: tf.Tensor, replacements: Iterable[tuple[str, str]]) -> tf.Tensor:

@@ -111,4 +111,14 @@ class References(EncodedCaptions):
         def encode(caption: str) -> list[int]:
             return [token for chunk in caption.split() for token in encode_chunk(chunk)]
 
+        self._vocabulary = vocabulary
         super().__init__(captions, encode, WORD_TOKENS)
+
+    def ids_of(self, words: Iterable[str]) -> list[int]:
+        """Returns the ids of any caption's words. A word that no reference has gets a new one."""
+        known, new = self._vocabulary.ids, dict[str, int]()
+        first_new = len(self._vocabulary) + len(self._rare)
+        return [
+            known.get(word) or self._rare.get(word) or new.setdefault(word, first_new + len(new))
+            for word in words
+        ]

@@ -48,5 +48,8 @@ class Tokenizer(Protocol):
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the text of the ids before the first EOS or padding."""
 
+    def scorer_words(self, ids: Iterable[int]) -> list[str]:
+        """Returns that text as the lower-case words that scores and rewards count."""
+
     def graph_text(self) -> GraphText:
         """Returns a decoder of ids that runs inside a TensorFlow graph."""

@@ -69,8 +69,11 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the caption up to its first EOS or padding."""
-        words = takewhile(lambda token: token not in (EOS, PAD), ids)
-        return join_characters(" ".join(self._tokens[token] for token in words))
+        return join_characters(" ".join(self.scorer_words(ids)))
+
+    def scorer_words(self, ids: Iterable[int]) -> list[str]:
+        """Returns the caption's words, which are its tokens."""
+        return [self._tokens[token] for token in takewhile(lambda at: at not in (EOS, PAD), ids)]
 
     def graph_text(self) -> GraphText:
         """Returns a decoder of ids that runs inside a TensorFlow graph."""

@@ -168,7 +168,9 @@ class Captioner(PrebuiltModel):
         batch = _with_defaults(batch)
         parts = [self._for_host(part, training) for part in self._parts(batch)]
         prepared = tf.nest.map_structure(lambda *tensors: tf.concat(tensors, axis=0), *parts)
-        return self.objective.host_work(prepared, batch)
+        # Every update on these samples must drop the units that were dropped in drawing them.
+        drawn_at = tf.fill(tf.shape(batch["weight"]), self.optimizer.iterations)
+        return {**self.objective.host_work(prepared, batch), "drawn_at": drawn_at}
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """Prints the decoder's layers, which hold all of the weights."""
@@ -216,7 +218,8 @@ class Captioner(PrebuiltModel):
             if self.objective.needs_host:
                 batch = strategy.run(self.with_host_work, (batch, training))
             self.before_step()
-            return step(batch)
+            logs = [step(batch) for _ in range(self.objective.updates if training else 1)]
+            return logs[0] if len(logs) == 1 else tf.nest.map_structure(_mean, *logs)
 
         return on_iterator
 
@@ -232,7 +235,9 @@ class Captioner(PrebuiltModel):
 
     def _prepare_for_host(self, batch: Batch, training: bool) -> Nest:
         with computing_in(self.precision if training else "float32", self.decoder):
-            return self.objective.for_host(self.decoder, batch, self._rng(batch, training))
+            return self.objective.for_host(
+                unshadowed(self.decoder), batch, self._rng(batch, training)
+            )
 
     def _parts(self, batch: Batch) -> list[Batch]:
         """Cuts a batch into its micro-batches."""
@@ -245,7 +250,10 @@ class Captioner(PrebuiltModel):
         return [cut(start, end) for start, end in pairwise(edges)]
 
     def _rng(self, batch: Batch, training: bool = True) -> StatelessRng:
-        return StatelessRng(self.seed, self.optimizer.iterations, batch["example_id"], training)
+        step = (
+            tf.reduce_max(batch["drawn_at"]) if "drawn_at" in batch else self.optimizer.iterations
+        )
+        return StatelessRng(self.seed, step, batch["example_id"], training)
 
     def _update(self, gradients: list[tf.Tensor], means: Means) -> Logs:
         """Applies the gradients of the summed loss, divided by the loss's count."""
@@ -266,7 +274,12 @@ class Captioner(PrebuiltModel):
     def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self.run_eagerly:
             return function
-        return tf.function(function, jit_compile=self._use_xla, autograph=False)
+        use_xla = self._use_xla and self.decoder.supports_xla
+        return tf.function(function, jit_compile=use_xla, autograph=False)
+
+
+def _mean(*values: tf.Tensor) -> tf.Tensor:
+    return tf.add_n(values) / len(values)
 
 
 def _batch_of(data: Nest) -> Batch:

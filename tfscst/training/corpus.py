@@ -62,12 +62,18 @@ class Corpus:
         cls,
         dataset: Dataset,
         vocabulary: Vocabulary,
+        tokenizer: Tokenizer,
         source: Source,
         cache: Path,
         workers: WorkerGroup = ALONE,
         events: Events | None = None,
     ) -> Self:
-        """Extracts the features that the cache lacks, and encodes the captions."""
+        """Extracts the features that the cache lacks, and encodes the captions.
+
+        Args:
+            vocabulary: gives the references their ids.
+            tokenizer: the decoder's, which is the vocabulary unless the decoder is pretrained.
+        """
         splits = {name: dataset.split(name) for name in ("train", "val")}
         usable = cached_splits(splits, source, cache, workers, events)
 
@@ -75,10 +81,10 @@ class Corpus:
             examples, features = usable[name]
             captions = [example.captions for example in examples]
             references = References(captions, vocabulary, like)
-            return Split(examples, features, Targets(captions, vocabulary), references)
+            return Split(examples, features, Targets(captions, tokenizer), references)
 
         training = split("train", None)
-        return cls(vocabulary, training, split("val", training.references))
+        return cls(tokenizer, training, split("val", training.references))
 
     @property
     def examples(self) -> list[Example]:

@@ -15,7 +15,8 @@ from tfscst.distributed.strategy import choose_strategy
 from tfscst.evaluation.meteor import Meteor
 from tfscst.features.extraction import open_source
 from tfscst.features.source import Source
-from tfscst.inference.trained import check_source
+from tfscst.inference.trained import check_base_model, check_source, open_base_model
+from tfscst.pretrained.base_model import BaseModel
 from tfscst.runs.checkpoints import Checkpoint, read_arrays, write_arrays
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.metrics import MetricsLog
@@ -34,6 +35,7 @@ from tfscst.support.terminal import log
 from tfscst.text import treebank
 from tfscst.text.vocabulary import Vocabulary
 from tfscst.text.word_counts import WordCounts
+from tfscst.training.base_model import check_memory_of_stages
 from tfscst.training.context import RunContext
 from tfscst.training.corpus import Corpus
 from tfscst.training.trainer import Trainer
@@ -56,14 +58,15 @@ def train_run(
         changes: how `config` differs from the one that the checkpoint was trained with.
     """
     strategy, devices = choose_strategy(config, workers)
-    source = open_source(config)
     with _explaining_failures(workers):
-        plan = _plan(run, config, dataset, source, start)
+        base = _checked_base_model(run, config, dataset, start, workers)
+        source = open_source(config)
+        plan = _plan(run, config, dataset, base, source, start)
     with reporting(run) as status, _explaining_failures(workers):
         log.info(f"{'Resuming' if plan.checkpoint else 'Training'} {run.path} on {devices}.")
         status.follow(events := _events(workers), config)
         workers.gather(plan.model_dump_json())
-        corpus = _load_corpus(plan, config, dataset, source, workers, events)
+        corpus = _load_corpus(plan, config, dataset, base, source, workers, events)
         del source
         if isinstance(start, StageRef):
             log.info(f"Starting from the best {start.stage} weights of {start.run.path}.")
@@ -92,7 +95,8 @@ def assist_chief(config: Config, dataset: Dataset, workers: WorkerGroup) -> None
         strategy, devices = choose_strategy(config, workers)
         log.info(f"Training on {devices}. The chief writes {plan.run}.")
         events = _events(workers)
-        corpus = _load_corpus(plan, config, dataset, open_source(config), workers, events)
+        base = open_base_model(config)
+        corpus = _load_corpus(plan, config, dataset, base, open_source(config), workers, events)
         writer = DiscardingWriter()
         Trainer(RunContext(plan, corpus, strategy, workers, writer, meteor, events)).train()
 
@@ -104,20 +108,40 @@ def _events(workers: WorkerGroup) -> Events:
     return events
 
 
+def _checked_base_model(
+    run: RunFolder,
+    config: Config,
+    dataset: Dataset,
+    start: Checkpoint | StageRef | None,
+    workers: WorkerGroup,
+) -> BaseModel | None:
+    """Returns any pretrained captioner, if stored adapters fit it and its steps fit in memory."""
+    if not (base := open_base_model(config)):
+        return None
+    if start:
+        trained = start.run if isinstance(start, StageRef) else run
+        check_base_model(trained.path, trained.metadata(), base)
+    if not tf.config.list_logical_devices("GPU"):  # which reports its own lack of memory
+        stages = start.state.stages_left(config) if isinstance(start, Checkpoint) else config.order
+        check_memory_of_stages(base, config, stages, dataset, workers.size)
+    return base
+
+
 def _plan(
     run: RunFolder,
     config: Config,
     dataset: Dataset,
+    base: BaseModel | None,
     source: Source,
     start: Checkpoint | StageRef | None,
 ) -> Plan:
     """Returns where training starts. For a new run, it first writes the run's files."""
     state, checkpoint, origin = TrainingState(config=config), None, None
     if isinstance(start, Checkpoint):
-        check_source(run, source)
+        check_source(run.path, run.metadata(), source)
         state, checkpoint = start.state.model_copy(update={"config": config}), start.folder
     else:
-        _initialize(run, config, dataset, source, start)
+        _initialize(run, config, dataset, base, source, start)
     if isinstance(start, StageRef):
         # The run's own copy of a teacher, since the other run may train on.
         is_teacher = start.role == "teacher"
@@ -138,14 +162,18 @@ def _load_corpus(
     plan: Plan,
     config: Config,
     dataset: Dataset,
+    base: BaseModel | None,
     source: Source,
     workers: WorkerGroup,
     events: Events,
 ) -> Corpus:
+    _check_agreement(workers, "pretrained weights", lambda: base and base.digest)
     _check_agreement(workers, "encoder weights", lambda: source.weights_digest)
     _check_agreement(workers, "photos or captions", dataset.digests)
     cache = cache_folder(config.cache_dir)
-    corpus = Corpus.load(dataset, Vocabulary(plan.words), source, cache, workers, events)
+    vocabulary = Vocabulary(plan.words)
+    tokenizer = base.tokenizer if base else vocabulary
+    corpus = Corpus.load(dataset, vocabulary, tokenizer, source, cache, workers, events)
     _check_agreement(
         workers, "readable photos", lambda: [example.photo.name for example in corpus.examples]
     )
@@ -173,7 +201,8 @@ def _explaining_failures(workers: WorkerGroup) -> Iterator[None]:
     except (tf.errors.ResourceExhaustedError, MemoryError):
         raise TrainingError(
             "Out of memory. Raise the stage's micro_batches or lower its batch_size, and resume. "
-            "Or start again with a smaller encoder.image_size, encoder.grid or decoder.units."
+            "Or start again with a smaller model: see encoder.image_size, encoder.grid, "
+            "decoder.units or decoder.preset."
         ) from None
     except OSError as error:
         if error.errno not in _NO_ROOM:
@@ -193,15 +222,22 @@ def _record(changes: Changes, state: TrainingState, writer: RunWriter) -> None:
 
 @without_garbage_collection()
 def _initialize(
-    run: RunFolder, config: Config, dataset: Dataset, source: Source, origin: StageRef | None
+    run: RunFolder,
+    config: Config,
+    dataset: Dataset,
+    base: BaseModel | None,
+    source: Source,
+    origin: StageRef | None,
 ) -> None:
     """Writes a new run's metadata, config and vocabulary, which extends that of `origin`."""
     training = dataset.split("train")
     counts = WordCounts(example.captions for example in training)
-    words = list(Vocabulary.from_counts(counts.words, config.data.min_word_count).words)
+    words = []  # a pretrained captioner brings its own tokens
+    if not base:
+        words += Vocabulary.from_counts(counts.words, config.data.min_word_count).words
     teacher = None
     if origin:
-        check_source(origin.run, source)
+        check_source(origin.run.path, origin.run.metadata(), source)
         known = set(inherited := origin.run.words())
         if new := [word for word in words if word not in known]:
             log.info(f"The vocabulary of {origin.run.path} grows by {some(new)}.")
@@ -219,6 +255,7 @@ def _initialize(
         photo_suffixes=Counter(example.photo.suffix.lower() for example in training),
         tokenizer=treebank.tokenizer_name(example.captions for example in dataset.split("val")),
         tokenizer_version=treebank.VERSION,
+        base_model=base.digest if base else None,
     )
     inherited_spellings = origin.run.spellings() if origin else {}
     run.initialize(metadata, config, words, inherited_spellings | counts.usual_spellings(words))
@@ -230,7 +267,8 @@ def _describe(corpus: Corpus, words: int, config: Config) -> None:
     lengths, limit = corpus.training.targets.lengths - 1, config.decoder.max_length
     log.info(
         f"{len(corpus.training):,} training photos with {len(lengths):,} captions, "
-        f"{len(corpus.validation):,} validation photos, {words:,} words."
+        f"{len(corpus.validation):,} validation photos{f', {words:,} words' * bool(words)}."
     )
     if long := int((lengths > limit).sum()):
-        log.info(f"{long:,} captions have over {limit} words (decoder.max_length): XE cuts them.")
+        unit = "words" if words else "tokens"
+        log.info(f"{long:,} captions have over {limit} {unit} (decoder.max_length): XE cuts them.")

@@ -51,14 +51,14 @@ def learning_rates(stage: Stage, epoch: int, steps_per_epoch: int) -> list[float
 
 
 def optimizer_variables(captioner: Captioner) -> dict[str, keras.Variable]:
-    """Returns what a checkpoint holds beside the decoder: Adam, a learned baseline, a loss scale.
+    """Returns what a checkpoint holds beside the decoder: Adam, the objective's, a loss scale.
 
     Adam's moments are named after their weights, such as `to_logits.kernel.momentum`.
     """
     optimizer, of_objective = captioner.optimizer, captioner.objective.weights
     weights = named_weights(captioner.decoder) | of_objective
     names = {id(weight): name for name, weight in weights.items()}
-    named = of_objective | {"iterations": optimizer.iterations}
+    named = of_objective | captioner.objective.frozen_weights | {"iterations": optimizer.iterations}
     for slot in ("momentum", "velocity"):
         moments = [variable for variable in optimizer.variables if variable.name.endswith(slot)]
         for weight, moment in zip(captioner.trained_weights, moments, strict=True):

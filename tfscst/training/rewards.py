@@ -10,11 +10,13 @@ from tfscst.rewards.bleu import Bleu
 from tfscst.rewards.cider import CiderD
 from tfscst.rewards.host import FunctionReward, MeteorReward
 from tfscst.rewards.rouge import RougeL
+from tfscst.rewards.subwords import OnScorerWords
 from tfscst.rewards.tokens import Reward
 from tfscst.rewards.weighted import WeightedSum
 from tfscst.support.importing import import_callable
 from tfscst.text.references import References
 from tfscst.text.tokenizer import Tokenizer
+from tfscst.text.vocabulary import Vocabulary
 
 
 class RewardFactory:
@@ -23,6 +25,7 @@ class RewardFactory:
     Args:
         references: the training split's.
         examples: the images that a batch's `example_id` indexes, for rewards that read text.
+        all_references: those that give ids to the words of every split, if there are others.
 
     Attributes:
         plain_cider: CIDEr-D alone, for the previews of stages that train on no reward.
@@ -34,10 +37,11 @@ class RewardFactory:
         tokenizer: Tokenizer,
         examples: Sequence[Example],
         meteor: Meteor,
+        all_references: References | None = None,
     ) -> None:
         self._tokenizer, self._examples, self._meteor = tokenizer, examples, meteor
-        self._cider = CiderD(references)
-        self.plain_cider = WeightedSum([(1.0, self._cider)])
+        self._word_ids, self._cider = all_references or references, CiderD(references)
+        self.plain_cider = WeightedSum([(1.0, self._on_words(self._cider))])
 
     def of(self, stage: PolicyGradientSettings) -> Reward:
         """Returns the weighted sum of the stage's rewards."""
@@ -50,11 +54,17 @@ class RewardFactory:
             case "cider":
                 cider = copy(self._cider)
                 cider.eos = stage.reward_eos
-                return cider
+                return self._on_words(cider)
             case "bleu":
-                return Bleu(stage.bleu_smoothing, stage.reward_eos)
+                return self._on_words(Bleu(stage.bleu_smoothing, stage.reward_eos))
             case "rouge":
-                return RougeL(stage.reward_eos)
+                return self._on_words(RougeL(stage.reward_eos))
             case "meteor":
                 return MeteorReward(tokenizer, examples, self._meteor, stage.reward_eos)
         return FunctionReward(tokenizer, examples, import_callable(name, "reward"), name)
+
+    def _on_words(self, reward: Reward) -> Reward:
+        """Fits a reward on word ids to the decoder's ids, if those are not words already."""
+        if isinstance(self._tokenizer, Vocabulary):
+            return reward
+        return OnScorerWords(reward, self._tokenizer, self._word_ids)

@@ -71,18 +71,22 @@ class StageTrainer:
                 f"{name} has only {steps:,} steps, so it never reaches its learning rate. "
                 f"Lower stages.{name}.warmup_steps, which is {stage.warmup_steps:,}."
             )
+        if stage.keep_start and self._result.best_epoch is None:
+            self._epoch(0)
         while not self._result.is_over(stage):
             self._epoch(self._result.epochs + 1)
         if self._result.epochs < stage.epochs:
             log.info(f"{name} stops early: no better {stage.metric} in {stage.patience} epochs.")
 
     def _epoch(self, epoch: int) -> None:
+        """Trains and validates an epoch. Epoch 0 only validates the stage's first weights."""
         context, stage, writer = self._context, self._stage, self._context.writer
         context.events.emit(EpochStarted(self._name, epoch))
-        schedules = self._recipe.start_epoch(epoch)
         try:
-            if context.state.images_done < self._images:
-                self._fit(epoch, schedules)
+            if epoch:
+                schedules = self._recipe.start_epoch(epoch)
+                if context.state.images_done < self._images:
+                    self._fit(epoch, schedules)
             with self._average.in_use():
                 scores = self._validate(epoch)
         except (KeyboardInterrupt, RewardError):
@@ -93,7 +97,7 @@ class StageTrainer:
             line = signature([stage], stage.validation_beam, context.plan.metadata.tokenizer)
             signed = {"signature": line} if stage.can_caption else {}
             writer.record("validation", self._name, epoch, **scores, **signed)
-            context.state.end_epoch(scores)
+            context.state.end_epoch(epoch, scores)
             writer.save(self._snapshot, ends_an_epoch=True)
             log.info(f"{self._title(epoch)}: {self._summary(scores)}")
 
@@ -192,12 +196,13 @@ class StageTrainer:
         )
 
     def _title(self, epoch: int) -> str:
-        return f"{self._name} epoch {epoch}/{self._stage.epochs}"
+        place = f"epoch {epoch}/{self._stage.epochs}" if epoch else "before training"
+        return f"{self._name} {place}"
 
     def _summary(self, scores: Scores) -> str:
         shown = [
             name for name in dict.fromkeys((self._result.monitor, *_SHOWN_SCORES)) if name in scores
         ]
         parts = (f"{name} {readable_score(name, scores[name])}" for name in shown)
-        is_best = self._result.best_epoch == self._result.epochs
+        is_best = self._result.best_epoch == self._result.epochs > 0
         return f"validation {', '.join(parts)}{' (best so far)' if is_best else ''}"

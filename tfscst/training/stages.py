@@ -99,7 +99,7 @@ class CrossEntropyRecipe(Recipe):
 
 class TeacherRecipe(CrossEntropyRecipe):
     def validate(self, validator: Validator) -> Validation:
-        return validator.teacher_losses()
+        return validator.teacher_losses(self.stage)
 
 
 class TransformationRecipe(Recipe):
@@ -121,7 +121,7 @@ class TransformationRecipe(Recipe):
         return False
 
     def validate(self, validator: Validator) -> Validation:
-        return validator.transformation_loss()
+        return validator.transformation_loss(self.stage)
 
 
 class PolicyGradientRecipe(Recipe):
@@ -146,6 +146,10 @@ class PolicyGradientRecipe(Recipe):
             baseline_beam=stage.baseline_beam,
             lookahead=stage.lookahead,
             curriculum=stage.curriculum,
+            kl=stage.kl,
+            scale_advantage=stage.scale_advantage,
+            updates=stage.updates,
+            ratio_clip=stage.ratio_clip,
         )
 
     def start_epoch(self, epoch: int) -> Scores:

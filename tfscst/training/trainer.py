@@ -38,7 +38,11 @@ class Trainer:
         )
         with context.strategy.scope():
             self._rewards = RewardFactory(
-                corpus.training.references, corpus.tokenizer, corpus.examples, context.meteor
+                corpus.training.references,
+                corpus.tokenizer,
+                corpus.examples,
+                context.meteor,
+                corpus.validation.references,
             )
         self._models: _Models | None = None
 
@@ -68,7 +72,8 @@ class Trainer:
             result = StageResult(monitor=stage.metric, role=role, can_caption=stage.can_caption)
             if origin:
                 self._decoders.start_from(decoder, role, lambda: origin.weights, origin.role)
-                result.start_scores = recipe.validate(validator).scores
+                if not stage.keep_start:  # which validates them itself, as epoch 0
+                    result.start_scores = recipe.validate(validator).scores
             else:
                 self._decoders.adapt(decoder)
             state.begin_stage(name, result)

@@ -17,6 +17,7 @@ from tfscst.models.decoder import Decoder
 from tfscst.models.rng import StatelessRng
 from tfscst.models.shadowing import unshadowed
 from tfscst.models.tensors import Batch
+from tfscst.models.weights import weights_digest
 from tfscst.objectives.base import Means, Objective
 from tfscst.objectives.cross_entropy import CrossEntropy
 from tfscst.objectives.hsg import Guidance, Transformation
@@ -62,6 +63,7 @@ class Validator:
                 [decoder], corpus.tokenizer, DecodingSettings(max_length, beam)
             )
         )
+        self._measured: dict[object, tuple[np.ndarray, Scores]] = {}
         guidance = Guidance(teacher.decoder, 0) if teacher else None
         self._cross_entropy = _compiled(
             CrossEntropy(max_length, split.targets.shape[0], guidance=guidance), decoder
@@ -69,37 +71,47 @@ class Validator:
         self._transformation = teacher and _compiled(Transformation(teacher.decoder), decoder)
         self._as_teacher = FrozenTeacher(decoder, corpus, context.workers, context.events)
         # One random cycle through the images gives each of them another to be swapped for.
-        cycle = np.random.RandomState(0).permutation(len(split))
+        self._shuffled = cycle = np.random.RandomState(0).permutation(len(split))
         self._other_image = np.roll(cycle, 1)[np.argsort(cycle)]
         previewed = sorted(cycle[:_PREVIEWED_IMAGES].tolist())
         self.previews = Previewer(decoder, teacher, corpus, context.config, previewed).previews
 
     def captions_and_losses(self, stage: Stage, reward: Reward) -> Validation:
         """Returns the scores of the decoder's captions, and its loss on the references."""
-        workers, writer = self._context.workers, self._writer(stage.validation_beam)
+        workers = self._context.workers
+        # A stage starts from weights that the stage before it has just validated.
+        weights = workers.from_chief(partial(weights_digest, self.decoder))
+        key = weights, stage.validation_beam, stage.validation_loss_images
+        if key not in self._measured:
+            ids = self._caption_ids(stage.validation_beam)
+            states = self._teacher.validation_states if self._teacher else None
+            self._measured[key] = ids, self._losses(stage, self._cross_entropy, states)
+        ids, losses = self._measured[key]
+        scored = self._score(ids, stage, reward) if workers.is_chief else Validation({})
+        return Validation(workers.from_chief(lambda: scored.scores) | losses, scored.by_image)
+
+    def teacher_losses(self, stage: Stage) -> Validation:
+        """Returns a teacher's loss, and as a control its loss from another image's state."""
+        states = self._as_teacher.encode(self._split)
+        own = self._losses(stage, self._cross_entropy, states)
+        shuffled = self._losses(stage, self._cross_entropy, states[self._other_image])
+        return Validation({"loss": own["loss"], "loss_shuffled": shuffled["loss"]})
+
+    def transformation_loss(self, stage: Stage) -> Validation:
+        """Returns a student's mean distance from its teacher's initial state."""
+        assert self._teacher and self._transformation
+        states = self._teacher.validation_states
+        return Validation(self._losses(stage, self._transformation, states))
+
+    def _caption_ids(self, beam: int) -> np.ndarray:
+        """Returns each image's caption, [images, positions]. The workers share the images."""
 
         def of_share(images: range) -> list[list[int]]:
             features = [self._split.features.part(images)]
-            written = writer.write_all(features, "Validating", self._context.events)
+            written = self._writer(beam).write_all(features, "Validating", self._context.events)
             return [caption.ids.tolist() for caption in written]
 
-        ids = np.concatenate(workers.spread(len(self._split), of_share))
-        scored = self._score(ids, stage, reward) if workers.is_chief else Validation({})
-        scores = workers.from_chief(lambda: scored.scores)
-        states = self._teacher.validation_states if self._teacher else None
-        return Validation(scores | self._losses(self._cross_entropy, states), scored.by_image)
-
-    def teacher_losses(self) -> Validation:
-        """Returns a teacher's loss, and as a control its loss from another image's state."""
-        states = self._as_teacher.encode(self._split)
-        own = self._losses(self._cross_entropy, states)
-        shuffled = self._losses(self._cross_entropy, states[self._other_image])
-        return Validation({"loss": own["loss"], "loss_shuffled": shuffled["loss"]})
-
-    def transformation_loss(self) -> Validation:
-        """Returns a student's mean distance from its teacher's initial state."""
-        assert self._teacher and self._transformation
-        return Validation(self._losses(self._transformation, self._teacher.validation_states))
+        return np.concatenate(self._context.workers.spread(len(self._split), of_share))
 
     def _score(self, ids: np.ndarray, stage: Stage, reward: Reward) -> Validation:
         """Scores captions [images, positions], and as a control each against another image."""
@@ -127,14 +139,15 @@ class Validator:
         return fmean(rewards)
 
     def _losses(
-        self, measure: Callable[[Batch], Means], teacher_states: np.ndarray | None
+        self, stage: Stage, measure: Callable[[Batch], Means], teacher_states: np.ndarray | None
     ) -> Scores:
-        """Returns an objective's losses over the whole split, which the workers share."""
-        split = self._split
-        size = split.targets.images_within(_CAPTIONS_A_BATCH)
+        """Returns an objective's losses on the stage's images, which the workers share."""
+        split, chosen = self._split, sorted(self._shuffled[: stage.validation_loss_images])
+        size = min(len(chosen), split.targets.images_within(_CAPTIONS_A_BATCH))
         annotations = partial(split.annotations, teacher_states=teacher_states)
 
-        def of_share(images: range) -> dict[str, np.ndarray]:
+        def of_share(share: range) -> dict[str, np.ndarray]:
+            images = [chosen[index] for index in share]
             dataset = batches(split.features, images, size, self.decoder.attends, annotations)
             by_batch = []
             with progress("Validation loss", len(dataset), events=self._context.events) as bar:
@@ -143,7 +156,7 @@ class Validator:
                     bar.advance()
             return _summed(by_batch)
 
-        sums = _summed(self._context.workers.spread(len(split), of_share))
+        sums = _summed(self._context.workers.spread(len(chosen), of_share))
         return {name: float(np.divide(*sums[name])) for name in _REPORTED_LOSSES if name in sums}
 
 
@@ -154,7 +167,7 @@ def _compiled(objective: Objective, decoder: Decoder) -> Callable[[Batch], Means
         rng = StatelessRng(0, tf.constant(0), batch["example_id"], training=False)
         return objective(unshadowed(decoder), batch, rng)
 
-    return tf.function(measure, jit_compile=True, autograph=False)
+    return tf.function(measure, jit_compile=decoder.supports_xla, autograph=False)
 
 
 def _summed(parts: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:

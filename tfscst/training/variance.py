@@ -14,7 +14,8 @@ class GradientVariance:
 
     def __init__(self, captioner: Captioner) -> None:
         self._captioner = captioner
-        self._gradient = tf.function(self._of_the_decoder, jit_compile=True, autograph=False)
+        use_xla = captioner.decoder.supports_xla
+        self._gradient = tf.function(self._of_the_decoder, jit_compile=use_xla, autograph=False)
 
     def measure(self, batches: Iterable[Batch]) -> float:
         """Returns the unclipped gradient's variance over `batches`, summed over the weights."""

@@ -1,0 +1,75 @@
+"""tfscst's side of `pretrained.py`: the objects that `fit` builds."""
+
+from pathlib import Path
+
+import numpy as np
+from worker import Arrays, Side, Work, serve
+
+from tfscst.backend import load_tensorflow
+
+load_tensorflow()
+
+import tensorflow as tf
+
+from tfscst import References, Vocabulary
+from tfscst.config.loading import load_config
+from tfscst.features.extraction import open_source
+from tfscst.models.registry import build_decoder
+from tfscst.pretrained.base_model import BaseModel
+from tfscst.text.references import Targets
+from tfscst.training.rewards import RewardFactory
+from tfscst.training.stages import RECIPES
+
+
+def make_side(work: Work, workload: Arrays) -> Side:
+    stage = {"learning_rate": workload["learning_rate"].item(), "clip_norm": 1}
+    sampling = {name: workload[name].item() for name in ("samples", "temperature")}
+    stages = {
+        "timed_xe": stage | {"objective": "xe", "scheduled_sampling": {"increase": 0}},
+        "timed_scst": stage
+        | sampling
+        | {"objective": "policy_gradient", "baseline": "leave_one_out"},
+    }
+    folder = workload["folder"].item()
+    config = load_config(
+        "pretrained", {"data.path": "-", "decoder.preset": folder, "stages": stages}
+    )
+
+    def images_of(step: int) -> np.ndarray:
+        return (step * work.images + np.arange(work.images)) % len(workload["photos"])
+
+    if work.task == "extract":
+        encoder = open_source(config)
+
+        def extract(step: int) -> float:
+            list(encoder.encode_files(list(map(Path, workload["photos"][images_of(step)]))))
+            return 0
+
+        return Side(extract)
+
+    tokenizer, captions = BaseModel.open(folder).tokenizer, workload["captions"][:, None].tolist()
+    targets, references = Targets(captions, tokenizer), References(captions, Vocabulary([]))
+    decoder = build_decoder(config.decoder, tokenizer, 0, None, "plain")
+    settings, rewards = (
+        config.stages[f"timed_{work.task}"],
+        RewardFactory(references, tokenizer, [], None),
+    )
+    recipe = RECIPES[settings.objective](settings, int(workload["max_length"]), None, rewards)
+    captioner = recipe.compile(decoder, config)
+    captioner.make_train_function()
+
+    def batch_of(step: int) -> dict[str, tf.Tensor]:
+        images = images_of(step)
+        regions, (ids, mask) = workload["vectors"][images], targets.with_mask(images)
+        batch = {"mean": regions[:, 0], "regions": regions, "targets": ids, "target_mask": mask}
+        return tf.nest.map_structure(tf.constant, batch | {"references": references.padded(images)})
+
+    def logits() -> np.ndarray:
+        batch = batch_of(0)
+        return decoder(batch)[batch["target_mask"]].numpy()
+
+    return Side(lambda step: captioner.train_function(iter([batch_of(step)]))["length"], logits)
+
+
+if __name__ == "__main__":
+    serve(make_side)

@@ -1,0 +1,53 @@
+"""The pretrained captioner against transformers. `make conformance` builds that environment."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tfscst import CaptionEstimator
+from tfscst.config.decoders import PretrainedSettings
+from tfscst.features.preprocessing import load_photo
+from tfscst.pretrained.base_model import BaseModel
+from tfscst.runs.model_refs import ModelRef
+
+PYTHON = os.environ.get("TFSCST_TRANSFORMERS_PYTHON")
+SCRIPT = Path(__file__).parents[1] / "helpers/run_transformers.py"
+pytestmark = [
+    pytest.mark.conformance,
+    pytest.mark.skipif(
+        not PYTHON, reason="TFSCST_TRANSFORMERS_PYTHON is unset: `make conformance`"
+    ),
+]
+
+
+def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_path):
+    """TFSCST_PRESET and TFSCST_PHOTOS check another model of the family, or more photos."""
+    settings = PretrainedSettings(
+        preset=os.environ.get("TFSCST_PRESET", PretrainedSettings().preset)
+    )
+    photos = sorted(real_data.glob("full-size/*.jpg"))[: int(os.environ.get("TFSCST_PHOTOS", "2"))]
+    base, output = BaseModel.open(settings.preset), tmp_path / "answers.npz"
+    arguments = base.folder, settings.prompt, settings.max_length, output, *photos
+    subprocess.run([PYTHON, SCRIPT, *map(str, arguments)], check=True)
+    theirs, estimator = np.load(output), CaptionEstimator.load(settings.preset)
+
+    written = [result["text"] for result in estimator.predict(photos)]
+    assert written == [theirs[f"caption_{index}"] for index in range(len(photos))]
+
+    model = estimator._model([ModelRef.untrained(settings.preset)])
+    (encoder,), (decoder,) = model.sources, model.decoders
+    image_token = theirs["prompt"][len(decoder.before_image)]
+    prompt = *decoder.before_image, *[image_token] * encoder.locations, *decoder.after_image
+    assert [*prompt, decoder.special_tokens.bos] == theirs["prompt"].tolist()
+    for index, photo in enumerate(photos):
+        pixels, ids = theirs[f"pixels_{index}"], theirs[f"ids_{index}"]
+        levels = np.abs(load_photo(photo, len(pixels), encoder.resize) - (pixels + 1) * 127.5)
+        assert levels.mean() < 0.01
+        mean, regions = encoder._adapter.features(pixels[None])
+        vectors = np.reshape(regions, (1, encoder.locations, -1))
+        np.testing.assert_allclose(vectors[0], theirs[f"vectors_{index}"], atol=1e-3)
+        logits = decoder({"mean": mean, "regions": vectors, "targets": ids[None, None]})
+        np.testing.assert_allclose(logits[0, 0], theirs[f"logits_{index}"], atol=1e-3)

@@ -1,0 +1,1 @@
+"""A pretrained captioner's files: its sizes, weights and tokenizer."""

@@ -1,0 +1,97 @@
+"""The published model that a pretrained captioner's run builds on, and does not store."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Self
+
+import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16, in which the weights are published)
+import numpy as np
+import safetensors
+
+from tfscst.pretrained.architecture import read_architecture
+from tfscst.support import hub
+from tfscst.support.errors import InputError
+from tfscst.support.files import json_digest, read_json, user_path
+from tfscst.text.subwords import SubwordTokenizer
+
+_WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+_TOKENIZER, _PREPROCESSOR = "tokenizer.json", "preprocessor_config.json"
+
+
+class BaseModel:
+    """A model's folder, in transformers' format. Tensors are read as they are asked for.
+
+    Args:
+        name: what messages call the model.
+
+    Attributes:
+        shapes: the shape of each tensor, by the publisher's name for it.
+    """
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder, self.name = folder, name
+        self.architecture = read_architecture(folder, name)
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self._files: dict[str, Path] = {}
+        with self._reading(_SHARD_INDEX) as index:
+            shards = read_json(index)["weight_map"].values() if index.exists() else [_WEIGHTS]
+        for shard in set(shards):
+            with self._reading(shard) as path, safetensors.safe_open(path, "numpy") as file:
+                for tensor in file.keys():  # noqa: SIM118  (it is no dictionary)
+                    self.shapes[tensor] = tuple(file.get_slice(tensor).get_shape())
+                    self._files[tensor] = path
+        with self._reading(_TOKENIZER) as path:
+            self.tokenizer = SubwordTokenizer(path, self.architecture.text_config.vocab_size)
+        with self._reading(_PREPROCESSOR) as path:
+            path.stat()
+
+    @classmethod
+    def open(cls, name: str) -> Self:
+        """Opens a folder, or `hf://OWNER/NAME`. An unsupported model's weights are not fetched."""
+        if not (name.startswith(hub.HUB_PREFIX) or user_path(name).is_dir()):
+            raise InputError(
+                f"The pretrained model '{name}' is not a folder. Give a local model's folder, or a "
+                "Hugging Face name as hf://OWNER/NAME."
+            )
+        read_architecture(hub.find_config(name), name)
+        return hub.load_model(name, partial(cls, name=name))
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the weights and the tokens, however the files divide them."""
+        digest = hashlib.sha256(json_digest(self.tokenizer.vocabulary).encode())
+        for tensor in sorted(self.shapes):
+            digest.update(self._stored(tensor).tobytes())
+        return digest.hexdigest()[:32]
+
+    def tensor(self, name: str, shape: Sequence[int]) -> np.ndarray:
+        """Returns a tensor as float32, having checked that it has the shape that is needed."""
+        if (found := self.shapes.get(name)) != tuple(shape):
+            raise InputError(
+                f"The weights of '{self.name}' don't fit its config.json: {name} is "
+                f"{found or 'absent'}, not {tuple(shape)}. Download the model again."
+            )
+        return self._stored(name).astype(np.float32)
+
+    def _stored(self, name: str) -> np.ndarray:
+        # An open file's pages would count towards the process's memory.
+        with safetensors.safe_open(self._files[name], "numpy") as file:
+            return file.get_tensor(name)
+
+    @contextmanager
+    def _reading(self, file: str) -> Iterator[Path]:
+        try:
+            yield self.folder / file
+        except Exception as error:  # safetensors and tokenizers raise errors of their own
+            problem = f"damaged ({error})" if (self.folder / file).exists() else "missing"
+            raise InputError(
+                f"The {file} of '{self.name}' is {problem}. Download the model again."
+            ) from None

@@ -1,0 +1,118 @@
+"""What `caption`, `evaluate` and `export` load: a run's stage, or an untrained pretrained model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from tfscst.config.decoders import PretrainedSettings
+from tfscst.config.settings import Config
+from tfscst.config.stages import CrossEntropyStage, Stage
+from tfscst.runs.folder import RunFolder, RunMetadata
+from tfscst.runs.stage_refs import StageRef, open_captioner
+from tfscst.runs.state import StageResult
+from tfscst.support.errors import InputError, some
+from tfscst.support.files import absolute, user_path
+from tfscst.support.hub import CONFIG_FILE, HUB_PREFIX
+from tfscst.support.terminal import log
+from tfscst.text.vocabulary import Vocabulary
+
+_UNTRAINED = "untrained"
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    """A model that can caption, described without loading it."""
+
+    name: str
+    """The run's path or the pretrained model's name, as it was given."""
+    config: Config
+    stage: str
+    result: StageResult
+    vocabulary: Vocabulary
+    metadata: RunMetadata | None = None
+    """What it was trained on, if it was trained."""
+    weights: Path | None = None
+    """The file of its trained weights."""
+    previewed_photos: tuple[Path, ...] = ()
+
+    @classmethod
+    def of_stage(cls, stage_ref: StageRef) -> Self:
+        (run, stage), result = stage_ref, stage_ref.result
+        previews = run.previews(stage, result.best_epoch or 0)
+        return cls(
+            str(run.path),
+            run.config(),
+            stage,
+            result,
+            run.vocabulary(),
+            run.metadata(),
+            run.weights_file(stage),
+            tuple(Path(preview["photo"]) for preview in previews),
+        )
+
+    @classmethod
+    def untrained(cls, name: str, stage: str | None = None) -> Self:
+        """Returns a pretrained captioner as its publisher made it, with the default prompt."""
+        if stage not in (None, _UNTRAINED):
+            raise InputError(f"{name} is no run, so it has no stage '{stage}'. Leave --stage out.")
+        config = Config(
+            decoder=PretrainedSettings(kind="pretrained", preset=name),
+            order=[_UNTRAINED],
+            stages={_UNTRAINED: CrossEntropyStage(objective="xe")},
+        )
+        return cls(name, config, _UNTRAINED, StageResult(monitor="CIDEr"), Vocabulary([]))
+
+    @property
+    def settings(self) -> Stage:
+        return self.config.stages[self.stage]
+
+    @property
+    def is_demo(self) -> bool:
+        return bool(self.metadata and self.metadata.demo)
+
+    @property
+    def dataset(self) -> dict[str, str] | None:
+        """The hashes of the splits that it was trained and validated on."""
+        return self.metadata.dataset if self.metadata else None
+
+    @property
+    def export_name(self) -> str:
+        """The default name of its exports, which keeps `runs/fc/1` and `runs/att/1` apart."""
+        parts = absolute(self.name).parts
+        is_nested = parts[-3:-2] == ("runs",) and parts[-2] != "runs"
+        return "-".join(parts[-2:]) if is_nested and self.metadata else parts[-1]
+
+
+def names_pretrained_model(name: str | Path) -> bool:
+    """Returns whether `name` is on Hugging Face or a folder in its format, and so not a run."""
+    folder = user_path(name)
+    is_model_folder = (folder / CONFIG_FILE).is_file() and not RunFolder(folder).exists()
+    return str(name).startswith(HUB_PREFIX) or is_model_folder
+
+
+def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[ModelRef]:
+    """Opens each member of an ensemble, and checks that they all have the same vocabulary."""
+    first, *others = members = [
+        ModelRef.untrained(str(name), stage)
+        if names_pretrained_model(name)
+        else ModelRef.of_stage(open_captioner(name, stage))
+        for name in names
+    ]
+    words = first.vocabulary.words
+    for other in others:
+        if bool(first.config.decoder.base_model) != bool(other.config.decoder.base_model):
+            raise InputError(
+                f"Only one of {first.name} and {other.name} is a pretrained captioner, so they "
+                "have different tokens and cannot form an ensemble."
+            )
+        if (other_words := other.vocabulary.words) != words:
+            unshared = sorted(set(other_words) ^ set(words))
+            why = f"only one has {some(unshared)}" if unshared else "the words are in another order"
+            raise InputError(
+                f"{first.name} and {other.name} have different vocabularies ({why}), so they "
+                "cannot form an ensemble. Train them on the same data and data.min_word_count."
+            )
+        if other.dataset and other.dataset != first.dataset:
+            log.warning(f"{other.name} has other data or splits, so it may know the scored photos.")
+    return members
