@@ -1,23 +1,32 @@
-decoder: {kind: pretrained}
-order: [xe]
+# SmolVLM-256M, adapted to your captions by LoRA. It is the best choice for most small datasets.
+#
+#   python -m tfscst.fit configs/pretrained.yaml --data PATH
+#
+# docs/results.md has its scores and times.
+decoder: {kind: pretrained, preset: "hf://HuggingFaceTB/SmolVLM-256M-Instruct"}
+log_every: 5
+order: [xe, scst]
 stages:
   xe:
     objective: xe
     epochs: 3
     batch_size: 4
-    learning_rate: 3e-4
+    learning_rate: 4e-4
     clip_norm: 1
     scheduled_sampling: {increase: 0}
+    average_epochs: 1
     keep_start: true
-    validation_loss_images: 40
+    validation_loss_images: 20
   scst:
     objective: policy_gradient
     epochs: 2
-    batch_size: 8
-    learning_rate: 1e-4
+    batch_size: 6
+    learning_rate: 2e-4
     clip_norm: 1
     baseline: leave_one_out
-    samples: 4
-    temperature: 0.6
+    samples: 6
+    temperature: 0.7
+    scale_advantage: true
+    average_epochs: 1
     keep_start: true
-    validation_loss_images: 40
+    validation_loss_images: 20

@@ -91,9 +91,9 @@ class TinyPretrained(PretrainedDecoder):
 
     def __init__(self, words, feature_size, locations, units, dropout, **kwargs):
         sizes = {"layers": 2, "heads": 4, "key_value_heads": 2, "head_units": 2}
-        sizes |= {"feedforward_units": 5, "norm_epsilon": 1e-5, "rope_base": 10, "lora_rank": 2}
+        sizes |= {"feedforward_units": 5, "norm_epsilon": 1e-5, "rope_base": 10}
         prefix = {"before_image": [4], "after_image": [5, 6], "image_layer": True}
-        options = sizes | prefix | kwargs
+        options = {"sizes": sizes, "lora_rank": 2} | prefix | kwargs
         super().__init__(words, feature_size, locations, feature_size, dropout, **options)
 
 

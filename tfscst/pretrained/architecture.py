@@ -55,7 +55,7 @@ class LanguageSizes(BaseModel):
     mlp_bias: Literal[False] = False
 
     def for_decoder(self) -> dict[str, Any]:
-        """Returns the sizes under the names of `PretrainedDecoder`'s arguments."""
+        """Returns the sizes under the names that `LlamaSizes` has."""
         return {
             "layers": self.num_hidden_layers,
             "heads": self.num_attention_heads,

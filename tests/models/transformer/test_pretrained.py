@@ -60,10 +60,9 @@ def test_logits_in_parallel_by_steps_and_merged_are_those_of_w_plus_2ab(model, s
     decoder, rng = PretrainedDecoder.from_base_model(model, settings), np.random.default_rng(0)
     stored = safetensors.numpy.load_file(smolvlm / "model.safetensors")
     tensors = {name: values.astype("f8") for name, values in stored.items()}
-    for index, layer in enumerate(decoder.decoder):
-        for name, dense in layer.projections().items():
-            dense.lora_b.assign(rng.normal(0, 0.2, dense.lora_b.shape))
-            change = 2 * dense.lora_a.numpy() @ dense.lora_b.numpy()
+    for name, stack in decoder.llama.projections().items():
+        stack.lora_b.assign(rng.normal(0, 0.2, stack.lora_b.shape))
+        for index, change in enumerate(2 * stack.lora_a.numpy() @ stack.lora_b.numpy()):
             tensors[f"model.text_model.layers.{index}.{name}.weight"] += change.T
 
     ids, lengths = rng.integers(0, 256, (2, 3, 7)), np.array([[5, 1, 0], [2, 4, 3]])
@@ -104,7 +103,7 @@ def test_new_adapters_change_nothing_and_are_all_that_is_trained_or_stored(model
     stored = named_weights(wider)
     assert set(map(id, stored.values())) == set(map(id, wider.trainable_weights))
     others = {name for name in stored if not name.endswith((".lora_a", ".lora_b"))}
-    assert (others, len(stored)) == ({"image_layer.kernel", "image_layer.bias"}, 2 * 7 * 2 + 2)
+    assert (others, len(stored)) == ({"image_layer.kernel", "image_layer.bias"}, 7 * 2 + 2)
 
 
 @pytest.mark.parametrize("baseline", ["leave_one_out", "time_dependent", "learned", "beam"])

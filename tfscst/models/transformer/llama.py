@@ -1,102 +1,85 @@
 """The layers of a Llama (Touvron et al. 2023), with LoRA on all seven projections.
 
 keras-hub's Llama keeps every row's own copy of the prompt's keys and values, and computes padding.
-Here an image's rows share one prefix, and the dense layers see a flat batch of live tokens.
+Here an image's rows share one prefix, and the projections see a flat batch of live tokens. The
+layers' weights are stacked and run by a loop, so that one layer is traced instead of thirty.
 """
 
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import keras
 import tensorflow as tf
 
-from tfscst.models.precision import mixed
+from tfscst.models.live_rows import CompactedRows
+from tfscst.models.packing import PackedTokens
 from tfscst.models.sized_layer import SizedLayer
-from tfscst.models.tensors import IMPOSSIBLE
+from tfscst.models.tensors import Nest, keeping_shapes, shape_of, write_arrays
+from tfscst.models.transformer.grouped_attention import (
+    Rotation,
+    attend,
+    by_group,
+    by_token,
+    causal_bias,
+)
 from tfscst.models.transformer.layers import KeysAndValues
-from tfscst.models.transformer.lora import LoraDense
+from tfscst.models.transformer.lora import LoraStack
 from tfscst.models.weights import BASE_WEIGHT
 
 
-class Rotation(NamedTuple):
-    """The rotary position encoding (Su et al. 2021) of some tokens: [tokens, 1, head units]."""
-
-    cosines: tf.Tensor
-    signed_sines: tf.Tensor
-
-    @classmethod
-    def at(cls, positions: tf.Tensor, head_units: int, base: float) -> "Rotation":
-        frequencies = base ** -(tf.range(0, head_units, 2, tf.float32) / head_units)
-        angles = tf.cast(positions, tf.float32)[:, None, None] * frequencies
-        cosines, sines = tf.cos(angles), tf.sin(angles)
-        return cls(tf.concat([cosines, cosines], -1), tf.concat([-sines, sines], -1))
-
-    def apply(self, vectors: tf.Tensor) -> tf.Tensor:
-        """Turns [tokens, heads, head units]. Each unit is paired with the one half a head away."""
-        swapped = tf.concat(tf.split(vectors, 2, axis=-1)[::-1], axis=-1)
-        return vectors * self.cosines + swapped * self.signed_sines
+@dataclass(frozen=True)
+class LlamaSizes:
+    layers: int
+    heads: int
+    key_value_heads: int
+    head_units: int
+    feedforward_units: int
+    norm_epsilon: float
+    rope_base: float
 
 
-class RMSNorm(SizedLayer):
-    """Scales each vector to a root mean square of 1, and then each unit by a frozen weight."""
+class Prefix(NamedTuple):
+    """Tokens that all of an image's rows follow."""
 
-    def __init__(self, units: int, epsilon: float, name: str) -> None:
-        super().__init__(name=name)
-        self.epsilon = epsilon
-        self.scale = self.add_weight((units,), "ones", trainable=False, name=BASE_WEIGHT)
+    length: int
+    by_layer: KeysAndValues
+    """A `TensorArray` of each layer's keys, and one of its values, as `attend` takes them."""
+
+
+class Pass(NamedTuple):
+    """What the layers make of some tokens."""
+
+    hidden: tf.Tensor
+    """[images, rows, tokens, units]"""
+    by_layer: KeysAndValues
+    """The tokens' own keys and values, as in `Prefix`."""
+    prefix_weights: tf.Tensor
+    """With a `past`, the attention summed over layers and heads: [images, rows, prefix tokens]."""
+
+
+class Llama(SizedLayer):
+    """All of the language model between its embeddings and its output layer."""
+
+    def __init__(self, units: int, sizes: LlamaSizes, rank: int) -> None:
+        super().__init__(name="llama")
+        self.sizes, inner = sizes, sizes.feedforward_units
+        queries, keys = sizes.heads * sizes.head_units, sizes.key_value_heads * sizes.head_units
+        scale = partial(self.add_weight, initializer="ones", trainable=False, name=BASE_WEIGHT)
+        stack = partial(LoraStack, sizes.layers, rank=rank)
+        self.attention_norm = scale((sizes.layers, units))
+        self.to_query = stack(units, queries, name="to_query")
+        self.to_key = stack(units, keys, name="to_key")
+        self.to_value = stack(units, keys, name="to_value")
+        self.to_output = stack(queries, units, name="to_output")
+        self.feed_forward_norm = scale((sizes.layers, units))
+        self.gate = stack(units, inner, name="gate")
+        self.expand = stack(units, inner, name="expand")
+        self.contract = stack(inner, units, name="contract")
+        self.last_norm = scale((units,))
         self.mark_built(units)
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        mean_square = tf.reduce_mean(tf.square(x), axis=-1, keepdims=True)
-        return x * tf.math.rsqrt(mean_square + self.epsilon) * self.scale
-
-
-class LlamaLayer(SizedLayer):
-    """All of one layer but the attention itself, which lies between its two methods."""
-
-    def __init__(
-        self,
-        units: int,
-        heads: int,
-        key_value_heads: int,
-        head_units: int,
-        inner_units: int,
-        epsilon: float,
-        rank: int,
-        name: str,
-    ) -> None:
-        super().__init__(name=name)
-        self.head_units = head_units
-        self.attention_norm = RMSNorm(units, epsilon, "attention_norm")
-        self.to_query = LoraDense(units, heads * head_units, rank, "to_query")
-        self.to_key = LoraDense(units, key_value_heads * head_units, rank, "to_key")
-        self.to_value = LoraDense(units, key_value_heads * head_units, rank, "to_value")
-        self.to_output = LoraDense(heads * head_units, units, rank, "to_output")
-        self.feed_forward_norm = RMSNorm(units, epsilon, "feed_forward_norm")
-        self.gate = LoraDense(units, inner_units, rank, "gate")
-        self.expand = LoraDense(units, inner_units, rank, "expand")
-        self.contract = LoraDense(inner_units, units, rank, "contract")
-        self.mark_built(units)
-
-    def before_attention(self, x: tf.Tensor, rotation: Rotation) -> tuple[tf.Tensor, KeysAndValues]:
-        """Maps [tokens, units] to queries, keys and values [tokens, their heads, head units]."""
-        normed = self.attention_norm(x)
-        queries, keys, values = (
-            tf.reshape(
-                dense(normed), [-1, dense.output_shape[1] // self.head_units, self.head_units]
-            )
-            for dense in (self.to_query, self.to_key, self.to_value)
-        )
-        return rotation.apply(queries), KeysAndValues(rotation.apply(keys), values)
-
-    def after_attention(self, x: tf.Tensor, attended: tf.Tensor) -> tf.Tensor:
-        """Returns the layer's output [tokens, units], given the result of its attention."""
-        x += self.to_output(tf.reshape(attended, [-1, self.to_query.output_shape[1]]))
-        normed = self.feed_forward_norm(x)
-        return x + self.contract(tf.nn.silu(self.gate(normed)) * self.expand(normed))
-
-    def projections(self) -> dict[str, LoraDense]:
-        """Returns the dense layers, by their names in transformers."""
+    def projections(self) -> dict[str, LoraStack]:
+        """Returns the projections in their order of use, by their names in transformers."""
         return {
             "self_attn.q_proj": self.to_query,
             "self_attn.k_proj": self.to_key,
@@ -107,52 +90,77 @@ class LlamaLayer(SizedLayer):
             "mlp.down_proj": self.contract,
         }
 
-    def norm_scales(self) -> dict[str, keras.Variable]:
-        """Returns the norms' weights, by their layers' names in transformers."""
-        return {
-            "input_layernorm": self.attention_norm.scale,
-            "post_attention_layernorm": self.feed_forward_norm.scale,
-        }
+    def read(
+        self,
+        x: tf.Tensor,
+        live: tf.Tensor | None = None,
+        prefix: Prefix | None = None,
+        past: KeysAndValues | None = None,
+    ) -> Pass:
+        """Runs the layers on embedded tokens [images, rows, tokens, units].
 
+        Args:
+            live: [images, rows, tokens], false for tokens to leave out. They must end their rows.
+            past: the keys and values of each row's tokens since the prefix, stacked by layer.
+                With it, each row has one token.
+        """
+        sizes, (images, rows, count, _) = self.sizes, shape_of(x)
+        tokens = CompactedRows(x[..., 0]) if live is None else PackedTokens(live)
+        earlier, start = (
+            0 if past is None else tf.shape(past.keys)[-2],
+            prefix.length if prefix else 0,
+        )
+        positions = tf.broadcast_to(start + earlier + tf.range(count), [images, rows, count])
+        rotation = Rotation.at(tokens.take(positions), sizes.head_units, sizes.rope_base)
+        group_size = sizes.heads // sizes.key_value_heads
+        bias = causal_bias(earlier, count, group_size)
+        to_query, to_key, to_value, to_output, gate, expand, contract = (
+            stack.for_loop() for stack in self.projections().values()
+        )
 
-def causal_bias(positions: tf.Tensor, keys: tf.Tensor | int, group_size: int) -> tf.Tensor:
-    """Returns what `attend` adds to own keys' scores, given positions [images, rows, tokens]."""
-    is_earlier = tf.range(keys) <= tf.repeat(positions, group_size, axis=2)[:, None, :, :, None]
-    return tf.where(is_earlier, 0.0, IMPOSSIBLE)
+        def grouped(vectors: tf.Tensor) -> tf.Tensor:
+            return by_group(tokens.put_back(vectors), sizes.key_value_heads, sizes.head_units)
 
+        def layer(index: tf.Tensor, x: tf.Tensor, arrays: Nest, total: tf.Tensor) -> Nest:
+            normed = self._normalized(x, self.attention_norm[index])
+            queries = grouped(rotation.apply(to_query(normed, index)))
+            keys, values = rotation.apply(to_key(normed, index)), to_value(normed, index)
+            own = new = KeysAndValues(grouped(keys), grouped(values))
+            if past is not None:
+                pairs = zip(past, new, strict=True)
+                own = KeysAndValues(*(tf.concat([old[index], last], -2) for old, last in pairs))
+            shared = (
+                KeysAndValues(*(each.read(index) for each in prefix.by_layer)) if prefix else None
+            )
+            attended, weights = attend(queries, own, bias, shared)
+            attended = tokens.take(by_token(attended, sizes.heads * sizes.head_units))
+            x += to_output(attended, index)
 
-def attend(
-    queries: tf.Tensor, own: KeysAndValues, bias: tf.Tensor, prefix: KeysAndValues | None
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Grouped-query attention, by one softmax over the image's prefix and the row's own tokens.
+            normed = self._normalized(x, self.feed_forward_norm[index])
+            x += contract(tf.nn.silu(gate(normed, index)) * expand(normed, index), index)
+            if past is not None:
+                total += tf.stop_gradient(tf.reduce_sum(weights, axis=[1, 3]))
+            return index + 1, x, write_arrays(arrays, index, new), total
 
-    Below, `i` counts images, `r` rows, `k` keys, `g` groups of heads that share their keys, and `d`
-    a head's units. `q` counts a group's queries: each token has one for each head of the group.
+        shape = [x.shape[0], sizes.key_value_heads, *x.shape[1:3], sizes.head_units]
+        array = partial(
+            tf.TensorArray, tf.float32, sizes.layers, element_shape=shape, clear_after_read=False
+        )
+        first = (
+            0,
+            tokens.take(x),
+            KeysAndValues(array(), array()),
+            tf.zeros([images, rows, start]),
+        )
+        _, x, by_layer, prefix_weights = tf.while_loop(
+            lambda index, *_: index < sizes.layers,
+            keeping_shapes(layer),
+            first,
+            parallel_iterations=1,
+        )
+        return Pass(tokens.put_back(self._normalized(x, self.last_norm)), by_layer, prefix_weights)
 
-    Args:
-        queries: [i, r, tokens, g, heads of a group × d].
-        own: [i, r, k, g, d].
-        bias: from `causal_bias`.
-        prefix: [i, g, k, d], which all of an image's queries read.
-
-    Returns:
-        The result, shaped as `queries` are, and the weights [i, g, r, q, k], the prefix's first.
-    """
-
-    def product(equation: str, left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-        return mixed(partial(tf.einsum, equation), left, right)
-
-    by_group, size = tf.transpose(queries, [0, 3, 1, 2, 4]), own.keys.shape[-1]
-    shape = tf.shape(by_group)
-    queries = tf.reshape(by_group, tf.concat([shape[:3], [-1, size]], 0)) * size**-0.5
-    scores = product("igrqd,irkgd->igrqk", queries, own.keys) + bias
-    if prefix is None:
-        weights = tf.nn.softmax(scores)
-        attended = product("igrqk,irkgd->igrqd", weights, own.values)
-    else:
-        prefix_scores = product("igrqd,igkd->igrqk", queries, prefix.keys)
-        weights = tf.nn.softmax(tf.concat([prefix_scores, scores], axis=-1))
-        of_prefix, of_own = tf.split(weights, [prefix.keys.shape[2], -1], axis=-1)
-        attended = product("igrqk,igkd->igrqd", of_prefix, prefix.values)
-        attended += product("igrqk,irkgd->igrqd", of_own, own.values)
-    return tf.transpose(tf.reshape(attended, shape), [0, 2, 3, 1, 4]), weights
+    def _normalized(self, x: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+        """Scales each vector to a root mean square of 1, and then each unit by a frozen weight."""
+        mean_square = tf.reduce_mean(tf.square(x), axis=-1, keepdims=True)
+        return x * tf.math.rsqrt(mean_square + self.sizes.norm_epsilon) * tf.stop_gradient(scale)
