@@ -6,6 +6,7 @@ from tfscst.backend import load_tensorflow
 from tfscst.config.cluster import Cluster
 from tfscst.config.preflight import check_needs
 from tfscst.config.settings import Config
+from tfscst.data.advice import warn_of_too_few_captions
 from tfscst.data.examples import Dataset
 from tfscst.data.run_datasets import check_same_data
 from tfscst.distributed.group import ALONE, WorkerGroup
@@ -37,6 +38,8 @@ def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Clus
             return
         if checkpoint:
             checkpoint.publish(run)
+        else:
+            warn_of_too_few_captions(config, dataset)
         start = checkpoint or find_origin(config)
         try:
             load_tensorflow()  # before users' code can import it in another way

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from small_data import read
 
 import tfscst
-from tfscst.config.decoders import TransformerSettings
+from tfscst.config.decoders import PretrainedSettings, TransformerSettings
 from tfscst.config.loading import load_config
 from tfscst.config.settings import Config
 from tfscst.config.stages import Stage
@@ -63,7 +63,9 @@ def test_the_self_critical_step_is_shown_whole_in_under_twenty_lines():
 def test_every_setting_is_listed():
     text = page("docs/configuration.md")
     settings = {key for model in (Config, *get_args(Stage)) for key in keys(model)} - {"decoder"}
-    settings |= set(keys(TransformerSettings, "decoder."))
+    settings |= set(keys(TransformerSettings, "decoder.")) | set(
+        keys(PretrainedSettings, "decoder.")
+    )
     assert set(re.findall(r"^\| `([a-z_.]+)` \|", text, re.MULTILINE)) == settings
 
 

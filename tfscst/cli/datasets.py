@@ -5,11 +5,12 @@ from typing import Any
 
 from tfscst.cli.printing import show, show_json
 from tfscst.config.settings import Config, cache_folder
+from tfscst.data.advice import recommend
 from tfscst.data.datasets import load_dataset, require_photos
 from tfscst.data.examples import Dataset
 from tfscst.data.summary import summarize_text
 from tfscst.support.files import absolute
-from tfscst.support.terminal import log, readable_size
+from tfscst.support.terminal import log, readable_duration, readable_size
 
 _SHOWN_SKIPS = 10
 _DINOV2_SMALL_SIZE = 384  # another encoder's size is known only once TensorFlow has loaded it
@@ -34,7 +35,7 @@ def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
         return
     splits = dataset.split_sizes()
     cached = splits.get("train", 0) + splits.get("val", 0)
-    summary = {
+    summary: dict[str, Any] = {
         "images": len(dataset.examples),
         "captions": sum(len(example.captions) for example in dataset.examples),
         "splits": splits,
@@ -43,6 +44,7 @@ def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
         "notes": dataset.notes,
         **summarize_text(dataset, config),
         "feature_bytes": cached * (1 + regions) * size * _BYTES_A_VALUE,
+        "recommended": recommend(dataset, has_photos=not features)._asdict(),
     }
     if as_json:
         show_json(summary)
@@ -50,6 +52,7 @@ def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
         encoder_note = "" if features else ", as DINOv2-small gives"
         shape = f"{regions} regions of {size:,} values a photo{encoder_note}"
         _show_summary(dataset, summary, shape)
+        _show_advice(**summary["recommended"])
 
 
 def _show_summary(dataset: Dataset, summary: Mapping[str, Any], shape: str) -> None:
@@ -79,6 +82,13 @@ def _show_summary(dataset: Dataset, summary: Mapping[str, Any], shape: str) -> N
         show(f"Skipped {len(dataset.skipped):,}{more}:")
         for where, why in dataset.skipped[:_SHOWN_SKIPS]:
             show(f"  {where}: {why}")
+
+
+def _show_advice(config: str, reason: str, seconds: Mapping[str, int]) -> None:
+    times = {name: readable_duration(estimate) for name, estimate in seconds.items()}
+    others = "".join(f" `{name}` takes {time}." for name, time in times.items() if name != config)
+    show(f"Recommended: the config `{config}`. {reason}")
+    show(f"On two CPU cores it takes about {times[config]}.{others}")
 
 
 def _list_examples(dataset: Dataset) -> None:

@@ -36,12 +36,18 @@ def show_run(run: "RunFolder") -> None:
         _show_previews(previews)
 
     show(f"\nValidation losses, and scores ×100{' (demo)' if is_demo else ''}:")
-    _show_stages(results)
+    is_pretrained = bool(run.metadata().base_model) and not run.config().init_from
+    _show_stages(results, shows_start=is_pretrained)
     for name in captioners:
         show(f"{name}: {signature_of([StageRef(run, name)])}")
     for name, result in results.items():
+        start = readable_score(result.monitor, (result.start_scores or {}).get(result.monitor, 0))
+        if result.best_epoch == 0:
+            log.warning(
+                f"No epoch of {name} beat the {result.monitor} of {start} that it started from, so "
+                "it keeps its first weights."
+            )
         if result.ends_below_its_start:
-            start = readable_score(result.monitor, (result.start_scores or {})[result.monitor])
             log.warning(
                 f"{name} ends worse than the {result.monitor} of {start} that it started from. "
                 f"Try a lower learning_rate{' or guidance' * (result.role == 'student')}, or the "
@@ -65,7 +71,8 @@ def _show_previews(previews: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
             show(f"  {label:{width}}  {' '.join(text.split())}")
 
 
-def _show_stages(results: Mapping[str, "StageResult"]) -> None:
+def _show_stages(results: Mapping[str, "StageResult"], shows_start: bool) -> None:
+    """With `shows_start`, the first row has any scores of the weights that the run began with."""
     scores = {name: result.best_scores or {} for name, result in results.items()}
     for name, result in results.items():
         # HSG's transformation stage minimizes a state loss, L_0, and not cross-entropy.
@@ -73,18 +80,18 @@ def _show_stages(results: Mapping[str, "StageResult"]) -> None:
             scores[name] = {"state_loss": scores[name]["loss"]}
     recorded = {key for stage_scores in scores.values() for key in stage_scores}
     keys = [key for key in _STAGE_COLUMNS if key in recorded]
-    show_table(
-        ["Stage", "Best\nepoch", *(_STAGE_COLUMNS[key] for key in keys), "ms a\nstep"],
-        (
-            [
-                name,
-                f"{result.best_epoch}/{result.epochs}",
-                *cells(scores[name], keys),
-                f"{1000 * (result.seconds_per_step or 0):,.0f}",
-            ]
-            for name, result in results.items()
-        ),
-    )
+    rows = [
+        [
+            name,
+            f"{result.best_epoch}/{result.epochs}",
+            *cells(scores[name], keys),
+            f"{1000 * (result.seconds_per_step or 0):,.0f}",
+        ]
+        for name, result in results.items()
+    ]
+    if shows_start and (start := next(iter(results.values())).start_scores):
+        rows.insert(0, ["untrained", "", *cells(start, keys), ""])
+    show_table(["Stage", "Best\nepoch", *(_STAGE_COLUMNS[key] for key in keys), "ms a\nstep"], rows)
 
 
 def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:

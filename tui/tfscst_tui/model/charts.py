@@ -42,6 +42,7 @@ _CHARTS = (
     Chart("Policy gradient", [_trained("surrogate loss", "surrogate")]),
     Chart("Length", [_trained("words", "length")]),
     Chart("Entropy", [_trained("nats", "entropy")]),
+    Chart("KL from the start", [_trained("nats a caption", "kl")]),
     Chart("Gradient", [_validated("variance", "gradient_variance")]),
 )
 

@@ -1,0 +1,84 @@
+"""Recommends a config for a dataset. docs/data.md gives the rule and its grounds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+from tfscst.config.settings import Config
+from tfscst.data.examples import Dataset, Example
+from tfscst.support.terminal import log
+from tfscst.text.treebank import tokenize
+
+_MOST_NOVELTY = 0.2
+_ALWAYS_ENOUGH_PHOTOS = 20_000  # which spares a large dataset the count
+
+
+class _Costs(NamedTuple):
+    """The seconds that a config's whole `fit` takes on two CPU cores, with an empty cache."""
+
+    fixed: float
+    training_photo: float
+    training_caption: float
+    validation_photo: float
+
+
+_COSTS = {"pretrained": _Costs(0, 0, 0, 0), "small": _Costs(0, 0, 0, 0)}
+_CAPTIONS_AN_EPOCH = 5
+
+
+class Advice(NamedTuple):
+    config: str
+    reason: str
+    seconds: dict[str, int]
+    """The estimated time of each config that could be used, on two CPU cores."""
+
+
+def novelty(training: Sequence[Example]) -> float:
+    """Returns the share of the captions' word pairs that no other photo's captions have.
+
+    As in Good-Turing estimation, that is also the share of a new caption's pairs that a decoder has
+    never seen, if these captions are all that it knows of the language.
+    """
+    by_photo = [
+        [pair for caption in example.captions for pair in pairwise(["", *tokenize(caption), ""])]
+        for example in training
+    ]
+    photos = Counter(chain.from_iterable(map(set, by_photo)))
+    return sum(photos[pair] == 1 for pair in chain(*by_photo)) / sum(map(len, by_photo))
+
+
+def recommend(dataset: Dataset, has_photos: bool) -> Advice:
+    """Returns the config that is likely to caption this dataset best."""
+    training = [example for example in dataset.examples if example.split == "train"]
+    training, validation = training or dataset.examples, dataset.split_sizes().get("val", 0)
+    captions = sum(min(len(example.captions), _CAPTIONS_AN_EPOCH) for example in training)
+    counts = 1, len(training), captions, validation
+    seconds = {
+        name: round(sum(cost * count for cost, count in zip(costs, counts, strict=True)))
+        for name, costs in _COSTS.items()
+    }
+    if not has_photos:
+        reason = "A pretrained captioner cannot read ready-made features."
+        return Advice("small", reason, {"small": seconds["small"]})
+    if len(training) >= _ALWAYS_ENOUGH_PHOTOS:
+        return Advice("small", "There are enough captions to learn the language from.", seconds)
+    share = novelty(training)
+    found = f"{share:.0%} of the captions' word pairs occur for one photo only"
+    if share > _MOST_NOVELTY:
+        reason = f"There are too few captions to learn the language from: {found}."
+        return Advice("pretrained", reason, seconds)
+    return Advice(
+        "small", f"The captions repeat enough to be learnt from scratch: {found}.", seconds
+    )
+
+
+def warn_of_too_few_captions(config: Config, dataset: Dataset) -> None:
+    """Warns if a decoder would start from nothing, where a pretrained one would do much better."""
+    if config.decoder.base_model or config.init_from or config.is_demo:
+        return
+    if (advice := recommend(dataset, not config.data.features)).config == "pretrained":
+        log.warning(
+            f"{advice.reason} This decoder starts from nothing, so expect poor grammar. The config "
+            "`pretrained` is slower, and does much better on so few."
+        )
