@@ -17,7 +17,7 @@ from tfscst.backend import load_tensorflow
 from tfscst.config.loading import load_config
 from tfscst.config.settings import cache_folder
 from tfscst.data.datasets import load_dataset
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 
 HERE = Path(__file__).parent
 _PHOTOS, _LOGIT_TOLERANCE = 32, 1e-3
@@ -33,7 +33,7 @@ def write_workload(data: str, path: Path) -> None:
     config = load_config("pretrained", {"data.path": data})
     training = load_dataset(config.data, config.cache_dir).split("train")[:_PHOTOS]
     examples, features = cached_features(training, open_source(config), cache_folder(), "train")
-    model = BaseModel.open(config.decoder.preset)
+    model = PretrainedModel.open(config.decoder.preset)
     captions = [model.tokenizer.encode(example.captions[0]) for example in examples]
     np.savez(
         path,

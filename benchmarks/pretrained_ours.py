@@ -15,7 +15,7 @@ from tfscst import References, Vocabulary
 from tfscst.config.loading import load_config
 from tfscst.features.extraction import open_source
 from tfscst.models.registry import build_decoder
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 from tfscst.text.references import Targets
 from tfscst.training.rewards import RewardFactory
 from tfscst.training.stages import RECIPES
@@ -47,7 +47,10 @@ def make_side(work: Work, workload: Arrays) -> Side:
 
         return Side(extract)
 
-    tokenizer, captions = BaseModel.open(folder).tokenizer, workload["captions"][:, None].tolist()
+    tokenizer, captions = (
+        PretrainedModel.open(folder).tokenizer,
+        workload["captions"][:, None].tolist(),
+    )
     targets, references = Targets(captions, tokenizer), References(captions, Vocabulary([]))
     decoder = build_decoder(config.decoder, tokenizer, 0, None, "plain")
     settings, rewards = (

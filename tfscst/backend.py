@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from tfscst.support.errors import InputError, TrainingError
+from tfscst.support.errors import InputError, TrainingError, is_out_of_memory
 from tfscst.support.garbage import without_garbage_collection
 
 _STANDARD_ERROR = 2
@@ -37,8 +37,7 @@ def explaining_memory() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        tf = sys.modules.get("tensorflow")  # an error of bad input must not wait for its import
-        if not isinstance(error, (MemoryError, tf.errors.ResourceExhaustedError) if tf else ()):
+        if not is_out_of_memory(error):
             raise
         raise TrainingError(
             "Out of memory. Free some, or choose a smaller beam or model."

@@ -26,7 +26,7 @@ from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, check_writable, user_path
 from tfscst.support.terminal import log
 from tfscst.text.treebank import tokenizer_name
-from tfscst.training.base_model import with_length_limit
+from tfscst.training.sizing import with_length_limit
 
 if TYPE_CHECKING:
     from tfscst.inference.trained import TrainedModel
@@ -74,6 +74,11 @@ class CaptionEstimator:
         path, stage = split_stage(run_dir)
         if stage and RunFolder(path).exists():
             raise InputError(f"{run_dir}: give the run alone here, and add --stage {stage}.")
+        if not user_path(path).exists():
+            raise InputError(
+                f"{run_dir} is not a run: there is no such folder. Give a folder made by fit, or a "
+                "pretrained captioner as hf://OWNER/NAME."
+            )
         return cls(RunFolder.open(run_dir).config_file, run_dir)
 
     @property
@@ -278,6 +283,10 @@ class CaptionEstimator:
         self, members: list[ModelRef], features: str | None = None, dataset: Dataset | None = None
     ) -> int:
         """Returns the best beam width on the first member's validation split."""
+        if not members[0].metadata:
+            raise InputError(
+                "--beam auto needs a run's validation photos. Give a width, such as 3."
+            )
         try:
             dataset = dataset or evaluation_data(members[0], None, None, None)
             require_photos(dataset, ["val"])

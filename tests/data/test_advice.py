@@ -6,9 +6,7 @@ import pytest
 from small_data import write_photo
 
 from tfscst import CaptionEstimator
-from tfscst.config.settings import DataSettings
 from tfscst.data.advice import novelty
-from tfscst.data.datasets import load_dataset
 
 
 def write_dataset(folder, captions):
@@ -22,11 +20,9 @@ def varied(tmp_path):
     return write_dataset(tmp_path / "varied", [f"A thing{n} near item{n}" for n in range(12)])
 
 
-def test_novelty_counts_pairs_that_no_other_photo_has(tmp_path):
+def test_novelty_counts_pairs_that_no_other_photo_has():
     """Of ten pairs, with the captions' starts and ends, only the three `start a` are shared."""
-    write_dataset(tmp_path, ["A dog.\na dog runs", "A cat"])
-    examples = load_dataset(DataSettings(path=str(tmp_path)), None).examples
-    assert novelty(examples) == pytest.approx(7 / 10)
+    assert novelty([["A dog.", "a dog runs"], ["A cat"]]) == pytest.approx(7 / 10)
 
 
 def test_varied_captions_need_a_pretrained_captioner_and_formulaic_ones_do_not(
@@ -54,4 +50,4 @@ def test_fit_warns_only_when_a_new_decoder_has_too_few_captions(
         messages.clear()
         overrides = {"decoder.max_length": 9}  # so that no tokenizer is fetched
         CaptionEstimator(config, tmp_path / "run", overrides=overrides).fit(data)
-        assert sum("too few captions" in message for message in messages) == warns
+        assert sum("captions are too few" in message for message in messages) == warns

@@ -16,7 +16,7 @@ from tfscst.config.loading import load_config
 from tfscst.data.run_datasets import training_data
 from tfscst.serving.checking import all_nodes
 from tfscst.serving.loaded_export import LoadedExport
-from tfscst.training.base_model import with_length_limit
+from tfscst.training.sizing import with_length_limit
 
 OF_SCST = {
     "reward": {"cider": 1, "bleu": 0.5, "rouge": 0.5},

@@ -10,7 +10,7 @@ import pytest
 from tfscst import CaptionEstimator
 from tfscst.config.decoders import PretrainedSettings
 from tfscst.features.preprocessing import load_photo
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 from tfscst.runs.model_refs import ModelRef
 
 PYTHON = os.environ.get("TFSCST_TRANSFORMERS_PYTHON")
@@ -29,7 +29,7 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
         preset=os.environ.get("TFSCST_PRESET", PretrainedSettings().preset)
     )
     photos = sorted(real_data.glob("full-size/*.jpg"))[: int(os.environ.get("TFSCST_PHOTOS", "2"))]
-    base, output = BaseModel.open(settings.preset), tmp_path / "answers.npz"
+    base, output = PretrainedModel.open(settings.preset), tmp_path / "answers.npz"
     arguments = base.folder, settings.prompt, settings.max_length, output, *photos
     subprocess.run([PYTHON, SCRIPT, *map(str, arguments)], check=True)
     theirs, estimator = np.load(output), CaptionEstimator.load(settings.preset)

@@ -80,13 +80,16 @@ def test_a_later_update_follows_ppos_clipped_objective_on_scaled_advantages(kind
     assert_gradients_of(loss, decoder, captioner.gradients(batch)[0])
 
 
-def test_samples_that_earn_the_same_are_not_magnified():
-    def reward(ids, _):
-        return tf.ones_like(ids[..., 0], tf.float32)
+@pytest.mark.parametrize(("gap", "largest"), [(0, 0), (1e-3, 10)])
+def test_samples_that_earn_nearly_the_same_are_not_magnified_without_bound(gap, largest):
+    def loss(first_reward, **options):
+        def reward(ids, _):
+            return tf.ones_like(ids[..., 0], tf.float32) * [first_reward, first_reward - gap]
 
-    objective = SelfCritical(reward, 4, 2, baseline="none", scale_advantage=True)
-    gradients, _ = compiled(tiny(FC), objective).gradients(as_tensors(BATCH))
-    assert not any(np.any(gradient) for gradient in gradients)
+        objective = SelfCritical(reward, 4, 2, baseline="none", **options)
+        return float(compiled(tiny(FC), objective).gradients(as_tensors(BATCH))[1]["loss"].total)
+
+    assert loss(1.0, scale_advantage=True) == pytest.approx(largest * loss(1.0), rel=1e-4)
 
 
 def test_fit_draws_and_rewards_once_for_all_of_a_batchs_updates():

@@ -11,7 +11,7 @@ from small_data import TINY, contents, last_weights, read, records, write_colour
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tfscst import CaptionEstimator, InputError, TrainingError
-from tfscst.runs.checkpoints import latest_checkpoint, save_checkpoint
+from tfscst.runs.checkpoints import latest_checkpoint, read_arrays, save_checkpoint
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.metrics import read_records
 from tfscst.runs.state import StageResult, TrainingState
@@ -159,6 +159,20 @@ def test_a_resume_that_fails_on_bad_input_keeps_the_runs_settings(trained, run_c
         fit(run_copy, colours, stages__scst__epochs=3, cache_dir=colours / "dataset.json/cache")
     assert RunFolder(run_copy).config() == RunFolder(trained).config()
     assert records(run_copy) == records(trained)
+
+
+@pytest.mark.parametrize(
+    ("ciders", "kept"), [([0.5, 0.4, 0.3], 0), ([0.5, 0.4, 0.6], 2), ([0, 0, 0], 1)]
+)
+def test_a_stages_first_weights_are_kept_only_if_every_epoch_is_worse(
+    trained, tmp_path, ciders, kept
+):
+    run, result = RunFolder(tmp_path), StageResult(monitor="CIDEr")
+    state = TrainingState(config=RunFolder(trained).config(), stages={"xe": result})
+    for epoch, cider in enumerate(ciders):
+        result.add_epoch(epoch, {"CIDEr": cider})
+        save_checkpoint(run, state, {"epoch": np.array([epoch])}, {}).publish(run)
+    assert run.results()["xe"].best_epoch == read_arrays(run.weights_file("xe"))["epoch"] == kept
 
 
 def test_falling_back_restores_that_checkpoints_best_weights(trained, tmp_path):

@@ -44,8 +44,9 @@ def show_run(run: "RunFolder") -> None:
         start = readable_score(result.monitor, (result.start_scores or {}).get(result.monitor, 0))
         if result.best_epoch == 0:
             log.warning(
-                f"No epoch of {name} beat the {result.monitor} of {start} that it started from, so "
-                "it keeps its first weights."
+                f"Every epoch of {name} was worse than the {result.monitor} of {start} that it "
+                "started from, so it keeps its first weights. If there are too few validation "
+                f"photos to tell, train again with --set stages.{name}.keep_start=false."
             )
         if result.ends_below_its_start:
             log.warning(

@@ -18,7 +18,9 @@ def check_needs(
     Args:
         check_import: is called with each import path, and the key of the setting that holds it.
     """
-    if not (config.data.features or config.decoder.base_model):
+    if config.decoder.base_model:
+        check_base_model_name(config.decoder.base_model)
+    elif not config.data.features:
         check_preset(config.encoder.preset)
     for name in stages:
         stage = config.stages[name]
@@ -29,6 +31,15 @@ def check_needs(
             check_import(path, f"stages.{name}.reward")
     if is_import_path(config.decoder.kind):
         check_import(config.decoder.kind, "decoder.kind")
+
+
+def check_base_model_name(name: str) -> None:
+    """Refuses a pretrained captioner that is neither on Hugging Face nor a folder."""
+    if not (name.startswith(HUB_PREFIX) or user_path(name).is_dir()):
+        raise InputError(
+            f"decoder.preset: '{name}' is not a folder. Give a local model's folder, or a Hugging "
+            "Face name as hf://OWNER/NAME."
+        )
 
 
 def check_preset(preset: str) -> None:

@@ -96,7 +96,7 @@ class StageSettings(Settings):
     validation_loss_images: Count | None = None
     """Measure the validation loss on at most so many images. Captions are scored on all."""
     keep_start: bool = False
-    """Validate the stage's first weights as epoch 0, and keep them if no epoch is better."""
+    """Validate the stage's first weights as epoch 0, and keep them if every epoch is worse."""
     patience: Count | None = None
     """Stop early after this many epochs without a new best."""
 
@@ -112,6 +112,10 @@ class StageSettings(Settings):
 
     def trained_rows(self, references: float) -> float:
         """Returns how many captions a step scores for an image that has so many references."""
+        return 0
+
+    def decoded_rows(self, max_length: int) -> int:
+        """Returns the most captions that a step generates at once for an image."""
         return 0
 
     def describe_training(self) -> tuple[str, str, str]:
@@ -212,6 +216,10 @@ class PolicyGradientSettings(StageSettings):
 
     def trained_rows(self, references: float) -> float:
         return self.samples
+
+    def decoded_rows(self, max_length: int) -> int:
+        completes_every_prefix = self.baseline in ("time_dependent", "true_scst")
+        return self.samples * (max_length if completes_every_prefix else 1)
 
     def describe_training(self) -> tuple[str, str, str]:
         terms = []

@@ -6,12 +6,13 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 from tfscst.config.settings import Config
-from tfscst.data.examples import Dataset, Example
+from tfscst.data.examples import Dataset
 from tfscst.support.terminal import log
 from tfscst.text.treebank import tokenize
 
 _MOST_NOVELTY = 0.2
-_ALWAYS_ENOUGH_PHOTOS = 20_000  # which spares a large dataset the count
+_SAMPLED_PHOTOS = 200
+_ALWAYS_ENOUGH_CAPTIONS = 20_000  # which spares a large dataset the count
 
 
 class _Costs(NamedTuple):
@@ -34,15 +35,15 @@ class Advice(NamedTuple):
     """The estimated time of each config that could be used, on two CPU cores."""
 
 
-def novelty(training: Sequence[Example]) -> float:
+def novelty(captions: Sequence[Sequence[str]]) -> float:
     """Returns the share of the captions' word pairs that no other photo's captions have.
 
     As in Good-Turing estimation, that is also the share of a new caption's pairs that a decoder has
     never seen, if these captions are all that it knows of the language.
     """
     by_photo = [
-        [pair for caption in example.captions for pair in pairwise(["", *tokenize(caption), ""])]
-        for example in training
+        [pair for caption in of_photo for pair in pairwise(["", *tokenize(caption), ""])]
+        for of_photo in captions
     ]
     photos = Counter(chain.from_iterable(map(set, by_photo)))
     return sum(photos[pair] == 1 for pair in chain(*by_photo)) / sum(map(len, by_photo))
@@ -61,24 +62,24 @@ def recommend(dataset: Dataset, has_photos: bool) -> Advice:
     if not has_photos:
         reason = "A pretrained captioner cannot read ready-made features."
         return Advice("small", reason, {"small": seconds["small"]})
-    if len(training) >= _ALWAYS_ENOUGH_PHOTOS:
-        return Advice("small", "There are enough captions to learn the language from.", seconds)
-    share = novelty(training)
-    found = f"{share:.0%} of the captions' word pairs occur for one photo only"
+    # On a sample of one size, novelty measures how varied the captions are, and not how few.
+    spread = range(0, len(training), max(1, len(training) // _SAMPLED_PHOTOS))[:_SAMPLED_PHOTOS]
+    share = novelty([training[index].captions[:1] for index in spread])
+    found = f"in {len(spread):,} of them, {share:.0%} of the word pairs occur only once"
     if share > _MOST_NOVELTY:
-        reason = f"There are too few captions to learn the language from: {found}."
-        return Advice("pretrained", reason, seconds)
-    return Advice(
-        "small", f"The captions repeat enough to be learnt from scratch: {found}.", seconds
-    )
+        return Advice("pretrained", f"The captions are varied: {found}.", seconds)
+    return Advice("small", f"The captions are formulaic: {found}.", seconds)
 
 
 def warn_of_too_few_captions(config: Config, dataset: Dataset) -> None:
-    """Warns if a decoder would start from nothing, where a pretrained one would do much better."""
+    """Warns if a decoder must learn the language from captions that are too few to show it."""
     if config.decoder.base_model or config.init_from or config.is_demo:
         return
-    if (advice := recommend(dataset, not config.data.features)).config == "pretrained":
+    training = [example.captions for example in dataset.split("train")]
+    count = sum(map(len, training))
+    if count < _ALWAYS_ENOUGH_CAPTIONS and (share := novelty(training)) > _MOST_NOVELTY:
+        remedy = "Add captions." if config.data.features else "The config `pretrained` needs few."
         log.warning(
-            f"{advice.reason} This decoder starts from nothing, so expect poor grammar. The config "
-            "`pretrained` is slower, and does much better on so few."
+            f"{count:,} captions are too few for a decoder that starts from nothing: {share:.0%} "
+            f"of their word pairs occur for one photo only. Expect poor grammar. {remedy}"
         )

@@ -145,7 +145,8 @@ def _recipe(stage_ref: StageRef) -> tuple[str, tuple[int, ...]]:
     config, metadata = stage_ref.run.config(), stage_ref.run.metadata()
     images = stage_ref.run.image_scores(stage_ref.stage, stage_ref.result.best_epoch or 0).images
     features = config.data.features or config.encoder.model_dump(exclude={"preset"})
-    model = [metadata.model_dump(), features, config.decoder.model_dump(), stage_ref.run.words()]
+    decoder = config.decoder.model_dump(exclude={"preset"})  # the metadata has its hash
+    model = [metadata.model_dump(), features, decoder, stage_ref.run.words()]
     return json_digest([model, images, stages]), seeds
 
 

@@ -15,7 +15,7 @@ from tfscst.features.scaling import PixelScaling
 from tfscst.features.smolvlm import SmolVLMAdapter
 from tfscst.pretrained.architecture import is_pretrained_captioner
 from tfscst.support import hub
-from tfscst.support.errors import InputError
+from tfscst.support.errors import InputError, is_out_of_memory
 
 _FAMILIES = ADAPTERS | {"SmolVLM": SmolVLMAdapter}
 _ADVICE = (
@@ -77,9 +77,9 @@ def _explaining_failures(preset: str) -> Iterator[None]:
     """Turns whatever keras-hub raises for a preset into an `InputError` of one line."""
     try:
         yield
-    except InputError:
-        raise
     except Exception as error:  # each family's converter raises errors of its own
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
             f"encoder.preset: keras-hub cannot load '{preset}' as an image encoder ({reason}). "

@@ -13,7 +13,7 @@ from tfscst.features.cache import DTYPE, CachedFeatures, FeatureCache, PhotoFeat
 from tfscst.features.encoder import Encoder
 from tfscst.features.ready import ReadyFeatures
 from tfscst.features.source import NotFinite, Source, Unreadable
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 from tfscst.support.errors import InputError, TrainingError, some
 from tfscst.support.events import Events
 from tfscst.support.garbage import without_garbage_collection
@@ -41,7 +41,7 @@ def encoder_settings(config: Config) -> EncoderSettings:
     """Returns the config's encoder, which for a pretrained captioner is that model's own."""
     if not (name := config.decoder.base_model):
         return config.encoder
-    sizes = BaseModel.open(name).architecture
+    sizes = PretrainedModel.open(name).architecture
     own = {"preset": name, "image_size": sizes.vision_config.image_size, "grid": sizes.grid}
     return config.encoder.model_copy(update=own)
 

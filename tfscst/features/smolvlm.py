@@ -14,7 +14,7 @@ from tfscst.features.pooling import adaptive_mean_pool
 from tfscst.features.resizing import as_for_smolvlm
 from tfscst.features.scaling import PixelScaling, read_processor_scaling
 from tfscst.pretrained.architecture import Architecture
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 
 _VISION, _PROJECTION = "model.vision_model", "model.connector.modality_projection.proj"
 
@@ -28,7 +28,7 @@ class SmolVLMAdapter(Adapter):
 
     @classmethod
     def load_network(cls, folder: Path, settings: EncoderSettings) -> keras.Model:
-        return _network(BaseModel(folder, settings.preset))
+        return _network(PretrainedModel(folder, settings.preset))
 
     @classmethod
     def load_scaling(cls, folder: Path) -> PixelScaling:
@@ -39,7 +39,7 @@ class SmolVLMAdapter(Adapter):
         return tf.reduce_mean(vectors, axis=(1, 2)), adaptive_mean_pool(vectors, self.settings.grid)
 
 
-def _network(model: BaseModel) -> keras.Model:
+def _network(model: PretrainedModel) -> keras.Model:
     """Returns a model from scaled pixels to image vectors [batch, grid, grid, size]."""
     from keras_hub.models import SigLIPVisionEncoder  # slow to import
 
@@ -71,7 +71,7 @@ def _pixel_shuffle(patches: keras.KerasTensor, architecture: Architecture) -> ke
     return keras.ops.reshape(squares, (-1, grid, grid, factor * factor * size))
 
 
-def _load_siglip(siglip: keras.Model, model: BaseModel) -> None:
+def _load_siglip(siglip: keras.Model, model: PretrainedModel) -> None:
     def assign(weight: keras.Variable, name: str) -> None:
         weight.assign(model.tensor(f"{_VISION}.{name}", weight.shape))
 
@@ -103,7 +103,7 @@ def _load_siglip(siglip: keras.Model, model: BaseModel) -> None:
         assign(norm.beta, f"{name}.bias")
 
 
-def _load_dense(layer: keras.Layer, model: BaseModel, name: str, inputs: int) -> None:
+def _load_dense(layer: keras.Layer, model: PretrainedModel, name: str, inputs: int) -> None:
     """Assigns a matrix that is stored as [outputs, inputs]. The kernel may split either by head."""
     outputs = layer.kernel.shape.num_elements() // inputs
     kernel = model.tensor(f"{name}.weight", (outputs, inputs))

@@ -18,6 +18,7 @@ from tfscst.support.terminal import progress
 from tfscst.text.tokenizer import Tokenizer
 
 _IMAGES_A_BATCH, _MOST_ROWS_A_BATCH = 50, 250
+_MOST_TOKENS_A_BATCH = 10_000  # a decoder may cache keys and values for each
 
 Batches = Sequence[Mapping[str, tf.Tensor | np.ndarray]]
 """The same images' features, for each member of an ensemble or for one decoder."""
@@ -49,7 +50,8 @@ class CaptionWriter:
         self, decoders: Sequence[Decoder], tokenizer: Tokenizer, settings: DecodingSettings
     ) -> None:
         self._decoders, self._tokenizer = decoders, tokenizer
-        self.batch_size = max(1, min(_IMAGES_A_BATCH, _MOST_ROWS_A_BATCH // settings.beam))
+        rows = min(_MOST_ROWS_A_BATCH, _MOST_TOKENS_A_BATCH // settings.max_length)
+        self.batch_size = max(1, min(_IMAGES_A_BATCH, rows // settings.beam))
         searcher = Searcher(decoders, settings)
         use_xla = all(decoder.supports_xla for decoder in decoders)
         self._search = tf.function(searcher.best, jit_compile=use_xla, autograph=False)

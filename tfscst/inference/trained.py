@@ -16,8 +16,8 @@ from tfscst.inference.caption_writer import Batches, Caption, CaptionWriter
 from tfscst.models.decoder import Decoder
 from tfscst.models.registry import build_decoder
 from tfscst.models.weights import load_weights
-from tfscst.pretrained.base_model import BaseModel
 from tfscst.pretrained.memory import check_memory_to_load
+from tfscst.pretrained.model import PretrainedModel
 from tfscst.runs.checkpoints import read_arrays
 from tfscst.runs.folder import RunMetadata
 from tfscst.runs.model_refs import ModelRef
@@ -30,7 +30,7 @@ _PHOTOS_A_BATCH = 16
 _REGIONS_A_STEP = 32  # uneven regions are padded to a multiple, so that few shapes are compiled
 
 
-def check_base_model(run: object, metadata: RunMetadata, model: BaseModel | None) -> None:
+def check_base_model(run: object, metadata: RunMetadata, model: PretrainedModel | None) -> None:
     """Refuses a pretrained captioner other than the one that the run's adapters belong to."""
     if model and model.digest != metadata.base_model:
         raise InputError(
@@ -49,11 +49,11 @@ def check_source(run: object, metadata: RunMetadata, source: Source) -> None:
         )
 
 
-def open_base_model(config: Config) -> BaseModel | None:
+def open_base_model(config: Config) -> PretrainedModel | None:
     """Returns the config's pretrained captioner, if it has one and there is memory to load it."""
     if not config.decoder.base_model:
         return None
-    check_memory_to_load(model := BaseModel.open(config.decoder.base_model))
+    check_memory_to_load(model := PretrainedModel.open(config.decoder.base_model))
     return model
 
 

@@ -11,7 +11,7 @@ from tfscst.models.recurrent.teacher import as_teacher
 from tfscst.models.recurrent.updown import UpDown
 from tfscst.models.transformer.decoder import Transformer
 from tfscst.models.transformer.pretrained import PretrainedDecoder
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 from tfscst.support.errors import InputError
 from tfscst.support.importing import import_callable
 from tfscst.text.tokenizer import Tokenizer
@@ -34,7 +34,7 @@ def build_decoder(
 ) -> Decoder:
     """Returns a new decoder of the configured kind, as a teacher or a student if `role` says so."""
     if isinstance(settings, PretrainedSettings):
-        return PretrainedDecoder.from_base_model(BaseModel.open(settings.preset), settings)
+        return PretrainedDecoder.from_base_model(PretrainedModel.open(settings.preset), settings)
     kind = DECODERS.get(settings.kind) or import_callable(settings.kind, "decoder.kind")
     if not (isinstance(kind, type) and issubclass(kind, Decoder)):
         raise InputError(f"decoder.kind: '{settings.kind}' must be a subclass of tfscst.Decoder.")

@@ -9,18 +9,21 @@ import tensorflow as tf
 
 from tfscst.objectives.episode import Episode
 
-_LEAST_DEVIATION = 1e-4
+_LEAST_DEVIATION, _LARGEST_ADVANTAGE = 1e-4, 10.0
 
 
 def inverse_deviation(episode: Episode) -> tf.Tensor:
     """Returns 1 over the standard deviation of each image's rewards: [images, 1, 1].
 
-    It is 0 if the image's samples all earn the same, where a baseline's offset would be magnified.
+    Samples that earn nearly the same may all lie far from a baseline such as the greedy one. So the
+    factor makes no advantage larger than 10, and it is 0 if they earn the same.
     """
     rewards = episode.rewards.of_samples
     squares = tf.square(rewards - tf.reduce_mean(rewards, axis=1, keepdims=True))
     deviation = tf.sqrt(tf.reduce_sum(squares, axis=1, keepdims=True) / (rewards.shape[1] - 1))
-    return tf.where(deviation > _LEAST_DEVIATION, 1 / deviation, 0.0)
+    sizes = tf.abs(episode.advantage) * episode.samples.sampled_mask
+    least = tf.reduce_max(sizes, axis=[1, 2], keepdims=True) / _LARGEST_ADVANTAGE
+    return tf.where(deviation > _LEAST_DEVIATION, 1 / tf.maximum(deviation, least), 0.0)
 
 
 @dataclass(frozen=True)

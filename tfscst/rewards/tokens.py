@@ -1,6 +1,6 @@
 """What the rewards on word ids share. Axes are [images, rows, references, positions].
 
-They compare with `References`, so their ids are always a `Vocabulary`'s. `subwords.py` brings
+They compare with `References`, so their ids are always a `Vocabulary`'s. `scorer_words.py` brings
 them the captions of a decoder with another tokenizer.
 """
 

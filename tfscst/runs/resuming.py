@@ -36,9 +36,7 @@ _SHAPES_THE_WEIGHTS = (
 )
 _FIXED_IN_A_RUN = (
     *_SHAPES_THE_WEIGHTS,
-    "decoder.dropout",
-    "decoder.max_length",
-    "decoder.prompt",
+    "decoder",
     "seed",
     "init_from",
     "data.min_word_count",
@@ -105,7 +103,9 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
         *["order"] * (config.order[: len(begun)] != begun),
     ]
     changes = _changes(state.config, config)
-    if refused := describe_changes(changes, fixed):
+    # A pretrained captioner may move. Its weights are compared instead.
+    compared = {key: change for key, change in changes.items() if key != "decoder.preset"}
+    if refused := describe_changes(compared, fixed):
         raise InputError(
             f"{run.path} was trained with other settings: {refused}. Choose another --run-dir, "
             f"or resume it as it was: {resume_command(run)}"

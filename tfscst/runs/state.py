@@ -23,7 +23,7 @@ class StageResult(BaseModel):
     start_scores: Scores | None = None
     """The validation scores of the weights that the stage started from, unless they were random."""
     best_epoch: int | None = None
-    """It is 0 if the stage has `keep_start`, and no epoch has beaten its first weights."""
+    """It is 0 if the stage has `keep_start`, and every epoch is worse than its first weights."""
     best_scores: Scores | None = None
     seconds_per_step: float | None = None
     """The median over the latest epoch."""
@@ -33,7 +33,10 @@ class StageResult(BaseModel):
         self.epochs = epoch
         if epoch == 0:
             self.start_scores = scores
-        if self.best_scores is None or self._is_better(scores, self.best_scores):
+        best = self.best_scores
+        # A tie goes to the earliest trained epoch: a few validation photos may all score 0.
+        ties_the_start = self.best_epoch == 0 and best and not self._is_better(best, scores)
+        if best is None or ties_the_start or self._is_better(scores, best):
             self.best_epoch, self.best_scores = self.epochs, scores
 
     def is_over(self, stage: Stage) -> bool:

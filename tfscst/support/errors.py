@@ -16,6 +16,11 @@ class RewardError(TrainingError):
     """A reward failed on the host. The weights are sound, so the run saves a checkpoint first."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Returns whether an allocation failed, in Python or in TensorFlow, which is not imported."""
+    return isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError"
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Returns a sentence that offers the nearest of `choices`, or else all of them."""
     choices = list(choices)

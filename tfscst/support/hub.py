@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from tfscst.support.errors import InputError
+from tfscst.support.errors import InputError, is_out_of_memory
 from tfscst.support.files import user_path
 
 HUB_PREFIX = "hf://"
@@ -36,8 +36,11 @@ def load_model(name: str, load: Callable[[Path], _Loaded]) -> _Loaded:
         return load(user_path(name))
     if folder := _cached_folder(name):
         # The cache may hold only some of the files, and only the hub can list them all.
-        with suppress(Exception):
+        try:
             return load(folder)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
     return load(_download(name, _MODEL_FILES))
 
 

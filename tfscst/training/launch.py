@@ -16,7 +16,7 @@ from tfscst.evaluation.meteor import Meteor
 from tfscst.features.extraction import open_source
 from tfscst.features.source import Source
 from tfscst.inference.trained import check_base_model, check_source, open_base_model
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 from tfscst.runs.checkpoints import Checkpoint, read_arrays, write_arrays
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.metrics import MetricsLog
@@ -35,9 +35,9 @@ from tfscst.support.terminal import log
 from tfscst.text import treebank
 from tfscst.text.vocabulary import Vocabulary
 from tfscst.text.word_counts import WordCounts
-from tfscst.training.base_model import check_memory_of_stages
 from tfscst.training.context import RunContext
 from tfscst.training.corpus import Corpus
+from tfscst.training.sizing import check_memory_of_stages
 from tfscst.training.trainer import Trainer
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -114,7 +114,7 @@ def _checked_base_model(
     dataset: Dataset,
     start: Checkpoint | StageRef | None,
     workers: WorkerGroup,
-) -> BaseModel | None:
+) -> PretrainedModel | None:
     """Returns any pretrained captioner, if stored adapters fit it and its steps fit in memory."""
     if not (base := open_base_model(config)):
         return None
@@ -131,7 +131,7 @@ def _plan(
     run: RunFolder,
     config: Config,
     dataset: Dataset,
-    base: BaseModel | None,
+    base: PretrainedModel | None,
     source: Source,
     start: Checkpoint | StageRef | None,
 ) -> Plan:
@@ -162,7 +162,7 @@ def _load_corpus(
     plan: Plan,
     config: Config,
     dataset: Dataset,
-    base: BaseModel | None,
+    base: PretrainedModel | None,
     source: Source,
     workers: WorkerGroup,
     events: Events,
@@ -225,7 +225,7 @@ def _initialize(
     run: RunFolder,
     config: Config,
     dataset: Dataset,
-    base: BaseModel | None,
+    base: PretrainedModel | None,
     source: Source,
     origin: StageRef | None,
 ) -> None:

@@ -10,7 +10,7 @@ from tfscst.rewards.bleu import Bleu
 from tfscst.rewards.cider import CiderD
 from tfscst.rewards.host import FunctionReward, MeteorReward
 from tfscst.rewards.rouge import RougeL
-from tfscst.rewards.subwords import OnScorerWords
+from tfscst.rewards.scorer_words import OnScorerWords
 from tfscst.rewards.tokens import Reward
 from tfscst.rewards.weighted import WeightedSum
 from tfscst.support.importing import import_callable

@@ -15,7 +15,7 @@ from tfscst.models.decoder import encode
 from tfscst.models.stepper import unroll
 from tfscst.models.transformer.pretrained import PretrainedDecoder
 from tfscst.models.weights import named_weights
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 
 VECTORS = np.random.default_rng(0).normal(size=(2, 4, TEXT["hidden_size"])).astype("f4")
 BATCH = {"mean": VECTORS.mean(axis=1), "regions": VECTORS}
@@ -52,7 +52,7 @@ def llama_logits(tensors, inputs):
 
 @pytest.fixture
 def model(smolvlm):
-    return BaseModel.open(str(smolvlm))
+    return PretrainedModel.open(str(smolvlm))
 
 
 def test_logits_in_parallel_by_steps_and_merged_are_those_of_w_plus_2ab(model, smolvlm):

@@ -23,7 +23,7 @@ from tfscst.models.tensors import Nest, shape_of
 from tfscst.models.transformer.layers import KeysAndValues
 from tfscst.models.transformer.llama import Llama, LlamaSizes, Prefix
 from tfscst.models.weights import BASE_WEIGHT
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 
 _DEFAULT_CAPACITY = 64  # tokens, for callers of `start` other than the decoding loop
 _LANGUAGE_MODEL = "model.text_model"
@@ -80,7 +80,7 @@ class PretrainedDecoder(Decoder):
         self.llama = Llama(units, LlamaSizes(**sizes), lora_rank)
 
     @classmethod
-    def from_base_model(cls, model: BaseModel, settings: PretrainedSettings) -> Self:
+    def from_base_model(cls, model: PretrainedModel, settings: PretrainedSettings) -> Self:
         """Returns a decoder that captions as the published model does, until it is trained."""
         sizes, tokenizer = model.architecture.text_config, model.tokenizer
         decoder = cls(
@@ -177,7 +177,7 @@ class PretrainedDecoder(Decoder):
         for stack in self.llama.projections().values():
             stack.merge()
 
-    def _load(self, model: BaseModel) -> None:
+    def _load(self, model: PretrainedModel) -> None:
         """Assigns the publisher's tensors, in which matrices are [outputs, inputs]."""
 
         def stored(name: str, shape: Sequence[int]) -> tf.Tensor:

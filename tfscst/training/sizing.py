@@ -8,8 +8,8 @@ import numpy as np
 from tfscst.config.decoders import LONGEST_CAPTION
 from tfscst.config.settings import Config
 from tfscst.data.examples import Dataset
-from tfscst.pretrained.base_model import BaseModel
 from tfscst.pretrained.memory import check_memory_to_train
+from tfscst.pretrained.model import PretrainedModel
 from tfscst.text.references import Targets
 
 _FITTING_SHARE = 0.99
@@ -24,7 +24,7 @@ def with_length_limit(config: Config, dataset: Dataset) -> Config:
     if not decoder.base_model or "max_length" in decoder.model_fields_set:
         return config
     captions = [example.captions for example in dataset.split("train")]
-    lengths = Targets(captions, BaseModel.open(decoder.base_model).tokenizer).lengths
+    lengths = Targets(captions, PretrainedModel.open(decoder.base_model).tokenizer).lengths
     fitting = np.quantile(lengths, _FITTING_SHARE, method="higher")
     max_length = int(np.clip(fitting, decoder.max_length, LONGEST_CAPTION))
     decoder = decoder.model_copy(update={"max_length": max_length})
@@ -32,13 +32,15 @@ def with_length_limit(config: Config, dataset: Dataset) -> Config:
 
 
 def check_memory_of_stages(
-    model: BaseModel, config: Config, stages: Iterable[str], dataset: Dataset, workers: int
+    model: PretrainedModel, config: Config, stages: Iterable[str], dataset: Dataset, workers: int
 ) -> None:
     """Raises a `TrainingError` if a typical step of one of `stages` would not fit in memory."""
     targets = Targets([example.captions for example in dataset.split("train")], model.tokenizer)
-    length = np.minimum(targets.lengths, config.decoder.max_length).mean()
+    limit = config.decoder.max_length
+    length = np.minimum(targets.lengths, limit).mean()
     for name in stages:
         stage = config.stages[name]
         images = math.ceil(min(stage.batch_size, len(targets)) / (workers * stage.micro_batches))
         rows = stage.trained_rows(len(targets.lengths) / len(targets))
-        check_memory_to_train(model, name, images, round(images * rows * length))
+        decoded = images * stage.decoded_rows(limit) * limit
+        check_memory_to_train(model, name, images, round(images * rows * length), decoded)

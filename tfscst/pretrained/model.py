@@ -12,17 +12,18 @@ import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16, in which the weights
 import numpy as np
 import safetensors
 
+from tfscst.config.preflight import check_base_model_name
 from tfscst.pretrained.architecture import read_architecture
 from tfscst.support import hub
-from tfscst.support.errors import InputError
-from tfscst.support.files import json_digest, read_json, user_path
+from tfscst.support.errors import InputError, is_out_of_memory
+from tfscst.support.files import json_digest, read_json
 from tfscst.text.subwords import SubwordTokenizer
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 _TOKENIZER, _PREPROCESSOR = "tokenizer.json", "preprocessor_config.json"
 
 
-class BaseModel:
+class PretrainedModel:
     """A model's folder, in transformers' format. Tensors are read as they are asked for.
 
     Args:
@@ -34,6 +35,11 @@ class BaseModel:
 
     def __init__(self, folder: Path, name: str) -> None:
         self.folder, self.name = folder, name
+        # The hub's cache would hand back the same files, which lie two levels above a snapshot.
+        is_cached = name.startswith(hub.HUB_PREFIX)
+        self._remedy = (
+            f"Delete {folder.parents[1]}, and try again." if is_cached else "Copy it anew."
+        )
         self.architecture = read_architecture(folder, name)
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._files: dict[str, Path] = {}
@@ -52,11 +58,7 @@ class BaseModel:
     @classmethod
     def open(cls, name: str) -> Self:
         """Opens a folder, or `hf://OWNER/NAME`. An unsupported model's weights are not fetched."""
-        if not (name.startswith(hub.HUB_PREFIX) or user_path(name).is_dir()):
-            raise InputError(
-                f"The pretrained model '{name}' is not a folder. Give a local model's folder, or a "
-                "Hugging Face name as hf://OWNER/NAME."
-            )
+        check_base_model_name(name)
         read_architecture(hub.find_config(name), name)
         return hub.load_model(name, partial(cls, name=name))
 
@@ -77,7 +79,7 @@ class BaseModel:
         if (found := self.shapes.get(name)) != tuple(shape):
             raise InputError(
                 f"The weights of '{self.name}' don't fit its config.json: {name} is "
-                f"{found or 'absent'}, not {tuple(shape)}. Download the model again."
+                f"{found or 'absent'}, not {tuple(shape)}. {self._remedy}"
             )
         return self._stored(name).astype(np.float32)
 
@@ -91,7 +93,7 @@ class BaseModel:
         try:
             yield self.folder / file
         except Exception as error:  # safetensors and tokenizers raise errors of their own
+            if is_out_of_memory(error):
+                raise
             problem = f"damaged ({error})" if (self.folder / file).exists() else "missing"
-            raise InputError(
-                f"The {file} of '{self.name}' is {problem}. Download the model again."
-            ) from None
+            raise InputError(f"The {file} of '{self.name}' is {problem}. {self._remedy}") from None

@@ -13,14 +13,14 @@ from tiny_smolvlm import write_smolvlm
 from tfscst import InputError, References, Vocabulary
 from tfscst.config.loading import dump_config, load_config
 from tfscst.evaluation.metrics import Scorer
-from tfscst.pretrained.base_model import BaseModel
+from tfscst.pretrained.model import PretrainedModel
 from tfscst.rewards.cider import CiderD
-from tfscst.rewards.subwords import OnScorerWords
+from tfscst.rewards.scorer_words import OnScorerWords
 
 
 @pytest.fixture(scope="module")
 def tokenizer(smolvlm):
-    return BaseModel.open(str(smolvlm)).tokenizer
+    return PretrainedModel.open(str(smolvlm)).tokenizer
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_the_reward_of_subwords_is_the_scorers_cider(tokenizer):
 
 def test_the_hash_follows_the_weights_and_not_the_files(smolvlm, tmp_path):
     folders = smolvlm, write_smolvlm(tmp_path / "a", shards=3), write_smolvlm(tmp_path / "b", 1)
-    whole, sharded, other = (BaseModel.open(str(folder)).digest for folder in folders)
+    whole, sharded, other = (PretrainedModel.open(str(folder)).digest for folder in folders)
     assert whole == sharded != other
 
 
@@ -86,13 +86,13 @@ def test_an_unfit_folder_is_named_with_its_fault(smolvlm, tmp_path, file, conten
     if content:
         (folder / file).write_text(content)
     with pytest.raises(InputError, match=message):
-        BaseModel.open(str(folder))
+        PretrainedModel.open(str(folder))
 
 
 def test_a_variant_that_would_be_computed_wrongly_is_refused(tmp_path):
     folder = write_smolvlm(tmp_path / "model", rope_scaling={"rope_type": "llama3"})
     with pytest.raises(InputError, match=r"text_config\.rope_scaling is"):
-        BaseModel.open(str(folder))
+        PretrainedModel.open(str(folder))
 
 
 def test_a_failed_download_is_one_message(cli, monkeypatch, colours):
