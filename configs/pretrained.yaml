@@ -9,7 +9,7 @@ order: [xe, scst]
 stages:
   xe:
     objective: xe
-    epochs: 3
+    epochs: 2
     batch_size: 4
     learning_rate: 4e-4
     clip_norm: 1
@@ -19,7 +19,7 @@ stages:
     validation_loss_images: 20
   scst:
     objective: policy_gradient
-    epochs: 2
+    epochs: 1
     batch_size: 6
     learning_rate: 2e-4
     clip_norm: 1

@@ -13,7 +13,7 @@ from filelock import FileLock
 from hypothesis import settings
 from openpyxl import Workbook
 from small_data import TINY, TINY_HSG, TINY_TRANSFORMER, write_colour_dataset
-from tiny_smolvlm import write_smolvlm
+from tiny_smolvlm import SETTINGS, write_smolvlm
 
 from tfscst import CaptionEstimator
 from tfscst.backend import load_tensorflow
@@ -159,7 +159,7 @@ def cli(monkeypatch, capsys):
 
 
 @pytest.fixture
-def readers_folder(colours, tmp_path, monkeypatch):
+def readers_folder(colours, smolvlm, tmp_path, monkeypatch):
     """Holds the files that the manual's examples name. Every model is scaled down."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", "")  # METEOR is slow to start
@@ -177,8 +177,10 @@ def readers_folder(colours, tmp_path, monkeypatch):
     book.save("birds.xlsx")
 
     def scaled_down(source, overrides):
-        return load_config(source, overrides | TINY)
+        is_pretrained = Path(source).stem == "pretrained"
+        return load_config(source, overrides | (SETTINGS if is_pretrained else TINY))
 
+    monkeypatch.setattr("tfscst.support.hub._cached_folder", lambda _: smolvlm)
     monkeypatch.setattr("tfscst.estimator.load_config", scaled_down)
 
 

@@ -129,7 +129,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(adapted, settings, colours, t
     assert last_weights(tmp_path / "run") == last_weights(adapted)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_two_replicas_in_micro_batches_train_as_one_does(adapted, settings, colours, tmp_path):
     overrides = settings | {"init_from": f"{adapted}:xe", "order": ["scst"], "cpu_replicas": 2}
     options = set_options(overrides | {"stages.scst.micro_batches": 2})

@@ -16,8 +16,9 @@ from tiny_models import (
 
 from tfscst import FC, Att2all, CaptionEstimator, Transformer, Vocabulary
 from tfscst.config.decoding import DecodingSettings
-from tfscst.inference.attention_figure import draw_attention
-from tfscst.inference.caption_writer import CaptionWriter
+from tfscst.inference.attention_figure import attention_by_word, draw_attention
+from tfscst.inference.caption_writer import Caption, CaptionWriter
+from tfscst.pretrained.model import PretrainedModel
 from tfscst.text.vocabulary import EOS, PAD
 
 
@@ -41,7 +42,7 @@ def test_a_words_attention_is_that_of_the_step_that_wrote_it(kind):
 
 def test_the_figure_is_bright_where_the_model_looked(tmp_path):
     photo = write_photo(tmp_path / "it.png", (255, 0, 0), (90, 60))
-    draw_attention(photo, "$\\left", np.array([[0.0, 1, 0, 0], [1, 0, 0, 0]]), tmp_path / "out.png")
+    draw_attention(photo, "$\\left", np.array([[0.0, 1, 0, 0]]), tmp_path / "out.png")
     pixels = np.asarray(Image.open(tmp_path / "out.png").convert("RGB")).astype(int)
     panel = pixels[:, pixels.shape[1] // 2 :]
     is_photo = (panel[..., 0] > 30) & (panel[..., 1] < 10)
@@ -50,6 +51,15 @@ def test_the_figure_is_bright_where_the_model_looked(tmp_path):
     )
     assert bright[0] < centre[0] - 20
     assert bright[1] > centre[1] + 20
+
+
+def test_a_words_attention_is_the_mean_of_its_subwords(smolvlm):
+    tokenizer = PretrainedModel.open(str(smolvlm)).tokenizer
+    ids = np.array([*tokenizer.encode("A cat. red"), tokenizer.special_tokens.eos])
+    caption = Caption(tokenizer.decode(ids), 0.0, ids, np.ones(len(ids)))
+    by_word = attention_by_word(tokenizer, caption, np.arange(len(ids))[:, None])
+    # The space before "cat." is a token of its own, which the tiny model writes after "A".
+    assert by_word.tolist() == [[0.5], [3.5], [6]]
 
 
 def test_n_best_lists_and_figures(trained, colours, tmp_path, cli):

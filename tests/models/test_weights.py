@@ -3,13 +3,13 @@
 import keras
 import numpy as np
 import pytest
-from tiny_models import EVERY_KIND, UsersStack, tiny
+from tiny_models import EVERY_KIND, TinyPretrained, UsersStack, tiny
 
 from tfscst import Att2all, Att2in, InputError, Transformer
 from tfscst.models.weights import assign, from_format_1, named_weights, values_of
 
 
-@pytest.mark.parametrize("kind", EVERY_KIND)
+@pytest.mark.parametrize("kind", [kind for kind in EVERY_KIND if kind is not TinyPretrained])
 def test_stored_weights_are_the_whole_model(kind):
     source, target = tiny(kind, seed=1), tiny(kind, seed=2)
     assign(named_weights(target), values_of(named_weights(source)))

@@ -24,7 +24,7 @@ class _Costs(NamedTuple):
     validation_photo: float
 
 
-_COSTS = {"pretrained": _Costs(0, 0, 0, 0), "small": _Costs(0, 0, 0, 0)}
+_COSTS = {"pretrained": _Costs(60, 4.7, 0.2, 3.0), "small": _Costs(90, 0.3, 0.1, 0.2)}
 _CAPTIONS_AN_EPOCH = 5
 
 

@@ -89,8 +89,9 @@ class SubwordTokenizer:
 
     def _ids(self, text: str, is_plain_text: bool = False) -> list[int]:
         """In plain text, the name of a special token such as `<image>` is only so many letters."""
-        options = {"add_special_tokens": False, "encode_special_tokens": is_plain_text}
-        return self._tokenizer.encode(text, **options).ids
+        return self._tokenizer.encode(
+            text, add_special_tokens=False, encode_special_tokens=is_plain_text
+        ).ids
 
     @cached_property
     def _bytes(self) -> list[bytes]:

@@ -232,7 +232,7 @@ def _initialize(
     """Writes a new run's metadata, config and vocabulary, which extends that of `origin`."""
     training = dataset.split("train")
     counts = WordCounts(example.captions for example in training)
-    words = []  # a pretrained captioner brings its own tokens
+    words: list[str] = []  # a pretrained captioner brings its own tokens
     if not base:
         words += Vocabulary.from_counts(counts.words, config.data.min_word_count).words
     teacher = None

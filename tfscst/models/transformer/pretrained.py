@@ -50,6 +50,7 @@ class PretrainedDecoder(Decoder):
         **kwargs: the other arguments of `Decoder`.
     """
 
+    locations: int
     attends = True
     supports_hsg = False
     supports_xla = False  # fixed shapes would have it compute all padding, at 30 layers a token
