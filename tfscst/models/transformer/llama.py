@@ -45,6 +45,9 @@ class Prefix(NamedTuple):
     by_layer: KeysAndValues
     """A `TensorArray` of each layer's keys, and one of its values, as `attend` takes them."""
 
+    def at(self, layer: tf.Tensor) -> KeysAndValues:
+        return KeysAndValues(*(array.read(layer) for array in self.by_layer))
+
 
 class Pass(NamedTuple):
     """What the layers make of some tokens."""
@@ -105,11 +108,11 @@ class Llama(SizedLayer):
                 With it, each row has one token.
         """
         sizes, (images, rows, count, _) = self.sizes, shape_of(x)
-        tokens = CompactedRows(x[..., 0]) if live is None else PackedTokens(live)
-        earlier, start = (
-            0 if past is None else tf.shape(past.keys)[-2],
-            prefix.length if prefix else 0,
+        tokens = (
+            CompactedRows(tf.ones_like(x[..., 0], tf.bool)) if live is None else PackedTokens(live)
         )
+        start = prefix.length if prefix else 0
+        earlier = 0 if past is None else tf.shape(past.keys)[-2]
         positions = tf.broadcast_to(start + earlier + tf.range(count), [images, rows, count])
         rotation = Rotation.at(tokens.take(positions), sizes.head_units, sizes.rope_base)
         group_size = sizes.heads // sizes.key_value_heads
@@ -121,7 +124,7 @@ class Llama(SizedLayer):
         def grouped(vectors: tf.Tensor) -> tf.Tensor:
             return by_group(tokens.put_back(vectors), sizes.key_value_heads, sizes.head_units)
 
-        def layer(index: tf.Tensor, x: tf.Tensor, arrays: Nest, total: tf.Tensor) -> Nest:
+        def layer(index: tf.Tensor, x: tf.Tensor, arrays: Nest, weight_sums: tf.Tensor) -> Nest:
             normed = self._normalized(x, self.attention_norm[index])
             queries = grouped(rotation.apply(to_query(normed, index)))
             keys, values = rotation.apply(to_key(normed, index)), to_value(normed, index)
@@ -129,33 +132,25 @@ class Llama(SizedLayer):
             if past is not None:
                 pairs = zip(past, new, strict=True)
                 own = KeysAndValues(*(tf.concat([old[index], last], -2) for old, last in pairs))
-            shared = (
-                KeysAndValues(*(each.read(index) for each in prefix.by_layer)) if prefix else None
-            )
-            attended, weights = attend(queries, own, bias, shared)
+            attended, weights = attend(queries, own, bias, prefix.at(index) if prefix else None)
             attended = tokens.take(by_token(attended, sizes.heads * sizes.head_units))
             x += to_output(attended, index)
 
             normed = self._normalized(x, self.feed_forward_norm[index])
             x += contract(tf.nn.silu(gate(normed, index)) * expand(normed, index), index)
             if past is not None:
-                total += tf.stop_gradient(tf.reduce_sum(weights, axis=[1, 3]))
-            return index + 1, x, write_arrays(arrays, index, new), total
+                weight_sums += tf.stop_gradient(tf.reduce_sum(weights, axis=[1, 3]))
+            return index + 1, x, write_arrays(arrays, index, new), weight_sums
 
         shape = [x.shape[0], sizes.key_value_heads, *x.shape[1:3], sizes.head_units]
         array = partial(
             tf.TensorArray, tf.float32, sizes.layers, element_shape=shape, clear_after_read=False
         )
-        first = (
-            0,
-            tokens.take(x),
-            KeysAndValues(array(), array()),
-            tf.zeros([images, rows, start]),
-        )
+        arrays, weight_sums = KeysAndValues(array(), array()), tf.zeros([images, rows, start])
         _, x, by_layer, prefix_weights = tf.while_loop(
             lambda index, *_: index < sizes.layers,
             keeping_shapes(layer),
-            first,
+            (0, tokens.take(x), arrays, weight_sums),
             parallel_iterations=1,
         )
         return Pass(tokens.put_back(self._normalized(x, self.last_norm)), by_layer, prefix_weights)
