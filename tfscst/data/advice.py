@@ -24,7 +24,8 @@ class _Costs(NamedTuple):
     validation_photo: float
 
 
-_COSTS = {"pretrained": _Costs(60, 4.7, 0.2, 3.0), "small": _Costs(90, 0.3, 0.1, 0.2)}
+# From the runs of docs/results.md on 200 photos. `small` stops early, so its time varies most.
+_COSTS = {"pretrained": _Costs(80, 4.7, 0.25, 3.0), "small": _Costs(100, 0.2, 0.08, 0.2)}
 _CAPTIONS_AN_EPOCH = 5
 
 
