@@ -20,10 +20,11 @@ from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
+from tfscst.runs.outputs import check_writable
 from tfscst.runs.resuming import new_run_folder
 from tfscst.runs.stage_refs import split_stage
 from tfscst.support.errors import InputError
-from tfscst.support.files import absolute, check_writable, user_path
+from tfscst.support.files import absolute, user_path
 from tfscst.support.terminal import log
 from tfscst.text.treebank import tokenizer_name
 from tfscst.training.sizing import with_length_limit

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from photo_kinds import encoded, picture, readable, unreadable
 from PIL import Image
 
-from tfscst.config.settings import EncoderSettings
+from tfscst.config.encoder import EncoderSettings
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
 from tfscst.features.source import Unreadable

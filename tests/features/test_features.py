@@ -10,7 +10,7 @@ from small_data import write_photo
 
 from tfscst import InputError
 from tfscst.backend import load_tensorflow
-from tfscst.config.settings import EncoderSettings
+from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.features.batches import Replicas, batches
 from tfscst.features.cache import list_stores, prune

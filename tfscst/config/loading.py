@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import ValidationError
 
+from tfscst.config.data import DataSettings
 from tfscst.config.problems import Layer, describe_problem
-from tfscst.config.settings import DEMO_DATA, NETWORK_KEYS, Config, DataSettings
+from tfscst.config.settings import DEMO_DATA, NETWORK_KEYS, Config
 from tfscst.config.values import Settings
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import absolute, read_text, user_path

@@ -7,7 +7,9 @@ from typing import Annotated, Literal, Self
 import platformdirs
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from tfscst.config.data import DataSettings
 from tfscst.config.decoders import AnyDecoderSettings, DecoderSettings
+from tfscst.config.encoder import EncoderSettings
 from tfscst.config.stages import Stage
 from tfscst.config.values import Count, Number, Positive, Precision, Settings, StageName
 from tfscst.support.files import absolute
@@ -16,45 +18,6 @@ DEMO_DATA = "builtin:demo"
 DEMO_ENCODER = "builtin:random"
 NETWORK_KEYS = ("preset", "image_size", "layers", "grid")
 """The encoder's settings that a pretrained captioner decides for itself."""
-
-
-class DataSettings(Settings):
-    path: str | None = None
-    """An annotation file or a dataset's folder (`--data`). With none, `fit` runs the demo."""
-    images: str | None = None
-    """The photos' folder, if it is not found beside the annotations (`--images`)."""
-    features: str | None = None
-    """Ready-made features, which replace photos and encoder (`--features`)."""
-    image_column: str | None = None
-    """The column, or the key of JSON records, that names the photo. Unset: it is detected."""
-    caption_column: str | list[str] | None = None
-    """The column of captions, or a list of such. Unset: they are detected."""
-    split_column: str | None = None
-    """The column that names the split. Unset: it is detected."""
-    sheet: str | None = None
-    """A workbook's sheet. Unset: the only one that holds captions."""
-    group_by: str | None = None
-    """A column or key. Photos that share its value stay together when validation is held out."""
-    required: bool = False
-    """Refuse to run without a dataset, instead of running the demo."""
-    limit: Count | None = None
-    """At most this many images per split, for trials."""
-    caption_limit: Count | None = None
-    """At most this many captions for each training image, chosen by a hash, for trials."""
-    min_word_count: Count = 5
-    """Words that the training split holds fewer times become the unknown token. It is lowered,
-    with a warning, if the other words would cover under 80% of the text."""
-
-
-class EncoderSettings(Settings):
-    preset: str = "hf://facebook/dinov2-small"
-    """A keras-hub image backbone: `hf://OWNER/NAME`, or a local folder."""
-    image_size: Annotated[int, Field(ge=32, le=2048), Number] | None = 224
-    """Photos are resized, without cropping, to a square of this side. `null` keeps their size."""
-    layers: Literal["last", "stacked"] = "last"
-    """`stacked` joins a ResNet's odd blocks of conv4 and conv5, as for FC-15K."""
-    grid: Annotated[int, Field(ge=1, le=64), Number] = 8
-    """The last feature map is pooled to this many regions a side."""
 
 
 class Config(Settings):

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tfscst.config.settings import DEMO_DATA, DataSettings, cache_folder
+from tfscst.config.data import DataSettings
+from tfscst.config.settings import DEMO_DATA, cache_folder
 from tfscst.data.duplicates import PhotoFiles
 from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
 from tfscst.data.feature_search import find_features

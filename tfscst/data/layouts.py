@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tfscst.config.settings import DataSettings
+from tfscst.config.data import DataSettings
 from tfscst.data.feature_search import is_feature_table
 from tfscst.data.folders import Folder
 from tfscst.data.names import split_in_name, split_of_folder

@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
-from tfscst.config.settings import Config, DataSettings
+from tfscst.config.settings import Config
 from tfscst.data.datasets import load_dataset, require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset
 from tfscst.data.feature_search import find_features

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from tfscst.evaluation.comparison import Group
 from tfscst.runs.metrics import read_records
+from tfscst.runs.outputs import check_writable
 from tfscst.runs.stage_refs import StageRef
 from tfscst.support import files
 from tfscst.support.errors import InputError
@@ -34,7 +35,7 @@ def draw_curves(groups: Sequence[Group], path: Path) -> None:
     """Saves a figure with a panel for each recorded metric, and a line for each group."""
     if (file_format := path.suffix[1:].lower()) not in _FORMATS:
         raise InputError(f"--figure {path}: end the name in .{', .'.join(_FORMATS)}.")
-    files.check_writable(path, "--figure")
+    check_writable(path, "--figure")
     curves = [list(map(_read_curves, group.stage_refs)) for group in groups]
     shown = [key for key in _PANELS if any(seed[key] for group in curves for seed in group)]
     columns, rows = min(2, len(shown)), -(-len(shown) // 2)

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
-from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_references
 from tfscst.data.examples import Example
 from tfscst.data.names import bare_name, photo_path

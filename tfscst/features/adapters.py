@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfscst.config.settings import EncoderSettings
+from tfscst.config.encoder import EncoderSettings
 from tfscst.features.pooling import adaptive_max_pool, adaptive_mean_pool
 from tfscst.features.resizing import bilinear
 from tfscst.features.scaling import PixelScaling, read_pixel_scaling

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import keras
 
+from tfscst.config.encoder import EncoderSettings
 from tfscst.config.preflight import check_preset
-from tfscst.config.settings import DEMO_ENCODER, EncoderSettings
+from tfscst.config.settings import DEMO_ENCODER
 from tfscst.distributed.private_api import read_backbone_class
 from tfscst.features.adapters import ADAPTERS, Adapter, ConvNetAdapter, StackedResNetAdapter
 from tfscst.features.demo_network import DEMO_SCALING, build_demo_network

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfscst.config.settings import EncoderSettings
+from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.features import preprocessing
 from tfscst.features.backbones import load_backbone

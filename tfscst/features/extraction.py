@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tfscst.config.settings import Config, EncoderSettings, cache_folder
+from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Example, Skipped, too_many_lost
 from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.features.cache import DTYPE, CachedFeatures, FeatureCache, PhotoFeatures

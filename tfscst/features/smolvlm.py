@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from tfscst.config.settings import EncoderSettings
+from tfscst.config.encoder import EncoderSettings
 from tfscst.features.adapters import Adapter
 from tfscst.features.pooling import adaptive_mean_pool
 from tfscst.features.resizing import as_for_smolvlm

@@ -8,7 +8,7 @@ from tfscst.config.decoding import DecodingSettings
 from tfscst.data.photos import result_ids
 from tfscst.inference.caption_writer import Caption
 from tfscst.inference.trained import TrainedModel
-from tfscst.support.files import check_writable
+from tfscst.runs.outputs import check_writable
 
 
 def predictions(

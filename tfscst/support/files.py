@@ -120,16 +120,6 @@ def atomic(path: Path) -> Iterator[Path]:
         remove(scratch)
 
 
-def check_writable(path: Path, option: str) -> None:
-    """Raises `InputError` if the output file that `option` names cannot be written.
-
-    Call it before long work, so that the work is not wasted.
-    """
-    folder = next(parent for parent in absolute(path).parents if parent.exists())
-    if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"{option} {path}: no file can be written there. Choose another path.")
-
-
 def flush_to_disk(path: Path) -> None:
     """Makes a file survive a power cut. Call it before writing a file that depends on this one."""
     with path.open("rb+") as file:

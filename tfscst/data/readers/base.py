@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfscst.config.settings import DataSettings
+from tfscst.config.data import DataSettings
 from tfscst.data.examples import Example, ImageId, Skipped
 from tfscst.data.names import URL, photo_path, standard_split
 from tfscst.support.errors import InputError, suggest

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tfscst.config.settings import DataSettings
+from tfscst.config.data import DataSettings
 from tfscst.data.names import URL, is_photo_name, standard_split
 from tfscst.support.errors import InputError, some, suggest
 

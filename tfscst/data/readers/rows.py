@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tfscst.config.settings import DataSettings
+from tfscst.config.data import DataSettings
 from tfscst.data.examples import Example, ImageId
 from tfscst.data.readers.base import AnnotationFile, Fit, Unusable, as_text
 from tfscst.data.readers.columns import Columns, known_roles, names_a_photo

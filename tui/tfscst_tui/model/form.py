@@ -10,9 +10,10 @@ from tfscst.config.loading import data_overrides, load_config, parse_overrides
 from tfscst.config.preflight import check_needs
 from tfscst.config.settings import Config
 from tfscst.data.readers.base import READING_OPTIONS
+from tfscst.runs.outputs import check_writable
 from tfscst.runs.resuming import find_origin
 from tfscst.support.errors import InputError
-from tfscst.support.files import check_writable, user_path
+from tfscst.support.files import user_path
 from tfscst.support.importing import check_findable
 
 USUAL = {"epochs": "Epochs", "batch_size": "Batch size", "learning_rate": "Learning rate"}
