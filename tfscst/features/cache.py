@@ -2,28 +2,33 @@
 
 Each encoder has a store: a folder of shards, which never change once written. `NAME.f16` holds,
 for each photo, its mean feature and then its regions. `NAME.json` lists the photos by their
-digests, which are hashes of their bytes. The list is written last, so a shard without one was
-never finished.
+digests, which are hashes of their bytes, with a CRC-32 of each one's features. The list is written
+last, so a shard without one was never finished. A photo whose features are found damaged is struck
+from the list.
 """
 
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from tfscst.support import files
 from tfscst.support.errors import InputError, TrainingError
-from tfscst.support.terminal import log, readable_size
+from tfscst.support.events import Events
+from tfscst.support.terminal import log, progress, readable_size
 
 FORMAT_VERSION = 1
 DTYPE = np.dtype("<f2")
 _METADATA_FILE = "encoder.json"
 _LISTED_KEYS = ("preset", "image_size", "grid")
+_ERASED_SECTOR = bytes(512)
 _SECONDS_A_DAY = 86_400
 
 
@@ -34,6 +39,8 @@ class Entry(NamedTuple):
     offset: int
     """The position in the shard at which they start, in bytes."""
     region_count: int
+    checksum: int | None
+    """It is None in shards that were written before there were checksums."""
 
 
 class PhotoFeatures(NamedTuple):
@@ -59,20 +66,64 @@ class FeatureCache:
         self.folder = root / "features" / files.json_digest(metadata)[:12]
         self.size: int = identity["size"]
         self._user_id = uuid.uuid4().hex
+        self._write_error: str | None = None
         try:
             (self.folder / "users").mkdir(parents=True, exist_ok=True)
             self._in_use_lock = FileLock(self.folder / "users" / self._user_id, thread_local=False)
             self._in_use_lock.acquire()
             files.write_json(self.folder / _METADATA_FILE, {**metadata, "preset": name})
         except OSError as error:
+            self._write_error = error.strerror
+
+    def check_writable(self, photo_count: int) -> None:
+        """Raises `InputError` if the cache, which lacks so many photos, can only be read."""
+        if self._write_error:
             raise InputError(
-                f"The feature cache {root} cannot be written ({error.strerror}). "
-                "Choose another with TFSCST_CACHE or cache_dir."
-            ) from None
+                f"The feature cache {self.folder.parents[1]} cannot be written "
+                f"({self._write_error}), and lacks {photo_count:,} photos. Choose another with "
+                "TFSCST_CACHE or cache_dir."
+            )
 
     def entries(self) -> dict[str, Entry]:
         """Returns where each cached photo's features lie, by the photo's digest."""
         return _read_entries(self.folder, self.size)
+
+    def verified_entries(
+        self, digests: Iterable[str], events: Events | None = None
+    ) -> dict[str, Entry]:
+        """Reads these photos' features, and returns the entries of those that are intact."""
+        entries = self.entries()
+        entries = {digest: entries[digest] for digest in digests if digest in entries}
+        by_shard = defaultdict(list)
+        for digest, entry in entries.items():
+            by_shard[entry.shard].append((entry, digest))
+        with progress("Checking features", len(entries), events=events) as bar:
+            for shard, photos in by_shard.items():
+                with shard.open("rb") as file:
+                    damaged = [
+                        digest
+                        for entry, digest in sorted(photos)
+                        if not self._is_intact(file, entry)
+                    ]
+                if damaged:
+                    log.warning(
+                        f"{shard} is damaged, so {len(damaged):,} photos are extracted again."
+                    )
+                    self.check_writable(len(damaged))
+                    _strike_out(shard, damaged)
+                for digest in damaged:
+                    del entries[digest]
+                bar.advance(len(photos))
+        return entries
+
+    def _is_intact(self, file: BinaryIO, entry: Entry) -> bool:
+        file.seek(entry.offset)
+        stored = file.read((1 + entry.region_count) * self.size * DTYPE.itemsize)
+        if entry.checksum is not None:
+            return zlib.crc32(stored) == entry.checksum
+        # A false alarm only has the photo encoded again, and then with a checksum.
+        is_erased = _ERASED_SECTOR in stored or not stored.strip(b"\0")
+        return not is_erased and bool(np.isfinite(np.frombuffer(stored, DTYPE)).all())
 
     @contextmanager
     def writing(self, share: str) -> Iterator[None]:
@@ -105,14 +156,16 @@ class FeatureCache:
     def add_shard(self, photos: Iterable[PhotoFeatures]) -> None:
         """Writes the photos' features as a new shard, which readers see whole or not at all."""
         shard = self.folder / "shards" / f"{self._user_id}-{uuid.uuid4().hex[:8]}.f16"
-        index = []
+        index, checksums = [], []
         with files.atomic(shard) as scratch:
             with scratch.open("wb") as file:
                 for photo in photos:
-                    file.write(np.vstack([photo.mean, photo.regions]).astype(DTYPE).tobytes())
+                    stored = np.vstack([photo.mean, photo.regions]).astype(DTYPE).tobytes()
+                    file.write(stored)
+                    checksums.append(zlib.crc32(stored))
                     index.append((photo.digest, len(photo.regions)))
             files.flush_to_disk(scratch)
-        files.write_json(shard.with_suffix(".json"), {"photos": index})
+        files.write_json(shard.with_suffix(".json"), {"photos": index, "checksums": checksums})
 
 
 class CachedFeatures:
@@ -198,6 +251,13 @@ def _is_held(lock: Path) -> bool:
         return True
 
 
+def _strike_out(shard: Path, digests: Container[str]) -> None:
+    """Blanks these photos in a shard's list, which keeps the others' places."""
+    stored = files.read_json(index := shard.with_suffix(".json"))
+    photos = [("" if digest in digests else digest, count) for digest, count in stored["photos"]]
+    files.write_json(index, stored | {"photos": photos})
+
+
 def _read_entries(folder: Path, size: int) -> dict[str, Entry]:
     """Returns the entries of all the store's finished shards, by digest."""
     entries = {}
@@ -205,8 +265,11 @@ def _read_entries(folder: Path, size: int) -> dict[str, Entry]:
         # A damaged shard counts as absent, so its photos are encoded again.
         with suppress(InputError, OSError, KeyError, TypeError, ValueError):
             shard, offset, shard_entries = index.with_suffix(".f16"), 0, {}
-            for digest, region_count in files.read_json(index)["photos"]:
-                shard_entries[digest] = Entry(shard, offset, region_count)
+            photos = (stored := files.read_json(index))["photos"]
+            checksums = stored.get("checksums", [None] * len(photos))
+            for (digest, region_count), checksum in zip(photos, checksums, strict=True):
+                if digest:
+                    shard_entries[digest] = Entry(shard, offset, region_count, checksum)
                 offset += (1 + region_count) * size * DTYPE.itemsize
             if shard.stat().st_size == offset:
                 entries.update(shard_entries)

@@ -36,8 +36,14 @@ def file_digests(
                     digests[path] = memo[path.name][1]
                 bar.advance()
             if memo != remembered:
-                files.write_json(memo_file, memo)
+                remember(memo_file, memo)
     return digests
+
+
+def remember(memo_file: Path, memo: object) -> None:
+    """Writes a memo if it can. One only saves time, so a read-only cache does without."""
+    with suppress(OSError):
+        files.write_json(memo_file, memo)
 
 
 def change_stamp(path: Path) -> str:

@@ -79,13 +79,13 @@ def cached_splits(
             split: source.digests(examples, cache_root, events)
             for split, examples in splits.items()
         }
-        entries, problems = cache.entries(), {}
-    wanted = {
-        digest: example
-        for split, examples in splits.items()
-        for digest, example in zip(digests[split], examples, strict=True)
-        if isinstance(digest, str)
-    }
+        wanted = {
+            digest: example
+            for split, examples in splits.items()
+            for digest, example in zip(digests[split], examples, strict=True)
+            if isinstance(digest, str)
+        }
+        entries, problems = cache.verified_entries(wanted, events), {}
     if missing_count := len(wanted.keys() - entries.keys()):
         _check_room(missing_count, source, cache)
     if workers.is_chief:
@@ -137,6 +137,7 @@ def _estimated_bytes(photo_count: int, source: Source) -> int:
 
 def _check_room(photo_count: int, source: Source, cache: FeatureCache) -> None:
     """Raises `InputError` unless the disk has room for the features of so many more photos."""
+    cache.check_writable(photo_count)
     cache.remove_unfinished_shards()
     needed, free = _estimated_bytes(photo_count, source), shutil.disk_usage(cache.folder).free
     if needed > free:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfscst.features.digests import change_stamp, memo_path
+from tfscst.features.digests import change_stamp, memo_path, remember
 from tfscst.features.source import Unreadable
 from tfscst.support import files
 from tfscst.support.errors import InputError
@@ -104,5 +104,5 @@ def list_rows(path: Path, cache_root: Path) -> list[StoredFeatures]:
             bar.advance((offset + len(line)) // _MEGABYTE - offset // _MEGABYTE)
             offset += len(line)
     listing = [(row.name, row.offset, row.digest) for row in rows]
-    files.write_json(memo_file, {"stamp": stamp, "rows": listing})
+    remember(memo_file, {"stamp": stamp, "rows": listing})
     return rows
