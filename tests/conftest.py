@@ -27,6 +27,7 @@ _scratch = tempfile.TemporaryDirectory()
 # Runs and compiled programs are shared with pytest's workers and every subprocess.
 SHARED = Path(os.environ.setdefault("TFSCST_TEST_SCRATCH", _scratch.name))
 os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={SHARED / 'programs'}")
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 load_tensorflow()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -126,7 +127,7 @@ def exported(trained, once):
 @pytest.fixture
 def stop_at(monkeypatch):
     """Takes pairs of a progress bar's task and a count, and signals at each in turn."""
-    stops, advance, signals = [], Progress.advance, cycle([signal.SIGTERM, signal.SIGINT])
+    stops, advance, signals = [], Progress.advance, cycle(STOP_SIGNALS)
 
     def advance_and_stop(bar, *args, **kwargs):
         position = advance(bar, *args, **kwargs)

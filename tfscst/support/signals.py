@@ -1,15 +1,20 @@
-"""Context managers that choose what Ctrl-C and SIGTERM do. They act only in the main thread."""
+"""Context managers that choose what signals to stop do. They act only in the main thread."""
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Makes both Ctrl-C and SIGTERM raise `KeyboardInterrupt` within the block."""
-    with _handled_by(signal.default_int_handler):
+    """Makes Ctrl-C and SIGTERM raise `KeyboardInterrupt`, and a hang-up act as SIGTERM."""
+    # Windows has no SIGHUP, and `nohup` asks for it to be ignored.
+    heeds_hang_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    with (
+        _handled_by(signal.default_int_handler),
+        _handled_by(_terminate_once, [signal.SIGHUP] if heeds_hang_up else []),
+    ):
         yield
 
 
@@ -33,11 +38,18 @@ def interrupts_deferred() -> Iterator[threading.Event]:
         raise KeyboardInterrupt
 
 
+def _terminate_once(number: int, frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # the shell and then the kernel each send a hang-up
+    signal.raise_signal(signal.SIGTERM)
+
+
 @contextmanager
-def _handled_by(handler: Callable[..., object] | signal.Handlers) -> Iterator[None]:
+def _handled_by(
+    handler: Callable[..., object] | signal.Handlers,
+    signals: Sequence[signal.Signals] = (signal.SIGINT, signal.SIGTERM),
+) -> Iterator[None]:
     in_main_thread = threading.current_thread() is threading.main_thread()
-    signals = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    previous = {number: signal.signal(number, handler) for number in signals}
+    previous = {number: signal.signal(number, handler) for number in signals if in_main_thread}
     try:
         yield
     finally:

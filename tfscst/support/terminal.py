@@ -5,8 +5,9 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from typing import Any, TextIO, cast
 
 from rich import progress as bars
 from rich.console import Console
@@ -17,7 +18,26 @@ log = logging.getLogger("tfscst")
 log.setLevel(logging.INFO)
 log.propagate = False
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+class _StandardError:
+    """Standard error, which drops text once its terminal or pipe is gone.
+
+    An error in showing progress must not keep a run from writing its checkpoint.
+    """
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            sys.stderr.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+_console = Console(file=cast(TextIO, _StandardError()), markup=False, highlight=False, emoji=False)
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 30
 
