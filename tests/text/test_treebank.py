@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +12,7 @@ from pycocoevalcap.tokenizer import ptbtokenizer
 
 from tfscst.text import treebank
 from tfscst.text.treebank import tokenize
+from tfscst.text.vocabulary import UNKNOWN, Vocabulary
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
 EXAMPLES = {
@@ -22,6 +24,7 @@ EXAMPLES = {
     "Salt & pepper -- $5 or 10%": "salt & pepper $ 5 or 10 %",
     "Pens, misc., and tape.; more": "pens misc. and tape. more",
     "The man’s “café”": "the man 's café",
+    "<start> a <UNK>, by<unk>. </s> 1 < 2": "<start> a <unk> by <unk> </s> 1 < 2",
 }
 
 
@@ -65,6 +68,17 @@ def test_agreement_with_java_on_real_captions(real_data, tmp_path, source):
     agreeing = sum(" ".join(tokenize(a)) == b for a, b in zip(captions, expected, strict=True))
     assert len(captions) > 25_000
     assert agreeing / len(captions) >= 0.999
+
+
+def test_a_run_of_version_1_keeps_its_tokens():
+    old = treebank.as_of_version("<start> a dog.<UNK>, ＜end＞ </s>", 1)
+    assert " ".join(tokenize(old)) == "< start > a dog < unk > < end > < / s >"
+    assert treebank.as_of_version("a <unk>", treebank.VERSION) == "a <unk>"
+
+
+def test_a_decoder_never_learns_to_write_unk():
+    vocabulary = Vocabulary.from_counts(Counter(tokenize("a <unk> a <unk>")), 1)
+    assert (vocabulary.words, vocabulary.encode("<unk>")) == (("a",), [UNKNOWN])
 
 
 @given(st.text())

@@ -13,13 +13,15 @@ import regex
 
 from tfscst.text.characters import has_characters, split_words
 
-VERSION = 1  # runs record it: raise it whenever `tokenize` gives other tokens
+VERSION = 2  # runs record it: raise it whenever `tokenize` gives other tokens
 
 _LETTER = r"[\p{L}\p{M}\u200c\u200d]"
 _ALNUM = r"[\p{L}\p{M}\p{Nd}\u200c\u200d]"
 _END = rf"(?!{_ALNUM})"
 _CLITIC = rf"(?:'(?:s|m|d|re|ve|ll)|n't){_END}"
 _PIECE = rf"(?:[dol]'(?={_ALNUM}{{2}}))?{_ALNUM}+"  # o'clock stays whole
+_AFTER_A_TAGS_BRACKET = r"/?[a-z][a-z0-9_:.-]*/?>"
+_TAGS_BRACKET = regex.compile(rf"<(?={_AFTER_A_TAGS_BRACKET})", regex.IGNORECASE)
 _ABBREVIATIONS = (
     "mr|mrs|ms|dr|prof|st|ste|mt|ft|jr|sr|vs|etc|inc|co|corp|ltd|bros|ave|blvd|rd|dept|univ"
     "|lt|sgt|capt|col|gen|gov|sen|rev|jan|feb|apr|jun|jul|aug|sep|sept|oct|nov|dec|calif"
@@ -40,6 +42,7 @@ _RULES = [
     r"(?-i:[A-Z]+(?:[+&][A-Z]+)+)",  # AT&T
     rf"{_LETTER}+[aeiouy]'(?-i:[aeiouA-Z]){_LETTER}*",  # ma'am
     rf"[#@]{_LETTER}+",
+    rf"<{_AFTER_A_TAGS_BRACKET}",  # <unk>
     r"[?!]+|\.+|-+|_+|\*+|\X",
 ]
 _MATCHERS = [regex.compile(rule, regex.IGNORECASE) for rule in _RULES]
@@ -65,10 +68,18 @@ def tokenize(caption: str) -> list[str]:
 
     No rule looks across a space, so a large corpus can be tokenized by its distinct chunks.
     """
-    if not caption.isascii():
-        caption = unicodedata.normalize("NFC", caption).translate(_PLAIN_FORMS)
-    chunks = split_words(caption.replace("&amp;", "&"))
+    chunks = split_words(_in_plain_forms(caption).replace("&amp;", "&"))
     return list(chain.from_iterable(map(_tokens_of, chunks)))
+
+
+def as_of_version(caption: str, version: int) -> str:
+    """Returns text that `tokenize` splits as that version split `caption`.
+
+    Version 1 knew no tags, so it made three tokens of `<unk>`.
+    """
+    if version == VERSION or not _TAGS_BRACKET.search(plain := _in_plain_forms(caption)):
+        return caption
+    return _TAGS_BRACKET.sub("< ", plain)
 
 
 def tokenizer_name(references: Iterable[Iterable[str]]) -> str:
@@ -78,6 +89,10 @@ def tokenizer_name(references: Iterable[Iterable[str]]) -> str:
     """
     on_characters = any(has_characters(caption) for image in references for caption in image)
     return "ptb+characters" if on_characters else "ptb"
+
+
+def _in_plain_forms(text: str) -> str:
+    return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_PLAIN_FORMS)
 
 
 @lru_cache(_CHUNKS_REMEMBERED)

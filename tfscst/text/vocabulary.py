@@ -37,6 +37,8 @@ class Vocabulary:
     @classmethod
     def from_counts(cls, counts: Counter[str], min_count: int = 5) -> "Vocabulary":
         """Returns a vocabulary of the words seen `min_count` times, or fewer for small data."""
+        # Captions from other tools may hold `<unk>`, which a decoder must not learn to write.
+        counts = Counter({word: counts[word] for word in counts.keys() - set(_SPECIAL_NAMES)})
         if not counts:
             raise InputError("The training captions hold no words. Check the annotation file.")
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
