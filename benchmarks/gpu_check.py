@@ -104,7 +104,7 @@ def main() -> int:
     elif gpus := json.loads(subprocess.check_output([sys.executable, "-c", _LIST_GPUS])):
         show(f"Devices: {', '.join(map(str, gpus))}.")
         if len(gpus) == 1:
-            show("With one GPU, the mirrored trials have one replica, so nothing is summed.")
+            show("With one GPU, the mirrored trials run on it alone, so nothing is summed.")
     else:
         show("TensorFlow finds no GPU, so nothing was checked. CPU=1 checks CPU replicas instead.")
         return 0

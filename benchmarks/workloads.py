@@ -11,7 +11,7 @@ from tfscst.data.datasets import load_dataset
 from tfscst.features.encoder import Encoder
 from tfscst.models.registry import build_decoder
 from tfscst.models.weights import named_weights, values_of
-from tfscst.runs.checkpoints import read_arrays
+from tfscst.runs.arrays import read_arrays
 from tfscst.runs.folder import RunFolder
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import FIRST_WORD, UNKNOWN

@@ -12,6 +12,7 @@ from tfscst.data.run_datasets import check_same_data
 from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.runs.checkpoints import Checkpoint, latest_checkpoint
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.repair import repair
 from tfscst.runs.resuming import (
     Changes,
     check_resume,
@@ -84,6 +85,7 @@ def _resume_point(
     if run.exists() and (checkpoint := latest_checkpoint(RunFolder.open(run.path))):
         changes = check_resume(run, checkpoint.state, config)
         check_same_data(run, dataset)
+        repair(run, checkpoint)
         return checkpoint, changes
     return None, {}
 

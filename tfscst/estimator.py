@@ -1,6 +1,7 @@
 """A captioner's life cycle. Settings and data are checked before TensorFlow is imported."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -8,23 +9,25 @@ from tfscst.backend import explaining_memory, load_tensorflow
 from tfscst.config.cluster import find_cluster
 from tfscst.config.decoding import DecodingSettings
 from tfscst.config.loading import data_overrides, load_config, with_absolute_paths
+from tfscst.config.rules import with_rules_of
 from tfscst.config.settings import Config, cache_folder
 from tfscst.config.values import WIDEST_BEAM
 from tfscst.coordinator import fit_as_chief, fit_as_worker
 from tfscst.data.datasets import require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset
 from tfscst.data.photos import list_photos
-from tfscst.data.run_datasets import evaluation_data, training_data
+from tfscst.data.run_datasets import evaluation_data, for_tokenizer, input_files, training_data
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
-from tfscst.runs.outputs import check_writable
+from tfscst.runs.outputs import check_harmless, check_writable
 from tfscst.runs.resuming import new_run_folder
 from tfscst.runs.stage_refs import split_stage
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, user_path
+from tfscst.support.importing import check_importable, is_import_path, runs_around, trust
 from tfscst.support.terminal import log
 from tfscst.text.treebank import tokenizer_name
 from tfscst.training.sizing import with_length_limit
@@ -44,6 +47,7 @@ class CaptionEstimator:
         config: a YAML file, or the name of a shipped config such as `att2all`.
         run_dir: the run's folder. By default `fit` makes a new one under `runs/`.
         overrides: values by dotted key, as `--set` gives them.
+        trust_code: allows a decoder or reward to be imported from inside a run's folder.
 
     Example:
         >>> estimator = CaptionEstimator("att2all", "runs/birds").fit("data/birds")
@@ -56,14 +60,16 @@ class CaptionEstimator:
         run_dir: StrPath | None = None,
         *,
         overrides: Mapping[str, Any] | None = None,
+        trust_code: bool = False,
     ) -> None:
         self._source, self._overrides = config, dict(overrides or {})
+        self._trusts_code = trust_code
         self._run = None if run_dir is None else RunFolder(run_dir)
         self._untrained: str | None = None
         self._loaded: tuple[object, TrainedModel] | None = None
 
     @classmethod
-    def load(cls, run_dir: StrPath) -> Self:
+    def load(cls, run_dir: StrPath, *, trust_code: bool = False) -> Self:
         """Opens a run, finished or not, or a pretrained captioner: `hf://OWNER/NAME` or a folder.
 
         The latter captions as it was published, until `fit` trains it by the config `pretrained`.
@@ -80,7 +86,7 @@ class CaptionEstimator:
                 f"{run_dir} is not a run: there is no such folder. Give a folder made by fit, or a "
                 "pretrained captioner as hf://OWNER/NAME."
             )
-        return cls(RunFolder.open(run_dir).config_file, run_dir)
+        return cls(RunFolder.open(run_dir).config_file, run_dir, trust_code=trust_code)
 
     @property
     def run_dir(self) -> Path | None:
@@ -96,6 +102,12 @@ class CaptionEstimator:
     ) -> Self:
         """Trains all the stages, or what is left of them. With no data, it runs the demo."""
         config = self._config(data, images, features)
+        if self._run:
+            check_harmless([self._run.path], "--run-dir")
+        if self._trusts_code:
+            origin = config.init_from and split_stage(config.init_from)[0]
+            for run in filter(None, [self.run_dir, origin, *runs_around(Path(self._source))]):
+                trust(Path(run))
         cluster, dataset = find_cluster(config), training_data(config)
         config = with_length_limit(_with_found_features(config, dataset), dataset)
         if cluster and cluster.index:
@@ -151,17 +163,19 @@ class CaptionEstimator:
         first = members[0]
         if features and not any(member.config.data.features for member in members):
             raise InputError(f"{first.name} was trained on photos, so it cannot read --features.")
-        if results:
-            check_writable(user_path(results), "--results")
         features = str(absolute(features)) if features else None
         dataset = evaluation_data(first, data, images, features, overrides)
         features = features or dataset.found_features
+        if results:
+            inputs = [path for member in members for path in input_files(member.config)]
+            inputs += input_files(first.config.with_features(features), dataset)
+            check_writable(user_path(results), "--results", inputs)
         is_own = dataset.digests() == first.dataset
         if not (dataset.has_own_splits or dataset.holds_out_validation):
             log.info(f"{dataset.source} names no splits, so all of it is scored.")
             split = "all"
         require_photos(dataset, [split])
-        examples = dataset.split(split)
+        examples = for_tokenizer(dataset.split(split), first.metadata)
         warn_of_skipped(dataset.skipped)
         if beam == "auto":
             beam = self._tuned(members, features, dataset) if is_own else self._tuned(members)
@@ -240,7 +254,7 @@ class CaptionEstimator:
         _check_top(top, WIDEST_BEAM)
         members = self._members(stage, ensemble, beam)
         base = user_path(to) if to else Path("saved_models", members[0].export_name)
-        check_writable(base / ".lock", "--to")
+        check_writable(base / "version", "--to")
         model, beam = self._model(members), self._tuned(members) if beam == "auto" else beam
         from tfscst.serving.export import export_model
 
@@ -253,6 +267,9 @@ class CaptionEstimator:
         config = with_absolute_paths(load_config(self._source, overrides))
         if config.is_demo and config.data.images:
             raise InputError("--images names photos, but no captions were given. Add --data PATH.")
+        if self._run and self._run.exists() and any(self._run.checkpoints.glob("*")):
+            with suppress(InputError):  # `config` will replace a damaged config.yaml
+                return with_rules_of(self._run.config(), config)
         return config
 
     def _members(self, stage: str | None, ensemble: StrPaths, beam: Beam) -> list[ModelRef]:
@@ -263,6 +280,11 @@ class CaptionEstimator:
         if not (name := self.run_dir or self._untrained):
             raise InputError("There is no run yet. Call fit, or CaptionEstimator.load(run_dir).")
         members = open_ensemble([name, *_listed(ensemble)], stage)
+        for member in members:
+            if self._trusts_code and member.metadata:
+                trust(Path(member.name))
+            if is_import_path(kind := member.config.decoder.kind):
+                check_importable(kind, "decoder.kind")
         if members[0].is_demo:
             log.info(f"{name} is a demo run: it knows generated scenes of shapes only.")
         return members
@@ -296,7 +318,8 @@ class CaptionEstimator:
         model = self._model(members, features)
         from tfscst.inference.beam_tuning import tune_beam
 
-        return tune_beam(model, dataset.split("val"), members[0].result.monitor, _decoding(members))
+        validation = for_tokenizer(dataset.split("val"), members[0].metadata)
+        return tune_beam(model, validation, members[0].result.monitor, _decoding(members))
 
 
 def _decoding(members: list[ModelRef], beam: int = 1, top: int = 1) -> DecodingSettings:

@@ -11,8 +11,11 @@ import numpy as np
 import pytest
 from small_data import contents, read, records
 
-from tfscst import CaptionEstimator
-from tfscst.runs.folder import FORMAT_VERSION
+from tfscst import CaptionEstimator, InputError
+from tfscst.config.loading import load_config
+from tfscst.config.rules import with_rules_of
+from tfscst.runs.folder import FORMAT_VERSION, RunFolder
+from tfscst.runs.repair import open_repaired
 from tfscst.serving.loaded_export import LoadedExport
 
 RUNS = ["finished", "learned", "hsg", "own"]
@@ -77,6 +80,26 @@ def test_a_finished_run_is_still_finished(home, messages):
     CaptionEstimator.load(run).fit()
     assert contents(run) == before
     assert messages[0] == f"{run} is finished, and is left as it is."
+
+
+def test_a_run_keeps_the_rules_that_it_began_with(home):
+    def rules(config):
+        return config.data.limit_by, config.encoder.pixel_rules
+
+    run = RunFolder(home / "runs/finished")
+    assert (
+        rules(run.config()) == rules(with_rules_of(run.config(), load_config("fc"))) == ("name", 1)
+    )
+    assert rules(load_config("fc")) == ("hash", 2)
+    with pytest.raises(InputError, match=r"data\.limit_by is name there and hash here"):
+        CaptionEstimator(run.config_file, run.path, overrides={"data.limit_by": "hash"}).fit()
+
+
+def test_damaged_weights_are_rebuilt_from_the_checkpoint(home):
+    whole = (weights := home / "runs/finished/weights/scst.safetensors").read_bytes()
+    weights.write_bytes(whole[:-16] + bytes(16))
+    open_repaired(home / "runs/finished")
+    assert weights.read_bytes() == whole
 
 
 @pytest.mark.slow

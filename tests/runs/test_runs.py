@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,11 +12,13 @@ from small_data import TINY, contents, last_weights, read, records, write_colour
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tfscst import CaptionEstimator, InputError, TrainingError
-from tfscst.runs.checkpoints import latest_checkpoint, read_arrays, save_checkpoint
+from tfscst.runs.arrays import read_arrays
+from tfscst.runs.checkpoints import latest_checkpoint, save_checkpoint
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.metrics import read_records
 from tfscst.runs.state import StageResult, TrainingState
 from tfscst.text.vocabulary import EOS, FIRST_WORD
+from tfscst.training import callbacks
 from tfscst.training.validation import Validation, Validator
 
 
@@ -290,6 +293,36 @@ def test_early_stopping_keeps_the_best_epochs_weights(colours, tmp_path, monkeyp
     assert (result.best_epoch, result.epochs) == (2, 4)
     best = load_file(tmp_path / "weights/xe.safetensors")["to_logits.kernel"]
     assert [np.array_equal(best, epoch) for epoch in weights] == [False, True, False, False]
+
+
+def test_epochs_that_cider_cannot_rank_are_ranked_by_loss():
+    result = StageResult(monitor="CIDEr")
+    for epoch, loss in enumerate([3.0, 1.0, 2.0], start=1):
+        result.add_epoch(epoch, {"CIDEr": 0.0, "loss": loss})
+    assert (result.best_epoch, result.cannot_rank_epochs) == (2, True)
+    result.add_epoch(4, {"CIDEr": 0.1, "loss": 5.0})
+    assert (result.best_epoch, result.cannot_rank_epochs) == (4, False)
+
+
+def test_a_run_of_one_step_an_epoch_whose_cider_is_always_zero(tmp_path, monkeypatch, messages):
+    data = write_colour_dataset(tmp_path / "data", train=6, val=2)
+    images = read(data / "dataset.json")["images"]
+    images[-1]["sentences"] = images[-2]["sentences"]
+    write_json(data / "dataset.json", {"images": images})
+    clock = iter([0, 60, 60, 60, 61, 61])  # the first step compiles
+    monkeypatch.setattr(callbacks, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    stage = {"epochs": 2, "batch_size": 6, "scheduled_sampling": {"increase": 0}}
+    changes = {f"stages__xe__{key}": value for key, value in stage.items()}
+    fit(tmp_path / "run", data, "fc", order=["xe"], distribute="mirrored", **changes)
+    result = RunFolder(tmp_path / "run").results()["xe"]
+    assert (result.best_epoch, result.seconds_per_step) == (2, 1)
+    assert "CIDEr cannot tell the epochs of xe apart" in messages[-1]
+
+
+def test_a_records_time_leaves_out_compiling(trained):
+    state = TrainingState(config=RunFolder(trained).config().model_copy(update={"log_every": 3}))
+    steps = [{"loss": loss, "seconds_per_step": time} for loss, time in [(1, 60), (1, 2), (4, 2)]]
+    assert [state.add_step(logs, 1, 9) for logs in steps][-1] == {"loss": 2, "seconds_per_step": 2}
 
 
 def test_a_stage_that_ends_below_its_start_is_flagged(run_copy, colours, cli):

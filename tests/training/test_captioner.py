@@ -164,3 +164,12 @@ def test_a_checkpoint_callback_saves_a_captioner_that_loads(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "a.keras")
     assert (loaded.name, loaded.seed, loaded.beam, loaded.compiled) == ("birds", 3, 2, False)
     np.testing.assert_array_equal(loaded(BATCH), captioner(BATCH))
+
+
+def test_a_mirrored_strategy_of_one_device_trains():
+    with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
+        captioner = Captioner(FC(7, 3, 4, 2, 0.0))
+        captioner.compile(keras.optimizers.SGD(0.5), CrossEntropy(2, feed=None))
+    batch = {"mean": np.ones((2, 3), "f4"), "references": np.array([[[4, 2]]] * 2)}
+    history = captioner.fit(tf.data.Dataset.from_tensors(batch), epochs=2, verbose=0).history
+    assert history["loss"][1] < history["loss"][0]

@@ -123,6 +123,16 @@ def test_a_launch_starts_one_trainer_and_shows_why_it_failed(tmp_path):
     assert run.cause in run.log()[-1]
 
 
+def test_a_run_does_not_choose_itself_as_the_working_folder(tmp_path, monkeypatch):
+    folders = []
+    monkeypatch.setattr(processes, "start_trainer", lambda *given: folders.append(given[-1]))
+    run = write_run(tmp_path / "run", "stopped")
+    for folder in (run, run / "previews", tmp_path):
+        write_status(run, "stopped", working_folder=str(folder))
+        resume_trainer(RunFolder(run))
+    assert folders == [None, None, tmp_path]
+
+
 def test_a_run_resumes_while_its_stopped_trainer_is_still_exiting(tmp_path, holder, monkeypatch):
     monkeypatch.setattr(processes, "_SECONDS_TO_EXIT", 0)
     exiting = holder(tmp_path / ".launch.log")

@@ -40,6 +40,9 @@ Ensemble = Annotated[
     list[str] | None, Option(metavar="RUN[:STAGE]", help="Average with this run. Repeatable.")
 ]
 Stage = Annotated[str | None, Option(metavar="NAME", help="The stage whose best weights to use.")]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Allow Python code to be imported from the run's folder.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -67,11 +70,14 @@ def fit(
         Path | None, Option(metavar="DIR", help="The run's folder. An unfinished run resumes.")
     ] = None,
     overrides: Overrides = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Train a captioner. Without --data, run the demo."""
     from tfscst.runs.folder import RunFolder
 
-    estimator = _estimator(config, run_dir, overrides).fit(data, images=images, features=features)
+    estimator = tfscst.CaptionEstimator(
+        config, run_dir, overrides=_parse_overrides(overrides), trust_code=trust_code
+    ).fit(data, images=images, features=features)
     if estimator.run_dir:  # only the chief has one
         reports.show_run(RunFolder(estimator.run_dir))
 
@@ -107,10 +113,11 @@ def caption(
     ] = None,
     stage: Stage = None,
     ensemble: Ensemble = None,
+    trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Caption photos with a run, or with a pretrained captioner as it was published."""
-    results = tfscst.CaptionEstimator.load(model).predict(
+    results = tfscst.CaptionEstimator.load(model, trust_code=trust_code).predict(
         photos,
         beam=_parse_beam(beam) if beam else None,
         top=top,
@@ -137,10 +144,11 @@ def evaluate(
         Path | None, Option(metavar="FILE", help="Write the captions in COCO's results format.")
     ] = None,
     overrides: DataOverrides = None,
+    trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Score a model on a split of its own dataset, or of another."""
-    scores = tfscst.CaptionEstimator.load(model).evaluate(
+    scores = tfscst.CaptionEstimator.load(model, trust_code=trust_code).evaluate(
         data,
         images=images,
         features=features,
@@ -164,9 +172,10 @@ def export(
     top: Annotated[int, Option(metavar="K", help="Captions in the n_best signature.")] = 5,
     stage: Stage = None,
     ensemble: Ensemble = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write a model as the next version of a SavedModel for TF Serving."""
-    folder = tfscst.CaptionEstimator.load(model).export(
+    folder = tfscst.CaptionEstimator.load(model, trust_code=trust_code).export(
         to, beam=_parse_beam(beam or "1"), top=top, stage=stage, ensemble=ensemble or ()
     )
     show(folder)
@@ -217,7 +226,8 @@ def features(
     config: Config, data: Data = None, images: Images = None, overrides: Overrides = None
 ) -> None:
     """Extract a dataset's features ahead of training."""
-    counts = _estimator(config, None, overrides).extract_features(data, images=images)
+    estimator = tfscst.CaptionEstimator(config, overrides=_parse_overrides(overrides))
+    counts = estimator.extract_features(data, images=images)
     show(f"Cached: {' and '.join(f'{count:,} {split}' for split, count in counts.items())} photos.")
 
 
@@ -271,12 +281,6 @@ def _run(command: Callable[..., object], name: str) -> None:
 def _parse_beam(beam: str) -> Any:
     """Returns `--beam` as an integer. Other text is left for the estimator to accept or refuse."""
     return int(beam) if re.fullmatch(r"-?[0-9]{1,9}", beam) else beam
-
-
-def _estimator(
-    config: str, run_dir: Path | None, overrides: list[str] | None
-) -> "tfscst.CaptionEstimator":
-    return tfscst.CaptionEstimator(config, run_dir, overrides=_parse_overrides(overrides))
 
 
 def _parse_overrides(overrides: list[str] | None) -> dict[str, Any]:

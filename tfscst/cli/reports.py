@@ -51,8 +51,9 @@ def show_run(run: "RunFolder") -> None:
         if result.ends_below_its_start:
             log.warning(
                 f"{name} ends worse than the {result.monitor} of {start} that it started from. "
-                f"Try a lower learning_rate{' or guidance' * (result.role == 'student')}, or the "
-                f"config `small`.{' --stage picks earlier weights.' * (name in captioners[1:])}"
+                f"Try a lower stages.{name}.learning_rate"
+                f"{' or guidance' * (result.role == 'student')}."
+                f"{' --stage picks earlier weights.' * (name in captioners[1:])}"
             )
     path = shlex.quote(str(run.path))
     if previews:
@@ -86,7 +87,7 @@ def _show_stages(results: Mapping[str, "StageResult"], shows_start: bool) -> Non
             name,
             f"{result.best_epoch}/{result.epochs}",
             *cells(scores[name], keys),
-            f"{1000 * (result.seconds_per_step or 0):,.0f}",
+            f"{1000 * result.seconds_per_step:,.0f}" if result.seconds_per_step else "",
         ]
         for name, result in results.items()
     ]

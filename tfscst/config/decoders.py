@@ -114,7 +114,7 @@ SETTINGS_BY_FAMILY = {
 
 def _family(settings: Any) -> str:
     kind = settings.get("kind") if isinstance(settings, dict) else getattr(settings, "kind", None)
-    return kind if kind in ("transformer", "pretrained") else "any"
+    return kind if isinstance(kind, str) and kind in SETTINGS_BY_FAMILY else "any"
 
 
 AnyDecoderSettings = Annotated[

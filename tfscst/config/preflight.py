@@ -19,7 +19,7 @@ def check_needs(
         check_import: is called with each import path, and the key of the setting that holds it.
     """
     if config.decoder.base_model:
-        check_base_model_name(config.decoder.base_model)
+        check_preset(config.decoder.base_model, "decoder.preset")
     elif not config.data.features:
         check_preset(config.encoder.preset)
     for name in stages:
@@ -33,19 +33,10 @@ def check_needs(
         check_import(config.decoder.kind, "decoder.kind")
 
 
-def check_base_model_name(name: str) -> None:
-    """Refuses a pretrained captioner that is neither on Hugging Face nor a folder."""
-    if not (name.startswith(HUB_PREFIX) or user_path(name).is_dir()):
-        raise InputError(
-            f"decoder.preset: '{name}' is not a folder. Give a local model's folder, or a Hugging "
-            "Face name as hf://OWNER/NAME."
-        )
-
-
-def check_preset(preset: str) -> None:
-    """Refuses an encoder that is neither built in, on Hugging Face, nor a folder."""
+def check_preset(preset: str, key: str = "encoder.preset") -> None:
+    """Refuses a model that is neither built in, on Hugging Face, nor a folder."""
     if not (preset.startswith((DEMO_ENCODER, HUB_PREFIX)) or user_path(preset).is_dir()):
         raise InputError(
-            f"encoder.preset: '{preset}' is not a folder. Give a local model's folder, or a "
-            "Hugging Face name such as hf://facebook/dinov2-small."
+            f"{key}: '{preset}' is not a folder. Give a local model's folder, or a Hugging Face "
+            "name as hf://OWNER/NAME."
         )

@@ -14,6 +14,7 @@ from tfscst.config.stages import Stage
 from tfscst.config.values import Count, Number, Positive, Precision, Settings, StageName
 from tfscst.support.files import absolute
 
+CACHE_VARIABLE = "TFSCST_CACHE"
 DEMO_DATA = "builtin:demo"
 DEMO_ENCODER = "builtin:random"
 NETWORK_KEYS = ("preset", "image_size", "layers", "grid")
@@ -34,7 +35,7 @@ class Config(Settings):
     """Each stage's settings, under a name of your choice."""
     distribute: Literal["auto", "one_device", "mirrored"] = "auto"
     """`auto` uses the workers of `TF_CONFIG` if it is set, and every GPU or CPU replica. The
-    others stay on this machine."""
+    others stay on this machine. With a single device, all three are the same."""
     cpu_replicas: Annotated[int, Field(ge=1, le=64), Number] = 1
     """Splits the CPU into this many devices, for trying `mirrored` without GPUs."""
     precision: Precision = "float32"
@@ -42,7 +43,8 @@ class Config(Settings):
     checkpoint_minutes: Positive = 10
     """Within an epoch, a checkpoint is written so often."""
     cache_dir: str | None = None
-    """The feature cache. Unset: `TFSCST_CACHE`, else the user's cache folder."""
+    """The feature cache. Unset: `TFSCST_CACHE`, else the user's cache folder. Commands that only
+    read a run prefer `TFSCST_CACHE` to the run's setting."""
     log_every: Count = 25
     """Steps between training records in `metrics.jsonl`."""
 
@@ -80,5 +82,5 @@ class Config(Settings):
 
 def cache_folder(configured: str | Path | None = None) -> Path:
     """Returns the feature cache's folder: the configured one, `TFSCST_CACHE`, or the user's."""
-    chosen = configured or os.environ.get("TFSCST_CACHE") or platformdirs.user_cache_dir("tfscst")
+    chosen = configured or os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("tfscst")
     return absolute(chosen)

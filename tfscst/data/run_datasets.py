@@ -1,7 +1,8 @@
 """Loads and checks the datasets on which a run is trained and evaluated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,12 @@ from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
 from tfscst.config.settings import Config
 from tfscst.data.datasets import load_dataset, require_photos, warn_of_skipped
-from tfscst.data.examples import Dataset
+from tfscst.data.examples import Dataset, Example
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
 from tfscst.data.layouts import dataset_root
 from tfscst.data.readers.base import READING_OPTIONS
-from tfscst.runs.folder import RunFolder
+from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
@@ -88,12 +89,35 @@ def evaluation_data(
     return dataset
 
 
+def for_tokenizer(examples: Sequence[Example], metadata: RunMetadata | None) -> list[Example]:
+    """Returns the examples with captions that give the tokens which a run has learned."""
+    if not metadata or (version := metadata.tokenizer_version) == treebank.VERSION:
+        return list(examples)
+    return [
+        replace(
+            example, captions=[treebank.as_of_version(text, version) for text in example.captions]
+        )
+        for example in examples
+    ]
+
+
+def input_files(config: Config, dataset: Dataset | None = None) -> list[str | Path]:
+    """Returns what a command reads beside a run's own files, and so must never write over."""
+    paths: list[str | Path | None] = [config.data.features, config.encoder.preset]
+    paths += [config.decoder.base_model]
+    if config.data.path and Path(config.data.path).is_file():
+        paths.append(config.data.path)
+    if dataset:
+        paths += [*dataset.files, *(example.photo for example in dataset.examples)]
+    return [path for path in paths if path]
+
+
 def check_same_data(run: RunFolder, dataset: Dataset) -> None:
     """Raises `InputError` unless the dataset and tokenizer are those that the run began with."""
-    if (version := run.metadata().tokenizer_version) != treebank.VERSION:
+    if (version := run.metadata().tokenizer_version) > treebank.VERSION:
         raise InputError(
             f"{run.path} was trained with version {version} of the tokenizer, and this tfscst has "
-            f"{treebank.VERSION}. Resume it with the tfscst that began it."
+            f"{treebank.VERSION}. Upgrade tfscst."
         )
     trained_on = run.metadata().dataset
     digests = dataset.digests()

@@ -27,8 +27,7 @@ def choose_strategy(
         _split_cpu(config.cpu_replicas)
     kind = "GPU" if gpus and not split_cpu else "CPU"
     devices = [device.name for device in tf.config.list_logical_devices(kind)]
-    several = split_cpu or len(gpus) > 1
-    if config.distribute == "mirrored" or (config.distribute == "auto" and several):
+    if config.distribute != "one_device" and (split_cpu or len(gpus) > 1):
         return tf.distribute.MirroredStrategy(devices), f"{len(devices)} mirrored {kind} replicas"
     if not gpus:
         return tf.distribute.get_strategy(), "one CPU"
@@ -46,7 +45,7 @@ def warn_of_unusable_gpus() -> None:
             log.warning(
                 f"This machine has a GPU ({name}) that TensorFlow cannot use, so the CPU trains. "
                 "Install the CUDA libraries with `pip install 'tensorflow[and-cuda]'`. "
-                "TF_CPP_MIN_LOG_LEVEL=0 shows what TensorFlow lacks."
+                "TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_VMODULE=dso_loader=1 names the missing libraries."
             )
 
 

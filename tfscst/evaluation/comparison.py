@@ -13,6 +13,7 @@ import numpy as np
 
 from tfscst.evaluation.signature import signature_of
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.repair import open_repaired
 from tfscst.runs.stage_refs import StageRef, open_captioner, split_stage
 from tfscst.runs.status import last_state
 from tfscst.support.errors import InputError
@@ -124,7 +125,7 @@ def _open_all(names: Sequence[str | Path]) -> list[StageRef]:
     stage_refs = []
     for name in names:
         path, stage = split_stage(name)
-        run = RunFolder.open(path)
+        run = open_repaired(path)
         captioning_stages = [
             stage_name for stage_name, result in run.results().items() if result.can_caption
         ]

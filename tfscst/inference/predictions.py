@@ -8,7 +8,7 @@ from tfscst.config.decoding import DecodingSettings
 from tfscst.data.photos import result_ids
 from tfscst.inference.caption_writer import Caption
 from tfscst.inference.trained import TrainedModel
-from tfscst.runs.outputs import check_writable
+from tfscst.runs.outputs import check_harmless, check_writable
 
 
 def predictions(
@@ -30,24 +30,26 @@ def predictions(
         # Imported here, because matplotlib loads slowly.
         from tfscst.inference.attention_figure import attention_by_word, draw_attention
 
-        check_writable(figures / "figure.png", "--attention")
+        figure_paths = {photo: _figure_path(figures, names[photo]) for photo in names}
+        check_writable(next(iter(figure_paths.values())), "--attention")
+        check_harmless(figure_paths.values(), "--attention", names)
     records = []
     for photo, captions, attention in model.caption_files(list(names), settings, bool(figures)):
         record = {"image_id": ids[photo], **_described(model, captions[0]), "image": str(photo)}
         if lists_top:
             record["top"] = [_described(model, caption) for caption in captions]
         if figures and attention is not None:
-            # A name may be a whole path, and must not lead out of the folder.
-            parts = [
-                part.replace("..", "__")
-                for part in Path(names[photo]).parts
-                if part != photo.anchor
-            ]
-            record["attention"] = path = f"{figures.joinpath(*parts)}.png"
+            record["attention"] = str(figure_paths[photo])
             words = attention_by_word(model.tokenizer, captions[0], attention)
-            draw_attention(photo, captions[0].text, words, Path(path))
+            draw_attention(photo, captions[0].text, words, figure_paths[photo])
         records.append(record)
     return records
+
+
+def _figure_path(folder: Path, name: str) -> Path:
+    # A name may be a whole path, and must not lead out of the folder.
+    parts = [part.replace("..", "__") for part in Path(name).parts if part != Path(name).anchor]
+    return Path(f"{folder.joinpath(*parts)}.png")
 
 
 def _described(model: TrainedModel, caption: Caption) -> dict[str, Any]:

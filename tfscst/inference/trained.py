@@ -18,11 +18,10 @@ from tfscst.models.registry import build_decoder
 from tfscst.models.weights import load_weights
 from tfscst.pretrained.memory import check_memory_to_load
 from tfscst.pretrained.model import PretrainedModel
-from tfscst.runs.checkpoints import read_arrays
+from tfscst.runs.arrays import read_arrays
 from tfscst.runs.folder import RunMetadata
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.errors import InputError, some
-from tfscst.support.files import json_digest
 from tfscst.support.terminal import log, progress
 from tfscst.text.tokenizer import Tokenizer
 
@@ -47,6 +46,11 @@ def check_source(run: object, metadata: RunMetadata, source: Source) -> None:
             "holds. Point encoder.preset or data.features, in the run's config.yaml too, at the "
             "original ones."
         )
+    if source.locations != metadata.regions:
+        raise InputError(
+            f"{run} was trained on {metadata.regions} regions a photo, but encoder.grid gives "
+            f"{source.locations}. Undo the edit to its config.yaml."
+        )
 
 
 def open_base_model(config: Config) -> PretrainedModel | None:
@@ -66,9 +70,12 @@ class TrainedModel:
 
     def __init__(self, members: Sequence[ModelRef], features: str | None = None) -> None:
         bases = [open_base_model(member.config) for member in members]
-        if len({json_digest(base.tokenizer.vocabulary) for base in bases if base}) > 1:
+        first, *others = bases
+        if first and any(
+            base and base.tokenizer.vocabulary != first.tokenizer.vocabulary for base in others
+        ):
             raise InputError("The base models have different tokens, so they form no ensemble.")
-        self.tokenizer: Tokenizer = bases[0].tokenizer if bases[0] else members[0].vocabulary
+        self.tokenizer: Tokenizer = first.tokenizer if first else members[0].vocabulary
         self.graph_text = self.tokenizer.graph_text()
         self._cache = cache_folder(members[0].config.cache_dir)
         self._writers: dict[DecodingSettings, CaptionWriter] = {}

@@ -12,7 +12,7 @@ import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16, in which the weights
 import numpy as np
 import safetensors
 
-from tfscst.config.preflight import check_base_model_name
+from tfscst.config.preflight import check_preset
 from tfscst.pretrained.architecture import read_architecture
 from tfscst.support import hub
 from tfscst.support.errors import InputError, is_out_of_memory
@@ -58,7 +58,7 @@ class PretrainedModel:
     @classmethod
     def open(cls, name: str) -> Self:
         """Opens a folder, or `hf://OWNER/NAME`. An unsupported model's weights are not fetched."""
-        check_base_model_name(name)
+        check_preset(name, "decoder.preset")
         read_architecture(hub.find_config(name), name)
         return hub.load_model(name, partial(cls, name=name))
 

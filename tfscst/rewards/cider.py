@@ -11,6 +11,7 @@ from tfscst.text.vocabulary import PAD
 
 _SIGMA = 6.0
 _SCALE = 10.0
+_LONGEST_AT_ONCE = 256  # a reference is compared with itself, in memory of its length squared
 
 
 class CiderD:
@@ -31,19 +32,17 @@ class CiderD:
         """
         captions, references = paired(captions, batch, self.eos)
         similarity = 0.0
-        for weight, reference_weight, count, reference_count, shared_count in zip(
+        for weight, count, shared_count, squared_reference_norm in zip(
             self._weights(captions),
-            self._weights(references),
             occurrences(captions, captions),
-            occurrences(references, references),
             occurrences(captions, references),
+            self._squared_norms(references),
             strict=True,
         ):
             # An n-gram that occurs c times is met at c positions, so each adds 1/c of its term.
             clipped = tf.math.divide_no_nan(tf.minimum(count, shared_count), count)
             product = tf.reduce_sum(clipped * shared_count * weight**2, axis=-1)
             squared_norm = tf.reduce_sum(count * weight**2, axis=-1)
-            squared_reference_norm = tf.reduce_sum(reference_count * reference_weight**2, axis=-1)
             similarity += tf.math.divide_no_nan(
                 product, tf.sqrt(squared_norm * squared_reference_norm)
             )
@@ -52,3 +51,17 @@ class CiderD:
         penalty = tf.exp(-tf.square(length - reference_length) / (2 * _SIGMA**2))
         total = tf.reduce_sum(similarity * penalty, axis=-1)
         return _SCALE / ORDERS * tf.math.divide_no_nan(total, count_true(reference_length > 0))
+
+    def _squared_norms(self, ids: tf.Tensor) -> list[tf.Tensor]:
+        """For n from 1 to 4, maps `ids` [..., length] to their tf-idf vectors' squared norms."""
+
+        def of_captions(ids: tf.Tensor) -> list[tf.Tensor]:
+            terms = zip(occurrences(ids, ids), self._weights(ids), strict=True)
+            return [tf.reduce_sum(count * weight**2, axis=-1) for count, weight in terms]
+
+        if (length := ids.shape[-1]) is None or length <= _LONGEST_AT_ONCE:
+            return of_captions(ids)
+        types = [tf.float32] * ORDERS
+        rows = tf.reshape(ids, [-1, length])
+        norms = tf.map_fn(of_captions, rows, fn_output_signature=types, parallel_iterations=1)
+        return [tf.reshape(norm, tf.shape(ids)[:-1]) for norm in norms]

@@ -11,6 +11,7 @@ from tfscst.text.references import References
 from tfscst.text.tokenizer import Tokenizer
 from tfscst.text.vocabulary import EOS, PAD
 
+_READ = ("references", "example_id")
 _LENGTH_STEP = 32  # captions are padded to a multiple, so that few shapes are traced
 
 
@@ -33,7 +34,7 @@ class OnScorerWords:
         length = (max(map(len, as_words)) // _LENGTH_STEP + 1) * _LENGTH_STEP
         padded = [ids + [PAD] * (length - len(ids)) for ids in as_words]
         ids = tf.constant(padded, tf.int32, (images, rows, length))
-        return self._reward(ids, {"references": batch["references"]})
+        return self._reward(ids, {key: batch[key] for key in _READ if key in batch})
 
     def _word_ids(self, ids: list[int]) -> list[int]:
         has_eos = self._tokenizer.special_tokens.eos in ids

@@ -1,20 +1,18 @@
-"""Saves checkpoints atomically, verifies them on loading, and reads and writes named arrays."""
+"""Saves checkpoints atomically, and verifies them on loading."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import safetensors.numpy
-
-from tfscst.runs.folder import FORMAT_VERSION, RunFolder
+from tfscst.runs.arrays import Arrays, read_arrays, write_arrays
+from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import TrainingState
 from tfscst.support import files
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
 
-Arrays = Mapping[str, np.ndarray]
 _WEIGHTS, _OPTIMIZER, _STATE = "weights.safetensors", "optimizer.safetensors", "state.json"
 _BEST = "best.safetensors"  # the stage's best weights, if those are not the current ones
 _KEPT = 2  # the newest, and one to fall back on
@@ -87,17 +85,20 @@ def latest_checkpoint(run: RunFolder) -> Checkpoint | None:
     return None
 
 
-def read_arrays(path: Path) -> Arrays:
-    try:
-        return safetensors.numpy.load_file(path)
-    except (OSError, safetensors.SafetensorError):
-        raise InputError(f"{path} is missing or damaged. Restore it from a copy.") from None
+def intact_checkpoints(run: RunFolder) -> Iterator[Checkpoint]:
+    """Yields the checkpoints that are not damaged, newest first. It changes nothing."""
+    for folder in reversed(_folders(run)):
+        if state := _verified_state(folder):
+            yield Checkpoint(folder, state)
 
 
-def write_arrays(path: Path, arrays: Arrays) -> None:
-    with files.atomic(path) as scratch:
-        scratch.write_bytes(safetensors.numpy.save(dict(arrays), {"format": str(FORMAT_VERSION)}))
-        files.flush_to_disk(scratch)
+def stored_digests(run: RunFolder, stage: str) -> set[str]:
+    """Returns the hashes that the newest checkpoint lists for its files, if it is of this stage."""
+    with suppress(InputError, IndexError, KeyError, TypeError, AttributeError):
+        stored = files.read_json(_folders(run)[-1] / _STATE)
+        if list(stored["stages"])[-1] == stage:
+            return set(stored["digests"].values())
+    return set()
 
 
 def _folders(run: RunFolder) -> list[Path]:

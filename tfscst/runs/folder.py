@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from tfscst.config.loading import dump_config, load_config
+from tfscst.config.rules import with_released_rules
 from tfscst.config.settings import Config
 from tfscst.runs.state import StageResult
 from tfscst.support import files
@@ -17,6 +18,9 @@ from tfscst.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 2
 _METADATA, _RESULTS = "run.json", "results.json"
+_OWN_FILES = {_METADATA, _RESULTS, "config.yaml", "vocabulary.json", "teacher.safetensors"}
+_OWN_FILES |= {"metrics.jsonl", "status.json", "log.txt", ".lock", ".stop", ".launch.json"}
+_OWN_FOLDERS = {"weights", "checkpoints", "scores", "previews", "tensorboard"}
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -90,6 +94,10 @@ class RunFolder:
     def exists(self) -> bool:
         return self.metadata_file.is_file()
 
+    def owns(self, path: Path) -> bool:
+        """Returns whether a path under the folder is one that `fit` writes, or may yet write."""
+        return path.relative_to(self.path).parts[0].lower() in _OWN_FILES | _OWN_FOLDERS
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Makes the folder if need be, and keeps other trainers out while this process lives."""
@@ -141,13 +149,13 @@ class RunFolder:
         return self._read(_METADATA, RunMetadata)
 
     def config(self) -> Config:
-        return load_config(self.config_file)
+        return with_released_rules(load_config(self.config_file))
 
     def write_config(self, config: Config) -> None:
         files.write_text(self.config_file, dump_config(config))
 
     def vocabulary(self) -> Vocabulary:
-        """Returns the decoder's words. A pretrained captioner has none, but its own subwords."""
+        """Returns the decoder's words. A pretrained captioner has subwords, so it has none."""
         stored = self._read("vocabulary.json", _Words)
         return Vocabulary(stored.words, stored.spellings)
 
@@ -170,6 +178,11 @@ class RunFolder:
     def trained_stage(self, name: str | None) -> str:
         """Returns `name` if that stage has weights. The default is the last stage that has."""
         if not (stages := list(self.results())):
+            if not self.results_file.exists() and any(self.path.glob("weights/*.safetensors")):
+                raise InputError(
+                    f"{self.results_file} is missing, and no whole checkpoint is left to rebuild "
+                    "it from. Restore it from a copy."
+                )
             raise InputError(f"{self.path} has no weights yet. Let fit finish its first epoch.")
         if name is not None and name not in stages:
             raise InputError(f"{self.path} has no trained stage '{name}'. {suggest(name, stages)}")

@@ -1,12 +1,13 @@
 """What `caption`, `evaluate` and `export` load: a run's stage, or an untrained pretrained model."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from tfscst.config.decoders import PretrainedSettings
-from tfscst.config.settings import Config
+from tfscst.config.settings import CACHE_VARIABLE, Config
 from tfscst.config.stages import CrossEntropyStage, Stage
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.stage_refs import StageRef, open_captioner
@@ -39,10 +40,13 @@ class ModelRef:
     @classmethod
     def of_stage(cls, stage_ref: StageRef) -> Self:
         (run, stage), result = stage_ref, stage_ref.result
+        config = run.config()
+        if os.environ.get(CACHE_VARIABLE):  # the reader's choice, where cache_dir was the trainer's
+            config = config.model_copy(update={"cache_dir": None})
         previews = run.previews(stage, result.best_epoch or 0)
         return cls(
             str(run.path),
-            run.config(),
+            config,
             stage,
             result,
             run.vocabulary(),

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tfscst.config.order import check_order
+from tfscst.config.rules import with_released_rules
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.repair import open_repaired
 from tfscst.runs.stage_refs import StageRef, split_stage
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import last_state
@@ -41,6 +43,9 @@ _FIXED_IN_A_RUN = (
     "init_from",
     "data.min_word_count",
     "data.limit",
+    "data.limit_by",
+    "encoder.pixel_range",
+    "encoder.pixel_rules",
     "data.caption_limit",
 )
 # These decide what a stage's scores mean, or what its checkpoints hold.
@@ -102,7 +107,7 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
         *(f"stages.{current}.{key}" for key in _FIXED_IN_A_STAGE),
         *["order"] * (config.order[: len(begun)] != begun),
     ]
-    changes = _changes(state.config, config)
+    changes = _changes(with_released_rules(state.config), config)
     # A pretrained captioner may move. Its weights are compared instead.
     compared = {key: change for key, change in changes.items() if key != "decoder.preset"}
     if refused := describe_changes(compared, fixed):
@@ -128,7 +133,7 @@ def find_origin(config: Config) -> StageRef | None:
         return None
     path, stage = split_stage(config.init_from)
     try:
-        run = RunFolder.open(path)
+        run = open_repaired(path)
         origin = StageRef(run, run.trained_stage(stage))
     except InputError as error:
         raise InputError(f"init_from: {error}") from None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tfscst.config.stages import Role, Stage
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.repair import open_repaired
 from tfscst.runs.state import StageResult
 
 
@@ -39,5 +40,5 @@ def split_stage(name: str | Path) -> tuple[str, str | None]:
 def open_captioner(name: str | Path, stage: str | None = None) -> StageRef:
     """Opens a stage that can caption: the one in `name`, else `stage`, else the last that can."""
     path, named_stage = split_stage(name)
-    run = RunFolder.open(path)
+    run = open_repaired(path)
     return StageRef(run, run.captioning_stage(named_stage or stage))

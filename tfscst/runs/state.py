@@ -1,6 +1,6 @@
 """How far a run has come. Each checkpoint holds one of these."""
 
-from statistics import fmean
+from statistics import fmean, median_low
 
 from pydantic import BaseModel
 
@@ -26,7 +26,9 @@ class StageResult(BaseModel):
     """It is 0 if the stage has `keep_start`, and every epoch is worse than its first weights."""
     best_scores: Scores | None = None
     seconds_per_step: float | None = None
-    """The median over the latest epoch."""
+    """The median over the latest epoch, without the step that compiled."""
+    tied_epochs: int = 0
+    """How many trained epochs have the best score on the monitor."""
 
     def add_epoch(self, epoch: int, scores: Scores) -> None:
         """Counts a finished epoch, and notes its validation scores if they are the best so far."""
@@ -34,15 +36,23 @@ class StageResult(BaseModel):
         if epoch == 0:
             self.start_scores = scores
         best = self.best_scores
-        # A tie goes to the earliest trained epoch: a few validation photos may all score 0.
-        ties_the_start = self.best_epoch == 0 and best and not self._is_better(best, scores)
-        if best is None or ties_the_start or self._is_better(scores, best):
-            self.best_epoch, self.best_scores = self.epochs, scores
+        if best is None or self._is_better(scores, best):
+            self.best_epoch, self.best_scores, self.tied_epochs = epoch, scores, int(epoch > 0)
+        elif not self._is_better(best, scores):
+            # A few validation photos may all score 0. Then a trained epoch of low loss is kept.
+            self.tied_epochs += 1
+            if self.best_epoch == 0 or scores.get("loss", 0) < best.get("loss", 0):
+                self.best_epoch, self.best_scores = epoch, scores
 
     def is_over(self, stage: Stage) -> bool:
         """Returns whether the stage has used up its epochs, or its patience."""
         waited = self.epochs - (self.best_epoch or 0)
         return self.epochs >= stage.epochs or waited >= (stage.patience or stage.epochs)
+
+    @property
+    def cannot_rank_epochs(self) -> bool:
+        """Whether there are several epochs, and the monitor gives them all one score."""
+        return self.tied_epochs == self.epochs > 1
 
     @property
     def ends_below_its_start(self) -> bool:
@@ -90,7 +100,13 @@ class TrainingState(BaseModel):
         if self.step % self.config.log_every and self.images_done < images:
             return None
         steps, self.unlogged = self.unlogged, []
-        return {key: fmean(step[key] for step in steps if key in step) for key in logs}
+        # A mean of the times would be mostly that of compiling, in a stage's first record.
+        return {
+            key: (median_low if "seconds" in key else fmean)(
+                [step[key] for step in steps if key in step]
+            )
+            for key in logs
+        }
 
     def end_epoch(self, epoch: int, scores: Scores) -> None:
         """Counts the current stage's epoch as validated, with these scores."""

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tfscst.runs.checkpoints import Arrays, save_checkpoint
+from tfscst.runs.arrays import Arrays
+from tfscst.runs.checkpoints import save_checkpoint
 from tfscst.runs.folder import ImageScores, RunFolder
 from tfscst.runs.metrics import MetricsLog
 from tfscst.runs.state import TrainingState

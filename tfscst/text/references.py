@@ -2,13 +2,30 @@
 
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tfscst.text.tokenizer import SpecialTokens, Tokenizer
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import WORD_TOKENS, Vocabulary
+
+# An image is outsized past these, if it also has several times what the median image has.
+_ALWAYS_USUAL_CAPTIONS, _ALWAYS_USUAL_TOKENS = 8, 64
+_GROWTH = 4
+
+
+class Group(NamedTuple):
+    """Images whose captions are alike enough in number and length to be padded to one shape."""
+
+    images: np.ndarray
+    shape: tuple[int, int]
+    """Their most captions, and their most tokens in a caption."""
+
+    def images_within(self, rows: int) -> int:
+        """Returns how many images' padded captions fit in so many rows. It is at least 1."""
+        return min(len(self.images), max(1, rows // self.shape[0]))
 
 
 class EncodedCaptions:
@@ -45,9 +62,25 @@ class EncodedCaptions:
         """Returns the number of images."""
         return len(self.image_starts) - 1
 
-    def images_within(self, rows: int) -> int:
-        """Returns how many images' padded captions fit in so many rows. It is at least 1."""
-        return min(len(self), max(1, rows // self.shape[0]))
+    @cached_property
+    def groups(self) -> list[Group]:
+        """The images by size: first the usual ones, which are often all, and then the outsized."""
+        counts, lengths = np.diff(self.image_starts), self._padded_lengths()
+        classes = np.column_stack(
+            [
+                _size_class(counts, _ALWAYS_USUAL_CAPTIONS),
+                _size_class(lengths, _ALWAYS_USUAL_TOKENS),
+            ]
+        )
+        _, group_of = np.unique(classes, axis=0, return_inverse=True)
+        members = (np.flatnonzero(group_of == group) for group in range(group_of.max() + 1))
+        return [
+            Group(each, (int(counts[each].max()), int(lengths[each].max()))) for each in members
+        ]
+
+    def _padded_lengths(self) -> np.ndarray:
+        """Returns the number of positions that each image's captions need."""
+        return np.maximum.reduceat(self.lengths, self.image_starts[:-1])
 
     def padded(self, images: Sequence[int], shuffle_seed: Sequence[int] = ()) -> np.ndarray:
         """Returns the ids of the given images' captions: [images, *self.shape], with padding.
@@ -57,20 +90,33 @@ class EncodedCaptions:
         return self.with_mask(images, shuffle_seed)[0]
 
     def with_mask(
-        self, images: Sequence[int], shuffle_seed: Sequence[int] = ()
+        self,
+        images: Sequence[int],
+        shuffle_seed: Sequence[int] = (),
+        shape: tuple[int, int] | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns what `padded` does, and a mask of the same shape that is false for padding."""
-        ids = np.full((len(images), *self.shape), self._pad, np.int32)
+        """Returns what `padded` does, and a mask of the same shape that is false for padding.
+
+        With a `shape`, the captions and tokens that do not fit in it are left out.
+        """
+        rows, positions = shape or self.shape
+        ids = np.full((len(images), rows, positions), self._pad, np.int32)
         mask = np.zeros(ids.shape, bool)
         for index, image in enumerate(images):
             captions = np.arange(self.image_starts[image], self.image_starts[image + 1])
             if shuffle_seed:
                 np.random.default_rng([*shuffle_seed, image]).shuffle(captions)
-            for row, caption in enumerate(captions):
-                start, length = self.caption_starts[caption], self.lengths[caption]
+            for row, caption in enumerate(captions[:rows]):
+                start, length = self.caption_starts[caption], min(self.lengths[caption], positions)
                 ids[index, row, :length] = self.tokens[start : start + length]
                 mask[index, row, :length] = True
         return ids, mask
+
+
+def _size_class(sizes: np.ndarray, always_usual: int) -> np.ndarray:
+    """Returns 0 for each usual size, and 1 more each time that a size is `_GROWTH` times larger."""
+    usual = max(always_usual, _GROWTH * np.median(sizes))
+    return np.ceil(np.log(np.maximum(sizes / usual, 1)) / np.log(_GROWTH))
 
 
 class Targets(EncodedCaptions):
@@ -78,6 +124,10 @@ class Targets(EncodedCaptions):
 
     def __init__(self, captions: Iterable[Sequence[str]], tokenizer: Tokenizer) -> None:
         super().__init__(captions, tokenizer.encode, tokenizer.special_tokens)
+
+    def _padded_lengths(self) -> np.ndarray:
+        # Objectives cut targets at their `max_length`, so long ones need no group of their own.
+        return np.full(len(self), self.shape[1])
 
 
 class References(EncodedCaptions):

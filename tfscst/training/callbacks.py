@@ -11,10 +11,8 @@ class StepReporter(keras.callbacks.Callback):
 
     Args:
         rates: the learning rate of each step of this call to `fit`.
-        on_step: takes a finished step's logs, with its times, and its learning rate.
-
-    Attributes:
-        durations: the seconds that each step took, without the time spent in `on_step`.
+        on_step: takes a finished step's logs, with its times, and its learning rate. The times
+            leave out what `on_step` itself takes.
     """
 
     def __init__(
@@ -22,7 +20,6 @@ class StepReporter(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         self._rates, self._on_step = rates, on_step
-        self.durations: list[float] = []
         self._last = time.perf_counter()
 
     def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
@@ -30,7 +27,7 @@ class StepReporter(keras.callbacks.Callback):
             self.model.optimizer.learning_rate.assign(self._rates[batch])
 
     def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
-        self.durations.append(time.perf_counter() - self._last)
-        times = {"seconds_per_step": self.durations[-1], "input_seconds": self.model.input_seconds}
+        seconds = time.perf_counter() - self._last
+        times = {"seconds_per_step": seconds, "input_seconds": self.model.input_seconds}
         self._on_step(logs | times, self._rates[batch])
         self._last = time.perf_counter()

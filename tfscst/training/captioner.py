@@ -117,8 +117,11 @@ class Captioner(PrebuiltModel):
 
     def train_step(self, batch: Batch) -> Logs:
         """Updates the weights. Runs on each replica, and returns the same logs on all of them."""
-        replicas = tf.distribute.get_replica_context()
-        if replicas.num_replicas_in_sync == self.micro_batches == 1:
+        # Other strategies update the weights outside the replica, even if they have only one.
+        is_alone = not tf.distribute.has_strategy() or isinstance(
+            tf.distribute.get_strategy(), tf.distribute.OneDeviceStrategy
+        )
+        if is_alone and self.micro_batches == 1:
             return self._compiled(lambda batch: self._update(*self.gradients(batch)))(batch)
         return self._update(*self._summed(self.gradients, batch))
 

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from tfscst.data.examples import Dataset, Example
+from tfscst.data.run_datasets import for_tokenizer
 from tfscst.distributed.group import ALONE, WorkerGroup
+from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
 from tfscst.features.extraction import cached_splits
 from tfscst.features.source import Source
 from tfscst.models.decoder import Decoder
+from tfscst.models.tensors import Batch
+from tfscst.runs.folder import RunMetadata
 from tfscst.support.events import Events
 from tfscst.text.references import References, Targets
 from tfscst.text.tokenizer import Tokenizer
@@ -38,17 +43,46 @@ class Split:
         images: Sequence[int],
         shuffle_seed: Sequence[int] = (),
         teacher_states: np.ndarray | None = None,
+        targets_wanted: int = 0,
     ) -> dict[str, np.ndarray]:
         """Returns what a `Captioner`'s batch of these images holds beside their features.
+
+        Its shapes suit the usual images, so an outsized image's captions are cut. The rewards of
+        `RewardFactory` make up for that.
 
         Args:
             shuffle_seed: if given, each image's captions come in a random order.
             teacher_states: an HSG teacher's initial state for each image of the split.
+            targets_wanted: makes room for so many targets an image, if any image has them.
         """
-        targets, mask = self.targets.with_mask(images, shuffle_seed)
-        references = self.references.padded(images, shuffle_seed)
+        most, positions = self.targets.shape
+        rows = max(self.targets.groups[0].shape[0], min(most, targets_wanted))
+        targets, mask = self.targets.with_mask(images, shuffle_seed, (rows, positions))
+        references = self.usual_references(images, shuffle_seed)
         states = {} if teacher_states is None else {"teacher_state": teacher_states[images]}
         return {"targets": targets, "target_mask": mask, "references": references, **states}
+
+    def usual_references(
+        self, images: Sequence[int], shuffle_seed: Sequence[int] = ()
+    ) -> np.ndarray:
+        """Returns the images' references, padded or cut to the usual images' shape."""
+        return self.references.with_mask(images, shuffle_seed, self.references.groups[0].shape)[0]
+
+    def whole_batches(
+        self,
+        images: Sequence[int],
+        captions_a_batch: int,
+        with_regions: bool,
+        teacher_states: np.ndarray | None = None,
+    ) -> Iterator[Batch]:
+        """Yields batches with all the targets of these images, in the order of their groups."""
+        for group in self.targets.groups:
+            if len(chosen := np.intersect1d(group.images, images)):
+                size = min(len(chosen), group.images_within(captions_a_batch))
+                annotations = partial(
+                    self.annotations, teacher_states=teacher_states, targets_wanted=group.shape[0]
+                )
+                yield from batches(self.features, chosen, size, with_regions, annotations)
 
 
 @dataclass
@@ -67,14 +101,16 @@ class Corpus:
         cache: Path,
         workers: WorkerGroup = ALONE,
         events: Events | None = None,
+        metadata: RunMetadata | None = None,
     ) -> Self:
         """Extracts the features that the cache lacks, and encodes the captions.
 
         Args:
             vocabulary: gives the references their ids.
             tokenizer: the decoder's, which is the vocabulary unless the decoder is pretrained.
+            metadata: the run's, which says by what rules it splits words.
         """
-        splits = {name: dataset.split(name) for name in ("train", "val")}
+        splits = {name: for_tokenizer(dataset.split(name), metadata) for name in ("train", "val")}
         usable = cached_splits(splits, source, cache, workers, events)
 
         def split(name: str, like: References | None) -> Split:
@@ -94,7 +130,7 @@ class Corpus:
     def for_reward(self, validation_images: Sequence[int]) -> dict[str, np.ndarray]:
         """Returns the batch against which these validation images' captions are rewarded."""
         return {
-            "references": self.validation.references.padded(validation_images),
+            "references": self.validation.usual_references(validation_images),
             "example_id": len(self.training) + np.array(validation_images, np.int32),
         }
 

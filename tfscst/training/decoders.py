@@ -20,7 +20,7 @@ from tfscst.models.weights import (
     values_of,
     with_more_words,
 )
-from tfscst.runs.checkpoints import Arrays, read_arrays
+from tfscst.runs.arrays import Arrays, read_arrays
 from tfscst.runs.folder import RunMetadata
 from tfscst.training.corpus import Corpus
 

@@ -6,7 +6,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.distributed.group import ALONE, WorkerGroup
-from tfscst.features.batches import batches
 from tfscst.models.decoder import Decoder
 from tfscst.support.events import Events
 from tfscst.support.terminal import progress
@@ -41,15 +40,16 @@ class FrozenTeacher:
 
     def encode(self, split: Split) -> np.ndarray:
         """Returns the initial states [images, size] that the teacher's weights give now."""
-        size = split.targets.images_within(_CAPTIONS_A_BATCH)
 
         def of_share(images: range) -> dict[str, np.ndarray]:
-            states = []
+            states, owners = [], []
             with progress("Encoding the references", len(images), events=self._events) as bar:
-                for batch in batches(split.features, images, size, True, split.annotations):
-                    states.append(self._encode(batch).numpy()[batch["weight"] > 0, 0])
+                for batch in split.whole_batches(images, _CAPTIONS_A_BATCH, with_regions=True):
+                    is_real = batch["weight"].numpy() > 0
+                    states.append(self._encode(batch).numpy()[is_real, 0])
+                    owners.append(batch["example_id"].numpy()[is_real])
                     bar.advance(len(states[-1]))
-            return {"states": np.concatenate(states)}
+            return {"states": np.concatenate(states)[np.argsort(np.concatenate(owners))]}
 
         shares = self._workers.spread(len(split), of_share)
         return np.concatenate([share["states"] for share in shares])

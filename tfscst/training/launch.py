@@ -8,8 +8,10 @@ from contextlib import closing, contextmanager
 import tensorflow as tf
 
 from tfscst.config.preflight import check_needs
+from tfscst.config.rules import with_rules_of
 from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Dataset
+from tfscst.data.run_datasets import training_data
 from tfscst.distributed.group import WorkerGroup
 from tfscst.distributed.strategy import choose_strategy
 from tfscst.evaluation.meteor import Meteor
@@ -17,7 +19,8 @@ from tfscst.features.extraction import open_source
 from tfscst.features.source import Source
 from tfscst.inference.trained import check_base_model, check_source, open_base_model
 from tfscst.pretrained.model import PretrainedModel
-from tfscst.runs.checkpoints import Checkpoint, read_arrays, write_arrays
+from tfscst.runs.arrays import read_arrays, write_arrays
+from tfscst.runs.checkpoints import Checkpoint
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.metrics import MetricsLog
 from tfscst.runs.plan import Origin, Plan
@@ -26,7 +29,7 @@ from tfscst.runs.stage_refs import StageRef
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import reporting
 from tfscst.runs.writer import DiscardingWriter, RunWriter
-from tfscst.support.errors import InputError, TrainingError, some
+from tfscst.support.errors import InputError, TrainingError, is_out_of_memory, some
 from tfscst.support.events import Events, TaskAdvanced
 from tfscst.support.files import json_digest
 from tfscst.support.garbage import without_garbage_collection
@@ -90,7 +93,10 @@ def assist_chief(config: Config, dataset: Dataset, workers: WorkerGroup) -> None
             log.info("The chief's run is finished.")
             return
         plan = Plan.model_validate_json(plan_json)
+        given, config = config, with_rules_of(plan.state.config, config)
         check_same_as_chief(plan.state.config, config)
+        if config.data.limit and config.data != given.data:
+            dataset = training_data(config)
         check_needs(config, plan.state.stages_left(config), import_callable)
         strategy, devices = choose_strategy(config, workers)
         log.info(f"Training on {devices}. The chief writes {plan.run}.")
@@ -173,7 +179,9 @@ def _load_corpus(
     cache = cache_folder(config.cache_dir)
     vocabulary = Vocabulary(plan.words)
     tokenizer = base.tokenizer if base else vocabulary
-    corpus = Corpus.load(dataset, vocabulary, tokenizer, source, cache, workers, events)
+    corpus = Corpus.load(
+        dataset, vocabulary, tokenizer, source, cache, workers, events, plan.metadata
+    )
     _check_agreement(
         workers, "readable photos", lambda: [example.photo.name for example in corpus.examples]
     )
@@ -198,19 +206,19 @@ def _explaining_failures(workers: WorkerGroup) -> Iterator[None]:
     try:
         with workers.explaining():
             yield
-    except (tf.errors.ResourceExhaustedError, MemoryError):
-        raise TrainingError(
-            "Out of memory. Raise the stage's micro_batches or lower its batch_size, and resume. "
-            "Or start again with a smaller model: see encoder.image_size, encoder.grid, "
-            "decoder.units or decoder.preset."
-        ) from None
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        raise TrainingError(
-            f"{error.filename or 'A file'} cannot be written: {error.strerror}. The last "
-            "checkpoint is whole. Make room on that disk, and resume."
-        ) from None
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise TrainingError(
+                "Out of memory. Raise the stage's micro_batches or lower its batch_size, and "
+                "resume. Or start again with a smaller model: see encoder.image_size, "
+                "encoder.grid, decoder.units or decoder.preset."
+            ) from None
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            raise TrainingError(
+                f"{error.filename or 'A file'} cannot be written: {error.strerror}. The last "
+                "checkpoint is whole. Make room on that disk, and resume."
+            ) from None
+        raise
 
 
 def _record(changes: Changes, state: TrainingState, writer: RunWriter) -> None:

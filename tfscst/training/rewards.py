@@ -9,6 +9,7 @@ from tfscst.evaluation.meteor import Meteor
 from tfscst.rewards.bleu import Bleu
 from tfscst.rewards.cider import CiderD
 from tfscst.rewards.host import FunctionReward, MeteorReward
+from tfscst.rewards.outsized import OutsizedReferences
 from tfscst.rewards.rouge import RougeL
 from tfscst.rewards.scorer_words import OnScorerWords
 from tfscst.rewards.tokens import Reward
@@ -25,7 +26,7 @@ class RewardFactory:
     Args:
         references: the training split's.
         examples: the images that a batch's `example_id` indexes, for rewards that read text.
-        all_references: those that give ids to the words of every split, if there are others.
+        validation: that split's references, whose ids include the training split's.
 
     Attributes:
         plain_cider: CIDEr-D alone, for the previews of stages that train on no reward.
@@ -37,10 +38,11 @@ class RewardFactory:
         tokenizer: Tokenizer,
         examples: Sequence[Example],
         meteor: Meteor,
-        all_references: References | None = None,
+        validation: References | None = None,
     ) -> None:
         self._tokenizer, self._examples, self._meteor = tokenizer, examples, meteor
-        self._word_ids, self._cider = all_references or references, CiderD(references)
+        self._word_ids, self._cider = validation or references, CiderD(references)
+        self._outsized = OutsizedReferences([references, *filter(None, [validation])])
         self.plain_cider = WeightedSum([(1.0, self._on_words(self._cider))])
 
     def of(self, stage: PolicyGradientSettings) -> Reward:
@@ -65,6 +67,7 @@ class RewardFactory:
 
     def _on_words(self, reward: Reward) -> Reward:
         """Fits a reward on word ids to the decoder's ids, if those are not words already."""
+        reward = self._outsized.completing(reward)
         if isinstance(self._tokenizer, Vocabulary):
             return reward
         return OnScorerWords(reward, self._tokenizer, self._word_ids)

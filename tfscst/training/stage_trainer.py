@@ -11,7 +11,8 @@ from tfscst.evaluation.signature import signature
 from tfscst.features.batches import Replicas, batches, distributed
 from tfscst.models.decoder import Decoder
 from tfscst.models.weights import from_format_1, load_weights, named_weights, values_of
-from tfscst.runs.checkpoints import Arrays, Checkpoint
+from tfscst.runs.arrays import Arrays
+from tfscst.runs.checkpoints import Checkpoint
 from tfscst.runs.state import Scores
 from tfscst.support.errors import RewardError, TrainingError
 from tfscst.support.events import EpochStarted, StepFinished
@@ -51,6 +52,7 @@ class StageTrainer:
             self._captioner = recipe.compile(decoder, context.config)
         # A worker leaves between steps, so here is where the others can still checkpoint.
         self._captioner.before_step = context.workers.meet
+        self._has_compiled = False
         self._variance = GradientVariance(self._captioner)
         reach = self._stage.average_epochs * self._images / self._batch_size
         self._average = WeightAverage(named_weights(decoder), reach)
@@ -77,6 +79,13 @@ class StageTrainer:
             self._epoch(self._result.epochs + 1)
         if self._result.epochs < stage.epochs:
             log.info(f"{name} stops early: no better {stage.metric} in {stage.patience} epochs.")
+        if self._result.cannot_rank_epochs and (best := self._result.best_scores):
+            log.warning(
+                f"Validation {stage.metric} cannot tell the epochs of {name} apart: it is "
+                f"{readable_score(stage.metric, best[stage.metric])} after each. So epoch "
+                f"{self._result.best_epoch} is kept, which has the lowest validation loss. More "
+                "validation photos, with captions that differ, would choose better."
+            )
 
     def _epoch(self, epoch: int) -> None:
         """Trains and validates an epoch. Epoch 0 only validates the stage's first weights."""
@@ -113,8 +122,12 @@ class StageTrainer:
         dataset = self._batches(order, seed, Replicas(count, context.workers.share(count)))
         steps = math.ceil(len(order) / self._batch_size)
         done = self._steps_per_epoch - steps
+        durations: list[float] = []
 
         def on_step(logs: Scores, rate: float) -> None:
+            if self._has_compiled:
+                durations.append(logs["seconds_per_step"])
+            self._has_compiled = True
             means = state.add_step(logs, self._batch_size, self._images)
             if not all(map(math.isfinite, logs.values())):
                 raise self._diverged("The loss")
@@ -131,7 +144,6 @@ class StageTrainer:
             context.writer.save_if_due(self._snapshot)
 
         rates = learning_rates(self._stage, epoch, self._steps_per_epoch)[done:]
-        reporter = StepReporter(rates, on_step)
         with (
             interrupts_deferred() as stop,
             progress(self._title(epoch), self._steps_per_epoch, done, context.events) as bar,
@@ -139,11 +151,12 @@ class StageTrainer:
             self._captioner.fit(
                 distributed(dataset, context.strategy),
                 steps_per_epoch=steps,
-                callbacks=[reporter],
+                callbacks=[StepReporter(rates, on_step)],
                 shuffle=False,
                 verbose=0,
             )
-            self._result.seconds_per_step = median(reporter.durations)
+            if durations:
+                self._result.seconds_per_step = median(durations)
 
     def _validate(self, epoch: int) -> Scores:
         """Returns an epoch's validation scores, and stores its previews."""
@@ -173,7 +186,12 @@ class StageTrainer:
             order,
             self._batch_size,
             self._recipe.reads_regions(self._decoder),
-            partial(split.annotations, shuffle_seed=seed, teacher_states=states),
+            partial(
+                split.annotations,
+                shuffle_seed=seed,
+                teacher_states=states,
+                targets_wanted=self._recipe.targets_wanted,
+            ),
             replicas._replace(micro_batches=self._stage.micro_batches),
         )
 

@@ -26,11 +26,12 @@ class Recipe(ABC):
     Attributes:
         reward: what the stage trains on, or else CIDEr-D. Previews show it.
         variance_batches: how many batches to measure the gradient's variance over.
+        targets_wanted: how many of an image's captions a step learns from.
     """
 
     objective: Objective
     reward: Reward
-    variance_batches = 0
+    variance_batches = targets_wanted = 0
 
     @abstractmethod
     def __init__(
@@ -81,7 +82,7 @@ class CrossEntropyRecipe(Recipe):
         rewards: RewardFactory,
     ) -> None:
         super().__init__(stage, max_length, teacher, rewards)
-        sampling = stage.scheduled_sampling
+        sampling, self.targets_wanted = stage.scheduled_sampling, stage.captions_per_image
         self.objective = CrossEntropy(
             max_length,
             stage.captions_per_image,

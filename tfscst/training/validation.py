@@ -11,7 +11,6 @@ import tensorflow as tf
 from tfscst.config.decoding import DecodingSettings
 from tfscst.config.stages import Stage
 from tfscst.evaluation.metrics import Scorer
-from tfscst.features.batches import batches
 from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.models.decoder import Decoder
 from tfscst.models.rng import StatelessRng
@@ -128,7 +127,7 @@ class Validator:
 
     def _mean_reward(self, ids: np.ndarray, reward: Reward) -> float:
         """Returns the mean reward of captions [images, positions]."""
-        size = self._split.references.images_within(_CAPTIONS_A_BATCH)
+        size = self._split.references.groups[0].images_within(_CAPTIONS_A_BATCH)
         rewards: list[float] = []
         with progress("Validation reward", len(ids), events=self._context.events) as bar:
             for start in range(0, len(ids), size):
@@ -143,17 +142,16 @@ class Validator:
     ) -> Scores:
         """Returns an objective's losses on the stage's images, which the workers share."""
         split, chosen = self._split, sorted(self._shuffled[: stage.validation_loss_images])
-        size = min(len(chosen), split.targets.images_within(_CAPTIONS_A_BATCH))
-        annotations = partial(split.annotations, teacher_states=teacher_states)
 
         def of_share(share: range) -> dict[str, np.ndarray]:
-            images = [chosen[index] for index in share]
-            dataset = batches(split.features, images, size, self.decoder.attends, annotations)
+            images, attends = [chosen[index] for index in share], self.decoder.attends
             by_batch = []
-            with progress("Validation loss", len(dataset), events=self._context.events) as bar:
-                for batch in dataset:
+            with progress("Validation loss", len(images), events=self._context.events) as bar:
+                for batch in split.whole_batches(
+                    images, _CAPTIONS_A_BATCH, attends, teacher_states
+                ):
                     by_batch.append(measure(batch))
-                    bar.advance()
+                    bar.advance(int(np.sum(batch["weight"])))
             return _summed(by_batch)
 
         sums = _summed(self._context.workers.spread(len(chosen), of_share))

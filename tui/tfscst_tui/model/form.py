@@ -14,7 +14,7 @@ from tfscst.runs.outputs import check_writable
 from tfscst.runs.resuming import find_origin
 from tfscst.support.errors import InputError
 from tfscst.support.files import user_path
-from tfscst.support.importing import check_findable
+from tfscst.support.importing import check_importable
 
 USUAL = {"epochs": "Epochs", "batch_size": "Batch size", "learning_rate": "Learning rate"}
 """The settings of each stage that have a field of their own."""
@@ -66,7 +66,7 @@ class Form:
         paths = data_overrides(path=self.data or None, images=self.images or None)
         config = load_config(self.config, parse_overrides(self._assignments()) | paths)
         find_origin(config)
-        check_needs(config, config.order, check_findable)
+        check_needs(config, config.order, check_importable)
         if self.name and (self.name != Path(self.name).name or self.name.startswith(".")):
             raise InputError("The name is that of one folder: no slash, and no dot at its start.")
         if self.run_dir.exists():

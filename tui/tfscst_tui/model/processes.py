@@ -13,10 +13,12 @@ import psutil
 
 from tfscst.runs.folder import RunFolder
 from tfscst.support import files
+from tfscst.support.importing import runs_around
 from tfscst_tui.model.reading import as_list, read_object
 
 # A trainer writes no status until TensorFlow has loaded. These two files cover that time.
 LAUNCH, LAUNCH_LOG = ".launch.json", ".launch.log"
+_TRUST = "--trust-code"
 _SECONDS_TO_EXIT = 5  # TensorFlow takes a moment after the last status
 
 
@@ -87,9 +89,11 @@ def resume_trainer(run: RunFolder) -> None:
     record = read_object(run.status_file) or read_object(run.path / LAUNCH)
     arguments = [str(run.config_file.absolute()), "--run-dir", str(run.path.absolute())]
     if not run.exists():
-        arguments = list(map(str, as_list(record.get("arguments"))))
+        arguments = [str(each) for each in as_list(record.get("arguments")) if each != _TRUST]
+    # The record may be a stranger's, and Python imports from its working folder.
     folder = Path(str(record.get("working_folder")))
-    start_trainer(run, arguments, folder if folder.is_absolute() and folder.is_dir() else None)
+    is_usable = folder.is_absolute() and folder.is_dir() and not runs_around(folder)
+    start_trainer(run, arguments, folder if is_usable else None)
 
 
 def stop_trainer(run: RunFolder) -> bool:

@@ -1,0 +1,38 @@
+"""The settings that name the rules by which a run's photos and pixels were chosen.
+
+New runs get today's rules. A run that exists keeps its own, unless the user sets others.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfscst.config.settings import Config
+
+# Run format 1 stored every setting but these, and behaved as they say.
+_OF_FORMAT_1: dict[str, dict[str, Any]] = {
+    "data": {"limit_by": "name"},
+    "encoder": {"pixel_rules": 1, "pixel_range": None},
+}
+
+
+def with_released_rules(stored: Config) -> Config:
+    """Returns a run's stored config, with the rules of format 1 where it names none."""
+    return _with_defaults(stored, _OF_FORMAT_1)
+
+
+def with_rules_of(run_config: Config, config: Config) -> Config:
+    """Returns `config` with the rules of the run that it resumes, where it names none."""
+    rules = {
+        section: {key: getattr(getattr(run_config, section), key) for key in keys}
+        for section, keys in _OF_FORMAT_1.items()
+    }
+    return _with_defaults(config, rules)
+
+
+def _with_defaults(config: Config, defaults: Mapping[str, Mapping[str, Any]]) -> Config:
+    sections = {}
+    for name, values in defaults.items():
+        section = getattr(config, name)
+        unset = {key: values[key] for key in values.keys() - section.model_fields_set}
+        sections[name] = section.model_copy(update=unset)
+    return config.model_copy(update=sections)
