@@ -1,0 +1,1 @@
+"""Shows an evaluation photo by photo: as one web page, or as the rows of a table."""

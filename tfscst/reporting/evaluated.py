@@ -1,0 +1,83 @@
+"""What `evaluate` hands to the report page and to the per-image table."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from tfscst.data.examples import Example
+from tfscst.reporting.scores import PhotoScorer
+from tfscst.runs.folder import RunFolder
+
+
+@dataclass
+class StageCaptions:
+    """One stage's caption for each example."""
+
+    stage: str
+    captions: list[str]
+    """The captions as they are scored."""
+    texts: list[str]
+    """The captions as they are shown to people."""
+    confidences: list[float] | None = None
+    """The calibrated chance, from 0 to 1, that each caption is not a bad one."""
+
+
+@dataclass
+class Evaluated:
+    """A model's captions for one split. Every list but `stages` has an item for each example."""
+
+    model: str
+    """The model's name, as the user gave it."""
+    split: str
+    examples: list[Example]
+    stages: list[StageCaptions]
+    """One or more stages, in the order of training."""
+    stage: str
+    """The stage that was asked for, which ranks the photos and fills the rows."""
+    scores: dict[str, Any]
+    """What `evaluate --json` prints."""
+    unfamiliar: list[bool] | None = None
+    """Whether each photo is unlike the training photos."""
+    group_by: str | None = None
+    groups: list[str] | None = None
+    """Each example's value in the column `group_by`. Without them, photos are grouped by folder."""
+    run: RunFolder | None = None
+    """The source of the learning curves, and of the settings that turn a file into pixels."""
+
+    @property
+    def chosen(self) -> StageCaptions:
+        """The captions of the stage that was asked for."""
+        return next(stage for stage in self.stages if stage.stage == self.stage)
+
+    @cached_property
+    def scorer(self) -> PhotoScorer:
+        return PhotoScorer([example.captions for example in self.examples])
+
+    @cached_property
+    def ciders(self) -> dict[str, np.ndarray]:
+        """Each photo's CIDEr, by stage."""
+        return {stage.stage: self.scorer.ciders(stage.captions) for stage in self.stages}
+
+    @cached_property
+    def worst_first(self) -> list[int]:
+        """The examples' indices, by rising CIDEr of the chosen stage."""
+        return np.argsort(self.ciders[self.stage], kind="stable").tolist()
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each photo's path below the deepest folder that holds them all."""
+        folders = [example.photo.parent.parts for example in self.examples]
+        shared = len(os.path.commonprefix(folders))  # noqa: RUF071
+        return [Path(*example.photo.parts[shared:]).as_posix() for example in self.examples]
+
+    @cached_property
+    def group_names(self) -> list[str] | None:
+        """Each photo's group: its value in `groups`, or its folder if there are several."""
+        if self.groups is not None:
+            return self.groups
+        folders = [str(PurePosixPath(name).parent) for name in self.names]
+        return folders if len(set(folders)) > 1 else None
