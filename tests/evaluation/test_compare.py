@@ -8,7 +8,7 @@ import pytest
 import yaml
 from small_data import read, write_json
 
-from tfscst.evaluation.comparison import paired_bootstrap
+from tfscst.evaluation.bootstrap import interval_of_mean
 from tfscst.evaluation.metrics import Scorer
 
 
@@ -55,13 +55,71 @@ def test_seeds_are_grouped_and_differences_are_paired(variant, trained, cli):
     assert scst["mean"]["CIDEr"] == pytest.approx(original + 0.2)
     assert scst["deviation"]["CIDEr"] == pytest.approx(np.std([0.1, 0.3], ddof=1))
     assert "baseline=none" in none["signature"]
-    of_xe, of_none = found["differences"]
-    assert of_xe["difference"] == pytest.approx(xe["mean"]["CIDEr"] - scst["mean"]["CIDEr"])
-    assert of_none["interval"] == pytest.approx([-0.5, -0.5])
+    for difference, group in zip(found["differences"], (scst, none), strict=True):
+        assert (difference["group"], difference["against"]) == (group["group"], xe["group"])
+        gain = group["mean"]["CIDEr"] - xe["mean"]["CIDEr"]
+        assert difference["difference"] == pytest.approx(gain)
 
     table = cli("compare", *runs, "--against", "none-0")[1]
     assert f"{100 * original + 20:.1f} ± 14.1" in table
     assert "+50.0 to +50.0" in table
+
+
+@pytest.mark.parametrize("names", [["a"], ["a:scst", "a:xe"], ["branch", "a:xe"]])
+def test_a_later_stages_gain_is_positive_in_any_order(names, variant, cli):
+    variant("a", 20)
+    variant("branch", 20, baseline="none", init_from="a")
+    found = json.loads(cli("compare", *names, "--json")[1])
+    (difference,) = found["differences"]
+    assert (difference["against"], difference["difference"] > 10) == ("a:xe", True)
+    assert found["gains"] == [difference]
+    assert cli("compare", *names)[1].count(f"+{100 * difference['difference']:.1f} ") == 1
+
+
+def test_each_run_has_its_own_gain(variant, tmp_path, cli):
+    variant("a", 1)
+    config = tmp_path / variant("b", 2) / "config.yaml"
+    config.write_text(config.read_text().replace("label_smoothing: 0", "label_smoothing: 0.1 #"))
+    gains = json.loads(cli("compare", "a", "b", "--json")[1])["gains"]
+    pairs = [(gain["group"], gain["against"]) for gain in gains]
+    assert pairs == [("a:scst", "a:xe"), ("b:scst", "b:xe")]
+    assert gains[1]["difference"] - gains[0]["difference"] == pytest.approx(1)
+
+
+def test_a_folder_stands_for_the_runs_below_it(variant, tmp_path, cli, messages):
+    for seed, name in enumerate(["fc/10", "fc/2", "other", "broken", ".trash/old"]):
+        variant(f"runs/{name}", 0, seed)
+    shutil.rmtree(tmp_path / "runs/broken/scores")
+    (tmp_path / "runs/fc/loop").symlink_to(tmp_path / "runs")
+    (tmp_path / "runs/notes.txt").write_text("Not a run.")
+    (tmp_path / "runs/empty").mkdir()
+    runs = json.loads(cli("compare", "runs:scst", "--json")[1])["runs"]
+    assert [run["run"] for run in runs] == ["runs/fc/2", "runs/fc/10", "runs/other"]
+    assert {run["stage"] for run in runs} == {"scst"}
+    (warning,) = messages
+    assert warning.startswith("runs/broken is left out")
+    assert cli("compare", "runs/broken")[0] == 2
+    status, _, errors = cli("compare", "runs/empty")
+    assert (status, "holds none" in errors) == (2, True)
+
+
+def test_the_settings_that_differ_are_shown(variant, tmp_path, cli):
+    variant("runs/a", 0)
+    variant("runs/b", 0, seed=1, baseline="none")
+    config = tmp_path / variant("runs/c", 0) / "config.yaml"
+    config.write_text(config.read_text().replace("cider: 1", "bleu: 1"))
+    settings = json.loads(cli("compare", "runs", "--json")[1])["settings"]
+    assert settings == {
+        key: dict(zip(["runs/a", "runs/b", "runs/c"], values, strict=True))
+        for key, values in {
+            "seed": [0, 1, 0],
+            "stages.scst.baseline": ["greedy", "none", "greedy"],
+            "stages.scst.reward": [{"cider": 1}, {"cider": 1}, {"bleu": 1}],
+        }.items()
+    }
+    lines = [" ".join(line.split()) for line in cli("compare", "runs")[1].splitlines()]
+    assert {"stages.scst.baseline none runs/b", "greedy runs/a, runs/c"} <= set(lines)
+    assert list(json.loads(cli("compare", "runs:xe", "--json")[1])["settings"]) == ["seed"]
 
 
 def test_abandoned_runs_do_not_count_and_each_group_has_its_own_name(variant, tmp_path, cli):
@@ -80,7 +138,7 @@ def test_the_interval_is_the_normal_one_for_many_images():
     differences = np.random.default_rng(1).normal(0.03, 0.4, 1000)
     margin = 1.96 * differences.std() / np.sqrt(1000)
     wanted = differences.mean() - margin, differences.mean() + margin
-    assert paired_bootstrap(differences) == pytest.approx(wanted, abs=0.05 * margin)
+    assert interval_of_mean(differences) == pytest.approx(wanted, abs=0.05 * margin)
 
 
 def test_other_validation_images_are_not_compared(variant, cli, messages):

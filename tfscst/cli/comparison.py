@@ -1,5 +1,7 @@
 """Prints the tables of `tfscst compare`."""
 
+import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,11 +12,12 @@ _COLUMNS = {
     "distinct_captions": "Distinct",
     "ends_mid_phrase": "Mid-phrase",
 }
+_MOST_NAMED = 3  # the commonest value of a setting lists no more runs than this
 
 Rows = Sequence[Mapping[str, Any]]
 
 
-def show_comparison(comparison: Mapping[str, Rows], as_json: bool) -> None:
+def show_comparison(comparison: Mapping[str, Any], as_json: bool) -> None:
     """Prints the result of `Comparison.as_json`, as tables or as JSON."""
     if as_json:
         show_json(comparison)
@@ -22,9 +25,14 @@ def show_comparison(comparison: Mapping[str, Rows], as_json: bool) -> None:
     runs, groups = comparison["runs"], comparison["groups"]
     keys = [key for key in _COLUMNS if any(key in run["scores"] for run in runs)]
     _show_runs(runs, keys)
+    if settings := {key: values for key, values in comparison["settings"].items() if key != "seed"}:
+        _show_settings(settings)
     if with_several_seeds := [group for group in groups if group["deviation"]]:
         _show_seeds(with_several_seeds, [key for key in keys if key in METRIC_NAMES])
-    if differences := comparison["differences"]:
+    gains, differences = comparison["gains"], comparison["differences"]
+    if gains:
+        _show_gains(gains)
+    if any(difference not in gains for difference in differences):
         _show_differences(differences)
     for group in groups:
         show(f"{group['group']}  {group['signature']}")
@@ -54,15 +62,35 @@ def _show_seeds(groups: Rows, keys: Sequence[str]) -> None:
     show_table(["Runs and stage", "Seeds", *(_COLUMNS[key] for key in keys)], rows)
 
 
+def _show_settings(settings: Mapping[str, Mapping[str, Any]]) -> None:
+    show("Settings that differ, apart from the seed:")
+    rows = []
+    for key, by_run in settings.items():
+        by_value = defaultdict(list)
+        for run, value in by_run.items():
+            written = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            by_value[written].append(run)
+        by_rarity = sorted(by_value.items(), key=lambda item: len(item[1]))
+        for index, (written, runs) in enumerate(by_rarity):
+            is_rest = index == len(by_rarity) - 1 and len(runs) > _MOST_NAMED
+            named = f"the other {len(runs)}" if is_rest else ", ".join(runs)
+            rows.append(["" if index else key, written, named])
+    show_table(["Setting", "Value", "Runs"], rows)
+
+
+def _show_gains(gains: Rows) -> None:
+    show("Each stage's gain in CIDEr over the stage before it, by a paired bootstrap:")
+    rows = ([gain["group"], gain["against"], *_difference_cells(gain)] for gain in gains)
+    show_table(["Runs and stage", "Over", "Gain", "95% interval"], rows)
+
+
 def _show_differences(differences: Rows) -> None:
     against, images = differences[0]["against"], differences[0]["images"]
     show(f"CIDEr against {against}, by a paired bootstrap over {images:,} images:")
-    rows = (
-        [
-            difference["group"],
-            f"{100 * difference['difference']:+.1f}",
-            " to ".join(f"{100 * end:+.1f}" for end in difference["interval"]),
-        ]
-        for difference in differences
-    )
+    rows = ([difference["group"], *_difference_cells(difference)] for difference in differences)
     show_table(["Runs and stage", "Difference", "95% interval"], rows)
+
+
+def _difference_cells(difference: Mapping[str, Any]) -> list[str]:
+    interval = " to ".join(f"{100 * end:+.1f}" for end in difference["interval"])
+    return [f"{100 * difference['difference']:+.1f}", interval]

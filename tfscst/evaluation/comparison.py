@@ -1,32 +1,46 @@
 """Compares runs by their best validation scores: over seeds, and image by image."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tfscst.evaluation.bootstrap import interval_of_mean
+from tfscst.evaluation.differing_settings import differing_settings
+from tfscst.evaluation.run_search import open_stages
 from tfscst.evaluation.signature import signature_of
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.repair import open_repaired
 from tfscst.runs.stage_refs import StageRef, open_captioner, split_stage
 from tfscst.runs.status import last_state
 from tfscst.support.errors import InputError
 from tfscst.support.files import json_digest
 from tfscst.support.terminal import log
 
-_RESAMPLES, _RESAMPLES_AT_ONCE, _CONFIDENCE = 10_000, 200, 0.95
+
+class Recipe(NamedTuple):
+    """Hashes of everything but the seeds that produced a stage's weights and scores."""
+
+    model: str
+    """Covers the data, the features, the decoder and the validation images."""
+    stages: tuple[str, ...]
+    """Covers the settings of each stage that led to the weights."""
+
+    def leads_to(self, other: Self) -> bool:
+        """Returns whether `other` is this recipe followed by further stages."""
+        return self.model == other.model and self.stages == other.stages[:-1][: len(self.stages)]
 
 
 @dataclass
 class Group:
     """The same stage of runs that differ only in their seeds, whose scores are averaged."""
 
+    recipe: Recipe
     by_seeds: dict[tuple[int, ...], StageRef] = field(default_factory=dict)
     """The keys hold the seed of each stage that led to the weights."""
     label: str = ""
@@ -80,10 +94,13 @@ class Comparison:
     def as_json(self) -> dict[str, Any]:
         others = (group for group in self.groups if group is not self.reference)
         differences = (_difference(group, self.reference) for group in others)
+        steps = ((group, _preceding(group, self.groups)) for group in self.groups)
         return {
             "runs": list(map(_describe_stage_ref, self.stage_refs)),
             "groups": list(map(_describe_group, self.groups)),
             "differences": list(filter(None, differences)),
+            "gains": [_difference(group, before) for group, before in steps if before],
+            "settings": differing_settings(self.stage_refs),
         }
 
 
@@ -91,64 +108,46 @@ def compare(names: Sequence[str | Path], against: str | None = None) -> Comparis
     """Opens the named stages, and groups those that differ only in their seeds.
 
     Args:
-        names: Each is `RUN:STAGE`, or `RUN` for all of the run's stages that can caption.
-        against: The stage from which differences are taken. The default is the last chosen stage of
-            the first run.
+        names: Each is `RUN:STAGE`, or `RUN` for all of the run's stages that can caption. A folder
+            of runs stands for each of them.
+        against: The stage from which differences are taken. The default is the earliest chosen
+            stage that led to the first one, so that what later stages gain is positive.
     """
-    stage_refs = _open_all(names)
-    of_first_run = [ref for ref in stage_refs if ref.run.path == stage_refs[0].run.path]
-    reference = open_captioner(against) if against else of_first_run[-1]
-    chosen = {(ref.run.path.resolve(), ref.stage): ref for ref in (*stage_refs, reference)}
+    stage_refs = open_stages(names)
+    anchor = open_captioner(against) if against else stage_refs[0]
+    chosen: dict[tuple[Path, str], StageRef] = {}
+    for stage_ref in (*stage_refs, anchor):
+        chosen.setdefault((stage_ref.run.path.resolve(), stage_ref.stage), stage_ref)
     for run in {ref.run.path: ref.run for ref in chosen.values()}.values():
         if last_state(run) != "done":
             log.warning(f"{run.path} is unfinished. Its scores are the best so far.")
     recipes = [(stage_ref, *_recipe(stage_ref)) for stage_ref in chosen.values()]
-    groups: dict[str, Group] = {}
+    groups: dict[Recipe, Group] = {}
     for stage_ref, recipe, seeds in recipes:
-        groups.setdefault(recipe, Group()).add(seeds, stage_ref)
-    for group_recipe, group in groups.items():
-        group.name([stage_ref for stage_ref, recipe, _ in recipes if recipe != group_recipe])
-    return Comparison(list(chosen.values()), list(groups.values()), groups[_recipe(reference)[0]])
+        groups.setdefault(recipe, Group(recipe)).add(seeds, stage_ref)
+    for group in groups.values():
+        group.name([stage_ref for stage_ref, recipe, _ in recipes if recipe != group.recipe])
+    reference = groups[_recipe(anchor)[0]]
+    while not against and (before := _preceding(reference, groups.values())):
+        reference = before
+    return Comparison(list(chosen.values()), list(groups.values()), reference)
 
 
-def paired_bootstrap(differences: np.ndarray) -> tuple[float, float]:
-    """Returns a 95% percentile bootstrap interval for the mean of per-image `differences`."""
-    rng, size = np.random.default_rng(0), (_RESAMPLES_AT_ONCE, len(differences))
-    means = [
-        rng.choice(differences, size).mean(axis=1) for _ in range(_RESAMPLES // _RESAMPLES_AT_ONCE)
-    ]
-    low, high = np.quantile(means, [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
-    return float(low), float(high)
+def _preceding(group: Group, groups: Iterable[Group]) -> Group | None:
+    """Returns the latest of the groups whose weights `group` went on to train."""
+    earlier = [other for other in groups if other.recipe.leads_to(group.recipe)]
+    return max(earlier, key=lambda other: len(other.recipe.stages), default=None)
 
 
-def _open_all(names: Sequence[str | Path]) -> list[StageRef]:
-    stage_refs = []
-    for name in names:
-        path, stage = split_stage(name)
-        run = open_repaired(path)
-        captioning_stages = [
-            stage_name for stage_name, result in run.results().items() if result.can_caption
-        ]
-        if not (captioning_stages or stage):
-            log.warning(f"{run.path} has no scores yet, and is left out.")
-        if stage:
-            stage_refs.append(open_captioner(name))
-        else:
-            stage_refs += [StageRef(run, stage_name) for stage_name in captioning_stages]
-    if not stage_refs:
-        raise InputError("There is nothing to compare. Let fit finish an epoch that can caption.")
-    return stage_refs
-
-
-def _recipe(stage_ref: StageRef) -> tuple[str, tuple[int, ...]]:
-    """Returns a hash of everything but the seeds that produced a stage's weights, and the seeds."""
+def _recipe(stage_ref: StageRef) -> tuple[Recipe, tuple[int, ...]]:
+    """Returns everything but the seeds that produced a stage's weights, and the seeds."""
     stages, seeds = _lineage(stage_ref, ())
     config, metadata = stage_ref.run.config(), stage_ref.run.metadata()
     images = stage_ref.run.image_scores(stage_ref.stage, stage_ref.result.best_epoch or 0).images
     features = config.data.features or config.encoder.model_dump(exclude={"preset"})
     decoder = config.decoder.model_dump(exclude={"preset"})  # the metadata has its hash
     model = [metadata.model_dump(), features, decoder, stage_ref.run.words()]
-    return json_digest([model, images, stages]), seeds
+    return Recipe(json_digest([model, images]), tuple(map(json_digest, stages))), seeds
 
 
 def _lineage(stage_ref: StageRef, children: tuple[Path, ...]) -> tuple[list[Any], tuple[int, ...]]:
@@ -214,6 +213,6 @@ def _difference(group: Group, reference: Group) -> dict[str, Any] | None:
         "against": reference.label,
         "metric": "CIDEr",
         "difference": float(np.mean(ciders - reference_ciders)),
-        "interval": list(paired_bootstrap(ciders - reference_ciders)),
+        "interval": list(interval_of_mean(ciders - reference_ciders)),
         "images": len(ciders),
     }

@@ -1,7 +1,7 @@
 """Learning curves with their spread over seeds, as in the SCST paper's figures 2 to 5."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -27,8 +27,10 @@ _PANELS = {
 }
 _COLOURS, _LINES = 10, ("-", "--", ":")
 
-_Curves = dict[tuple[str, str], dict[int, float]]
-"""One run's values by panel, which is a kind of record and a metric, and then by epoch."""
+CurveKey = tuple[str, str]
+"""A kind of record in `metrics.jsonl`, and one of its metrics."""
+Curve = dict[int, float]
+"""A metric's value by epoch."""
 
 
 def draw_curves(groups: Sequence[Group], path: Path) -> None:
@@ -36,7 +38,7 @@ def draw_curves(groups: Sequence[Group], path: Path) -> None:
     if (file_format := path.suffix[1:].lower()) not in _FORMATS:
         raise InputError(f"--figure {path}: end the name in .{', .'.join(_FORMATS)}.")
     check_writable(path, "--figure")
-    curves = [list(map(_read_curves, group.stage_refs)) for group in groups]
+    curves = [[read_curves(ref, _PANELS) for ref in group.stage_refs] for group in groups]
     shown = [key for key in _PANELS if any(seed[key] for group in curves for seed in group)]
     columns, rows = min(2, len(shown)), -(-len(shown) // 2)
     figure = Figure((5.5 * columns, 3.6 * rows + 0.25 * len(groups)), layout="constrained")
@@ -55,7 +57,7 @@ def draw_curves(groups: Sequence[Group], path: Path) -> None:
         figure.savefig(scratch, format=file_format, dpi=110)
 
 
-def _plot(panel: Axes, seeds: Sequence[dict[int, float]], index: int) -> None:
+def _plot(panel: Axes, seeds: Sequence[Curve], index: int) -> None:
     """Draws the seeds' mean ± standard deviation, over the epochs that every seed has."""
     epochs = sorted(set(seeds[0]).intersection(*seeds))
     values = np.array([[seed[epoch] for epoch in epochs] for seed in seeds])
@@ -67,15 +69,18 @@ def _plot(panel: Axes, seeds: Sequence[dict[int, float]], index: int) -> None:
         panel.fill_between(epochs, mean - spread, mean + spread, color=colour, alpha=0.2, lw=0)
 
 
-def _read_curves(stage_ref: StageRef) -> _Curves:
-    """Returns a stage's mean values for each epoch. Epoch 0 holds the scores that it began with."""
+def read_curves(stage_ref: StageRef, keys: Collection[CurveKey]) -> dict[CurveKey, Curve]:
+    """Returns a stage's mean values for each epoch, with CIDEr multiplied by 100.
+
+    Epoch 0 holds the scores that the stage began with.
+    """
     values = defaultdict(list)
     start = {"kind": "validation", "stage": stage_ref.stage, "epoch": 0}
     for record in [start | (stage_ref.result.start_scores or {}), *read_records(stage_ref.run)]:
-        for kind, name in _PANELS:
+        for kind, name in keys:
             if (record["stage"], record["kind"]) == (stage_ref.stage, kind) and name in record:
                 values[(kind, name), record["epoch"]].append(record[name])
-    curves: _Curves = {key: {} for key in _PANELS}
+    curves: dict[CurveKey, Curve] = {key: {} for key in keys}
     for (key, epoch), epoch_values in values.items():
         curves[key][epoch] = fmean(epoch_values) * (100 if key[1] == "CIDEr" else 1)
     return curves
