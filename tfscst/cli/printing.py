@@ -1,8 +1,6 @@
 """Text, tables and JSON on standard output. Users' text is never read as markup or escapes."""
 
 import json
-import re
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +16,6 @@ METRIC_NAMES = {
     "ROUGE_L": "ROUGE-L",
     "CIDEr": "CIDEr",
 }
-_RAW_IN_JSON = re.compile(r"[\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def show(text: object = "") -> None:
@@ -32,10 +29,8 @@ def cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
 
 
 def show_json(value: Any) -> None:
-    # Outside UTF-8, `print` would write a missing character as a Python escape, which is not JSON.
-    is_utf8 = (sys.stdout.encoding or "utf-8").lower().replace("-", "") == "utf8"
-    text = json.dumps(value, ensure_ascii=not is_utf8)
-    print(_RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+    """Prints JSON in printable ASCII, which is safe in any terminal and any encoding."""
+    print(json.dumps(value))
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -144,56 +144,44 @@ def _read_with_parents(path: Path, children: tuple[Path, ...] = ()) -> list[Laye
     return [*parents, Layer(str(path), values)]
 
 
-class _TooLarge(Exception):
-    pass
+def _check_document(root: yaml.Node | None, where: str) -> None:
+    """Refuses a YAML document that is past a limit once its aliases are expanded, or repeats a key.
 
-
-class _Loader(yaml.SafeLoader):
-    """A YAML loader that refuses huge documents, and repeated keys, which PyYAML would accept."""
-
-    _depth = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self._depth += 1
-        if self._depth > _DEEPEST:
-            raise _TooLarge(f"nested more than {_DEEPEST} deep. Check its brackets.")
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        """Checks the size before building anything, because `<<` copies what aliases refer to."""
-        pending = [node]
-        for _ in range(_MOST_VALUES):
-            item = pending.pop()
-            if isinstance(item, yaml.MappingNode):
-                pending += (part for pair in item.value for part in pair)
-            elif isinstance(item, yaml.SequenceNode):
-                pending += item.value
-            if not pending:
-                return super().construct_document(node)
-            if len(pending) > _MOST_VALUES:
-                break
-        raise _TooLarge(f"more than {_MOST_VALUES:,} values. Check its YAML aliases.")
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"the key '{key.value}' is repeated"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    PyYAML would expand `<<` until memory runs out, and keep only a repeated key's last value.
+    """
+    level, count = [root], 0
+    for _ in range(_DEEPEST):
+        below: list[yaml.Node | None] = []
+        for node in level:
+            if isinstance(node, yaml.MappingNode):
+                keys = {str(key.value): key for key, _ in node.value if key.id == "scalar"}
+                for key, value in node.value:
+                    if key.id == "scalar" and (last := keys[key.value]) is not key:
+                        problem = f"the key '{key.value}' is repeated"
+                        raise yaml.MarkedYAMLError(problem=problem, problem_mark=last.start_mark)
+                    below += (key, value)
+            elif isinstance(node, yaml.SequenceNode):
+                below += node.value
+            if count + len(below) > _MOST_VALUES:
+                raise InputError(f"{where}: more than {_MOST_VALUES:,} values. Check its aliases.")
+        level, count = below, count + len(below)
+    if level:
+        raise RecursionError
 
 
 def _parse_yaml(text: str, where: str) -> Any:
     if len(text) > _LONGEST:
         raise InputError(f"{where}: over {_LONGEST:,} characters. Give annotations with --data.")
     try:
-        return yaml.load(text, _Loader)
-    except _TooLarge as error:
-        raise InputError(f"{where}: {error}") from None
+        loader = yaml.SafeLoader(text)
+        _check_document(root := loader.get_single_node(), where)
+        return root and loader.construct_document(root)
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(
+            f"{where}: nested more than {_DEEPEST} deep. Check its brackets."
+        ) from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
