@@ -112,6 +112,8 @@ ALIASES = "a: &a [1, 1]\n" + "".join(
         ("extends: fc\nseed: 1\nseed: 2", r"line 3: .*'seed' is repeated"),
         ("extends: att2al", r"extends: 'att2al' .*Did you mean 'att2all'"),
         ("extends: other.yaml", r"circle"),
+        ("extends: fc\ndata: {encoding: polish}", r"data.encoding: .*such as cp1250"),
+        ("a: &a [*a]", r"more than 50 deep"),
         ("extends: fc\ndata: {required: true}", r"--data PATH"),
         ("seed: !!timestamp x", r"not valid YAML"),
         ("", r"key: value"),

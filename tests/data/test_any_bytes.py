@@ -20,7 +20,7 @@ from tfscst.data.readers.base import LONGEST_CAPTION
 from tfscst.evaluation.results import score_results
 from tfscst.text.treebank import tokenize
 
-NAMES = ["a.csv", "a.txt", "a.json", "a.jsonl", "a.xlsx"]
+NAMES = ["a.csv", "a.txt", "a.json", "a.jsonl", "a.xlsx", "a.parquet"]
 KEYS = ["images", "annotations", "sentences", "raw", "tokens", "filename", "file_name", "id"]
 KEYS += ["image_id", "image", "caption", "text", "split", "filepath", "p.jpg", ""]
 WORDS = st.sampled_from([*KEYS, "val", "/", "..", "\0", "\ud800", "http://", "x" * 300, "['a']"])
@@ -192,7 +192,9 @@ def test_any_bytes_as_results(tmp_path, monkeypatch):
     check_each_is_common(outcomes, "scored", "wrong ids", "malformed")
 
 
-@pytest.mark.parametrize("layout", ["Karpathy", "COCO", "tokens", "Flickr30k", "workbook"])
+@pytest.mark.parametrize(
+    "layout", ["Karpathy", "COCO", "tokens", "Flickr30k", "workbook", "Parquet by name"]
+)
 def test_damage_to_a_good_file(layout, tmp_path):
     LAYOUTS[layout](tmp_path)
     files = [file for file in tmp_path.rglob("*.*") if file.suffix != ".jpg"]

@@ -147,7 +147,7 @@ def test_a_linked_annotation_file_keeps_what_lies_beside_the_link(tmp_path):
 
 def test_a_splits_unreadable_file_is_not_passed_over(tmp_path):
     (tmp_path / "train.txt").write_text("a.jpg#0 a dog")
-    (tmp_path / "val.txt").write_text("b.jpg#0 собака", encoding="cp1251")
+    (tmp_path / "val.txt").write_bytes("b.jpg#0 собака бежит".encode()[:-1])
     with pytest.raises(InputError, match=r"val\.txt, line 1: not UTF-8"):
         load(tmp_path)
 
@@ -175,6 +175,23 @@ def test_without_splits_validation_is_held_out_whatever_the_order_of_rows(tmp_pa
     assert "held out" in first.notes[0]
     assert load(tmp_path).digests() == first.digests()
     assert load(tmp_path, limit=3).split_sizes() == {"train": 3, "val": 3}
+
+
+def test_the_limit_samples_by_hash_or_takes_the_first_names(tmp_path):
+    names = [f"{kind}{n}.png" for kind in "abcd" for n in range(10)]
+    for index, name in enumerate(names):
+        write_photo(tmp_path / name, (index, 0, 0))
+
+    def kept(names, **settings):
+        rows = ["image,caption,split", "v.png,A,val", *(f"{name},A,train" for name in names)]
+        (tmp_path / "a.csv").write_text("\n".join(rows))
+        return [example.photo.name for example in load(tmp_path, **settings).split("train")]
+
+    sample = kept(names, limit=12)
+    assert (len(sample), {name[0] for name in sample}) == (12, set("abcd"))
+    assert kept(names[::-1], limit=12) == sample == sorted(sample)
+    assert set(kept(names, limit=5)) < set(sample)
+    assert kept(names[::-1], limit=12, limit_by="name") == names[:12]
 
 
 def test_the_caption_limit_spares_validation_and_ignores_the_order_of_rows(tmp_path):

@@ -47,9 +47,8 @@ def test_every_layout_and_variation_lists_the_same(layout, tmp_path, cli):
     status, output, errors = cli("data", tmp_path, "--list")
     assert status == 0, errors
     listed = [json.loads(line) for line in output.splitlines()]
-    assert [
-        (Path(entry["image"]).name, (entry["split"], entry["captions"])) for entry in listed
-    ] == list(DATASET.items())
+    found = [(Path(entry["image"]).name, (entry["split"], entry["captions"])) for entry in listed]
+    assert sorted(found) == sorted(DATASET.items())
     assert ("Skipped" in errors) == (layout == "VizWiz")
     if "stand in for the photos" not in errors:
         assert all(Path(entry["image"]).is_file() for entry in listed)
@@ -75,6 +74,118 @@ def test_a_caption_stays_whole_and_spares_the_next_row(load, rows, caption):
     dataset = load(f'image,caption\n{rows}\nb.jpg,A nail of 5"\n')
     assert captions_of(dataset) == {"a.jpg": [caption], "b.jpg": ['A nail of 5"']}
     assert not dataset.skipped
+
+
+def test_a_quote_left_open_spares_the_rows_of_any_table(load):
+    by_id = load('image,caption\na,"Never closed\n' + "b,A dog\n" * 150)
+    assert captions_of(by_id) == {"a.jpg": ['"Never closed'], "b.jpg": ["A dog"] * 150}
+    last = load('split,image,caption\nval,a.jpg,"Never closed\nval,b.jpg,A nail of 5"')
+    assert captions_of(last) == {"a.jpg": ['"Never closed'], "b.jpg": ['A nail of 5"']}
+    assert captions_of(load('caption,image\n"Two\nlines",a.jpg')) == {"a.jpg": ["Two\nlines"]}
+
+
+def test_ids_and_captions_are_read_from_lines_but_prose_and_labels_are_not(load, tmp_path):
+    many_photos(tmp_path, 2)
+    lines(tmp_path / "notes.txt", ["These are our photos.", "Each has 2 captions, or one."])
+    lines(tmp_path / "labels.txt", ["0.png 3", "1.png 7"])
+    with pytest.raises(InputError, match="not found"):
+        require_photos(load(), ["all"])
+    lines(tmp_path / "descriptions.txt", ["0 A dog, running", "0 2 dogs", "1: 一只狗", "oops"])
+    dataset = load()
+    assert captions_of(dataset) == {"0.png": ["A dog, running", "2 dogs"], "1.png": ["一只狗"]}
+    assert dataset.skipped == [("descriptions.txt, line 4", "not of the form `id caption`")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "captions"),
+    [
+        (["一只", "狗", "在", "跑"], ["一只 狗 在 跑"]),
+        (
+            ["一只狗在跑", "两只猫在睡觉", "草地上的狗"],
+            ["一只狗在跑", "两只猫在睡觉", "草地上的狗"],
+        ),
+        (["dog", "puppy"], ["dog", "puppy"]),
+        (["A dog", "puppy", "hound"], ["A dog", "puppy", "hound"]),
+        ([{"raw": "dog"}, {"raw": "puppy"}, {"raw": "hound"}], ["dog", "puppy", "hound"]),
+        ([{"tokens": ["a", "dog"]}], ["a dog"]),
+        ("['a', 'dog', 'runs']", ["a dog runs"]),
+        ('["A dog \\ud83d\\udc15", "and\\/or a cat"]', ["A dog 🐕", "and/or a cat"]),
+        ("['Stop' on a sign]", ["['Stop' on a sign]"]),
+    ],
+)
+def test_a_list_is_one_captions_words_or_several_captions(load, cell, captions):
+    assert captions_of(load(json.dumps({"a.jpg": cell}), "a.json")) == {"a.jpg": captions}
+
+
+def test_only_a_conversations_first_answer_is_a_caption(load):
+    said = [("human", "What is this?"), ("gpt", "A dog"), ("human", "Is it wet?"), ("gpt", "No")]
+    turns = [{"from": speaker, "value": text} for speaker, text in said]
+    records = [{"image": "a.jpg", "conversations": turns}, {"conversations": turns}]
+    dataset = load(json.dumps(records), "a.json")
+    assert captions_of(dataset) == {"a.jpg": ["A dog"]}
+    assert [why.split()[-1] for _, why in dataset.skipped] == ["read", "photo"]
+
+
+def test_shards_are_joined_and_other_numbered_files_are_not(load, tmp_path, messages):
+    many_photos(tmp_path, 4)
+    for n, name in enumerate(["train-00000-of-00003", "restval-00000-of-00001", "wild-0-of-1"]):
+        lines(tmp_path / f"{name}.csv", ["image,caption", f"{n}.png,A"])
+    assert [example.split for example in load().examples].count("wild") == 1
+    assert len(load().files) == 3
+    assert "Of the 3 shards like" in messages[0]
+    for year in (2014, 2017):
+        lines(tmp_path / f"years/captions_{year}.csv", ["image,caption", "0.png,A"])
+    with pytest.raises(InputError, match="several caption files"):
+        load_references(tmp_path / "years")
+
+
+def test_a_name_that_only_contains_a_splits_is_no_list(load, tmp_path):
+    lines(tmp_path / "latest.txt", ["a.jpg"])
+    assert not load("image,caption\na.jpg,A\nb.jpg,B").has_own_splits
+
+
+def test_a_splits_name_is_one_however_its_accents_are_encoded(load):
+    dataset = load("image,caption,split\na.jpg,A,\xe9t\xe9\nb.jpg,B,e\u0301te\u0301")
+    assert dataset.split_sizes() == {"\xe9t\xe9": 2}
+    assert len(dataset.split("e\u0301te\u0301")) == 2
+
+
+def test_a_txt_sidecar_wins_over_a_caption_file(load, tmp_path):
+    many_photos(tmp_path, 2)
+    for name in ("0.txt", "0.caption", "1.caption"):
+        lines(tmp_path / name, [f"From {name}"])
+    assert captions_of(dataset := load()) == {"0.png": ["From 0.txt"], "1.png": ["From 1.caption"]}
+    assert [where for where, _ in dataset.skipped] == ["0.caption"]
+
+
+@pytest.mark.parametrize(
+    "twins", [("a.org/0.png?id=1", "a.org/0.png?id=2"), ("a.org/x/0.png", "b.org/y/0.png")]
+)
+def test_urls_that_lead_to_one_file_are_never_one_photo(load, tmp_path, twins):
+    many_photos(tmp_path / "images", 41)
+    urls = [*twins, "c.org/1.png#top", *(f"c.org/{n}.png" for n in range(1, 41))]
+    rows = [f"https://{url},A dog" for url in urls]
+    dataset = load("\n".join(["url,caption", *rows]))
+    assert set(captions_of(dataset)) == {f"{n}.png" for n in range(1, 41)}
+    assert len(captions_of(dataset)["1.png"]) == 2
+    assert [where[-6:] for where, _ in dataset.skipped] == ["line 2", "line 3"]
+    with pytest.raises(InputError, match=r"URLs of 2 of 5 photos .* a name of its own"):
+        load("\n".join(["url,caption", *rows[:2], *rows[-3:]]))
+
+
+def test_urls_of_one_name_are_found_in_their_folders(load, tmp_path):
+    photos = [write_photo(tmp_path / f"images/{n}/1.png", (n, 0, 0)) for n in range(3)]
+    dataset = load("".join(f"https://a.org/{n}/1.png,Photo {n}\n" for n in range(3)))
+    found = {example.photo: example.captions for example in dataset.examples}
+    assert found == {photo: [f"Photo {n}"] for n, photo in enumerate(photos)}
+
+
+def test_a_workbook_that_is_too_wide_names_the_limit(tmp_path, load):
+    many_photos(tmp_path, 1)
+    gap = [None] * 300
+    workbook(tmp_path / "a.xlsx", Data=[("image", "n", *gap, "caption"), (0, 1, *gap, "A dog")])
+    with pytest.raises(InputError, match="only 256 columns"):
+        load()
 
 
 def test_rows_that_are_left_out_are_listed_by_line(load):
@@ -109,8 +220,15 @@ def test_rows_that_are_left_out_are_listed_by_line(load):
             "image,caption,split\na.jpg,A,train\nA.JPG,B,val",
             "a.jpg .*val at a.csv, line 3",
         ),
-        ("a.csv", "image,caption\na.jpg,собака".encode("cp1251"), "line 2: not UTF-8"),
-        ("a.csv", "image,caption\na.jpg,一只小狗".encode("gbk"), "line 2: not UTF-8"),
+        (
+            "a.csv",
+            'image,caption\na.jpg,"' + "A dog\n" * 100 + '"',
+            "line 2: .* limit of 100 lines",
+        ),
+        ("a.csv", "Our photos\n" * 50 + "image,caption\na.jpg,A", "within its first 50 rows"),
+        ("a.csv", "Page 1,of 9\n" * 50 + "image,caption\na.jpg,A", "within its first 50 rows"),
+        ("a.parquet", "version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        ("a.jsonl", "{'image': 'a.jpg'}\n" * 2, "line 1, column 2: not valid JSON"),
         ("a.csv", "image,caption\na.jpg,café\n".encode() + b"b.jpg,caf\xe9", "line 3: not UTF-8"),
         ("a.json", '{"a.jpg": "A", "a.jpg": "B"}', "'a.jpg' is repeated"),
         ("a.json", '["A dog"]', "item 0: not a record"),

@@ -66,6 +66,27 @@ def test_ids_are_numbers_strings_or_file_names(score, without_java, messages):
     assert messages == ["METEOR is skipped: it needs Java, which is not on the PATH."]
 
 
+RESULTS = {
+    "mapping.json": json.dumps({1: CAPTIONS[1], 2: [CAPTIONS[2]], 3: ""}),
+    "scorers.json": json.dumps({n: [{"caption": CAPTIONS[n] * (n < 3)}] for n in CAPTIONS}),
+    "tokens.json": json.dumps({1: CAPTIONS[1].split(), 2: CAPTIONS[2].split(), 3: []}),
+    "lines.jsonl": "\n".join(
+        json.dumps({"image": f"mine/{n}.jpg", "caption": CAPTIONS[n] * (n < 3), "text": "No"})
+        for n in CAPTIONS
+    ),
+    "table.csv": f"image_id,caption\n1,{CAPTIONS[1]}\n2,{CAPTIONS[2]}\n3,",
+    "beside.csv": f"file;reference;prediction\n1;No;{CAPTIONS[1]}\n2;No;{CAPTIONS[2]}\n3;No;",
+    "bare.tsv": f"1\t{CAPTIONS[1]}\n2\t{CAPTIONS[2]}\n3\t",
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_results_are_read_in_any_layout(name, score, without_java, tmp_path):
+    expected = score((1, CAPTIONS[1]), (2, CAPTIONS[2]), (3, ""))
+    (tmp_path / name).write_text(RESULTS[name])
+    assert score_results(tmp_path / name, tmp_path / "references.json") == expected
+
+
 def test_an_empty_caption_scores_zero(score, without_java):
     scores = score((1, CAPTIONS[1]), (2, ""))
     assert (scores["CIDEr"], scores["ROUGE_L"]) == pytest.approx((5, 0.5))
@@ -83,6 +104,8 @@ def test_a_single_image_comes_with_an_explanation(score, without_java, messages)
         ([(1, "a"), ("1.jpg", "b")], "repeated: 1"),
         ([(1, None)], "item 0: 'caption' is None"),
         ([], "results are a list"),
+        ([(1, ["A dog", "A cat"])], "several captions"),
+        ([(None, "A dog")], "item 0: it names no photo"),
     ],
 )
 def test_bad_results_are_refused_by_name(score, results, message):

@@ -4,11 +4,14 @@ import base64
 import csv
 import io
 import json
+import shutil
 import unicodedata
 import zipfile
 
 import numpy as np
 import openpyxl
+import pyarrow
+import pyarrow.parquet
 from small_data import write_json, write_photo
 
 DATASET = {
@@ -59,10 +62,75 @@ def edit_sheet(path, old, new):
             archive.writestr(name, content.replace(old, new))
 
 
-def split_lists(root):
+def parquet(path, records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), path)
+    return path
+
+
+def json_lines(path, records):
+    lines(path, map(json.dumps, records))
+
+
+def split_lists(root, form="Flickr_8k.{}Images.txt"):
     for split, word in zip(SPLITS, ("train", "dev", "test"), strict=True):
         names = (name for name in DATASET if DATASET[name][0] == split)
-        lines(root / f"Flickr_8k.{word}Images.txt", names)
+        lines(root / form.format(word), names)
+
+
+def listed_in(form):
+    def write(root):
+        table(as_csv([HEADER[:2], *PAIRS]))(root)
+        split_lists(root, form)
+
+    return write
+
+
+def named_lines(form, name="descriptions.txt"):
+    def write(root):
+        lines(root / name, (form.format(photo, photo[:-4], caption) for photo, caption in PAIRS))
+        split_lists(root)
+        photos(root)
+
+    return write
+
+
+def shards(form, save, inside=None):
+    """A file for each photo. `inside` makes the cell of a photo that lies in the file."""
+
+    def write(root):
+        photos(root)
+        for index, (name, (split, captions)) in enumerate(DATASET.items()):
+            photo = inside(root / "Images" / name) if inside else name
+            path = root / form.format(split=split, n=index % 2, count=1 + (split == "train"))
+            extra = {"filename": name} if inside else {}
+            save(path, [{"image": photo, "caption": captions, **extra}])
+        if inside:
+            shutil.rmtree(root / "Images")
+
+    return write
+
+
+def by_split(shape):
+    value = {split: shape([row for row in ROWS if row[2] == split]) for split in SPLITS}
+    return plain_json({"version": 1, **value})
+
+
+def conversations(key, speaker, words, asker, answerer, wrap=lambda text: text):
+    def record(name, caption, split):
+        turns = [(asker, "<image>\nWhat is this?"), (answerer, caption)]
+        said = [{speaker: who, words: wrap(text)} for who, text in turns]
+        return {"id": 1, "images": [name], "split": split, key: said}
+
+    return plain_json([record(*row) for row in ROWS])
+
+
+def with_captions(convert):
+    records = [
+        {"image": name, "caption": convert(captions), "split": split}
+        for name, (split, captions) in DATASET.items()
+    ]
+    return plain_json(records)
 
 
 def table(text=None, name="captions.csv", encoding="utf-8", newline="\n", lists=False):
@@ -276,6 +344,37 @@ LAYOUTS = {
     "JSON records": plain_json(RECORDS),
     "JSON records in an object": plain_json({"version": 1, "data": RECORDS}),
     "JSON Lines": plain_json("\n\n".join(map(json.dumps, RECORDS)), "captions.jsonl"),
+    "JSON values in a row": plain_json("".join(json.dumps(row, indent=1) for row in RECORDS)),
+    "splits as keys": by_split(lambda rows: [{"image": a, "text": b} for a, b, _ in rows]),
+    "splits as keys of mappings": by_split(lambda rows: {a: DATASET[a][1] for a, _, _ in rows}),
+    "a mapping of records": plain_json(
+        {name: {"split": split, "captions": texts} for name, (split, texts) in DATASET.items()}
+    ),
+    "LLaVA": conversations("conversations", "from", "value", "human", "gpt"),
+    "chat messages": conversations(
+        "messages", "role", "content", "user", "assistant", lambda text: [{"text": text}]
+    ),
+    "lists of tokens": plain_json([row | {"caption": row["caption"].split()} for row in RECORDS]),
+    "lists of lists of tokens": with_captions(lambda texts: [text.split() for text in texts]),
+    "NumPy's lists": with_captions(lambda texts: str(np.array(texts))),
+    "names and captions": named_lines("{0} {2}"),
+    "ids, tabs and captions": table(
+        "".join(f"{name[:-4]}\t {caption}\n" for name, caption in PAIRS), "a.tsv", lists=True
+    ),
+    "joined lists": listed_in("set6k{}.txt"),
+    "lists in a folder": listed_in("splits/{}_ids.lst"),
+    ".caption sidecars": sidecars("{}/{}.caption", "{}"),
+    "shards": shards("our_{split}_set-{n:05}-of-{count:05}.jsonl", json_lines),
+    "numbered parts": shards("{split}/part{n}.jsonl", json_lines),
+    "Parquet by name": shards("{split}_{n}.parquet", parquet),
+    "Parquet with photos": shards(
+        "data/{split}-{n:05}-of-{count:05}-4c9a01e2b3d4f5a6.parquet",
+        parquet,
+        lambda photo: {"bytes": photo.read_bytes(), "path": f"C:\\set\\{photo.name}"},
+    ),
+    "Parquet with bare bytes": shards(
+        "default/{split}/{n:04}.parquet", parquet, lambda photo: photo.read_bytes()
+    ),
     ".npy": ready_features(lambda folder, name, array: np.save(folder / name, array)),
     ".npz": ready_features(lambda folder, name, array: np.savez(folder / name, feat=array)),
     "TSV of features": ready_features(append_feature_row),

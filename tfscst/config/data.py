@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import field_validator
+
 from tfscst.config.values import Count, Settings
 
 
@@ -19,7 +21,7 @@ class DataSettings(Settings):
     split_column: str | None = None
     """The column that names the split. Unset: it is detected."""
     encoding: str | None = None
-    """The text files' encoding, such as `cp1250`. Unset: it is detected."""
+    """The encoding, such as `cp1250`, of text files that are not Unicode. Unset: it is detected."""
     sheet: str | None = None
     """A workbook's sheet. Unset: the only one that holds captions."""
     group_by: str | None = None
@@ -35,3 +37,14 @@ class DataSettings(Settings):
     min_word_count: Count = 5
     """Words that the training split holds fewer times become the unknown token. It is lowered,
     with a warning, if the other words would cover under 80% of the text."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            b"text".decode(name or "utf-8", "ignore")
+        except (LookupError, ValueError):
+            raise ValueError(
+                f"'{name}' is not an encoding. Give Python's name for one, such as cp1250."
+            ) from None
+        return name

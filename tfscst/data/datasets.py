@@ -1,6 +1,9 @@
 """Loads a `Dataset`: detects the layout, reads the captions, finds photos and assigns splits."""
 
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from tfscst.config.data import DataSettings
@@ -9,10 +12,11 @@ from tfscst.data.duplicates import PhotoFiles
 from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
-from tfscst.data.layouts import Part, dataset_root, detect_layout
+from tfscst.data.layouts import Opened, Part, dataset_root, detect_layout
 from tfscst.data.locating import locate_photos
 from tfscst.data.names import split_of_folder
-from tfscst.data.readers.base import READING_OPTIONS
+from tfscst.data.readers.base import LAYOUT_OPTIONS, Fit, Record
+from tfscst.data.readers.collecting import collect
 from tfscst.data.split_lists import apply_split_lists
 from tfscst.data.splits import assign_splits, in_order
 from tfscst.support.errors import InputError
@@ -32,7 +36,7 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
     if images and not images.is_dir():
         raise InputError(f"--images {images}: no such folder. Check the path.")
     with without_garbage_collection():
-        dataset = _read_and_locate(source, images, settings)
+        dataset = _read_and_locate(source, images, settings, cache_folder(cache_dir))
         if not (settings.features or images) and all(example.lost for example in dataset.examples):
             dataset.found_features = find_features(Folder(dataset_root(source)), dataset.examples)
         reads_photos = not (settings.features or dataset.found_features)
@@ -45,7 +49,7 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
         dataset.set_lost_aside()
         assign_splits(dataset, photos)
         # Missing photos count towards the limit, so that it does not distort their share.
-        kept = in_order(dataset.listed, settings.limit)
+        kept = in_order(dataset.listed, settings.limit, settings.limit_by)
     if settings.caption_limit:
         for example in (example for example in kept if example.split == "train"):
             # Choose by hash, because files often list an image's captions alphabetically.
@@ -59,11 +63,12 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
 
 def load_references(path: str | Path, settings: DataSettings | None = None) -> list[Example]:
     """Reads annotations for scoring, without looking for photos or assigning splits."""
+    skipped: list[Skipped] = []
     with without_garbage_collection():
-        parts = detect_layout(_source_path(str(path), None), settings or DataSettings())
-        examples = [example for part in parts for example in _read_captioned(part)]
-    warn_of_skipped([entry for part in parts for entry in part.file.skipped])
-    for note in dict.fromkeys(note for part in parts for note in part.file.notes):
+        parts = detect_layout(_source_path(str(path), None), settings or DataSettings(), None)
+        examples = [example for part in parts for example in _read_part(part, skipped)]
+    warn_of_skipped(skipped)
+    for note in dict.fromkeys(note for part in parts for note in part.notes):
         log.info(note)
     return examples
 
@@ -80,7 +85,7 @@ def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
 
 def require_photos(dataset: Dataset, splits: Iterable[str]) -> None:
     """Raises `InputError` if one of `splits` lacks too many photos. `all` means every split."""
-    for split in splits:
+    for split in (unicodedata.normalize("NFC", split) for split in splits):
         present, missing = (
             [example for example in examples if split in (example.split, "all")]
             for examples in (dataset.examples, dataset.missing)
@@ -89,12 +94,12 @@ def require_photos(dataset: Dataset, splits: Iterable[str]) -> None:
         if missing and too_many_lost(missing, total):
             photos = "photos" if split == "all" else f"{split} photos"
             remedy = "Name their folder with --images DIR, and check that the download is whole."
-            if dataset.names_urls:
+            if (first := missing[0]).url:
                 remedy = (
                     "The annotations give URLs, and nothing is downloaded. Save the photos under "
-                    "their URLs' file names, and name that folder with --images DIR."
+                    "their URLs' file names, in their URLs' folders where names repeat, and name "
+                    "the top folder with --images DIR."
                 )
-            first = missing[0]
             raise InputError(
                 f"{dataset.source} ({dataset.layout}): {len(missing):,} of {total:,} {photos} were "
                 f"not found or cannot be used, such as {first.photo} ({first.where}: "
@@ -110,51 +115,84 @@ def _source_path(path: str, cache_dir: str | None) -> Path:
     return absolute(path)
 
 
-def _read_and_locate(source: Path, images: Path | None, settings: DataSettings) -> Dataset:
+def _read_and_locate(
+    source: Path, images: Path | None, settings: DataSettings, cache_root: Path
+) -> Dataset:
     """Reads every annotation file and finds the photos, keeping any splits that the data names."""
-    parts = detect_layout(source, settings)
-    layout = ", ".join(dict.fromkeys(part.reader.layout_of(part.file) for part in parts))
+    parts = detect_layout(source, settings, cache_root)
+    layout = ", ".join(
+        dict.fromkeys(shard.layout for part in parts for shard in part.shards if shard.layout)
+    )
     dataset = Dataset(layout, source, examples=[], skipped=[])
     for part in parts:
-        file, examples = part.file, _read_captioned(part)
+        examples = _read_part(part, dataset.skipped)
         if len(parts) > 1:
             for example in examples:
                 example.split = example.split or part.split
         elif not any(example.split for example in examples):
-            annotation_folder = file.path if file.path.is_dir() else file.path.parent
-            file.skipped += apply_split_lists(examples, Folder(annotation_folder))
-        root_paths = [images] if images else [dataset_root(file.path), dataset_root(source)]
+            folder = Folder(part.path if part.path.is_dir() else part.path.parent)
+            dataset.skipped += apply_split_lists(examples, folder, part.shards[0].file.read)
+        root_paths = [images] if images else [dataset_root(part.path), dataset_root(source)]
         roots = [Folder(path) for path in dict.fromkeys(root_paths)]
-        file.notes += locate_photos(examples, roots, part.split, is_given=bool(images))
+        dataset.notes += part.notes + locate_photos(
+            examples, roots, part.split, is_given=bool(images)
+        )
         dataset.examples += examples
-        dataset.skipped += file.skipped
-        dataset.notes += [note for note in dict.fromkeys(file.notes) if note not in dataset.notes]
-        dataset.names_urls |= file.names_urls
+        dataset.files.update(path for file, _ in part.shards for path in file.paths_read)
+    dataset.notes = list(dict.fromkeys(dataset.notes))
     if not any(example.split for example in dataset.examples):
         _split_by_folder(dataset.examples, images or dataset_root(source))
+    _skip_confused_urls(dataset)
     dataset.examples = _merge_repeats(dataset.examples)
     return dataset
 
 
-def _read_captioned(part: Part) -> list[Example]:
-    """Returns the examples of one file that have captions, and records the others as skipped."""
-    reader, file, _ = part
-    for option in READING_OPTIONS:
-        if getattr(file.settings, option) and option not in reader.options:
+def _read_part(part: Part, all_skipped: list[Skipped]) -> list[Example]:
+    """Returns a part's examples that have captions, and adds the rest to `all_skipped`."""
+    examples, skipped = collect(chain.from_iterable(map(_records_of, part.shards)))
+    all_skipped += skipped
+    if examples:
+        return examples
+    why = "{}: {}".format(*skipped[0]) if skipped else "it has no rows"
+    layout = part.shards[0].contents.layout
+    raise InputError(f"{part.path} ({layout}) holds no captions: {why}. Check the file.")
+
+
+def _records_of(shard: Opened) -> Iterable[Record | Skipped]:
+    file, contents = shard
+    if contents.fit <= Fit.NO:
+        return [Skipped(file.name, "it has no captions in a known layout")]
+    for option in LAYOUT_OPTIONS:
+        if getattr(file.settings, option) and option not in contents.options:
             raise InputError(
-                f"{file.path}: data.{option} does not apply to its layout ({reader.layout}). "
+                f"{file.path}: data.{option} does not apply to its layout ({contents.layout}). "
                 "Leave that setting out."
             )
-    examples = reader.read(file)
-    file.forget_contents()
-    reported = {entry.where for entry in file.skipped}
-    for example in examples:
-        if not example.captions and example.where not in reported:
-            file.skip(example.where, f"{example.photo.name} has no captions")
-    if captioned := [example for example in examples if example.captions]:
-        return captioned
-    why = "{}: {}".format(*file.skipped[0]) if file.skipped else "it has no rows"
-    raise InputError(f"{file.path} ({reader.layout}) holds no captions: {why}. Check the file.")
+    return contents.records
+
+
+def _skip_confused_urls(dataset: Dataset) -> None:
+    """Skips the examples whose different URLs lead to one file, which can be only one's photo."""
+    by_photo = defaultdict(list)
+    for example in dataset.examples:
+        if example.url:
+            by_photo[example.photo].append(example)
+    confused = {
+        id(example): Skipped(example.where, f"other URLs also end in {example.photo.name}")
+        for group in by_photo.values()
+        if len({example.url for example in group}) > 1
+        and len({example.id for example in group}) > 1
+        for example in group
+    }
+    if confused and too_many_lost(list(confused), len(dataset.examples)):
+        where, why = next(iter(confused.values()))
+        raise InputError(
+            f"{dataset.source}: the URLs of {len(confused):,} of {len(dataset.examples):,} photos "
+            f"do not tell their files apart ({where}: {why}). Save each photo under a name of its "
+            "own, and give those names in a column `file_name`."
+        )
+    dataset.skipped += confused.values()
+    dataset.examples = [example for example in dataset.examples if id(example) not in confused]
 
 
 def _split_by_folder(examples: list[Example], root: Path) -> None:

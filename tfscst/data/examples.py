@@ -1,5 +1,6 @@
 """The `Dataset` and `Example` classes, into which every annotation layout is read."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,8 @@ class Example:
     captions: list[str] = field(default_factory=list)
     groups: tuple[str, ...] = ()
     """The example's values in the column that `data.group_by` names."""
+    url: str | None = None
+    """The photo's URL, without its scheme and fragment, if the annotations give one."""
     lost: str | None = None
     """The reason why the photo cannot be used, or None if it can."""
 
@@ -52,8 +55,8 @@ class Dataset:
     """Whether the `val` split was taken from the training photos, because the data names none."""
     notes: list[str] = field(default_factory=list)
     """Sentences that tell the user how the data was understood."""
-    names_urls: bool = False
-    """Whether the annotations give any photo as a URL."""
+    files: set[Path] = field(default_factory=set)
+    """Every annotation file that was read, with shards, sidecars and lists of splits."""
     found_features: str | None = None
     """The path of ready-made features that lie in the dataset's folder and replace photos."""
 
@@ -74,6 +77,7 @@ class Dataset:
 
     def split(self, name: str) -> list[Example]:
         """Returns the examples of one split, or of every split for `all`."""
+        name = unicodedata.normalize("NFC", name)
         chosen = [example for example in self.examples if name in (example.split, "all")]
         if not chosen:
             choices = suggest(name, [*self.split_sizes(), "all"])

@@ -1,7 +1,7 @@
 """Finds the photos that annotations name."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from tfscst.data.examples import MOST_LOST, Example
@@ -14,6 +14,8 @@ _NAMES_TRIED = 40  # about this many names are looked up to choose a folder
 _TAILS = (3, 2, 1)
 _WHOLE = 0  # the tail that stands for the whole path
 
+_Tails = Mapping[int, Container[tuple[str, ...]]]
+"""The tail lengths to try, in order, each with the tails that several paths end in."""
 _Lookup = tuple[Folder, Sequence[str]]
 """The folder in which a photo was looked for, and the names of the files that match it."""
 
@@ -24,12 +26,15 @@ class _Place(NamedTuple):
     folder: Folder
     tail: int
     """The number of a path's last parts that are looked up in the folder, or `_WHOLE`."""
+    shared: Container[tuple[str, ...]] = ()
+    """The tails that several paths end in. Finding one of them says nothing about the place."""
 
     def find(self, example: Example) -> _Lookup:
         return self.folder.find(example.photo.parts[-self.tail :])
 
     def holds(self, example: Example) -> bool:
-        return bool(self.find(example)[1])
+        is_shared = example.photo.parts[-self.tail :] in self.shared
+        return not is_shared and bool(self.find(example)[1])
 
 
 def locate_photos(
@@ -45,9 +50,9 @@ def locate_photos(
         split: The split of the annotation file, for examples that name none.
         is_given: Whether the user named the root, which then wins over absolute paths.
     """
-    tails = _distinct_tails(examples)
+    tails = _usable_tails(examples)
     prefers_tails = is_given and examples[0].photo.is_absolute()
-    tails = [*tails, _WHOLE] if prefers_tails else [_WHOLE, *tails]
+    tails = {**tails, _WHOLE: ()} if prefers_tails else {_WHOLE: (), **tails}
     by_split = defaultdict(list)
     for example in examples:
         by_split[example.split or split].append(example)
@@ -65,33 +70,37 @@ def locate_photos(
     return notes
 
 
-def _distinct_tails(examples: Sequence[Example]) -> list[int]:
-    """Returns the tail lengths that keep all paths distinct, as `cats/1.jpg` and `dogs/1.jpg`."""
+def _usable_tails(examples: Sequence[Example]) -> _Tails:
+    """Returns the tail lengths that keep all paths distinct, as `cats/1.jpg` and `dogs/1.jpg`.
+
+    Among URLs from many sites a few file names always repeat, so there every length is usable.
+    """
     paths = {example.photo.parts for example in examples}
-    longest = max(map(len, paths))
-    return [
-        tail
-        for tail in _TAILS
-        if tail < longest and len({parts[-tail:] for parts in paths}) == len(paths)
-    ]
+    longest, are_urls = max(map(len, paths)), all(example.url for example in examples)
+    tails = {}
+    for tail in (tail for tail in _TAILS if tail < longest):
+        counts = Counter(parts[-tail:] for parts in paths)
+        if are_urls or len(counts) == len(paths):
+            tails[tail] = {parts for parts, count in counts.items() if count > 1}
+    return tails
 
 
 def _choose_place(
-    examples: Sequence[Example], roots: Sequence[Folder], tails: Sequence[int], split: str | None
+    examples: Sequence[Example], roots: Sequence[Folder], tails: _Tails, split: str | None
 ) -> tuple[_Place, Folder]:
     """Returns the place that best matches a sample of the examples, and the root that it is in."""
     sample = examples[:: max(1, len(examples) // _NAMES_TRIED)]
     paths_have_folders = any(len(example.photo.parts) > 1 for example in sample)
     for root in roots:
-        as_written = _Place(root, tails[0])
+        as_written = _Place(root, *next(iter(tails.items())))
         if paths_have_folders and all(as_written.holds(example) for example in sample):
             return as_written, root
         ranked = []
         for depth, level in enumerate(root.levels()):
             for folder in level:
                 is_named_for_split = split is not None and split_in_name(folder.path) == split
-                for order, tail in enumerate(tails):
-                    place = _Place(folder, tail)
+                for order, (tail, shared) in enumerate(tails.items()):
+                    place = _Place(folder, tail, shared)
                     if hits := sum(place.holds(example) for example in sample):
                         trusted = is_named_for_split and not paths_have_folders
                         ranked.append(((trusted, hits, -order, is_named_for_split, -depth), place))

@@ -10,9 +10,16 @@ _PHOTO_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|jp2|png|gif|bmp|webp|tiff?|hei[cf]|avif|p[bgpn]m|tga)$", re.IGNORECASE
 )
 FEATURES_SUFFIX = re.compile(r"\.np[yz]$", re.IGNORECASE)
-URL = re.compile(r"(?:https?|ftp|s3|gs)://(?P<path>[^?#]*)", re.IGNORECASE)
+URL = re.compile(r"(?:https?|ftp|s3|gs)://(?P<address>(?P<path>[^?#]*)[^#]*)", re.IGNORECASE)
 _CLUTTER = re.compile(r"\..*|~\$.*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE | re.DOTALL)
 _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d+)(?:\.0+)?")
+# As in `train-00000-of-00002`, `train_0`, `part3` and `0000`, perhaps with a hash after it. A year
+# is no shard's number.
+_SHARD = re.compile(
+    r"(?:^|[-_.]|[-_.]?(?:part|shard|chunk)[-_.]?)(?:\d+[-_]of[-_](?P<count>\d+)|0\d*|\d{1,3})"
+    r"(?:-[0-9a-f-]{8,}(?:\.\w+)?)?$",
+    re.IGNORECASE,
+)
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "restval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
@@ -58,6 +65,19 @@ def standard_split(name: str) -> str | None:
     return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", name).strip(" .").lower())
 
 
+@lru_cache
+def split_name(written: str) -> str:
+    """Returns the one spelling of a split's name: a standard one, or else the name in NFC."""
+    return standard_split(written) or unicodedata.normalize("NFC", written.strip())
+
+
+def shard_of(path: Path) -> tuple[str, int | None]:
+    """Returns a file's stem without its shard's number, and the number of shards if it gives it."""
+    if match := _SHARD.search(path.stem):
+        return path.stem[: match.start()], int(match["count"]) if match["count"] else None
+    return path.stem, None
+
+
 def split_in_name(path: Path) -> str | None:
     """Returns the split that a word of a name indicates: `val` for `captions_val2017.json`."""
     return next(filter(None, map(standard_split, re.findall("[A-Za-z]+", path.stem))), None)
@@ -66,3 +86,8 @@ def split_in_name(path: Path) -> str | None:
 def split_of_folder(name: str) -> str | None:
     """Returns the split that a folder is named for: `val` for `val2017`, None for `test day`."""
     return standard_split(name.rstrip("0123456789_-"))
+
+
+def split_of_file(path: Path) -> str | None:
+    """Returns the split that the name of a file, or else of its folder, indicates."""
+    return None if path.is_dir() else split_in_name(path) or split_of_folder(path.parent.name)

@@ -2,39 +2,68 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from tfscst.data.examples import Example, Skipped
 from tfscst.data.folders import Folder
 from tfscst.data.names import bare_name, is_photo_name, photo_path, standard_split
 from tfscst.support.errors import InputError
-from tfscst.support.files import read_text
 
 _LIST_NAME = re.compile(r"(?:.*[._-])??(?P<split>[a-z]+?)(?:[._-]?images)?\.txt", re.IGNORECASE)
+_SPLIT_WORD = re.compile(r"train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?", re.IGNORECASE)
+_LISTS_FOLDER = re.compile(r".*(?:split|list|imageset)s?", re.IGNORECASE)
+
+_ReadTexts = Callable[[Sequence[Path]], list[str]]
 
 
-def split_of_list(file_name: str) -> str | None:
-    """Returns the split that a list's file name indicates, or None for any other name."""
-    match = _LIST_NAME.fullmatch(file_name)
-    return standard_split(match["split"]) if match else None
+def lists_in(folder: Folder) -> dict[str, str]:
+    """Returns the split of each file in `folder` whose name makes it a list of that split.
+
+    Either the name ends in the split, as `Flickr_8k.devImages.txt` does. Or, since `latest.txt` is
+    no test split, it differs from another's in just the split, as `coco5ktrain_ids.txt` may.
+    """
+    names = folder.files_ending(".txt", ".lst", ".list")
+    matches = filter(None, map(_LIST_NAME.fullmatch, names))
+    if plain := {match[0]: split for match in matches if (split := standard_split(match["split"]))}:
+        return plain
+    families = defaultdict[tuple[str, str], dict[str, str]](dict)
+    for name in names:
+        for word in _SPLIT_WORD.finditer(name):
+            families[name[: word.start()], name[word.end() :]][name] = str(standard_split(word[0]))
+    related = [family for family in families.values() if len(set(family.values())) > 1]
+    return {name: split for family in related for name, split in family.items()}
 
 
-def apply_split_lists(examples: Sequence[Example], folder: Folder) -> list[Skipped]:
-    """Assigns splits from the lists in `folder`. Returns the lines that match no example."""
-    lists = {name: split for name in folder.files_ending(".txt") if (split := split_of_list(name))}
+def apply_split_lists(
+    examples: Sequence[Example], folder: Folder, read: _ReadTexts
+) -> list[Skipped]:
+    """Assigns splits from the lists in `folder`, or else in a folder like `splits` inside it.
+
+    Returns the lines that match no example.
+    """
+    inner = [child for child in folder.children if _LISTS_FOLDER.fullmatch(child.path.name)]
+    for place in (folder, *inner):
+        lists = {place.path / name: split for name, split in lists_in(place).items()}
+        skipped = _apply(examples, lists, read) if lists else []
+        if skipped or any(example.split for example in examples):
+            return skipped
+    return []
+
+
+def _apply(examples: Sequence[Example], lists: dict[Path, str], read: _ReadTexts) -> list[Skipped]:
     by_name = defaultdict(list)
-    for example in examples if lists else ():
+    for example in examples:
         by_name[bare_name(example.photo.name)].append(example)
     skipped = []
-    for file_name, split in lists.items():
-        path = folder.path / file_name
-        lines = enumerate(map(str.strip, read_text(path).split("\n")), start=1)
+    for path, split in lists.items():
+        lines = enumerate(map(str.strip, read([path])[0].split("\n")), start=1)
         entries = [(number, line, _examples_named(line, by_name)) for number, line in lines if line]
         if not any(matches or is_photo_name(line) for _, line, matches in entries):
             continue  # despite its name, the file does not list photos
         for number, line, matches in entries:
             if not matches:
-                skipped.append(Skipped(f"{file_name}, line {number}", f"{line} has no captions"))
+                skipped.append(Skipped(f"{path.name}, line {number}", f"{line} has no captions"))
             for example in matches:
                 if example.split not in (None, split):
                     raise InputError(
@@ -47,10 +76,11 @@ def apply_split_lists(examples: Sequence[Example], folder: Folder) -> list[Skipp
 
 def _examples_named(line: str, by_name: dict[str, list[Example]]) -> list[Example]:
     """Returns the examples that a line names. Its folders decide among photos of the same name."""
-    path = photo_path(line)
-    matches = by_name.get(bare_name(path.name), [])
+    has_folders = "/" in line or "\\" in line  # making a `Path` is slow
+    matches = by_name.get(bare_name(photo_path(line).name if has_folders else line), [])
     if len(matches) < 2:
         return matches
+    path = photo_path(line)
     depth = len(path.parts)
     same_path = [example for example in matches if example.photo.parts[-depth:] == path.parts]
     return same_path or matches

@@ -53,18 +53,24 @@ def assign_splits(dataset: Dataset, photos: PhotoFiles) -> None:
         log.warning(f"The data's own splits divide groups of data.group_by: {some(divided)}.")
 
 
-def in_order(examples: list[Example], limit: int | None) -> list[Example]:
+def in_order(examples: list[Example], limit: int | None, limit_by: str) -> list[Example]:
     """Returns the examples sorted by split and path, with at most `limit` of each split.
 
-    Sorting makes training independent of the order of the annotations' rows.
+    Sorting makes training independent of the order of the annotations' rows. The limit keeps a
+    sample by a hash of the photos' names, or with `limit_by="name"` the first ones.
     """
+    ordered = sorted(examples, key=_split_and_path)
+    if limit is None:
+        return ordered
+    if limit_by == "hash":
+        ordered.sort(key=lambda example: _hash_order([example]))
     kept: list[Example] = []
     counts: Counter[str | None] = Counter()
-    for example in sorted(examples, key=_split_and_path):
+    for example in ordered:
         counts[example.split] += 1
-        if limit is None or counts[example.split] <= limit:
+        if counts[example.split] <= limit:
             kept.append(example)
-    return kept
+    return sorted(kept, key=_split_and_path)
 
 
 def _split_and_path(example: Example) -> tuple[int, str]:

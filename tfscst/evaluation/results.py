@@ -9,13 +9,15 @@ from typing import Any
 from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
 from tfscst.data.datasets import load_references
-from tfscst.data.examples import Example
+from tfscst.data.examples import Example, Skipped
+from tfscst.data.layouts import open_annotations
 from tfscst.data.names import bare_name, photo_path
-from tfscst.data.readers.base import AnnotationFile, JsonLines, check_length
+from tfscst.data.readers.base import AnnotationFile, Unusable, check_length
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.signature import signature
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import user_path, write_text
+from tfscst.support.terminal import log
 from tfscst.text.treebank import tokenizer_name
 
 
@@ -24,11 +26,12 @@ def score_results(
 ) -> dict[str, Any]:
     """Scores a file of results against the references of the images that it names.
 
-    An `image_id` may be an id or a file name. Returns the scores, the number of images and the
-    signature. `overrides` holds `data.*` settings for reading the references.
+    The results may be in any layout that references may, and name an image by its id or its file.
+    Returns the scores, the number of images and the signature. `overrides` holds `data.*` settings
+    for reading the references.
     """
-    captions = _read_results(AnnotationFile(user_path(results)))
     settings = with_data_overrides(DataSettings(), overrides or {})
+    captions = _read_results(user_path(results), settings.encoding)
     reference_examples = load_references(references, settings)
     by_key = _look_up([key for key, _ in captions], reference_examples)
     if unknown := [key for key, _ in captions if not by_key[key]]:
@@ -60,19 +63,30 @@ def write_results(path: str | Path, examples: Sequence[Example], captions: Seque
     write_text(user_path(path), json.dumps(records) + "\n")
 
 
-def _read_results(file: AnnotationFile) -> list[tuple[str, str]]:
-    """Returns the image id, as text, and the caption of each result."""
-    records = list(file.json.values()) if isinstance(file.json, JsonLines) else file.json
-    if not isinstance(records, list) or not records:
-        raise InputError(f'{file.path}: results are a list: [{{"image_id": 1, "caption": "..."}}].')
-    captions = []
-    for index, record in enumerate(records):
-        where = f"{file.path}, item {index}"
-        image_id = file.image_id(record, "image_id", where)
-        caption = file.value(record, "caption", str, where)
-        check_length(caption, where)
-        captions.append((str(image_id), caption))
-    return captions
+def _read_results(path: Path, encoding: str | None) -> list[tuple[str, str]]:
+    """Returns the image id, as text, and the caption of each result.
+
+    A result that cannot be read is refused, because scores without it would be for other images.
+    """
+    file = AnnotationFile(path, DataSettings(encoding=encoding), holds_results=True)
+    file.name = str(path)
+    results = []
+    for record in open_annotations(file).contents.records:
+        if isinstance(record, Skipped):
+            raise InputError(f"{record.where}: {record.why}. Correct or remove that result.")
+        if len(record.captions) > 1:
+            raise InputError(f"{record.where}: a result has several captions. Keep one of them.")
+        for caption in record.captions:
+            if caption is None or isinstance(caption, Unusable):
+                why = caption.why if caption else "'caption' is None"
+                raise InputError(f"{record.where}: {why}. Write a text there, even an empty one.")
+            check_length(caption, record.where)
+            results.append((str(record.photo if record.id is None else record.id), caption))
+    if not results:
+        raise InputError(f"{path} holds no results. Check the file.")
+    for note in file.notes:
+        log.info(f"Results: {note}")
+    return results
 
 
 def _look_up(keys: Sequence[str], examples: list[Example]) -> dict[str, list[Example]]:
@@ -86,4 +100,7 @@ def _look_up(keys: Sequence[str], examples: list[Example]) -> dict[str, list[Exa
     if not all(by_key.values()):
         for example in examples:
             by_bare_id[bare_name(photo_path(str(example.id)).name)].append(example)
-    return {key: matches or by_bare_id[bare_name(key)] for key, matches in by_key.items()}
+    return {
+        key: matches or by_bare_id[bare_name(photo_path(key).name)]
+        for key, matches in by_key.items()
+    }

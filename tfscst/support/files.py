@@ -7,7 +7,7 @@ import re
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,10 @@ from typing import Any
 from tfscst.support.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
-WESTERN = "Windows-1252"
 _LARGEST_TEXT = 2 * 10**9
-# Signs of another encoding: bytes that Windows-1252 lacks, or five non-ASCII bytes in a row.
-_NOT_WESTERN = re.compile(rb"[\x81\x8d\x8f\x90\x9d]|[\x80-\x9f\xa1-\xff]{5}")
+# A few accents say little: on English with one `naïve`, chardet's best guess is often Baltic. So
+# another code page must score this many times as high as Windows-1252, and more for very few.
+_WESTERN_PRIOR = 1.5
 
 
 def user_path(path: str | Path) -> Path:
@@ -34,64 +34,97 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(user_path(path)))  # noqa: PTH100
 
 
-def read_text(path: Path) -> str:
-    return read_text_and_encoding(path)[0]
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """Returns a file's text, as `read_texts` does."""
+    return read_texts([path], encoding)[0][0]
 
 
-def read_text_and_encoding(path: Path) -> tuple[str, str]:
-    """Returns a file's text, with `\\n` line ends, and its encoding: a UTF or Windows-1252."""
+def read_texts(paths: Sequence[Path], encoding: str | None = None) -> tuple[list[str], str | None]:
+    """Returns the texts of files, with `\\n` line ends, and the code page if one had to be guessed.
+
+    A file in UTF-8, -16 or -32 is always read as that. The others are read in `encoding`, or else
+    in the code page that fits them all best, since one short caption is too little to judge by.
+    """
+    contents = {path: _as_unicode(_read_bytes(path)) for path in paths}
+    legacy = {path: raw for path, raw in contents.items() if isinstance(raw, bytes)}
+    guess = _guess_code_page(b"\n".join(legacy.values())) if legacy and not encoding else None
+    for path, raw in legacy.items():
+        try:
+            contents[path] = raw.decode(encoding or guess or "utf-8")
+        except UnicodeError as error:
+            line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise InputError(
+                f"{path}, line {line}: not {encoding or 'UTF-8'} text. Save the file as UTF-8."
+            ) from None
+    return [str(contents[path]).replace("\r\n", "\n").replace("\r", "\n") for path in paths], guess
+
+
+def _read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > _LARGEST_TEXT:
             raise InputError(f"{path}: the limit for a text file is 2 GB. Check the path.")
-        raw = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    encoding: str = json.detect_encoding(raw)  # tells UTF-8, -16 and -32 apart, in any text
+
+
+def _as_unicode(raw: bytes) -> str | bytes:
+    """Returns the text that `raw` holds in UTF-8, -16 or -32, or else `raw` itself."""
     try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8" or not _is_western(raw):
-            line = raw.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8."
-            ) from None
-        text = raw.decode(encoding := WESTERN)
-    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
+        return raw.decode(json.detect_encoding(raw))  # tells the three apart, in any text
+    except UnicodeDecodeError:
+        return raw
 
 
-def _is_western(raw: bytes) -> bool:
-    """Returns whether bytes that are not valid UTF-8 are likely to be Windows-1252.
+def _guess_code_page(raw: bytes) -> str | None:
+    """Returns the likeliest code page, or None for binary data and for damaged Unicode."""
+    import chardet  # slow to import, and seldom needed
 
-    Decoding is no test, because other alphabets and damaged UTF-8 mostly decode as Windows-1252.
-    """
-    as_utf8 = raw.decode("utf-8", "replace")
-    invalid = as_utf8.count("\ufffd")
-    valid = len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) - invalid
-    return valid < invalid and not _NOT_WESTERN.search(raw)
+    runs = re.findall(rb"[\x80-\xff]+", raw)
+    if 2 * sum(isinstance(_as_unicode(run), str) for run in runs) >= len(runs):
+        return None  # most of it is UTF-8, all of which a code page would garble
+    # chardet judges by the start of its input, and lines of plain ASCII tell it nothing.
+    raw = b"\n".join(line for line in raw.splitlines() if not line.isascii())
+    eras = chardet.EncodingEra
+    guesses = chardet.detect_all(
+        raw,
+        ignore_threshold=True,
+        max_bytes=len(raw),
+        compat_names=False,
+        encoding_era=eras.MODERN_WEB | eras.LEGACY_ISO | eras.LEGACY_MAC,
+        exclude_encodings=("mac-cyrillic", "mac-greek", "mac-iceland", "mac-latin2", "mac-turkish"),
+    )
+    weights: dict[str | None, float] = {"cp1252": _WESTERN_PRIOR + 2 / len(runs) ** 2}
+    best = max(guesses, key=lambda guess: guess["confidence"] * weights.get(guess["encoding"], 1))
+    return best["encoding"]
 
 
 def read_json(path: Path) -> Any:
-    return parse_json(read_text(path), path)
+    """Reads a JSON file that a program wrote, whose encoding is therefore never guessed."""
+    text = read_text(path, "UTF-8")
+    with explaining_json(path):
+        return json.loads(text, object_pairs_hook=with_unique_keys, strict=False)
 
 
-def parse_json(text: str, path: Path, unwanted: tuple[str, str] = ("", "")) -> Any:
-    """Parses JSON that was read from `path`. Bad syntax or a repeated key raises `InputError`.
+class _RepeatedKey(ValueError):
+    pass
 
-    Args:
-        unwanted: Two keys. To save memory, the first is dropped from objects that have the second.
-    """
-    dropped_key, kept_key = unwanted
 
-    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(values := dict(pairs)) < len(pairs):
-            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-            raise InputError(f"{path}: the key {key!r:.80} is repeated. Join its values in a list.")
-        if dropped_key and kept_key in values:
-            values.pop(dropped_key, None)
-        return values
+def with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds a JSON object, and refuses a repeated key, whose first value would be lost."""
+    if len(values := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise _RepeatedKey(f"the key {key!r:.80} is repeated")
+    return values
 
+
+@contextmanager
+def explaining_json(path: Path) -> Iterator[None]:
+    """Turns the errors of decoding the JSON in `path` into `InputError`."""
     try:
-        return json.loads(text, object_pairs_hook=as_object, strict=False)
+        yield
+    except _RepeatedKey as error:
+        raise InputError(f"{path}: {error}. Join its values in a list.") from None
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "

@@ -1,22 +1,26 @@
-"""A small reader for each annotation layout."""
+"""Reads annotation files. Each format yields records, which `collecting` turns into examples.
 
-from tfscst.data.readers.base import Reader
-from tfscst.data.readers.coco import CocoReader
-from tfscst.data.readers.delimited import DelimitedReader
-from tfscst.data.readers.flickr import FlickrReader
-from tfscst.data.readers.karpathy import KarpathyReader
-from tfscst.data.readers.plain_json import JsonMappingReader, JsonRecordsReader
-from tfscst.data.readers.sidecar import SidecarReader
-from tfscst.data.readers.workbook import WorkbookReader
+A format with named columns or keys gives its rows to `tables`, which finds the photo, the
+captions and the split in them.
+"""
 
-# The order matters: if several readers fit a file equally well, the first is used.
-TEXT_READERS: tuple[Reader, ...] = (
-    KarpathyReader(),
-    CocoReader(),
-    JsonRecordsReader(),
-    JsonMappingReader(),
-    DelimitedReader(),
-    FlickrReader(),
-)
-WORKBOOKS = WorkbookReader()
-SIDECARS = SidecarReader()
+from tfscst.data.readers.base import AnnotationFile, Contents, Fit, best_of
+from tfscst.data.readers.delimited import open_delimited
+from tfscst.data.readers.json_files import open_json
+from tfscst.data.readers.lines import open_lines
+from tfscst.data.readers.parquet import open_parquet
+from tfscst.data.readers.workbook import open_workbook
+
+BINARY_FORMATS = {".xlsx": open_workbook, ".xlsm": open_workbook, ".parquet": open_parquet}
+
+
+def open_file(file: AnnotationFile) -> Contents:
+    """Returns a file's contents in the layout that fits it best, with `Fit.NO` if none does."""
+    if open_binary := BINARY_FORMATS.get(file.path.suffix.lower()):
+        return open_binary(file)
+    (text,) = file.read([file.path])
+    if not text or text.isspace():
+        return Contents("", Fit.EMPTY)
+    return open_json(file, text) or best_of(
+        open_text(file, text) for open_text in (open_delimited, open_lines)
+    )

@@ -1,42 +1,103 @@
-"""COCO captions JSON: `images[]`, and `annotations[]` that refer to them by id."""
+"""COCO's captions and Karpathy's splits of them: two JSON shapes whose keys are fixed."""
 
-from tfscst.data.examples import Example
-from tfscst.data.readers.base import AnnotationFile, Fit, Reader, as_text
-from tfscst.support.errors import InputError
+from collections.abc import Iterator
+from typing import Any
+
+from tfscst.data.examples import Skipped
+from tfscst.data.readers.base import AnnotationFile, Contents, Fit, Record, as_id, as_text
+from tfscst.support.errors import InputError, suggest
 
 _VIZWIZ_FLAGS = ("is_rejected", "is_precanned")
+_ID, _OPTIONAL_TEXT = int | float | str, str | None
 
 
-class CocoReader(Reader):
-    layout = "COCO captions JSON"
-    options = ("group_by",)
+def open_coco(file: AnnotationFile, value: dict[str, Any]) -> Contents:
+    """Opens `images[]`, and `annotations[]` that refer to them by id."""
 
-    def fit(self, file: AnnotationFile) -> Fit:
-        if not (isinstance(file.json, dict) and {"images", "annotations"} <= file.json.keys()):
-            return Fit.NO
-        annotations = file.json["annotations"]
-        first = annotations[0] if annotations and isinstance(annotations, list) else None
-        return Fit.SURE if isinstance(first, dict) and "caption" in first else Fit.PERHAPS
-
-    def read(self, file: AnnotationFile) -> list[Example]:
-        by_id: dict[str, Example] = {}
-        for where, image in file.records("images"):
-            image_id = file.image_id(image, "id", where)
+    def records() -> Iterator[Record | Skipped]:
+        by_id: dict[str, Record] = {}
+        for where, image in _items(file, value, "images"):
+            image_id = as_id(_get(image, "id", _ID, where))
             if str(image_id) in by_id:
                 raise InputError(f"{where}: the id {image_id} is repeated. Give each its own.")
             # References for scoring often name no files.
             default_name = {"file_name": image.get("coco_url") or str(image_id)}
-            name = file.value(default_name | image, "file_name", str, where)
-            example = file.example(image_id, name, where, as_text(image.get("split")))
-            example.groups = file.groups(image, where)
-            by_id[str(image_id)] = example
-        for where, annotation in file.records("annotations"):
-            image_id = file.image_id(annotation, "image_id", where)
-            caption = file.value(annotation, "caption", str | None, where)
-            if flags := [flag for flag in _VIZWIZ_FLAGS if annotation.get(flag)]:
-                file.skip(where, f"the caption is marked {flags[0]}")
-            elif str(image_id) in by_id:
-                file.add_caption(by_id[str(image_id)], caption, where)
+            name = _get(default_name | image, "file_name", str, where)
+            split, group = as_text(image.get("split")), _group(file, image, where)
+            by_id[str(image_id)] = Record(where, name, (), split, image_id, group)
+        yield from by_id.values()
+        for where, annotation in _items(file, value, "annotations"):
+            key = as_text(_get(annotation, "image_id", _ID, where))
+            caption = _get(annotation, "caption", _OPTIONAL_TEXT, where)
+            if flag := next(filter(annotation.get, _VIZWIZ_FLAGS), None):
+                yield Skipped(where, f"the caption is marked {flag}")
+            elif record := by_id.get(key):
+                yield Record(where, record.photo, (caption,), record.split, record.id)
             else:
-                file.skip(where, f"no image has the id {image_id}")
-        return list(by_id.values())
+                yield Skipped(where, f"no image has the id {key}")
+
+    if not {"images", "annotations"} <= value.keys():
+        return Contents("", Fit.NO)
+    annotations = value["annotations"]
+    first = annotations[0] if annotations and isinstance(annotations, list) else None
+    fit = Fit.SURE if isinstance(first, dict) and "caption" in first else Fit.PERHAPS
+    return Contents("COCO captions JSON", fit, records(), ("group_by",))
+
+
+def open_karpathy(file: AnnotationFile, value: dict[str, Any]) -> Contents:
+    """Opens `images[]`, each with its split and its `sentences[]`."""
+
+    def records() -> Iterator[Record]:
+        for where, image in _items(file, value, "images"):
+            name, group = _get(image, "filename", str, where), _group(file, image, where)
+            image = {"filepath": "", "split": "", "cocoid": name, **image}
+            folder = _get(image, "filepath", _OPTIONAL_TEXT, where)
+            yield Record(
+                where,
+                f"{folder}/{name}" if folder else name,
+                [_sentence(item, where) for item in _get(image, "sentences", list, where)],
+                _get(image, "split", _OPTIONAL_TEXT, where) or "",
+                as_id(_get(image, "cocoid", _ID, where)),
+                group,
+            )
+
+    images = value.get("images")
+    has_sentences = isinstance(images, list) and any(
+        isinstance(image, dict) and "sentences" in image for image in images
+    )
+    return Contents(
+        "Karpathy JSON", Fit.SURE if has_sentences else Fit.NO, records(), ("group_by",)
+    )
+
+
+def _sentence(sentence: Any, where: str) -> str:
+    caption = sentence.get("raw") if isinstance(sentence, dict) else sentence
+    if caption is None:
+        return " ".join(map(str, _get(sentence, "tokens", list, where)))
+    return caption if isinstance(caption, str) else _get(sentence, "raw", str, where)
+
+
+def _items(file: AnnotationFile, value: dict[str, Any], key: str) -> Iterator[tuple[str, Any]]:
+    """Yields the place and the value of each item in the list `key`."""
+    for index, item in enumerate(_get(value, key, list, file.name)):
+        yield f"{file.name}, {key}[{index}]", item
+
+
+def _get(record: Any, key: str, kind: Any, where: str) -> Any:
+    """Returns `record[key]`, or raises `InputError` if it is absent or not of type `kind`."""
+    try:
+        value = record[key]
+    except (KeyError, TypeError):
+        message = f"{where}: '{key}' is missing. This layout needs it on every record."
+        raise InputError(message) from None
+    if not isinstance(value, kind):
+        expected = getattr(kind, "__name__", kind)
+        raise InputError(f"{where}: '{key}' is {value!r:.40}, but must be {expected}.")
+    return value
+
+
+def _group(file: AnnotationFile, image: dict[str, Any], where: str) -> str:
+    """Returns an image's value for `data.group_by`, which is blank without that setting."""
+    if (key := file.settings.group_by) and key not in image:
+        raise InputError(f"{where} has no '{key}' for data.group_by. {suggest(key, image)}")
+    return as_text(image[key]) if key else ""

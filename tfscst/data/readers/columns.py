@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfscst.config.data import DataSettings
-from tfscst.data.names import URL, is_photo_name, standard_split
+from tfscst.data.names import standard_split
+from tfscst.data.readers.base import AnnotationFile, Fit
+from tfscst.data.readers.cells import holds_a_photo, is_sentence, names_a_photo
 from tfscst.support.errors import InputError, some, suggest
 
 # These match names in lower case, without spaces or punctuation. Earlier patterns win.
@@ -22,7 +24,9 @@ _CAPTION = (
     r"(text|sentence|reference)s?\d*|raw",
     r"(?!.*(id|ids|number|no|index|count|length|lang|language)$).*caption.*",
     r"(description|comment|alttext|alt|annotation)s?\d*",
+    r"conversations?|messages|txt|tokens",
 )
+_PREDICTION = (r".*(pred|generat|hypothes|candidate|output).*",)
 _SPLIT = ("split",)
 _PERHAPS_SPLIT = (r".*split.*|(data|sub)?set|partition|phase|fold|\d+",)
 
@@ -32,14 +36,16 @@ class Columns(NamedTuple):
 
     photo: int
     captions: list[int]
-    split: int | None
-    image_id: int | None
-    group: int | None
+    split: int | None = None
+    image_id: int | None = None
+    group: int | None = None
+    file_name: int | None = None
+    """A column of names, for photos that come as bytes without one."""
 
-
-def names_a_photo(cell: Any) -> bool:
-    """Returns whether a cell holds a photo's file name or a URL."""
-    return isinstance(cell, str) and (is_photo_name(cell.strip()) or bool(URL.match(cell.strip())))
+    @property
+    def used(self) -> list[int]:
+        indices = {self.photo, *self.captions, *self[2:]}
+        return sorted(index for index in indices if index is not None)
 
 
 def known_roles(names: Sequence[str], settings: DataSettings) -> int:
@@ -50,30 +56,42 @@ def known_roles(names: Sequence[str], settings: DataSettings) -> int:
     return bool(photo) + bool(set(captions) - set(photo[:1]))
 
 
-def names_files(names: Sequence[str]) -> bool:
-    """Returns whether a header has a column of files or URLs, which a file of results lacks."""
-    return bool(_columns_matching(names, _PHOTO))
+def fit_of_names(names: Sequence[str], settings: DataSettings) -> Fit:
+    """Returns how sure it is that records with these keys hold references.
+
+    Results have ids and captions too, so only a column of files or URLs makes it sure.
+    """
+    if known_roles(names, settings) < 2:
+        return Fit.NO
+    return Fit.SURE if settings.image_column or _columns_matching(names, _PHOTO) else Fit.PERHAPS
 
 
 def choose_columns(
-    names: Sequence[str], sample: Sequence[Any], settings: DataSettings, where: str
+    names: Sequence[str], sample: Sequence[Any], file: AnnotationFile, place: str, caveat: str
 ) -> Columns:
     """Returns the columns' roles, or raises `InputError` if they are not clear.
 
     The settings decide first, then the columns' `names`, and then `sample`, the first row of data.
+    `place` and `caveat` are the table's, for messages.
     """
+    where = f"{file.path}{place}"
+    settings = _settings_for_results(names, sample) if file.holds_results else file.settings
 
     def given(option: str, name: str | None) -> list[int]:
         if name and not _columns_named(names, name):
             choices = suggest(name, filter(None, names))
-            raise InputError(f"{where} has no column '{name}' for data.{option}. {choices}")
+            raise InputError(
+                f"{where} has no column '{name}' for data.{option}. {choices} {caveat}".strip()
+            )
         return _columns_named(names, name)
 
     def unclear(option: str, what: str, choices: Sequence[str]) -> InputError:
         listed = some((f"{name!r:.40}" for name in choices if name), shown=12)
+        remedy = f"Choose from {listed} with --set data.{option}=NAME."
+        if file.holds_results:
+            remedy = f"Of {listed}, name one 'image_id' and one 'caption'."
         return InputError(
-            f"{where}: it is not clear which column holds {what}. Choose from {listed} with "
-            f"--set data.{option}=NAME."
+            f"{where}: it is not clear which column holds {what}. {remedy} {caveat}".strip()
         )
 
     split = given("split_column", settings.split_column) or _columns_matching(names, _SPLIT)
@@ -91,15 +109,28 @@ def choose_columns(
         taken = photo + split + group
         others = [index for index, name in enumerate(names) if name and index not in taken]
         captions = [index for index in _columns_matching(names, _CAPTION) if index in others]
-        if not captions and len(others) == 1 and " " in str(sample[others[0]]).strip():
+        if not captions and len(others) == 1 and is_sentence(str(sample[others[0]])):
             captions = others
         # Several columns are accepted only as a numbered series, such as caption_1 and caption_2.
         candidates = [names[index] for index in captions]
         if len({re.sub(r"s?\d*$", "", _normalized(name)) for name in candidates}) != 1:
             raise unclear("caption_column", "the captions", candidates or names)
     ids = [index for index in _columns_matching(names, _ID[:1]) if index not in photo]
-    optional = (next(iter(indices), None) for indices in (split, ids, group))
+    file_names = [index for index, cell in enumerate(sample) if names_a_photo(cell)]
+    optional = (next(iter(indices), None) for indices in (split, ids, group, file_names))
     return Columns(photo[0], captions, *optional)
+
+
+def _settings_for_results(names: Sequence[str], sample: Sequence[Any]) -> DataSettings:
+    """Chooses COCO's `image_id` and `caption`, or else a prediction rather than a reference."""
+    ids = [names[index] for index in _columns_matching(names, ["imageid"])]
+    texts = [
+        name if isinstance(cell, str | list) else ""
+        for name, cell in zip(names, sample, strict=True)
+    ]
+    predictions = [names[index] for index in _columns_matching(texts, _PREDICTION)]
+    captions = ["caption"] if {"image_id", "caption"} <= set(names) else predictions
+    return DataSettings(image_column=next(iter(ids), None), caption_column=captions or None)
 
 
 def _photo_columns(names: Sequence[str], sample: Sequence[Any]) -> list[int]:
@@ -107,9 +138,11 @@ def _photo_columns(names: Sequence[str], sample: Sequence[Any]) -> list[int]:
     by_value = [index for index, cell in enumerate(sample) if names_a_photo(cell)]
     by_pattern = [_columns_matching(names, [pattern]) for pattern in _PHOTO]
     by_name = [index for indices in by_pattern for index in indices]
+    if embedded := [index for index, cell in enumerate(sample) if holds_a_photo(cell)]:
+        return [index for index in by_name if index in embedded][:1] or embedded
     # An `image` column may hold numbers beside a `path`; a `url` beside either is an extra.
     local = [index for indices in by_pattern[:2] for index in indices if index in by_value]
-    return (local or by_name)[:1] or by_value or _columns_matching(names, _ID)[:1]
+    return (local or by_name)[:1] or by_value or _columns_matching(names, (*_ID, "1"))[:1]
 
 
 def _names_a_split(name: str, cell: Any) -> bool:

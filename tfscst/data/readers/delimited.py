@@ -3,117 +3,109 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from pathlib import Path
 
-from tfscst.data.examples import Example
 from tfscst.data.names import is_photo_name
-from tfscst.data.readers.base import COLUMN_OPTIONS, AnnotationFile, Fit, Reader, Unusable
-from tfscst.data.readers.columns import Columns, choose_columns
-from tfscst.data.readers.rows import ROWS_SNIFFED, Header, find_header, read_rows, skip_data_above
+from tfscst.data.readers.base import COLUMN_OPTIONS, AnnotationFile, Contents, Fit, Unusable
+from tfscst.data.readers.columns import Columns
+from tfscst.data.readers.headers import HEADER_ROWS, Header, find_header
+from tfscst.data.readers.tables import Row, Table, table_records
+from tfscst.support.errors import InputError
 
 _DELIMITERS = "\t|;,"  # a tie goes to the earlier one, which is rarer in captions
 _MOST_LINES_A_ROW = 100
 _NUMBER_AND_CAPTION = re.compile(r"\s*(\d+)\s+(\S.*)")
+_CELL = r'(?: *+"(?:[^"]|"")*+" *+|(?! *+")[^{0}\n]*+)'
+_WELL_QUOTED = {
+    delimiter: re.compile(f"{_CELL}(?:[{{0}}]{_CELL})*+".format(delimiter))
+    for delimiter in _DELIMITERS
+}
 
 
-class _Record(NamedTuple):
-    """One row of the table: the number of its first line, its raw text and its cells."""
+def open_delimited(file: AnnotationFile, text: str) -> Contents:
+    """Opens a table by the delimiter that gives it the most convincing header."""
+    head = text[: 2**20].split("\n")[: 10 * HEADER_ROWS]
 
-    line: int
-    text: str
-    cells: list[str]
+    def header_by(delimiter: str) -> Header:
+        first = islice(_split(head, delimiter), HEADER_ROWS)
+        return find_header([cells for _, _, cells in first], file.settings)
 
+    def rank(delimiter: str) -> tuple[Fit, int]:
+        header = headers[delimiter]
+        return header.fit, -header.start if header.fit else len(header.names)
 
-class DelimitedReader(Reader):
-    layout = "Delimited text"
-    options = COLUMN_OPTIONS
+    def rows(columns: Columns | None) -> Iterator[Row]:
+        for line, written, cells in _split(text.split("\n"), delimiter, file.path):
+            row: list[str] | Unusable = cells
+            if columns and len(cells) != len(header.names):
+                row = _repaired(written, cells, header, columns, delimiter)
+            yield f"{file.name}, line {line}", row
 
-    def fit(self, file: AnnotationFile) -> Fit:
-        sniffed = _sniff(file) if file.json is None else None
-        return sniffed[0].fit if sniffed else Fit.NO
-
-    def read(self, file: AnnotationFile) -> list[Example]:
-        sniffed = _sniff(file)
-        assert sniffed
-        header, delimiter, first_records = sniffed
-        sample = header.sample([record.cells for record in first_records])
-        columns = choose_columns(header.names, sample, file.settings, str(file.path))
-        records = (
-            (f"{file.name}, line {record.line}", record)
-            for record in _records(file.text, delimiter)
-        )
-        above = islice(records, header.start)
-        skip_data_above(file, ((where, record.cells) for where, record in above))
-        rows = (
-            (where, _repaired_cells(record, header, columns, delimiter))
-            for where, record in records
-        )
-        return read_rows(file, header.names, columns, rows)
+    headers = {delimiter: header_by(delimiter) for delimiter in _DELIMITERS}
+    header = headers[delimiter := max(_DELIMITERS, key=rank)]
+    fit = header.fit
+    if not fit and file.path.suffix.lower() in (".csv", ".tsv") and len(header.names) > 1:
+        fit = Fit.PERHAPS  # so that the user can be asked to name the columns
+    table = Table(header.names, lambda columns: header.data(rows(columns)), caveat=header.caveat)
+    return Contents("Delimited text", fit, table_records(file, table), COLUMN_OPTIONS)
 
 
-def _sniff(file: AnnotationFile) -> tuple[Header, str, list[_Record]] | None:
-    """Guesses the format. Returns the header, the delimiter and the first records, or None."""
-    guesses = []
-    head = "\n".join(file.text.split("\n", 10 * ROWS_SNIFFED)[: 10 * ROWS_SNIFFED])
-    for delimiter in _DELIMITERS:
-        first = list(islice(_records(head, delimiter), ROWS_SNIFFED + 1))
-        if header := find_header([record.cells for record in first], file.settings):
-            guesses.append((header, delimiter, first))
-    if not guesses and file.path.suffix.lower() in (".csv", ".tsv"):
-        # Take the first row as the header, so that the user can be asked to name the columns.
-        delimiter = max(_DELIMITERS, key=head.lstrip().partition("\n")[0].count)
-        first = list(islice(_records(head, delimiter), 2))
-        if first and len(names := [cell.strip() for cell in first[0].cells]) > 1:
-            return Header(Fit.PERHAPS, names, 1), delimiter, first
-    return max(guesses, key=lambda guess: (guess[0].fit, -guess[0].start), default=None)
+def _split(
+    lines: Sequence[str], delimiter: str, path: Path | None = None
+) -> Iterator[tuple[int, str, list[str]]]:
+    """Yields the first line's number, the text and the cells of each row that is not blank.
 
-
-def _records(text: str, delimiter: str) -> Iterator[_Record]:
-    """Yields the rows that are not blank. A row with quotes may span several lines."""
-    lines, start = text.split("\n"), 0
-    while start < len(lines):
-        end, line = start + 1, lines[start]
-        if '"' not in line:
-            cells = line.split(delimiter)
-        else:
-            cells, length = _parse_quoted(lines[start : start + _MOST_LINES_A_ROW], delimiter)
-            line = "\n".join(lines[start : (end := start + length)])
-        if line.strip():
-            yield _Record(start + 1, line, cells)
-        start = end
-
-
-def _parse_quoted(lines: Sequence[str], delimiter: str) -> tuple[list[str], int]:
-    """Parses the record that starts at `lines[0]`. Returns its cells and its number of lines.
-
-    Quotes that break CSV's rules, as in `"Stop" on a sign`, are kept as part of the caption.
+    In a line that breaks CSV's rules, as `"Stop" on a sign` does, quotes are ordinary characters.
+    With `path`, a quoted cell that is past the limit on lines raises `InputError`.
     """
+    start = 0
+    while start < len(lines):
+        written, length = lines[start], 1
+        cells = written.split(delimiter)
+        if '"' in written:
+            parsed, taken = _read_quoted(lines[start : start + _MOST_LINES_A_ROW], delimiter)
+            rows = [line.split(delimiter) for line in taken if line.strip()]
+            if _WELL_QUOTED[delimiter].fullmatch(whole := "\n".join(taken)):
+                if not _swallows_photos(rows):
+                    written, length, cells = whole, len(taken), parsed
+            elif path and len(taken) == _MOST_LINES_A_ROW and not _look_like_rows(rows):
+                raise InputError(
+                    f"{path}, line {start + 1}: a quoted cell runs past the limit of "
+                    f"{_MOST_LINES_A_ROW} lines. Shorten it, or close its quote."
+                )
+        if written.strip():
+            yield start + 1, written, cells
+        start += length
 
-    def parse(lines: Sequence[str]) -> tuple[list[str], int]:
-        terminated = (line + "\n" for line in lines)
-        reader = csv.reader(terminated, delimiter=delimiter, skipinitialspace=True, strict=True)
-        return next(reader), reader.line_num
 
-    with suppress(csv.Error):
-        cells, length = parse(lines)
-        # A quote that was never closed would swallow the rows up to the next one.
-        swallowed = (line.split(delimiter) for line in lines[1:length] if delimiter in line)
-        if not any(is_photo_name(row[0].strip()) for row in swallowed):
-            return cells, length
-    with suppress(csv.Error):  # try again without the spaces after closing quotes
-        return parse([re.sub(rf'" ++(?={re.escape(delimiter)}|$)', '"', lines[0])])
-    return lines[0].split(delimiter), 1
+def _read_quoted(lines: Sequence[str], delimiter: str) -> tuple[list[str], Sequence[str]]:
+    """Returns the cells of the row that starts at `lines[0]`, and the lines that it takes up."""
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    try:
+        return next(reader), lines[: reader.line_num]
+    except csv.Error:  # a huge cell, which is refused later by its length, if it matters
+        return lines[0].split(delimiter), lines[:1]
 
 
-def _repaired_cells(
-    record: _Record, header: Header, columns: Columns, delimiter: str
+def _swallows_photos(rows: Sequence[Sequence[str]]) -> bool:
+    """Returns whether the lines of a quoted cell are other rows, after a quote was left open."""
+    places = {0, *(index for index, cell in enumerate(rows[0]) if is_photo_name(cell.strip()))}
+    others = (row for row in rows[1:] if len(row) > max(1, *places))
+    return any(is_photo_name(row[index].strip()) for row in others for index in places)
+
+
+def _look_like_rows(rows: Sequence[Sequence[str]]) -> bool:
+    """Returns whether most lines have several cells, of which one may be a photo's name or id."""
+    is_name = (any(" " not in cell.strip() for cell in row) for row in rows if len(row) > 1)
+    return 2 * sum(is_name) > len(rows) or _swallows_photos(rows)
+
+
+def _repaired(
+    written: str, cells: list[str], header: Header, columns: Columns, delimiter: str
 ) -> list[str] | Unusable:
-    """Returns a row's cells, repairing a row with too many or too few if its meaning is clear."""
-    cells, width = record.cells, len(header.names)
-    if len(cells) == width:
-        return cells
+    """Repairs a row with too many or too few cells, if its meaning is clear."""
+    width = len(header.names)
     last = max(index for index, name in enumerate(header.names) if name)
     ends_in_caption = columns.captions == [last]
     if len(cells) < width:
@@ -125,7 +117,7 @@ def _repaired_cells(
     if not any(cell.strip() for cell in cells[last + 1 :]):
         return cells
     delimiters_before = last + sum(cell.count(delimiter) for cell in cells[:last])
-    rest = record.text.split(delimiter, delimiters_before)[-1].rstrip()
+    rest = written.split(delimiter, delimiters_before)[-1].rstrip()
     rest = rest.removesuffix(delimiter * (width - last - 1))
     # Without a header, the extra cells may be more captions, unless they are split at ", ".
     if ends_in_caption and (header.is_written or delimiter not in rest.replace(", ", "")):

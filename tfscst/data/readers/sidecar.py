@@ -1,12 +1,14 @@
-"""Sidecar files: `photo.txt` beside `photo.jpg`, with a caption on each line."""
+"""Sidecar files: `photo.txt` or `photo.caption` beside `photo.jpg`, with a caption on each line."""
 
 import re
+from collections.abc import Iterator
+from pathlib import Path
 
-from tfscst.data.examples import Example
+from tfscst.data.examples import Skipped
 from tfscst.data.folders import Folder
 from tfscst.data.names import bare_name, is_photo_name
-from tfscst.data.readers.base import AnnotationFile, Fit, Reader
-from tfscst.data.split_lists import split_of_list
+from tfscst.data.readers.base import AnnotationFile, Contents, Fit, Record
+from tfscst.data.split_lists import lists_in
 
 _NOT_A_SIDECAR = re.compile(r"read_?me|licen[cs]e|captions|annotations|.*\.token", re.IGNORECASE)
 
@@ -17,48 +19,51 @@ def has_photo_beside(folder: Folder, name: str) -> bool:
 
 
 def sidecars_in(folder: Folder) -> list[str]:
-    """Returns the names of the folder's `.txt` files that may be sidecars.
+    """Returns the names of the folder's `.txt` and `.caption` files that may be sidecars.
 
     A name such as `README.txt` or `val.txt` is left out, unless a photo has the same stem.
     """
+    lists = lists_in(folder)
     return [
         name
-        for name in folder.files_ending(".txt")
-        if not (_NOT_A_SIDECAR.fullmatch(name[:-4]) or split_of_list(name))
+        for name in folder.files_ending(".txt", ".caption")
+        if not (_NOT_A_SIDECAR.fullmatch(name.rpartition(".")[0]) or name in lists)
         or has_photo_beside(folder, name)
     ]
 
 
-class SidecarReader(Reader):
-    """Reads a tree of sidecar files. The path of the `AnnotationFile` is the tree's top folder."""
+def open_sidecars(file: AnnotationFile) -> Contents:
+    """Opens a tree of sidecar files. The path of `file` is the tree's top folder."""
+    return Contents("Sidecar files", Fit.SURE, _records(file))
 
-    layout = "Sidecar files"
 
-    def fit(self, file: AnnotationFile) -> Fit:
-        return Fit.PERHAPS if file.path.is_dir() else Fit.NO
-
-    def read(self, file: AnnotationFile) -> list[Example]:
-        folders = Folder(file.path).walk(None)
-        examples = [
-            self._example(file, folder, name) for folder in folders for name in sidecars_in(folder)
-        ]
-        captioned = {example.photo for example in examples}
-        # A sidecar with no photo beside it may belong to a photo in another folder.
-        elsewhere = {bare_name(photo.name) for photo in captioned if not is_photo_name(photo.name)}
-        for folder in folders:
-            for name in filter(is_photo_name, folder.files):
-                photo = (folder.path / name).relative_to(file.path)
-                if photo not in captioned and bare_name(name) not in elsewhere:
-                    file.skip(photo.as_posix(), "the photo has no .txt file")
-        return examples
-
-    def _example(self, file: AnnotationFile, folder: Folder, name: str) -> Example:
-        sidecar = (folder.path / name).relative_to(file.path)
-        matches = folder.photos_named(sidecar.stem)
-        photo = sidecar.parent / (matches[0] if len(matches) == 1 else sidecar.stem)
-        example = Example(photo.as_posix(), photo, sidecar.as_posix())
-        path = folder.path / name
-        for number, line in enumerate(file.read(path).split("\n"), start=1):
+def _records(file: AnnotationFile) -> Iterator[Record | Skipped]:
+    folders = Folder(file.path).walk(None)
+    photos: dict[Path, Path] = {}
+    for folder in folders:
+        names = sidecars_in(folder)
+        with_txt = {name[:-4] for name in names if name.lower().endswith(".txt")}
+        for name in names:
+            sidecar = (folder.path / name).relative_to(file.path)
+            matches = folder.photos_named(sidecar.stem)
+            if sidecar.suffix.lower() == ".caption" and sidecar.stem in with_txt:
+                yield Skipped(sidecar.as_posix(), "the photo's .txt file is read instead")
+            else:
+                photos[sidecar] = sidecar.parent / (
+                    matches[0] if len(matches) == 1 else sidecar.stem
+                )
+    texts = file.read([file.path / sidecar for sidecar in photos])
+    for (sidecar, photo), text in zip(photos.items(), texts, strict=True):
+        where, image_id = sidecar.as_posix(), photo.as_posix()
+        yield Record(where, photo, (), id=image_id)
+        for number, line in enumerate(text.split("\n"), start=1):
             if line.strip():
-                file.add_caption(example, line, f"{example.where}, line {number}")
-        return example
+                yield Record(f"{where}, line {number}", photo, (line,), id=image_id)
+    captioned = set(photos.values())
+    # A sidecar with no photo beside it may belong to a photo in another folder.
+    elsewhere = {bare_name(photo.name) for photo in captioned if not is_photo_name(photo.name)}
+    for folder in folders:
+        for name in filter(is_photo_name, folder.files):
+            photo = (folder.path / name).relative_to(file.path)
+            if photo not in captioned and bare_name(name) not in elsewhere:
+                yield Skipped(photo.as_posix(), "the photo has no .txt file")

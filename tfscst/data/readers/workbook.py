@@ -4,59 +4,49 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tfscst.data.examples import Example
-from tfscst.data.readers.base import READING_OPTIONS, AnnotationFile, Fit, Reader, Unusable, as_text
-from tfscst.data.readers.columns import choose_columns
-from tfscst.data.readers.rows import ROWS_SNIFFED, Header, find_header, read_rows, skip_data_above
+from tfscst.data.examples import Skipped
+from tfscst.data.readers.base import LAYOUT_OPTIONS, AnnotationFile, Contents, Fit, Record, Unusable
+from tfscst.data.readers.headers import HEADER_ROWS, Header, find_header
+from tfscst.data.readers.tables import Table, table_records
 from tfscst.support.errors import InputError, some, suggest
 
 _LARGEST_UNPACKED = 500 * 10**6
 _MOST_ROWS, _MOST_COLUMNS = 2**20, 256  # the limit on rows is Excel's own
 _UNCOMPUTED = Unusable("a formula has no stored value; open the workbook in Excel and save it")
+_PAST_THE_LIMIT = Unusable("it stands for the filled cells after the last column that is read")
 
 Sheet = dict[int, list[Any]]
 """A sheet's rows that are not empty, by row number."""
 
 
-class WorkbookReader(Reader):
-    layout = "Excel workbook"
-    options = READING_OPTIONS
-
-    def fit(self, file: AnnotationFile) -> Fit:
-        return max([Fit.PERHAPS, *(header.fit for header in _headers(file).values())])
-
-    def read(self, file: AnnotationFile) -> list[Example]:
-        name, header = _choose_sheet(file)
+def open_workbook(file: AnnotationFile) -> Contents:
+    def records() -> Iterator[Record | Skipped]:
+        name, header = _choose_sheet(file, headers)
         sheet = _read_sheets(file.path, name)[name]
-        where = f"{file.path}, sheet {name!r}"
-        sample = header.sample(list(sheet.values()))
-        columns = choose_columns(header.names, sample, file.settings, where)
-        rows = [
-            (f"{file.name}, sheet {name!r}, row {number}", cells) for number, cells in sheet.items()
-        ]
-        skip_data_above(file, rows[: header.start])
+        place, caveat = f", sheet {name!r}", header.caveat
         file.notes.append(f"The sheet {name!r} is read.")
-        return read_rows(file, header.names, columns, rows[header.start :])
+        if any(_PAST_THE_LIMIT in cells for cells in sheet.values()):
+            caveat = f"The sheet is wider than the limit: only {_MOST_COLUMNS} columns are read."
+            file.notes.append(caveat)
+        rows = [(f"{file.name}{place}, row {n}", row[:_MOST_COLUMNS]) for n, row in sheet.items()]
+        table = Table(header.names, lambda _: header.data(rows), place, caveat)
+        yield from table_records(file, table)
+
+    headers = {
+        name: find_header([row[:_MOST_COLUMNS] for row in sheet.values()], file.settings)
+        for name, sheet in _read_sheets(file.path, None).items()
+        if sheet
+    }
+    fit = max([Fit.PERHAPS, *(header.fit for header in headers.values())])
+    return Contents("Excel workbook", fit, records(), LAYOUT_OPTIONS)
 
 
-@lru_cache(maxsize=1)  # opening a workbook reads all of its text
-def _headers(file: AnnotationFile) -> dict[str, Header]:
-    """Returns each sheet's header. A sheet with no recognized header gets its first row."""
-    headers = {}
-    for name, sheet in _read_sheets(file.path, None).items():
-        if rows := list(sheet.values()):
-            first = Header(Fit.NO, list(map(as_text, rows[0])), 1)
-            headers[name] = find_header(rows, file.settings) or first
-    return headers
-
-
-def _choose_sheet(file: AnnotationFile) -> tuple[str, Header]:
-    if not (headers := _headers(file)):
+def _choose_sheet(file: AnnotationFile, headers: dict[str, Header]) -> tuple[str, Header]:
+    if not headers:
         raise InputError(f"{file.path}: the workbook is empty. Check the file.")
     if wanted := file.settings.sheet:
         names = [name for name in headers if name.strip().lower() == wanted.strip().lower()]
@@ -116,7 +106,7 @@ def _load(path: Path, sheet_name: str | None, stored: bool) -> dict[str, Sheet]:
         closing(openpyxl.load_workbook(path, read_only=True, data_only=stored)) as book,
     ):
         return {
-            sheet.title: dict(islice(_rows(sheet), None if sheet_name else ROWS_SNIFFED))
+            sheet.title: dict(islice(_rows(sheet), None if sheet_name else HEADER_ROWS))
             for sheet in book.worksheets
             if sheet_name in (None, sheet.title)
         }
@@ -126,6 +116,7 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
     sheet.reset_dimensions()  # some programs write wrong ones
     for number, row in enumerate(islice(sheet.iter_rows(), _MOST_ROWS), start=1):
         cells = list(map(_value, row[:_MOST_COLUMNS]))
+        cells += [_PAST_THE_LIMIT] * any(cell.value is not None for cell in row[_MOST_COLUMNS:])
         if any(cell is not None for cell in cells):
             yield number, cells
 

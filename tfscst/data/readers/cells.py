@@ -1,0 +1,119 @@
+"""Finds the captions or the photo in one cell of a table, or in one value of a record."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from statistics import mean
+from typing import Any
+
+from tfscst.data.names import URL, is_photo_name
+from tfscst.data.readers.base import Unusable, as_text
+from tfscst.text.treebank import tokenize
+
+_CAPTION_KEYS = ("captions", "caption", "raw", "text", "tokens")
+_SPEAKER_KEYS, _ANSWERERS = ("from", "role"), ("gpt", "assistant", "model")
+_LIST_OF_TEXT = re.compile(r"""\[[\s\[{]*+['"].*\]""", re.DOTALL)
+_QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)(\s*+(?=['"]))?""")
+
+
+def names_a_photo(cell: Any) -> bool:
+    """Returns whether a cell holds a photo's file name or a URL."""
+    return isinstance(cell, str) and (is_photo_name(cell.strip()) or bool(URL.match(cell.strip())))
+
+
+def is_sentence(text: str) -> bool:
+    """Returns whether a text has several words. In Chinese and the like, no space parts them."""
+    return " " in text.strip() or (not text.isascii() and len(tokenize(text[:100])) > 2)
+
+
+def holds_a_photo(cell: Any) -> bool:
+    """Returns whether a cell is a photo's bytes, or Hugging Face's `{bytes, path}`."""
+    cell = cell[0] if isinstance(cell, list) and cell else cell
+    if isinstance(cell, dict) and "bytes" in cell:
+        return isinstance(cell["bytes"], bytes) or isinstance(cell.get("path"), str)
+    return isinstance(cell, bytes)
+
+
+def photo_in(cell: Any) -> tuple[str, bytes | None] | Unusable:
+    """Returns the name of a cell's photo, which may be blank, and its bytes if they are there."""
+    if isinstance(cell, str):
+        return cell.strip(), None
+    if isinstance(cell, list):
+        return photo_in(cell[0]) if len(cell) == 1 else Unusable(f"it has {len(cell)} photos")
+    if holds_a_photo(cell):
+        name, content = (cell.get("path"), cell["bytes"]) if isinstance(cell, dict) else ("", cell)
+        return as_text(name), content if isinstance(content, bytes) else None
+    if isinstance(cell, dict):
+        return Unusable("the photo's name is not text")
+    return cell if isinstance(cell, Unusable) else (as_text(cell), None)
+
+
+def parsed(cell: Any) -> Any:
+    """Returns the list that a cell spells out as Python, NumPy or JSON would, or else the cell."""
+    if isinstance(cell, str) and "[" in cell and _LIST_OF_TEXT.fullmatch(cell.strip()):
+        # NumPy writes no commas, and only JSON knows the escape `\/`.
+        source = _QUOTED.sub(lambda m: m[1].replace("\\/", "/") + "," * (m[2] is not None), cell)
+        errors = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+        with suppress(*errors), warnings.catch_warnings(action="ignore"):  # of unknown escapes
+            # The round trip joins the two halves in which JSON writes an emoji.
+            return json.loads(json.dumps(ast.literal_eval(source.strip())))
+    return cell
+
+
+def are_token_lists(cells: Iterable[Any], shortest: int = 3) -> bool:
+    """Returns whether the lists among `cells` hold a caption's words, rather than captions.
+
+    They must have `shortest` items on average, since `["dog", "puppy"]` is likely two captions.
+    """
+    lists = [cell for cell in cells if _is_flat_list(cell)]
+    items = [item for cell in lists for item in cell]
+    if not lists or len(items) < shortest * len(lists):
+        return False
+    # A Chinese sentence has no spaces either, but it has more tokens than a word has.
+    has_spaces = mean(" " in item.strip() for item in items) > 0.1
+    return not has_spaces and mean(len(tokenize(item[:100])) for item in items) < 3
+
+
+def captions_in(cell: Any, as_tokens: bool = False) -> list[str | Unusable | None]:
+    """Returns the captions in a cell: text, a list, a record of a caption, or a conversation.
+
+    Args:
+        as_tokens: Whether a flat list of texts is one caption's words.
+    """
+    if isinstance(cell, str):
+        return [cell.strip()]
+    if isinstance(cell, dict):
+        if key := next((key for key in _CAPTION_KEYS if key in cell), None):
+            return captions_in(cell[key], as_tokens or key == "tokens")
+    elif isinstance(cell, list):
+        if as_tokens and _is_flat_list(cell):
+            return [" ".join(filter(None, map(str.strip, cell)))]
+        if any(isinstance(turn, dict) and _speaker(turn) for turn in cell):
+            return _first_answer(cell)
+        as_tokens = as_tokens or are_token_lists(cell, shortest=1)
+        return [caption for item in cell for caption in captions_in(item, as_tokens)]
+    if isinstance(cell, dict | bool | bytes):
+        return [Unusable("the caption is not text")]
+    return [cell if cell is None or isinstance(cell, Unusable) else as_text(cell)]
+
+
+def _first_answer(turns: list[Any]) -> list[str | Unusable | None]:
+    """Returns a conversation's first answer. Later ones follow from it, so they are no captions."""
+    answers = [turn for turn in turns if isinstance(turn, dict) and _speaker(turn) in _ANSWERERS]
+    if not answers:
+        return [Unusable("the conversation has no answer from gpt or assistant")]
+    later = [Unusable("only the conversation's first answer is read")] * (len(answers) > 1)
+    return [*captions_in(answers[0].get("value", answers[0].get("content"))), *later]
+
+
+def _speaker(turn: dict[str, Any]) -> str:
+    if "value" not in turn and "content" not in turn:
+        return ""
+    return next((as_text(turn[key]).lower() for key in _SPEAKER_KEYS if key in turn), "")
+
+
+def _is_flat_list(cell: Any) -> bool:
+    return isinstance(cell, list) and bool(cell) and all(isinstance(item, str) for item in cell)
