@@ -21,7 +21,7 @@ from PIL import Image
 from tfscst import CaptionEstimator
 from tfscst.data.photos import list_photos
 
-SERVE = Path(__file__).parents[1] / "tests/serve_without_tfscst.py"
+SERVE = Path(__file__).parents[1] / "tests/helpers/serve_without_tfscst.py"
 PHOTOS, VARIED, BEAM = 200, 10, 3
 REQUESTS, THREADS, BATCH = 2000, 8, 16
 

@@ -1,5 +1,6 @@
 """Photos of every kind, and broken ones."""
 
+import io
 import json
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.encoder import Encoder
+from tfscst.features.pictures import thumbnail
 from tfscst.features.preprocessing import load_photo
 from tfscst.features.source import Unreadable
 from tfscst_tui.model.previews import open_photo
@@ -53,8 +55,48 @@ def test_training_and_the_terminal_app_see_what_a_viewer_shows(name, tmp_path):
     wanted, in_app = (
         photo.convert("RGB").resize((32, 32), 2) for photo in (shown, open_photo(path))
     )
-    for found in (load_photo(path, 32), in_app):
+    for found in (load_photo(path, 32), in_app, thumbnail(path, 600).resize((32, 32), 2)):
         assert np.abs(np.asarray(found, float) - np.asarray(wanted)).mean() < 3
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_bytes_and_pillow_images_give_the_pixels_of_their_file(name, tmp_path):
+    content, _ = KINDS[name]
+    (path,) = write(tmp_path, {name: content})
+    with Image.open(path) as unread:
+        for photo in (content, unread, Image.open(io.BytesIO(content))):
+            np.testing.assert_array_equal(load_photo(photo, 32), load_photo(path, 32))
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA"])
+def test_an_array_gives_the_pixels_of_its_file(mode):
+    image = Image.open(io.BytesIO(readable()["faded.png"])).convert(mode)
+    wanted, levels = load_photo(encoded(image, "PNG"), 32), np.asarray(image)
+    for array in (levels, levels.astype("u2") * 257, levels / 255):
+        np.testing.assert_array_equal(load_photo(array, 32), wanted)
+
+
+@pytest.mark.parametrize(
+    ("photo", "reason"),
+    [
+        (np.zeros((3, 40, 60)), r"array \[3, 40, 60\] of float64. Give .* up to 4 bands"),
+        (np.zeros(5, "u1"), "array"),
+        (np.array([["a"]]), "array"),
+        (np.zeros((0, 4), "u1"), "no pixels"),
+        (np.zeros((1, 1_000_001), "u1"), "a side of more than 1,000,000"),
+        (b"text", "not a photo"),
+    ],
+)
+def test_a_bad_photo_in_memory_is_unreadable(photo, reason):
+    with pytest.raises(Unreadable, match=reason):
+        load_photo(photo, 32)
+
+
+def test_a_png_with_a_wrong_checksum_is_unreadable():
+    content = bytearray(encoded(PLAIN, "PNG"))
+    content[content.index(b"IEND") - 5] ^= 1
+    with pytest.raises(Unreadable, match="damaged"):
+        load_photo(bytes(content), 32)
 
 
 def test_a_turned_photo_gets_the_features_of_its_upright_twin(tmp_path):
@@ -86,14 +128,14 @@ def test_a_folder_of_every_kind_is_captioned_in_one_go(trained, tmp_path, cli):
     assert status == 0
     assert {row["image_id"] for row in json.loads(output)} == good.keys()
     assert sorted(line.split(": ")[1] for line in errors.splitlines()) == sorted(
-        f"Skipped {tmp_path / name}" for name in bad
+        [str(tmp_path / "twelve_bits.png"), *(f"Skipped {tmp_path / name}" for name in bad)]
     )
     assert errors.count("more than 150,000,000 pixels") == 3
     assert "\x1b" not in output
 
 
 @given(
-    st.sampled_from(["plain.AVIF", "plain.HEIF", "turned.WEBP", "turned.tiff", "palette.bmp"]),
+    st.sampled_from(["plain.AVIF", "plain.HEIF", "turned.WEBP", "turned.tiff", "palette.bmp", "float.tif", "deep.png"]),
     st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), min_size=1, max_size=4),
 )
 def test_damage_gives_pixels_or_a_reason(tmp_path_factory, name, changes):

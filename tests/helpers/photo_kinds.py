@@ -4,7 +4,9 @@ import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
+import tifffile
 from PIL import Image
 
 _ORIENTATION = 0x0112
@@ -17,6 +19,13 @@ def picture(size=(60, 40)):
 
 def encoded(image, kind, **options):
     image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def tiff(values, **options):
+    """Returns a TIFF's bytes. Three or more bands are RGB, unless the options say otherwise."""
+    colours = {"photometric": "rgb"} if values.ndim == 3 else {}
+    tifffile.imwrite(file := io.BytesIO(), values, **colours | options)
     return file.getvalue()
 
 
@@ -38,6 +47,9 @@ def readable():
         "grey_faded.png": encoded(faded.convert("LA"), "PNG"),
         "palette.png": encoded(palette, "PNG", transparency=2),
         "deep.png": encoded(deep, "PNG"),
+        "twelve_bits.png": imagecodecs.png_encode(np.asarray(plain).astype("u2") * 16),
+        "deep_faded.png": imagecodecs.png_encode(np.asarray(faded).astype("u2") * 257),
+        "several_strips.png": encoded(faded.resize((1300, 900)), "PNG", compress_level=1),
         "turned.png": encoded(plain, "PNG", exif=turned),
         "plain.gif": encoded(palette, "GIF"),
         "clear.gif": encoded(palette, "GIF", transparency=2),

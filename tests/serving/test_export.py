@@ -1,5 +1,6 @@
 """Exports against the runs that they came from, and against what TF Serving requires."""
 
+import io
 import json
 import shutil
 import subprocess
@@ -11,13 +12,18 @@ import numpy as np
 import photo_kinds
 import pytest
 import tensorflow as tf
+from PIL import Image
 from small_data import contents, read, write_json
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfscst import CaptionEstimator, TrainingError, Vocabulary
-from tfscst.features.preprocessing import load_photo, preprocess
+from tfscst.config.encoder import EncoderSettings
+from tfscst.features.encoder import Encoder
+from tfscst.features.preprocessing import load_photo
 from tfscst.serving import export
+from tfscst.serving.gif import first_frame_on_white
 from tfscst.serving.loaded_export import LoadedExport
+from tfscst.serving.pixels import pixels_of_file, pixels_of_values
 from tfscst.text.treebank import tokenize
 from tfscst.text.word_counts import WordCounts
 
@@ -43,10 +49,51 @@ def ask(model, images, signature="serving_default"):
     return model.call(signature, {"image_bytes": np.array(list(images), object)})
 
 
-def test_the_graph_alone_reads_each_kind_of_photo_as_training_does(photos):
-    for photo in photos:
-        found = preprocess(photo.read_bytes(), 32)
-        np.testing.assert_allclose(found, load_photo(photo, 32), atol=0.01, err_msg=photo.name)
+def open_encoder(**settings):
+    return Encoder(EncoderSettings(preset="builtin:random", image_size=32, **settings))
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"pixel_range": (100, 4095)}, {"pixel_rules": 1}], ids=str
+)
+def test_the_graph_alone_reads_each_kind_of_photo_as_training_does(settings):
+    encoder = open_encoder(**settings)
+    for name, content in READABLE.items():
+        wanted = load_photo(content, 32, settings=encoder.settings)
+        found = pixels_of_file(tf.constant(content), encoder)
+        np.testing.assert_allclose(found, wanted, atol=0.01, err_msg=name)
+
+
+@pytest.mark.parametrize("size", [(40, 60), (900, 1300)])
+def test_decoded_values_give_the_pixels_of_their_tiff_however_they_are_padded(size):
+    encoder = open_encoder(pixel_range=(0, 4095))
+    values = np.random.default_rng(0).integers(0, 5_000, (*size, 3), np.uint16)
+    padded = np.pad(values.astype("f4"), [(0, 9), (0, 5), (0, 0)], constant_values=np.nan)
+    np.testing.assert_array_equal(
+        pixels_of_values(tf.constant(padded), tf.constant(size), encoder),
+        load_photo(photo_kinds.tiff(values), 32, settings=encoder.settings),
+    )
+
+
+def test_from_pixels_captions_as_the_files_signature_does(loaded):
+    files = [READABLE["plain.jpg"], READABLE["dot.png"], READABLE["plain.gif"]]
+    pixels, sizes = np.full((5, 50, 70, 3), 99, "f4"), [None] * 3 + [(0, 5), (51, 5)]
+    for index, content in enumerate(files):
+        levels = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
+        sizes[index] = height, width = levels.shape[:2]
+        pixels[index, :height, :width] = levels
+    found, wanted = (
+        loaded.call("from_pixels", {"pixels": pixels, "size": sizes}),
+        ask(loaded, files),
+    )
+    assert found["ok"].tolist() == [True] * 3 + [False] * 2
+    assert found["text"][:3].tolist() == wanted["text"].tolist()
+    np.testing.assert_allclose(found["log_probability"][:3], wanted["log_probability"], atol=1e-3)
+
+
+def test_a_gifs_later_frames_are_not_unpacked():
+    first = first_frame_on_white(tf.constant(READABLE["moving.gif"]))
+    assert tf.io.decode_gif(first).shape[0] == 1 < tf.io.decode_gif(READABLE["moving.gif"]).shape[0]
 
 
 @pytest.mark.slow
@@ -120,6 +167,7 @@ def test_export_format_1_is_what_tf_serving_takes(loaded, exported):
         "serving_default": ({"image_bytes"}, outputs),
         "n_best": ({"image_bytes"}, outputs | {"attention"}),
         "from_features": ({"mean", "regions"}, outputs),
+        "from_pixels": ({"pixels", "size"}, outputs),
     }
     for signature in signatures.values():
         assert all(output.tensor_shape.dim[0].size == -1 for output in signature.outputs.values())
@@ -142,7 +190,7 @@ def test_the_warm_up_requests_run(loaded, exported):
         inputs = {name: tf.make_ndarray(tensor) for name, tensor in request.inputs.items()}
         assert loaded.call(request.model_spec.signature_name, inputs)["ok"].flat[0]
         warmed.add(request.model_spec.signature_name)
-    assert warmed == {"serving_default", "n_best", "from_features"}
+    assert warmed == {"serving_default", "n_best", "from_features", "from_pixels"}
 
 
 @pytest.mark.slow

@@ -1,8 +1,8 @@
 """The settings that turn a photo into features."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tfscst.config.values import Number, Settings
 
@@ -17,6 +17,16 @@ class EncoderSettings(Settings):
     grid: Annotated[int, Field(ge=1, le=64), Number] = 8
     """The last feature map is pooled to this many regions a side."""
     pixel_range: tuple[float, float] | None = None
-    """The values of black and white in photos of more than 8 bits, such as `[0, 4095]`."""
+    """The values of black and white in photos of more than 8 bits, such as `[0, 4095]`. Unset: a
+    new run measures its dataset, and keeps the result."""
     pixel_rules: Literal[1, 2] = 2
-    """The version of the rules that turn a file into pixels. A run keeps the one it began with."""
+    """How files become pixels. `1`, which older runs keep, reads 16 bits as 0 to 65,535 and a
+    TIFF's fourth band as transparency."""
+
+    @model_validator(mode="after")
+    def _range_applies(self) -> Self:
+        if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
+            raise ValueError("pixel_range gives black and then a higher white, as in [0, 4095]")
+        if self.pixel_range and self.pixel_rules == 1:
+            raise ValueError("pixel_range needs pixel_rules: 2")
+        return self

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.pooling import adaptive_max_pool, adaptive_mean_pool
-from tfscst.features.resizing import bilinear
+from tfscst.features.resizing import BILINEAR
 from tfscst.features.scaling import PixelScaling, read_pixel_scaling
 from tfscst.support.errors import InputError
 
@@ -30,7 +30,7 @@ class Adapter(ABC):
         InputError: if the network cannot take photos of `settings.image_size`.
     """
 
-    resize = staticmethod(bilinear)
+    resize = BILINEAR
     """How photos are brought to the network's size."""
     uses_xla = False
     """Whether extraction is compiled by XLA, which makes a ResNet slower on a CPU."""

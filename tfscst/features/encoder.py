@@ -1,6 +1,7 @@
 """Encodes each photo, with a frozen backbone, as a mean feature and a grid of regions."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,11 +14,14 @@ from tfscst.data.examples import Example
 from tfscst.features import preprocessing
 from tfscst.features.backbones import load_backbone
 from tfscst.features.digests import file_digests
+from tfscst.features.photo_keys import photo_keys
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
-from tfscst.features.source import Encoded, Source, Unreadable
+from tfscst.features.source import Encoded, Photo, Source, Unreadable
 from tfscst.support.events import Events
+from tfscst.support.terminal import log
 
 _GPU_BATCH, _MOST_PIXELS_A_BATCH = 64, 2**22
+_DECODING_THREADS = min(16, os.cpu_count() or 1)
 
 
 class Encoder(Source):
@@ -78,30 +82,35 @@ class Encoder(Source):
         self, examples: Sequence[Example], cache_root: Path, events: Events | None = None
     ) -> list[str | Unreadable]:
         photos = [example.photo for example in examples]
-        digests = file_digests(photos, cache_root, events)
-        return [digests.get(photo) or Unreadable("it cannot be opened") for photo in photos]
+        keys = photo_keys(file_digests(photos, cache_root, events), self.settings, cache_root)
+        return [keys.get(photo) or Unreadable("it cannot be opened") for photo in photos]
 
     def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
         return self.encode_files([example.photo for example in examples])
 
-    def encode_files(self, paths: Sequence[Path]) -> Iterator[Encoded | Unreadable]:
+    def encode_files(self, photos: Sequence[Photo]) -> Iterator[Encoded | Unreadable]:
         batch_size = self.batch_size
-        with ThreadPoolExecutor() as pool:
-            upcoming = pool.map(self._load, paths[:batch_size])
-            for start in range(batch_size, len(paths) + batch_size, batch_size):
+        with ThreadPoolExecutor(_DECODING_THREADS) as pool:
+            upcoming = pool.map(self._load, photos[:batch_size])
+            for start in range(batch_size, len(photos) + batch_size, batch_size):
                 loaded = list(upcoming)
                 # Threads decode the next batch while the network runs on this one.
-                upcoming = pool.map(self._load, paths[start : start + batch_size])
+                upcoming = pool.map(self._load, photos[start : start + batch_size])
                 pixels = [photo for photo in loaded if isinstance(photo, np.ndarray)]
                 outputs = map(np.asarray, self.encode_pixels(np.stack(pixels))) if pixels else ()
                 encoded: Iterator[Encoded] = zip(*outputs, strict=True)
                 for photo in loaded:
                     yield photo if isinstance(photo, Unreadable) else next(encoded)
 
-    def _load(self, photo: Path) -> np.ndarray | Unreadable:
+    def _load(self, photo: Photo) -> np.ndarray | Unreadable:
         """Returns the photo's pixels [height, width, 3], or the reason it cannot be read."""
+
+        def warn(doubt: str) -> None:
+            log.warning(f"{photo if isinstance(photo, Path) else 'A photo in memory'}: {doubt}.")
+
         try:
-            return load_photo(photo, self.settings.image_size or OWN_SIZE, self.resize)
+            side = self.settings.image_size or OWN_SIZE
+            return load_photo(photo, side, self.resize, self.settings, warn)
         except Unreadable as problem:
             return problem
 

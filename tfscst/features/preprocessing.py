@@ -1,95 +1,124 @@
-"""Turns a photo's file into the encoder's pixels, alike for training, captioning and exports."""
+"""Turns a photo into the encoder's pixels, alike for training, captioning and exports."""
 
-import io
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image, UnidentifiedImageError
 
-from tfscst.features.conversion import upright_rgba
-from tfscst.features.exif import jpeg_orientation, png_orientation, turn_upright
-from tfscst.features.gif import gif_on_white
-from tfscst.features.raw_bytes import bytes_at
-from tfscst.features.resizing import Resize, bilinear
-from tfscst.features.source import Unreadable
+from tfscst.config.encoder import EncoderSettings
+from tfscst.features import photo_files
+from tfscst.features.levels import NEARLY_BLACK
+from tfscst.features.pictures import DEFAULT_SETTINGS, Picture, read_picture
+from tfscst.features.resizing import BILINEAR, Crop, Resize, resize_on_white
+from tfscst.features.source import Photo, Unreadable
 
-VERSION = 1  # part of the cache key: raise it whenever `preprocess` gives other pixels
-MOST_PIXELS = 150_000_000
+VERSION = 1  # part of the cache key: raise it whenever an ordinary photo gets other pixels
 OWN_SIZE = 0
 """The value of `side` that keeps a photo at its own size."""
 # These limit a photo that keeps its own size. COCO's photos reach 640 pixels.
 _LONGEST_SIDE, _SHORTEST_SIDE = 1024, 32
-_DAMAGED = "it is truncated or damaged"
 
 
-def preprocess(encoded: tf.Tensor | bytes, side: int, method: Resize = bilinear) -> tf.Tensor:
-    """Decodes a JPEG, PNG or GIF into upright RGB [side, side, 3], from 0 to 255, without cropping.
+def preprocess(
+    crop: Crop, shape: tf.Tensor, orientation: tf.Tensor | int, side: int, method: Resize
+) -> tf.Tensor:
+    """Returns a decoded photo as upright RGB [side, side, 3], from 0 to 255, without cropping.
 
     Transparent parts are shown on white. If `side` is `OWN_SIZE`, the result is [height, width, 3],
     and only a very large or very small photo is resized.
+
+    Args:
+        crop: gives any part of the photo, in levels from 0 to 255.
+        shape: the photo's height and width.
+        orientation: its EXIF orientation, from 1 to 8.
     """
-    return _preprocess(tf.convert_to_tensor(encoded), tf.constant(side), method)
-
-
-@tf.function(autograph=False)
-def _preprocess(encoded: tf.Tensor, side: tf.Tensor, method: Resize) -> tf.Tensor:
-    def resize(pixels: tf.Tensor) -> tf.Tensor:
-        own_size = tf.cast(tf.shape(pixels)[:2], tf.float32)
+    size = tf.constant([side, side])
+    if side == OWN_SIZE:
+        own_size = tf.cast(shape, tf.float32)
         own_size = tf.round(own_size * tf.minimum(1.0, _LONGEST_SIDE / tf.reduce_max(own_size)))
-        own_size = tf.maximum(tf.cast(own_size, tf.int32), _SHORTEST_SIDE)
-        return method(pixels, tf.where(side == OWN_SIZE, own_size, side))
-
-    def from_jpeg() -> tf.Tensor:
-        pixels = tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
-        return turn_upright(resize(pixels), jpeg_orientation(encoded))
-
-    def from_png() -> tf.Tensor:
-        pixels = tf.cast(tf.io.decode_png(encoded, channels=4), tf.float32)
-        opacity = pixels[..., 3:] / 255
-        on_white = pixels[..., :3] * opacity + 255 * (1 - opacity)
-        return turn_upright(resize(on_white), png_orientation(encoded))
-
-    def from_gif() -> tf.Tensor:
-        frame = tf.raw_ops.DecodeImage(
-            contents=gif_on_white(encoded), channels=3, expand_animations=False
-        )
-        return resize(tf.ensure_shape(frame, [None, None, 3]))
-
-    is_gif = bytes_at(encoded, 0, 3) == b"GIF"
-    return tf.case([(tf.io.is_jpeg(encoded), from_jpeg), (is_gif, from_gif)], from_png)
+        size = tf.maximum(tf.cast(own_size, tf.int32), _SHORTEST_SIDE)
+    return _turn_upright(resize_on_white(crop, shape, size, method), orientation)
 
 
-def load_photo(path: Path, side: int, method: Resize = bilinear) -> np.ndarray:
-    """Returns the pixels [height, width, 3] that `preprocess` gives, for any format Pillow knows.
+def preprocess_levels(
+    levels: tf.Tensor, orientation: tf.Tensor | int, side: int, method: Resize
+) -> tf.Tensor:
+    """Returns what `preprocess` does, for a photo that is a tensor [height, width, bands]."""
+    shape = tf.shape(levels)[:2]
+    return preprocess(lambda rows, columns: levels[rows, columns], shape, orientation, side, method)
+
+
+def decode_jpeg(encoded: tf.Tensor | bytes) -> tf.Tensor:
+    """Returns a JPEG's levels [height, width, 3], as Pillow would in a third more memory."""
+    return tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
+
+
+def load_photo(
+    photo: Photo,
+    side: int,
+    method: Resize = BILINEAR,
+    settings: EncoderSettings = DEFAULT_SETTINGS,
+    report_doubt: Callable[[str], None] = lambda _: None,
+) -> np.ndarray:
+    """Returns the pixels [height, width, 3] that `preprocess` gives for a photo.
+
+    Threads may call this together. They wait for each other where memory would run short.
+
+    Args:
+        settings: their `pixel_range` and `pixel_rules` apply.
+        report_doubt: is told each reason why the photo may have been misread.
 
     Raises:
         Unreadable: if the file is missing, damaged, too large or not a photo.
     """
+    photo = photo_files.as_stored(photo)
+    with photo_files.opened(photo) as header, tf.device("CPU"):
+        if isinstance(photo, Path | bytes) and header.format == "JPEG":
+            return _compiled(side, method)(_jpeg_levels(photo), header.orientation).numpy()
+        return _picture_pixels(read_picture(photo, header, settings), side, method, report_doubt)
+
+
+def _jpeg_levels(photo: Path | bytes) -> tf.Tensor:
+    with photo_files.explaining_damage():
+        encoded = tf.constant(photo.read_bytes() if isinstance(photo, Path) else photo)
     try:
-        encoded = _as_jpeg_or_png(path)
-    except UnidentifiedImageError:
-        raise Unreadable("it is empty, or not a photo in a known format") from None
-    except Image.DecompressionBombError:
-        raise Unreadable(f"it has more than {MOST_PIXELS:,} pixels") from None
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders raise errors of many kinds
-        raise Unreadable(getattr(error, "strerror", None) or _DAMAGED) from None
-    try:
-        return preprocess(encoded, side, method).numpy()
+        return decode_jpeg(encoded)
     except tf.errors.InvalidArgumentError:
-        raise Unreadable(_DAMAGED) from None
+        raise Unreadable(photo_files.DAMAGED) from None
 
 
-def _as_jpeg_or_png(path: Path) -> bytes:
-    """Returns the file's bytes, converted to PNG if `preprocess` might refuse or misread them."""
-    with Image.open(path) as photo:
-        if photo.width * photo.height > MOST_PIXELS:
-            raise Image.DecompressionBombError
-        if photo.format in ("JPEG", "MPO"):
-            return path.read_bytes()
-        if photo.format == "PNG" and photo.mode in ("RGB", "RGBA") and not photo.getexif():
-            return path.read_bytes()
-        upright_rgba(photo).save(converted := io.BytesIO(), "PNG", compress_level=1)
-    return converted.getvalue()
+def _picture_pixels(
+    picture: Picture, side: int, method: Resize, report_doubt: Callable[[str], None]
+) -> np.ndarray:
+    if picture.height * picture.width <= photo_files.STRIP_PIXELS:
+        levels = picture.crop(slice(None), slice(None))
+        pixels = _compiled(side, method)(levels, picture.orientation).numpy()
+    else:  # run eagerly, so that only one strip at a time is copied into a tensor
+        shape = tf.constant([picture.height, picture.width])
+        pixels = preprocess(picture.crop, shape, picture.orientation, side, method).numpy()
+    is_dark = picture.doubt_if_dark and np.quantile(pixels, 0.99) <= 256 * NEARLY_BLACK
+    for doubt in filter(None, (*picture.doubts, picture.doubt_if_dark if is_dark else None)):
+        report_doubt(doubt)
+    return pixels
+
+
+@cache
+def _compiled(side: int, method: Resize) -> Callable[[tf.Tensor | np.ndarray, int], tf.Tensor]:
+    return tf.function(
+        lambda levels, orientation: preprocess_levels(levels, orientation, side, method),
+        input_signature=[tf.TensorSpec([None, None, None], tf.uint8), tf.TensorSpec([], tf.int32)],
+        autograph=False,
+    )
+
+
+def _turn_upright(pixels: tf.Tensor, orientation: tf.Tensor | int) -> tf.Tensor:
+    """Turns and mirrors `pixels` [height, width, channels] as their EXIF orientation says."""
+
+    def is_one_of(*orientations: int) -> tf.Tensor:
+        return tf.reduce_any(tf.equal(orientation, orientations))
+
+    turned = tf.cond(is_one_of(5, 6, 7, 8), lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
+    mirrored = tf.cond(is_one_of(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
+    return tf.cond(is_one_of(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)

@@ -1,28 +1,88 @@
-"""The ways of bringing a photo to an encoder's size. Pixels run from 0 to 255."""
+"""Brings a photo to an encoder's size, a strip at a time. Pixels run from 0 to 255."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-Resize = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-"""Maps pixels [height, width, 3] and a new height and width to float32 pixels of that size."""
+from tfscst.features.photo_files import STRIP_PIXELS
+
+Crop = Callable[[slice, slice], tf.Tensor | np.ndarray]
+"""Maps some rows and columns to [rows, columns, bands]: grey or RGB, and maybe opacity."""
 
 _TILES_A_SIDE = 4
+_LONGEST_BETWEEN_PASSES = 2**15
 
 
-def bilinear(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    return tf.image.resize(pixels, size, antialias=True)
+class Resize(NamedTuple):
+    """A way of resizing, which filters one axis of a photo and then the other."""
+
+    scale: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+    """Maps pixels [height, width, 3] and a new height and width to pixels of that size."""
+    dtype: tf.DType
+    """That of `scale`'s result."""
+    last_axis: int
+    """The axis that `scale` filters last. Cutting it into strips does not change the result."""
+    steps: Callable[[tf.Tensor, tf.Tensor], list[tf.Tensor]]
+    """Maps a photo's size and the wanted one to the sizes that it is scaled to in turn."""
 
 
-def as_for_smolvlm(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """Resizes twice, as the publisher's processor does: first to the size that it could tile.
+def resize_on_white(crop: Crop, shape: tf.Tensor, size: tf.Tensor, method: Resize) -> tf.Tensor:
+    """Lays a photo of `shape` [2] on white, and returns it as RGB of `size` [2], in float32."""
+    steps, is_small = method.steps(shape, size), tf.reduce_prod(shape) <= STRIP_PIXELS
+    pixels = tf.cond(
+        is_small & (tf.reduce_max(shape) <= _LONGEST_BETWEEN_PASSES),
+        lambda: method.scale(_on_white(crop(slice(None), slice(None))), steps[0]),
+        lambda: method.scale(_first_pass(crop, shape, steps[0], method), steps[0]),
+    )
+    for step in steps[1:]:
+        pixels = method.scale(pixels, step)
+    return tf.cast(pixels, tf.float32)
 
-    Resizing once would change the pixels by one level in 255, and the image vectors by up to 10%.
+
+def _first_pass(crop: Crop, shape: tf.Tensor, size: tf.Tensor, method: Resize) -> tf.Tensor:
+    """Scales all but the last axis, strip by strip, so that no float32 copy of the whole is made.
+
+    An extremely long last axis is shortened too, or else the result might outgrow the photo.
     """
-    own, longest = tf.cast(tf.shape(pixels)[:2], tf.float64), _TILES_A_SIDE * tf.reduce_max(size)
-    tiled = tf.cast(own * tf.cast(longest, tf.float64) / tf.reduce_max(own), tf.int32)
-    tiled = tf.maximum(tiled + tiled % 2, 1)
-    return tf.cast(_lanczos(_lanczos(pixels, tiled), size), tf.float32)
+    axis = method.last_axis
+    length, shortening = shape[axis], -(-shape[axis] // _LONGEST_BETWEEN_PASSES)
+    thickness = tf.minimum(STRIP_PIXELS // shape[1 - axis], STRIP_PIXELS // size[1 - axis])
+    thickness = shortening * tf.maximum(1, thickness // shortening)
+    count, last_axis_first = -(-length // thickness), [axis, 1 - axis, 2]
+
+    def add_strip(index: tf.Tensor, strips: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        part, whole = slice(index * thickness, (index + 1) * thickness), slice(None)
+        strip = _on_white(crop(whole, part) if axis else crop(part, whole))
+        shortened = -(-tf.shape(strip)[axis] // shortening)
+        scaled = method.scale(strip, tf.where([axis == 0, axis == 1], shortened, size))
+        return index + 1, strips.write(index, tf.transpose(scaled, last_axis_first))
+
+    _, strips = tf.while_loop(
+        lambda index, _: index < count,
+        add_strip,
+        (0, tf.TensorArray(method.dtype, count, infer_shape=False, element_shape=[None, None, 3])),
+        parallel_iterations=1,
+    )
+    return tf.transpose(strips.concat(), last_axis_first)
+
+
+def _on_white(strip: tf.Tensor | np.ndarray) -> tf.Tensor:
+    """Returns grey or RGB levels, with or without a last band of opacity, as opaque RGB."""
+    pixels = tf.cast(strip, tf.float32)
+    bands = tf.shape(pixels)[2]
+    rgb = tf.cond(bands < 3, lambda: tf.tile(pixels[..., :1], [1, 1, 3]), lambda: pixels[..., :3])
+
+    def blended() -> tf.Tensor:
+        opacity = pixels[..., -1:] / 255
+        return rgb * opacity + 255 * (1 - opacity)
+
+    return tf.ensure_shape(tf.cond(bands % 2 == 0, blended, lambda: rgb), [None, None, 3])
+
+
+def _bilinear(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    return tf.image.resize(pixels, size, antialias=True)
 
 
 def _lanczos(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
@@ -33,3 +93,17 @@ def _lanczos(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
         column = tf.image.resize(column, [length, 1], "lanczos3", antialias=True)
         pixels = tf.reshape(tf.saturate_cast(column + 0.5, tf.uint8), [length, -1, 3])
     return pixels
+
+
+def _through_tiled_size(shape: tf.Tensor, size: tf.Tensor) -> list[tf.Tensor]:
+    own, longest = tf.cast(shape, tf.float64), _TILES_A_SIDE * tf.reduce_max(size)
+    tiled = tf.cast(own * tf.cast(longest, tf.float64) / tf.reduce_max(own), tf.int32)
+    return [tf.maximum(tiled + tiled % 2, 1), size]
+
+
+BILINEAR = Resize(_bilinear, tf.float32, 1, lambda _, size: [size])
+AS_FOR_SMOLVLM = Resize(_lanczos, tf.uint8, 0, _through_tiled_size)
+"""Resizes twice, as the publisher's processor does: first to the size that it could tile.
+
+Resizing once would change the pixels by one level in 255, and the image vectors by up to 10%.
+"""

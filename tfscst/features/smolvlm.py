@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.adapters import Adapter
 from tfscst.features.pooling import adaptive_mean_pool
-from tfscst.features.resizing import as_for_smolvlm
+from tfscst.features.resizing import AS_FOR_SMOLVLM
 from tfscst.features.scaling import PixelScaling, read_processor_scaling
 from tfscst.pretrained.architecture import Architecture
 from tfscst.pretrained.model import PretrainedModel
@@ -22,7 +22,7 @@ _VISION, _PROJECTION = "model.vision_model", "model.connector.modality_projectio
 class SmolVLMAdapter(Adapter):
     """The regions are the vectors that SmolVLM's language model reads in place of a photo."""
 
-    resize = staticmethod(as_for_smolvlm)
+    resize = AS_FOR_SMOLVLM
     uses_xla = True
     cpu_batch_size = 1  # one photo's attention weights already fill the processor's caches
 

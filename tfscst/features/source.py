@@ -5,9 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from tfscst.data.examples import Example
 from tfscst.support.events import Events
+
+Photo = Path | bytes | Image.Image | np.ndarray
+"""A photo's file, all of that file's bytes, a Pillow image, or [height, width] or [height, width,
+bands]. The bands are grey or RGB, and maybe opacity."""
 
 Encoded = tuple[np.ndarray, np.ndarray]
 """An image's mean feature [size] and regions [regions, size], in float16."""
@@ -58,5 +63,5 @@ class Source(ABC):
         """Yields each example's features in order. `digests` must have given each one a hash."""
 
     @abstractmethod
-    def encode_files(self, paths: Sequence[Path]) -> Iterator[Encoded | Unreadable]:
-        """Yields the features of each file in order, without using the cache."""
+    def encode_files(self, photos: Sequence[Photo]) -> Iterator[Encoded | Unreadable]:
+        """Yields the features of each photo in order, without using the cache."""

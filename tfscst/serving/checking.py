@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from tfscst.features.source import Source
+from tfscst.features.levels import PixelRange
+from tfscst.features.pictures import thumbnail
+from tfscst.features.source import Photo, Source
 from tfscst.inference.caption_writer import Caption
 from tfscst.inference.trained import TrainedModel, padded_features
 from tfscst.serving.loaded_export import LoadedExport
 from tfscst.serving.signatures import Signatures
 from tfscst.support.errors import InputError, TrainingError, some
 
-_TRIED = 8
+_TRIED, _DECODED_SIDE = 8, 128
 _LEAST_AGREEMENT, _TOLERANCE = 0.75, 0.05  # rounding can turn a near tie between two words
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
@@ -24,8 +26,9 @@ class Trial(NamedTuple):
     """Requests for an export, and the captions that the run itself writes for them."""
 
     inputs: dict[str, dict[str, Any]]
-    """Each signature's inputs, which are all for the same images."""
-    expected: list[Caption]
+    """Each signature's inputs. The last image is always a made-up one."""
+    expected: dict[str, list[Caption]]
+    """The run's captions, for each signature that gives one caption an image."""
 
 
 def make_trial(
@@ -38,9 +41,9 @@ def make_trial(
         blots = Image.fromarray(rng.integers(0, 256, (3, 4, 3), np.uint8))
         blots.resize((128, 96), Image.Resampling.BICUBIC).save(photos[-1])
 
-    def features(source: Source) -> dict[str, np.ndarray]:
+    def features(source: Source, images: Sequence[Photo]) -> dict[str, np.ndarray]:
         if signatures.reads_photos:
-            results = list(source.encode_files(photos))
+            results = list(source.encode_files(images))
             return padded_features(
                 [result for result in results if isinstance(result, tuple)], source
             )
@@ -48,15 +51,36 @@ def make_trial(
         regions = [rng.random((count, source.size)).astype("f2") for count in sizes]
         return padded_features([(rows.mean(axis=0), rows) for rows in regions], source)
 
-    by_source = {source: features(source) for source in dict.fromkeys(model.sources)}
-    given = main = signatures.feature_inputs(by_source)
+    def captioned(images: Sequence[Photo]) -> tuple[dict[str, Any], list[Caption]]:
+        """Returns the images' features as `from_features` takes them, and their captions."""
+        by_source = {source: features(source, images) for source in dict.fromkeys(model.sources)}
+        written = model.writer(signatures.settings).write(
+            [by_source[source] for source in model.sources]
+        )
+        return signatures.feature_inputs(by_source), [best for best, *_ in written]
+
+    given, captions = captioned(photos)
+    main = given
     if signatures.reads_photos:
         main = {"image_bytes": np.array([photo.read_bytes() for photo in photos], object)}
-    written = model.writer(signatures.settings).write(
-        [by_source[source] for source in model.sources]
-    )
     inputs = {"serving_default": main, "n_best": main, "from_features": given}
-    return Trial(inputs, [best for best, *_ in written])
+    expected = {"serving_default": captions, "from_features": captions}
+    if signatures.pixel_range:
+        decoded = [np.asarray(thumbnail(photo, _DECODED_SIDE)) for photo in photos]
+        inputs["from_pixels"] = _pixel_inputs(decoded, signatures.pixel_range)
+        _, expected["from_pixels"] = captioned(decoded)
+    return Trial(inputs, expected)
+
+
+def _pixel_inputs(photos: Sequence[np.ndarray], pixel_range: PixelRange) -> dict[str, np.ndarray]:
+    """Returns 8-bit photos as `from_pixels` takes them: padded, and in the model's range."""
+    black, white = pixel_range
+    pixels = np.zeros((len(photos), _DECODED_SIDE, _DECODED_SIDE, 3), np.float32)
+    for padded, levels in zip(pixels, photos, strict=True):
+        padded[: levels.shape[0], : levels.shape[1]] = (
+            black + (levels + 0.5) * (white - black) / 256
+        )
+    return {"pixels": pixels, "size": np.array([levels.shape[:2] for levels in photos], np.int32)}
 
 
 def check_export(folder: Path, trial: Trial) -> None:
@@ -64,11 +88,11 @@ def check_export(folder: Path, trial: Trial) -> None:
     with closing(LoadedExport(folder)) as export:
         _check_ops(export.meta_graph.graph_def)
         answers = {name: export.call(name, inputs) for name, inputs in trial.inputs.items()}
-    for name in ("serving_default", "from_features"):
+    for name, expected in trial.expected.items():
         pairs = zip(answers[name]["caption"], answers[name]["log_probability"], strict=True)
         agreeing = sum(
             caption.decode() == wanted.text and abs(score - wanted.log_probability) < _TOLERANCE
-            for (caption, score), wanted in zip(pairs, trial.expected, strict=True)
+            for (caption, score), wanted in zip(pairs, expected, strict=True)
         )
         if agreeing < _LEAST_AGREEMENT * _TRIED or not answers["n_best"]["ok"][:, 0].all():
             raise TrainingError(

@@ -17,7 +17,7 @@ from tfscst.features.source import Unreadable
 from tfscst.inference.trained import TrainedModel
 from tfscst.runs.model_refs import ModelRef
 from tfscst.serving.checking import Trial, all_nodes, check_export, make_trial
-from tfscst.serving.photos import DECODED_SUFFIXES
+from tfscst.serving.pixels import DECODED_SUFFIXES
 from tfscst.serving.signatures import Signatures
 from tfscst.support import files
 from tfscst.support.terminal import log
@@ -45,6 +45,7 @@ def export_model(
         "format": FORMAT_VERSION,
         "signature": signature([member.settings for member in members], settings.beam, scorer),
         "demo": members[0].is_demo,
+        "pixel_range": signatures.pixel_range,
     }
     base.mkdir(parents=True, exist_ok=True)
     with FileLock(base / ".lock"):
@@ -113,6 +114,6 @@ def _warn_of_formats(member: ModelRef) -> None:
         f"{count:,} {suffix}" for suffix, count in counts if suffix not in ("", *DECODED_SUFFIXES)
     ]:
         log.warning(
-            f"The training photos include {', '.join(others)} files. The export reads only JPEG, "
-            "PNG and GIF, so clients must convert others first."
+            f"The training photos include {', '.join(others)} files. The export decodes only JPEG, "
+            "PNG and GIF, so clients must decode others and send them to its from_pixels signature."
         )

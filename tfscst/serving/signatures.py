@@ -14,7 +14,8 @@ from tfscst.features.source import Source
 from tfscst.inference.trained import TrainedModel
 from tfscst.models.captions import Captions
 from tfscst.models.tensors import Batch
-from tfscst.serving.photos import encode_bytes
+from tfscst.serving.photos import encode_bytes, encode_values
+from tfscst.serving.pixels import value_range
 
 Tensors = dict[str, tf.Tensor]
 _Features = tuple[dict[Source, Batch], tf.Tensor]
@@ -27,6 +28,10 @@ class Signatures:
     Args:
         settings: how `serving_default` and `from_features` search.
         top: how many captions `n_best` lists. Its beam is at least so wide.
+
+    Attributes:
+        pixel_range: the values of black and white in `from_pixels`. It is None, and there is no
+            such signature, if the model reads no photos or its members' ranges differ.
     """
 
     def __init__(self, model: TrainedModel, settings: DecodingSettings, top: int) -> None:
@@ -37,6 +42,10 @@ class Signatures:
         )
         sources = list(dict.fromkeys(model.sources))
         self.reads_photos = all(isinstance(source, Encoder) for source in sources)
+        ranges = {
+            value_range(source) if isinstance(source, Encoder) else None for source in sources
+        }
+        self.pixel_range = ranges.pop() if len(ranges) == 1 else None
         self._suffixes = {
             source: f"_{at}" * (len(sources) > 1) for at, source in enumerate(sources)
         }
@@ -48,11 +57,19 @@ class Signatures:
         if self.reads_photos:
             main = {"image_bytes": tf.TensorSpec([None], tf.string)}, self._encoded
         by_features = _traced(*of_features, self._best)
-        return {
+        functions = {
             "serving_default": _traced(*main, self._best) if self.reads_photos else by_features,
             "n_best": _traced(*main, self._n_best),
             "from_features": by_features,
         }
+        if self.pixel_range:
+            # A server pads the photos that it batches, so each comes with its own size.
+            of_pixels = {
+                "pixels": tf.TensorSpec([None, None, None, 3]),
+                "size": tf.TensorSpec([None, 2], tf.int32),
+            }
+            functions["from_pixels"] = _traced(of_pixels, self._encoded, self._best)
+        return functions
 
     def feature_inputs(self, by_source: dict[Source, dict[str, np.ndarray]]) -> dict[str, Any]:
         """Names and casts batches of features as `from_features` takes them."""
@@ -80,7 +97,10 @@ class Signatures:
         ok = True
         for source in self._suffixes:
             assert isinstance(source, Encoder)
-            features[source], was_read = encode_bytes(source, inputs["image_bytes"])
+            if "pixels" in inputs:
+                features[source], was_read = encode_values(source, inputs["pixels"], inputs["size"])
+            else:
+                features[source], was_read = encode_bytes(source, inputs["image_bytes"])
             ok &= was_read
         return features, ok
 
@@ -88,16 +108,23 @@ class Signatures:
         features: dict[Source, Batch] = {}
         ok = True
         for source, suffix in self._suffixes.items():
-            batch = {}
+            batch = {
+                name: inputs[name + suffix]
+                for name in ("mean", "regions", "region_count")
+                if name + suffix in inputs
+            }
+            if (count := batch.get("region_count")) is not None:
+                most = tf.shape(batch["regions"])[1]
+                ok &= (count > 0) & (count <= most)
+                # A server pads with a request's first value, which may be another image's NaN.
+                is_region = tf.range(most) < count[:, None]
+                batch["regions"] = tf.where(is_region[..., None], batch["regions"], 0.0)
             for name in ("mean", "regions"):
-                if (values := inputs.get(name + suffix)) is not None:
+                if (values := batch.get(name)) is not None:
                     rounded = tf.cast(tf.cast(values, tf.float16), tf.float32)  # as in training
                     is_finite = tf.math.is_finite(rounded)
                     ok &= tf.reduce_all(is_finite, axis=range(1, values.shape.rank))
                     batch[name] = tf.where(is_finite, rounded, 0.0)
-            if (count := inputs.get("region_count" + suffix)) is not None:
-                ok &= (count > 0) & (count <= tf.shape(batch["regions"])[1])
-                batch["region_count"] = count
             features[source] = batch
         return features, ok
 

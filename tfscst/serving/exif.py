@@ -1,14 +1,14 @@
-"""Reads and applies a photo's EXIF orientation with TensorFlow ops, so that exports can too."""
+"""Reads a photo's EXIF orientation with TensorFlow ops, since an export has no Pillow."""
 
 import tensorflow as tf
 
-from tfscst.features.raw_bytes import bytes_at, number_at
+from tfscst.features.photo_files import UPRIGHT
+from tfscst.serving.raw_bytes import bytes_at, number_at
 
 # These are JPEG markers. Every marker follows a fill byte, and EXIF data lies in an APP1 segment.
 _APP1, _START_OF_SCAN, _FILL = 0xE1, 0xDA, 0xFF
 _ORIENTATION_TAG = 0x0112
 _ENTRY_BYTES = 12
-_UPRIGHT = 1
 _PNG_SIGNATURE_BYTES = 8
 _CHUNK_OVERHEAD = 12  # a PNG chunk's length, name and checksum take four bytes each
 
@@ -48,18 +48,7 @@ def _orientation(block: tf.Tensor) -> tf.Tensor:
     entries = directory + 2 + _ENTRY_BYTES * tf.range(short_at(directory))
     values = tf.where(tf.equal(short_at(entries), _ORIENTATION_TAG), short_at(entries + 8), 0)
     orientation = tf.reduce_max(values)
-    return tf.where((orientation >= 1) & (orientation <= 8), orientation, _UPRIGHT)
-
-
-def turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """Turns and mirrors `pixels` [height, width, channels] as their EXIF orientation says."""
-
-    def is_one_of(*orientations: int) -> tf.Tensor:
-        return tf.reduce_any(tf.equal(orientation, orientations))
-
-    turned = tf.cond(is_one_of(5, 6, 7, 8), lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
-    mirrored = tf.cond(is_one_of(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
-    return tf.cond(is_one_of(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)
+    return tf.where((orientation >= 1) & (orientation <= 8), orientation, UPRIGHT)
 
 
 def _exif_block(encoded: tf.Tensor) -> tf.Tensor:

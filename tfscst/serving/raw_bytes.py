@@ -1,4 +1,4 @@
-"""Reads parts of a file's bytes with TensorFlow ops, so that exported models can do so too."""
+"""Reads parts of a file's bytes with TensorFlow ops, for use inside an export."""
 
 import tensorflow as tf
 

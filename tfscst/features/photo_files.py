@@ -1,0 +1,219 @@
+"""Decodes a photo with the library that suits it, in bounded memory. Needs no TensorFlow."""
+
+import io
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import imagecodecs
+import numpy as np
+import pillow_heif
+import tifffile
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
+
+from tfscst.features.bands import Bands, with_checked_alpha
+from tfscst.features.memory_budget import MemoryBudget
+from tfscst.features.source import Photo, Unreadable
+from tfscst.features.tiff_bands import needs_band_reader, read_bands
+
+pillow_heif.register_heif_opener()
+# Pillow warns of large photos and odd metadata. Photos that cannot be read are reported anyway.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+MOST_PIXELS, LONGEST_SIDE = 150_000_000, 1_000_000
+STRIP_PIXELS = 2**20
+"""A decoded photo is converted and resized so many pixels at a time."""
+DAMAGED = "it is truncated or damaged"
+UPRIGHT = 1
+
+_BUDGET = MemoryBudget(500_000_000)  # for all the photos that the process decodes at once
+# These are bytes a pixel, at the peak of decoding a plain JPEG or any other file, and of resizing.
+_JPEG_BYTES, _OTHER_BYTES, _STRIP_BYTES = 4, 16, 48
+_LOADING = threading.Lock()  # a caller may give one Pillow image twice
+
+
+class Header(NamedTuple):
+    """What a file says of its photo, before any pixel is decoded."""
+
+    format: str
+    """Pillow's name for the file's format, such as `JPEG`. It is empty for decoded pixels."""
+    height: int
+    width: int
+    is_deep: bool
+    """Whether its values have more than 8 bits, and `decode_bands` gives them all."""
+    has_bands: bool
+    """Whether `decode_bands` reads it. So it does a TIFF whose fourth band may not be alpha."""
+    needed_bytes: int
+    """Roughly the memory that decoding takes."""
+    orientation: int = UPRIGHT
+    """The EXIF orientation, for a JPEG or a TIFF with bands. Other files may give it later."""
+
+
+def as_stored(photo: Photo) -> Photo:
+    """Returns the file of an image that Pillow has not yet decoded, or else the photo itself.
+
+    The file may hold more bits than Pillow would keep.
+    """
+    is_unread = isinstance(photo, ImageFile.ImageFile) and photo.tile and photo.tell() == 0
+    if is_unread and (path := Path(str(getattr(photo, "filename", "")))).is_file():
+        return path
+    return photo
+
+
+@contextmanager
+def opened(photo: Photo) -> Iterator[Header]:
+    """Yields the photo's header, once there is memory to decode it within the block.
+
+    Raises:
+        Unreadable: as `read_header` does.
+    """
+    header = read_header(photo)
+    strip_bytes = _STRIP_BYTES * min(STRIP_PIXELS, header.height * header.width)
+    with _BUDGET.reserve(header.needed_bytes + strip_bytes):
+        yield header
+
+
+def read_header(photo: Photo) -> Header:
+    """Returns a photo's header. Raises `Unreadable` if it is missing, too large or not a photo."""
+    with explaining_damage():
+        if isinstance(photo, np.ndarray):
+            header = _array_header(photo)
+        elif isinstance(photo, Image.Image):
+            header = _image_header(photo, "", is_deep_grey(photo))
+        else:
+            header = _file_header(photo)
+        if header.height * header.width > MOST_PIXELS:
+            raise Image.DecompressionBombError
+    if not header.height * header.width:
+        raise Unreadable("it has no pixels")
+    if max(header.height, header.width) > LONGEST_SIDE:
+        raise Unreadable(f"it has a side of more than {LONGEST_SIDE:,} pixels")
+    return header
+
+
+@contextmanager
+def explaining_damage() -> Iterator[None]:
+    """Turns whatever a decoder raises for a file into `Unreadable`."""
+    try:
+        yield
+    except UnidentifiedImageError:
+        raise Unreadable("it is empty, or not a photo in a known format") from None
+    except Image.DecompressionBombError:
+        raise Unreadable(f"it has more than {MOST_PIXELS:,} pixels") from None
+    except (MemoryError, Unreadable):
+        raise
+    except Exception as error:  # decoders raise errors of many kinds
+        raise Unreadable(getattr(error, "strerror", None) or DAMAGED) from None
+
+
+@explaining_damage()
+def decode_image(photo: Photo, draft_side: int | None = None) -> tuple[Image.Image, int]:
+    """Returns a photo as Pillow reads it, and the orientation that is still to be applied.
+
+    Args:
+        draft_side: lets a JPEG's file be decoded at a smaller size, of at least this side.
+    """
+    if isinstance(photo, np.ndarray):
+        return Image.fromarray(photo[..., 0] if photo.shape[2:] == (1,) else photo), UPRIGHT
+    if isinstance(photo, Image.Image):
+        with _LOADING:
+            photo.load()
+            return photo, _orientation(photo.getexif())
+    with _open(photo) as file:
+        if (image := Image.open(file)).format == "PNG" and image.mode in ("RGB", "RGBA"):
+            image.verify()  # decoding checks no checksum
+            image = Image.open(file)
+        if draft_side:
+            image.draft(None, (draft_side, draft_side))
+        image.load()
+        return image, _orientation(image.getexif())
+
+
+@explaining_damage()
+def decode_bands(photo: Photo, header: Header) -> tuple[Bands, int]:
+    """Returns the stored values of a photo that `has_bands`, and its orientation."""
+    if isinstance(photo, np.ndarray):
+        return with_checked_alpha(_as_bands(photo)), UPRIGHT
+    if isinstance(photo, Image.Image) or header.format not in ("TIFF", "PNG"):
+        image, orientation = decode_image(photo)
+        return _as_bands(np.asarray(image)), orientation
+    with _open(photo) as file:
+        if header.format == "TIFF":
+            return read_bands(file), header.orientation
+        orientation = _orientation(Image.open(file).getexif())
+    return _as_bands(imagecodecs.imread(photo, "png")), orientation
+
+
+def is_deep_grey(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _open(photo: Path | bytes) -> BinaryIO:
+    return photo.open("rb") if isinstance(photo, Path) else io.BytesIO(photo)
+
+
+def _as_bands(values: np.ndarray) -> Bands:
+    values = np.atleast_3d(values)
+    return Bands(values, None if values.shape[2] % 2 else "straight")
+
+
+def _array_header(values: np.ndarray) -> Header:
+    has_shape = values.ndim == 2 or (values.ndim == 3 and 1 <= values.shape[2] <= 4)
+    if not has_shape or values.dtype.kind not in "uif":
+        raise Unreadable(
+            f"it is an array {list(values.shape)} of {values.dtype}. Give numbers as "
+            "[height, width] or [height, width, bands], with up to 4 bands"
+        )
+    (height, width, *_), is_deep = values.shape, values.dtype != np.uint8
+    return Header("", height, width, is_deep, is_deep, _OTHER_BYTES * height * width)
+
+
+def _image_header(image: Image.Image, name: str, is_deep: bool) -> Header:
+    width, height = image.size
+    return Header(name, height, width, is_deep, is_deep, _OTHER_BYTES * height * width)
+
+
+def _file_header(photo: Path | bytes) -> Header:
+    # Some decoders hold the whole file and a copy, even to open it.
+    file_bytes = 2 * (photo.stat().st_size if isinstance(photo, Path) else len(photo))
+    with _BUDGET.reserve(file_bytes), _open(photo) as file:
+        header = _tiff_header(file) or _pillow_header(Image.open(file))
+    return header._replace(needed_bytes=header.needed_bytes + file_bytes)
+
+
+def _tiff_header(file: BinaryIO) -> Header | None:
+    """Returns the header of a TIFF that needs `read_bands`, and None for any other file."""
+    if file.read(4) not in TiffImagePlugin.PREFIXES:
+        return None
+    with suppress(tifffile.TiffFileError), tifffile.TiffFile(file, offset=0) as tiff:
+        if needs_band_reader(page := tiff.pages.first):
+            height, width = page.imagelength, page.imagewidth
+            needed = _OTHER_BYTES * height * width + page.nbytes
+            orientation = _valid(page.tags.valueof(ExifTags.Base.Orientation))
+            return Header("TIFF", height, width, page.bitspersample > 8, True, needed, orientation)
+    return None
+
+
+def _pillow_header(image: ImageFile.ImageFile) -> Header:
+    if image.format not in ("JPEG", "MPO"):
+        is_deep_png = image.format == "PNG" and ";16" in str(image.tile[0].args)
+        return _image_header(image, str(image.format), is_deep_png or is_deep_grey(image))
+    header = _image_header(image, "JPEG", is_deep=False)
+    if "progressive" not in image.info:
+        header = header._replace(needed_bytes=_JPEG_BYTES * header.height * header.width)
+    with suppress(Exception):  # damaged metadata does not spoil the photo
+        exif = Image.Exif()  # `getexif` would also heed XMP, which an export does not
+        exif.load(image.info.get("exif", b""))
+        header = header._replace(orientation=_orientation(exif))
+    return header
+
+
+def _orientation(exif: Image.Exif) -> int:
+    return _valid(exif.get(ExifTags.Base.Orientation))
+
+
+def _valid(orientation: object) -> int:
+    return int(orientation) if isinstance(orientation, int) and 1 <= orientation <= 8 else UPRIGHT

@@ -1,0 +1,166 @@
+"""Reads any photo as the 8-bit picture that it shows, by a run's rules. Needs no TensorFlow."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from tfscst.config.encoder import EncoderSettings
+from tfscst.features import photo_files
+from tfscst.features.bands import Bands
+from tfscst.features.levels import extent_of, guess_range, range_doubt, to_levels
+from tfscst.features.photo_files import STRIP_PIXELS, Header
+from tfscst.features.source import Photo, Unreadable
+
+Crop = Callable[[slice, slice], np.ndarray]
+"""Maps some rows and columns to uint8 [rows, columns, bands]: grey or RGB, and maybe opacity."""
+
+DEFAULT_SETTINGS = EncoderSettings()
+_HIGH_BYTE_FORMATS = ("JPEG2000", "PPM", "SGI")  # Pillow keeps 8 bits of their 16-bit colours
+
+
+class Picture(NamedTuple):
+    """A decoded photo. It is converted a crop at a time, since a whole copy may not fit."""
+
+    height: int
+    width: int
+    crop: Crop
+    orientation: int
+    """The EXIF orientation, from 1 to 8, which is still to be applied."""
+    doubts: tuple[str | None, ...] = ()
+    """Each of these that is not None says why the picture may be wrong, and what settles it."""
+    doubt_if_dark: str | None = None
+    """A further doubt, which applies if the picture turns out nearly black."""
+
+
+def read_picture(photo: Photo, header: Header, settings: EncoderSettings) -> Picture:
+    """Decodes a photo, within the block of `photo_files.opened`, or raises `Unreadable`."""
+    if not header.has_bands:
+        picture = _from_image(*photo_files.decode_image(photo))
+        if header.format not in _HIGH_BYTE_FORMATS:
+            return picture
+        return picture._replace(
+            doubt_if_dark="it is nearly black. If it has more than 8 bits, save it as a TIFF or a "
+            "PNG, to which encoder.pixel_range applies"
+        )
+    if settings.pixel_rules == 1 and (as_before := _by_first_rules(photo, header)):
+        return as_before
+    return _from_bands(*photo_files.decode_bands(photo, header), header.is_deep, settings)
+
+
+def depends_on_rules(photo: Photo) -> bool:
+    """Returns whether `pixel_rules` or `pixel_range` may change the photo's pixels."""
+    try:
+        header = photo_files.read_header(photo)
+        if header.is_deep or not header.has_bands:
+            return header.is_deep
+        with photo_files.opened(photo):
+            return not photo_files.decode_bands(photo, header)[0].alpha
+    except Unreadable:
+        return False
+
+
+def thumbnail(photo: Photo, side: int, settings: EncoderSettings = DEFAULT_SETTINGS) -> Image.Image:
+    """Returns the photo for display: upright RGB on white, of at most `side` pixels a side.
+
+    Raises:
+        Unreadable: if the file is missing, damaged, too large or not a photo.
+    """
+    with photo_files.opened(photo := photo_files.as_stored(photo)) as header:
+        if header.format == "JPEG":
+            picture = _from_image(photo_files.decode_image(photo, 2 * side)[0], header.orientation)
+        else:
+            picture = read_picture(photo, header, settings)
+        step = math.ceil(max(picture.height, picture.width) / (4 * side))
+        strips = [
+            picture.crop(slice(None), columns)[::step, ::step].copy()
+            for columns in _column_strips(picture.height, picture.width, step)
+        ]
+        orientation = picture.orientation
+        del picture  # before its memory is given to another thread
+    levels = np.concatenate(strips, axis=1)
+    image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+    image.thumbnail((side, side))
+    shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    shown.getexif()[ExifTags.Base.Orientation] = orientation
+    return ImageOps.exif_transpose(shown).convert("RGB")
+
+
+def _from_image(image: Image.Image, orientation: int) -> Picture:
+    def crop(rows: slice, columns: slice) -> np.ndarray:
+        with photo_files.explaining_damage():
+            part = _part(image, rows, columns)
+            is_plain = part.mode in ("L", "RGB") and not part.has_transparency_data
+            return np.atleast_3d(part if is_plain else part.convert("RGBA"))  # type: ignore[call-overload]
+
+    return Picture(image.height, image.width, crop, orientation)
+
+
+def _from_bands(
+    bands: Bands, orientation: int, is_deep: bool, settings: EncoderSettings
+) -> Picture:
+    pixel_range, doubt = (0.0, 255.0), None
+    if is_deep:
+        extent = extent_of(bands.colours)
+        pixel_range = settings.pixel_range or guess_range(extent)
+        doubt = range_doubt(extent, settings.pixel_range)
+
+    def crop(rows: slice, columns: slice) -> np.ndarray:
+        colours = to_levels(bands.colours[rows, columns], pixel_range)
+        colours = 255 - colours if bands.is_negative else colours
+        if not bands.alpha:
+            return colours
+        opacity = to_levels(bands.values[rows, columns, -1:], (0, bands.opaque))
+        if bands.alpha == "premultiplied":  # so only the white behind it is left to add
+            return np.minimum(colours, opacity) + (255 - opacity)
+        return np.concatenate([colours, opacity], axis=2)
+
+    height, width, _ = bands.values.shape
+    return Picture(height, width, crop, orientation, (doubt, bands.doubt))
+
+
+def _by_first_rules(photo: Photo, header: Header) -> Picture | None:
+    """Reads a photo with bands as `pixel_rules: 1` does. Returns None if those cannot read it."""
+    try:
+        image, orientation = photo_files.decode_image(photo)
+    except Unreadable:
+        return None
+    picture = _from_image(image, orientation)
+    remedy = "Runs with encoder.pixel_rules: 1 read it so. Set that to 2"
+    if header.format == "TIFF" and image.has_transparency_data:
+        picture = picture._replace(
+            doubts=(f"its last band was taken for transparency. {remedy} if it is a measurement",)
+        )
+    if photo_files.is_deep_grey(image):
+        picture = picture._replace(crop=_first_rules_grey(image))
+    return picture._replace(
+        doubt_if_dark=f"it is nearly black. {remedy}, and encoder.pixel_range if need be"
+    )
+
+
+def _first_rules_grey(image: Image.Image) -> Crop:
+    """Keeps the high byte of 16 bits, and scales other values by a white above the highest."""
+    if image.mode.startswith("I;16"):
+        return lambda *place: (np.atleast_3d(np.asarray(_part(image, *place))) >> 8).astype("u1")
+
+    def values(rows: slice, columns: slice) -> np.ndarray:
+        part = np.asarray(_part(image, rows, columns), np.float32)
+        return np.nan_to_num(part).clip(0)[..., None]
+
+    strips = _column_strips(image.height, image.width)
+    highest = max(values(slice(None), columns).max() for columns in strips)
+    white = next((top for top in (1, 255, 65_535) if highest <= top), highest)
+    return lambda *place: (values(*place) / white * 255).round().astype(np.uint8)
+
+
+def _part(image: Image.Image, rows: slice, columns: slice) -> Image.Image:
+    (top, bottom, _), (left, right, _) = rows.indices(image.height), columns.indices(image.width)
+    return image.crop((left, top, right, bottom))
+
+
+def _column_strips(height: int, width: int, multiple: int = 1) -> Iterator[slice]:
+    """Splits a photo's columns into strips, whose width is a multiple of the given one."""
+    columns = multiple * max(1, STRIP_PIXELS // (height * multiple))
+    return (slice(left, left + columns) for left in range(0, width, columns))
