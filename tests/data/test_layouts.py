@@ -108,6 +108,7 @@ def test_ids_and_captions_are_read_from_lines_but_prose_and_labels_are_not(load,
         (["A dog", "puppy", "hound"], ["A dog", "puppy", "hound"]),
         ([{"raw": "dog"}, {"raw": "puppy"}, {"raw": "hound"}], ["dog", "puppy", "hound"]),
         ([{"tokens": ["a", "dog"]}], ["a dog"]),
+        ([{"user": "What is this?", "assistant": "A dog"}], ["A dog"]),
         ("['a', 'dog', 'runs']", ["a dog runs"]),
         ('["A dog \\ud83d\\udc15", "and\\/or a cat"]', ["A dog 🐕", "and/or a cat"]),
         ("['Stop' on a sign]", ["['Stop' on a sign]"]),
@@ -142,6 +143,28 @@ def test_shards_are_joined_and_other_numbered_files_are_not(load, tmp_path, mess
 def test_a_name_that_only_contains_a_splits_is_no_list(load, tmp_path):
     lines(tmp_path / "latest.txt", ["a.jpg"])
     assert not load("image,caption\na.jpg,A\nb.jpg,B").has_own_splits
+
+
+def test_splits_that_are_not_understood_are_not_ignored_in_silence(load, tmp_path, messages):
+    write_json(tmp_path / "splits.json", {"train": ["a.jpg"], "test": ["b.jpg"]})
+    lines(tmp_path / "test.txt", ["b.jpg 7"])
+    assert not load("image,caption\na.jpg,A\nb.jpg,B").has_own_splits
+    assert "not used: splits.json, test.txt" in messages[0]
+
+
+@pytest.mark.parametrize("withheld", [{}, {"caption": None}])
+def test_a_test_split_may_lack_its_captions(load, tmp_path, withheld):
+    many_photos(tmp_path, 3)
+    splits = {
+        "train": [{"image": "0.png", "caption": "A"}],
+        "test": [{"image": "2.png", **withheld}],
+    }
+    splits["val"] = [{"image": "1.png", "caption": "B"}]
+    for name, records in splits.items():
+        write_json(tmp_path / f"{name}.json", records)
+    for dataset in (load(), load(json.dumps(splits), "all.json")):
+        assert dataset.split_sizes() == {"train": 1, "val": 1}
+        assert "test" in dataset.skipped[0].where
 
 
 def test_a_splits_name_is_one_however_its_accents_are_encoded(load):

@@ -1,7 +1,6 @@
 """Loads a `Dataset`: detects the layout, reads the captions, finds photos and assigns splits."""
 
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -13,11 +12,11 @@ from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
 from tfscst.data.layouts import Opened, Part, dataset_root, detect_layout
-from tfscst.data.locating import locate_photos
+from tfscst.data.locating import locate_photos, skip_confused_urls
 from tfscst.data.names import split_of_folder
-from tfscst.data.readers.base import LAYOUT_OPTIONS, Fit, Record
+from tfscst.data.readers.base import LAYOUT_OPTIONS, NEEDED_SPLITS, Fit, Record, unless_unneeded
 from tfscst.data.readers.collecting import collect
-from tfscst.data.split_lists import apply_split_lists
+from tfscst.data.split_lists import apply_split_lists, warn_of_unused_lists
 from tfscst.data.splits import assign_splits, in_order
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, json_digest
@@ -63,14 +62,13 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
 
 def load_references(path: str | Path, settings: DataSettings | None = None) -> list[Example]:
     """Reads annotations for scoring, without looking for photos or assigning splits."""
-    skipped: list[Skipped] = []
     with without_garbage_collection():
         parts = detect_layout(_source_path(str(path), None), settings or DataSettings(), None)
-        examples = [example for part in parts for example in _read_part(part, skipped)]
+        examples_by_part, skipped = _read_parts(parts)
     warn_of_skipped(skipped)
     for note in dict.fromkeys(note for part in parts for note in part.notes):
         log.info(note)
-    return examples
+    return list(chain.from_iterable(examples_by_part))
 
 
 def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
@@ -120,42 +118,51 @@ def _read_and_locate(
 ) -> Dataset:
     """Reads every annotation file and finds the photos, keeping any splits that the data names."""
     parts = detect_layout(source, settings, cache_root)
-    layout = ", ".join(
-        dict.fromkeys(shard.layout for part in parts for shard in part.shards if shard.layout)
-    )
-    dataset = Dataset(layout, source, examples=[], skipped=[])
-    for part in parts:
-        examples = _read_part(part, dataset.skipped)
+    layouts = dict.fromkeys(shard.layout for part in parts for shard in part.shards if shard.layout)
+    examples_by_part, skipped = _read_parts(parts)
+    dataset = Dataset(", ".join(layouts), source, examples=[], skipped=skipped)
+    annotation_files = {path for part in parts for path in part.paths_read}
+    folder = Folder(parts[0].path if parts[0].path.is_dir() else parts[0].path.parent)
+    for part, examples in zip(parts, examples_by_part, strict=True):
         if len(parts) > 1:
             for example in examples:
                 example.split = example.split or part.split
         elif not any(example.split for example in examples):
-            folder = Folder(part.path if part.path.is_dir() else part.path.parent)
             dataset.skipped += apply_split_lists(examples, folder, part.shards[0].file.read)
         root_paths = [images] if images else [dataset_root(part.path), dataset_root(source)]
         roots = [Folder(path) for path in dict.fromkeys(root_paths)]
-        dataset.notes += part.notes + locate_photos(
-            examples, roots, part.split, is_given=bool(images)
-        )
+        notes = locate_photos(examples, roots, part.split, bool(images)) if examples else []
+        dataset.notes = list(dict.fromkeys([*dataset.notes, *part.notes, *notes]))
         dataset.examples += examples
-        dataset.files.update(path for file, _ in part.shards for path in file.paths_read)
-    dataset.notes = list(dict.fromkeys(dataset.notes))
+        dataset.files |= part.paths_read
     if not any(example.split for example in dataset.examples):
         _split_by_folder(dataset.examples, images or dataset_root(source))
-    _skip_confused_urls(dataset)
+    if not any(example.split for example in dataset.examples) and not parts[0].split:
+        warn_of_unused_lists(folder, annotation_files)
+    skip_confused_urls(dataset)
     dataset.examples = _merge_repeats(dataset.examples)
     return dataset
 
 
-def _read_part(part: Part, all_skipped: list[Skipped]) -> list[Example]:
-    """Returns a part's examples that have captions, and adds the rest to `all_skipped`."""
-    examples, skipped = collect(chain.from_iterable(map(_records_of, part.shards)))
-    all_skipped += skipped
-    if examples:
-        return examples
-    why = "{}: {}".format(*skipped[0]) if skipped else "it has no rows"
-    layout = part.shards[0].contents.layout
-    raise InputError(f"{part.path} ({layout}) holds no captions: {why}. Check the file.")
+def _read_parts(parts: Sequence[Part]) -> tuple[list[list[Example]], list[Skipped]]:
+    """Returns each part's examples that have captions, and everything that was left out.
+
+    Beside the splits that training needs, another may have no captions.
+    """
+    is_trainable = any(part.split in ("train", "val") for part in parts)
+    examples_by_part, all_skipped = [], []
+    for part in parts:
+        split, (file, contents) = part.split if is_trainable else None, part.shards[0]
+        records = chain.from_iterable(map(_records_of, part.shards))
+        examples, skipped = collect(unless_unneeded(records, split, file.name))
+        if not examples and split in NEEDED_SPLITS:
+            why = "{}: {}".format(*skipped[0]) if skipped else "it has no rows"
+            raise InputError(
+                f"{file.path} ({contents.layout}) holds no captions: {why}. Check the file."
+            )
+        examples_by_part.append(examples)
+        all_skipped += skipped
+    return examples_by_part, all_skipped
 
 
 def _records_of(shard: Opened) -> Iterable[Record | Skipped]:
@@ -169,30 +176,6 @@ def _records_of(shard: Opened) -> Iterable[Record | Skipped]:
                 "Leave that setting out."
             )
     return contents.records
-
-
-def _skip_confused_urls(dataset: Dataset) -> None:
-    """Skips the examples whose different URLs lead to one file, which can be only one's photo."""
-    by_photo = defaultdict(list)
-    for example in dataset.examples:
-        if example.url:
-            by_photo[example.photo].append(example)
-    confused = {
-        id(example): Skipped(example.where, f"other URLs also end in {example.photo.name}")
-        for group in by_photo.values()
-        if len({example.url for example in group}) > 1
-        and len({example.id for example in group}) > 1
-        for example in group
-    }
-    if confused and too_many_lost(list(confused), len(dataset.examples)):
-        where, why = next(iter(confused.values()))
-        raise InputError(
-            f"{dataset.source}: the URLs of {len(confused):,} of {len(dataset.examples):,} photos "
-            f"do not tell their files apart ({where}: {why}). Save each photo under a name of its "
-            "own, and give those names in a column `file_name`."
-        )
-    dataset.skipped += confused.values()
-    dataset.examples = [example for example in dataset.examples if id(example) not in confused]
 
 
 def _split_by_folder(examples: list[Example], root: Path) -> None:

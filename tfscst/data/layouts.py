@@ -60,6 +60,10 @@ class Part(NamedTuple):
         return max(shard.contents.fit for shard in self.shards)
 
     @property
+    def paths_read(self) -> set[Path]:
+        return {path for file, _ in self.shards for path in file.paths_read}
+
+    @property
     def notes(self) -> list[str]:
         """What there is to tell the user about the files, once they have been read."""
         joined = [f"{len(self.shards)} files like {self.path.name} are read as one."]

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from tfscst.data.examples import MOST_LOST, Example
+from tfscst.data.examples import MOST_LOST, Dataset, Example, Skipped, too_many_lost
 from tfscst.data.folders import Folder
 from tfscst.data.names import bare_name, is_photo_name, split_in_name
 from tfscst.support.errors import InputError, some
@@ -68,6 +68,30 @@ def locate_photos(
         for example, lookup in zip(split_examples, lookups, strict=True):
             _set_photo(example, *lookup)
     return notes
+
+
+def skip_confused_urls(dataset: Dataset) -> None:
+    """Skips the examples whose different URLs lead to one file, which can be only one's photo."""
+    by_photo = defaultdict(list)
+    for example in dataset.examples:
+        if example.url:
+            by_photo[example.photo].append(example)
+    confused = {
+        id(example): Skipped(example.where, f"other URLs also end in {example.photo.name}")
+        for group in by_photo.values()
+        if len({example.url for example in group}) > 1
+        and len({example.id for example in group}) > 1
+        for example in group
+    }
+    if confused and too_many_lost(list(confused), len(dataset.examples)):
+        where, why = next(iter(confused.values()))
+        raise InputError(
+            f"{dataset.source}: the URLs of {len(confused):,} of {len(dataset.examples):,} photos "
+            f"do not tell their files apart ({where}: {why}). Save each photo under a name of its "
+            "own, and give those names in a column `file_name`."
+        )
+    dataset.skipped += confused.values()
+    dataset.examples = [example for example in dataset.examples if id(example) not in confused]
 
 
 def _usable_tails(examples: Sequence[Example]) -> _Tails:

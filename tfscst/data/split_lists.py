@@ -2,14 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 
 from tfscst.data.examples import Example, Skipped
 from tfscst.data.folders import Folder
-from tfscst.data.names import bare_name, is_photo_name, photo_path, standard_split
-from tfscst.support.errors import InputError
+from tfscst.data.names import bare_name, is_photo_name, photo_path, split_in_name, standard_split
+from tfscst.support.errors import InputError, some
+from tfscst.support.terminal import log
 
+_SUFFIXES = (".txt", ".lst", ".list")
 _LIST_NAME = re.compile(r"(?:.*[._-])??(?P<split>[a-z]+?)(?:[._-]?images)?\.txt", re.IGNORECASE)
 _SPLIT_WORD = re.compile(r"train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?", re.IGNORECASE)
 _LISTS_FOLDER = re.compile(r".*(?:split|list|imageset)s?", re.IGNORECASE)
@@ -23,7 +25,7 @@ def lists_in(folder: Folder) -> dict[str, str]:
     Either the name ends in the split, as `Flickr_8k.devImages.txt` does. Or, since `latest.txt` is
     no test split, it differs from another's in just the split, as `coco5ktrain_ids.txt` may.
     """
-    names = folder.files_ending(".txt", ".lst", ".list")
+    names = folder.files_ending(*_SUFFIXES)
     matches = filter(None, map(_LIST_NAME.fullmatch, names))
     if plain := {match[0]: split for match in matches if (split := standard_split(match["split"]))}:
         return plain
@@ -49,6 +51,19 @@ def apply_split_lists(
         if skipped or any(example.split for example in examples):
             return skipped
     return []
+
+
+def warn_of_unused_lists(folder: Folder, read: Container[Path]) -> None:
+    """Warns of files, other than those `read`, whose names suggest that they hold the splits."""
+    paths = (
+        folder.path / name for name in folder.files_ending(*_SUFFIXES, ".csv", ".tsv", ".json")
+    )
+    named = [path for path in paths if split_in_name(path) or "split" in path.stem.lower()]
+    if unused := [path.name for path in named if path not in read]:
+        log.warning(
+            f"No splits were found, and these files are not used: {some(unused)}. If they hold the "
+            "splits, write train.txt, val.txt and test.txt, with just a photo's name on each line."
+        )
 
 
 def _apply(examples: Sequence[Example], lists: dict[Path, str], read: _ReadTexts) -> list[Skipped]:

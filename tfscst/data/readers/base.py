@@ -14,6 +14,7 @@ LONGEST_CAPTION = 5_000  # characters; the reward's memory grows with the square
 COLUMN_OPTIONS = ("image_column", "caption_column", "split_column", "group_by")
 LAYOUT_OPTIONS = (*COLUMN_OPTIONS, "sheet")
 READING_OPTIONS = (*LAYOUT_OPTIONS, "encoding")
+NEEDED_SPLITS = (None, "train", "val")
 
 
 class Fit(IntEnum):
@@ -64,6 +65,21 @@ def best_of(candidates: Iterable[Contents]) -> Contents:
         if candidate.fit > best.fit and (best := candidate).fit == Fit.SURE:
             break
     return best
+
+
+def unless_unneeded(
+    records: Iterable[Record | Skipped], split: str | None, where: str
+) -> Iterable[Record | Skipped]:
+    """Returns one split's records. If they cannot be read and training needs none, it skips them.
+
+    Many datasets withhold their test captions.
+    """
+    if split in NEEDED_SPLITS:
+        return records
+    try:
+        return list(records)
+    except InputError as error:
+        return [Skipped(where, f"the {split} split is left out ({error})")]
 
 
 class AnnotationFile:

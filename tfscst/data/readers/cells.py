@@ -14,7 +14,7 @@ from tfscst.data.readers.base import Unusable, as_text
 from tfscst.text.treebank import tokenize
 
 _CAPTION_KEYS = ("captions", "caption", "raw", "text", "tokens")
-_SPEAKER_KEYS, _ANSWERERS = ("from", "role"), ("gpt", "assistant", "model")
+_SPEECH_KEYS, _ANSWERERS = ("value", "content", "assistant"), ("gpt", "assistant", "model")
 _LIST_OF_TEXT = re.compile(r"""\[[\s\[{]*+['"].*\]""", re.DOTALL)
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)(\s*+(?=['"]))?""")
 
@@ -47,7 +47,7 @@ def photo_in(cell: Any) -> tuple[str, bytes | None] | Unusable:
         name, content = (cell.get("path"), cell["bytes"]) if isinstance(cell, dict) else ("", cell)
         return as_text(name), content if isinstance(content, bytes) else None
     if isinstance(cell, dict):
-        return Unusable("the photo's name is not text")
+        return photo_in(cell.get("path") or Unusable("the photo's name is not text"))
     return cell if isinstance(cell, Unusable) else (as_text(cell), None)
 
 
@@ -106,13 +106,15 @@ def _first_answer(turns: list[Any]) -> list[str | Unusable | None]:
     if not answers:
         return [Unusable("the conversation has no answer from gpt or assistant")]
     later = [Unusable("only the conversation's first answer is read")] * (len(answers) > 1)
-    return [*captions_in(answers[0].get("value", answers[0].get("content"))), *later]
+    answer = next(answers[0][key] for key in _SPEECH_KEYS if key in answers[0])
+    return [*captions_in(answer), *later]
 
 
 def _speaker(turn: dict[str, Any]) -> str:
-    if "value" not in turn and "content" not in turn:
+    """Returns who speaks in a turn, or blank if it is none. `{user, assistant}` is an answer."""
+    if not any(key in turn for key in _SPEECH_KEYS):
         return ""
-    return next((as_text(turn[key]).lower() for key in _SPEAKER_KEYS if key in turn), "")
+    return as_text(turn.get("from") or turn.get("role") or "assistant" * ("user" in turn)).lower()
 
 
 def _is_flat_list(cell: Any) -> bool:

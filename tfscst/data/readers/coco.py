@@ -5,10 +5,11 @@ from typing import Any
 
 from tfscst.data.examples import Skipped
 from tfscst.data.readers.base import AnnotationFile, Contents, Fit, Record, as_id, as_text
+from tfscst.data.readers.cells import captions_in
 from tfscst.support.errors import InputError, suggest
 
 _VIZWIZ_FLAGS = ("is_rejected", "is_precanned")
-_ID, _OPTIONAL_TEXT = int | float | str, str | None
+_ID, _OPTIONAL_TEXT, _CAPTION = int | float | str, str | None, str | list | None
 
 
 def open_coco(file: AnnotationFile, value: dict[str, Any]) -> Contents:
@@ -28,11 +29,12 @@ def open_coco(file: AnnotationFile, value: dict[str, Any]) -> Contents:
         yield from by_id.values()
         for where, annotation in _items(file, value, "annotations"):
             key = as_text(_get(annotation, "image_id", _ID, where))
-            caption = _get(annotation, "caption", _OPTIONAL_TEXT, where)
+            caption = _get(annotation, "caption", _CAPTION, where)
+            captions = captions_in([caption]) if isinstance(caption, list) else (caption,)
             if flag := next(filter(annotation.get, _VIZWIZ_FLAGS), None):
                 yield Skipped(where, f"the caption is marked {flag}")
             elif record := by_id.get(key):
-                yield Record(where, record.photo, (caption,), record.split, record.id)
+                yield Record(where, record.photo, captions, record.split, record.id)
             else:
                 yield Skipped(where, f"no image has the id {key}")
 
@@ -73,7 +75,9 @@ def open_karpathy(file: AnnotationFile, value: dict[str, Any]) -> Contents:
 def _sentence(sentence: Any, where: str) -> str:
     caption = sentence.get("raw") if isinstance(sentence, dict) else sentence
     if caption is None:
-        return " ".join(map(str, _get(sentence, "tokens", list, where)))
+        caption = _get(sentence, "tokens", list, where)
+    if isinstance(caption, list):
+        return " ".join(map(str, caption))
     return caption if isinstance(caption, str) else _get(sentence, "raw", str, where)
 
 

@@ -24,7 +24,7 @@ _CAPTION = (
     r"(text|sentence|reference)s?\d*|raw",
     r"(?!.*(id|ids|number|no|index|count|length|lang|language)$).*caption.*",
     r"(description|comment|alttext|alt|annotation)s?\d*",
-    r"conversations?|messages|txt|tokens",
+    r"conversations?|messages|txt|tokens|sentencesraw",
 )
 _PREDICTION = (r".*(pred|generat|hypothes|candidate|output).*",)
 _SPLIT = ("split",)

@@ -17,6 +17,7 @@ from tfscst.data.readers.base import (
     Record,
     Unusable,
     best_of,
+    unless_unneeded,
 )
 from tfscst.data.readers.cells import captions_in, names_a_photo, parsed
 from tfscst.data.readers.coco import open_coco, open_karpathy
@@ -130,7 +131,7 @@ def _open_splits(file: AnnotationFile, value: dict[str, Any]) -> Contents:
     def records() -> Iterator[Record | Skipped]:
         for key, contents in by_key.items():
             split = split_of_folder(key) or key
-            for record in contents.records:
+            for record in unless_unneeded(contents.records, split, f"{file.name}, key {key!r}"):
                 if isinstance(record, Record) and not record.split:
                     record = record._replace(split=split)
                 yield record

@@ -9,9 +9,10 @@ from tfscst.data.embedded import store_photo
 from tfscst.data.examples import ImageId, Skipped
 from tfscst.data.names import split_name, split_of_file
 from tfscst.data.readers.base import AnnotationFile, Record, Unusable, as_id, as_text
-from tfscst.data.readers.cells import are_token_lists, captions_in, parsed, photo_in
+from tfscst.data.readers.cells import are_token_lists, captions_in, holds_a_photo, parsed, photo_in
 from tfscst.data.readers.columns import Columns, choose_columns
 
+_ROWS_SAMPLED = 16  # the first row stands for all, unless it lacks a photo that one of these has
 _ROWS_JUDGED = 200  # this many rows decide whether lists hold captions or words
 
 Row = tuple[str, Sequence[Any] | Unusable]
@@ -37,7 +38,8 @@ def table_records(
     names = table.names
     if columns is None:
         rows = (cells for _, cells in table.rows(None) if not isinstance(cells, Unusable))
-        first = next(filter(_is_filled, rows), ())
+        filled = list(islice(filter(_is_filled, rows), _ROWS_SAMPLED))
+        first = max(filled, key=lambda cells: any(map(holds_a_photo, cells)), default=())
         sample = [_cell(first, index) for index in range(len(names))]
         columns = choose_columns(names, sample, file, table.place, table.caveat)
         description = ", ".join(repr(names[index]) for index in columns.captions)
