@@ -181,7 +181,10 @@ def readers_folder(colours, smolvlm, tmp_path, monkeypatch):
         is_pretrained = Path(source).stem == "pretrained"
         return load_config(source, overrides | (SETTINGS if is_pretrained else TINY))
 
-    monkeypatch.setattr("tfscst.support.hub._cached_folder", lambda _: smolvlm)
+    def cached_folder(name, file="config.json"):
+        return smolvlm if (smolvlm / file).exists() else None
+
+    monkeypatch.setattr("tfscst.support.hub.cached_folder", cached_folder)
     monkeypatch.setattr("tfscst.estimator.load_config", scaled_down)
 
 

@@ -27,8 +27,8 @@ from tfscst.support.signals import interruptible
 from tfscst.support.terminal import log
 
 
-def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Cluster | None) -> None:
-    """Locks the run, finds where it stands, and trains what is left of it."""
+def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Cluster | None) -> bool:
+    """Locks the run and trains what is left of it. Returns whether there was anything."""
     # The workers join first, so that the others hear of a refusal.
     with _workers(cluster) as workers, run.locked(), interruptible():
         checkpoint, changes = _resume_point(run, config, dataset)
@@ -36,7 +36,7 @@ def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Clus
         if checkpoint and not left:
             _leave_finished(run, checkpoint, changes)
             workers.gather(None)  # in place of a plan
-            return
+            return False
         if checkpoint:
             checkpoint.publish(run)
         else:
@@ -55,6 +55,7 @@ def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Clus
         except RewardError:
             log.info(f"Stopped with a checkpoint. To resume: {resume_command(run)}")
             raise
+    return True
 
 
 def fit_as_worker(config: Config, dataset: Dataset, cluster: Cluster) -> None:

@@ -1,25 +1,29 @@
 """A captioner's life cycle. Settings and data are checked before TensorFlow is imported."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from tfscst.backend import explaining_memory, load_tensorflow
 from tfscst.config.cluster import find_cluster
-from tfscst.config.decoding import DecodingSettings
-from tfscst.config.loading import data_overrides, load_config, with_absolute_paths
+from tfscst.config.loading import load_config
+from tfscst.config.paths import with_absolute_paths
 from tfscst.config.rules import with_rules_of
 from tfscst.config.settings import Config, cache_folder
 from tfscst.config.values import WIDEST_BEAM
 from tfscst.coordinator import fit_as_chief, fit_as_worker
-from tfscst.data.datasets import require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset
-from tfscst.data.photos import list_photos
-from tfscst.data.run_datasets import evaluation_data, for_tokenizer, input_files, training_data
-from tfscst.evaluation.metrics import Scorer
-from tfscst.evaluation.results import write_results
-from tfscst.evaluation.signature import signature
+from tfscst.data.given import GivenData, GivenPaths, data_settings
+from tfscst.data.run_datasets import training_data
+from tfscst.delivery.captioning import CaptionJob
+from tfscst.delivery.card import model_card
+from tfscst.delivery.evaluating import EvaluationJob
+from tfscst.delivery.loader import ModelLoader
+from tfscst.delivery.packing import pack
+from tfscst.delivery.parent import score_on_parents_data
+from tfscst.delivery.photos import ArrivingPaths, GivenPhoto, PhotoStream
+from tfscst.features.pixel_range import with_pixel_range
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
 from tfscst.runs.outputs import check_harmless, check_writable
@@ -27,16 +31,14 @@ from tfscst.runs.resuming import new_run_folder
 from tfscst.runs.stage_refs import split_stage
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, user_path
+from tfscst.support.hub import HUB_PREFIX
 from tfscst.support.importing import check_importable, is_import_path, runs_around, trust
 from tfscst.support.terminal import log
-from tfscst.text.treebank import tokenizer_name
 from tfscst.training.sizing import with_length_limit
-
-if TYPE_CHECKING:
-    from tfscst.inference.trained import TrainedModel
 
 StrPath = str | Path
 StrPaths = StrPath | Iterable[StrPath]
+Photos = GivenPhoto | Iterable[GivenPhoto]
 Beam = int | Literal["auto"]
 
 
@@ -65,28 +67,33 @@ class CaptionEstimator:
         self._source, self._overrides = config, dict(overrides or {})
         self._trusts_code = trust_code
         self._run = None if run_dir is None else RunFolder(run_dir)
-        self._untrained: str | None = None
-        self._loaded: tuple[object, TrainedModel] | None = None
+        self._loaded_name: str | None = None  # of a model that has no folder of the user's
+        self._loader = ModelLoader()
 
     @classmethod
     def load(cls, run_dir: StrPath, *, trust_code: bool = False) -> Self:
-        """Opens a run, finished or not, or a pretrained captioner: `hf://OWNER/NAME` or a folder.
+        """Opens a run, a packed model or a pretrained captioner: a folder, or `hf://OWNER/NAME`.
 
-        The latter captions as it was published, until `fit` trains it by the config `pretrained`.
+        The last captions as it was published, until `fit` trains it by the config `pretrained`.
         """
         if names_pretrained_model(run_dir):
-            estimator = cls("pretrained", overrides={"decoder.preset": str(run_dir)})
-            estimator._untrained = str(run_dir)
+            estimator = cls(
+                "pretrained", overrides={"decoder.preset": str(run_dir)}, trust_code=trust_code
+            )
+            estimator._loaded_name = str(run_dir)
             return estimator
         path, stage = split_stage(run_dir)
         if stage and RunFolder(path).exists():
             raise InputError(f"{run_dir}: give the run alone here, and add --stage {stage}.")
-        if not user_path(path).exists():
+        if not (path.startswith(HUB_PREFIX) or user_path(path).exists()):
             raise InputError(
                 f"{run_dir} is not a run: there is no such folder. Give a folder made by fit, or a "
                 "pretrained captioner as hf://OWNER/NAME."
             )
-        return cls(RunFolder.open(run_dir).config_file, run_dir, trust_code=trust_code)
+        run = RunFolder.open(run_dir)
+        estimator = cls(run.config_file, run.path, trust_code=trust_code)
+        estimator._loaded_name = path if path.startswith(HUB_PREFIX) else None
+        return estimator
 
     @property
     def run_dir(self) -> Path | None:
@@ -95,37 +102,51 @@ class CaptionEstimator:
 
     def fit(
         self,
-        data: StrPath | None = None,
+        data: GivenData | None = None,
         *,
-        images: StrPath | None = None,
+        images: GivenPaths | None = None,
         features: StrPath | None = None,
     ) -> Self:
-        """Trains all the stages, or what is left of them. With no data, it runs the demo."""
+        """Trains all the stages, or what is left of them. With no data, it runs the demo.
+
+        Args:
+            data: a path; a list of paths, to mix; an iterable of records, such as a Hugging Face
+                dataset; or a mapping from each split's name to such an iterable.
+            images: the photos' folder, or one for each of the paths.
+        """
+        if self._run and self._run.is_packed:
+            raise InputError(
+                f"{self._run.path} is a packed model, which is not trained further in place. "
+                "Name it as a new run's init_from."
+            )
         config = self._config(data, images, features)
         if self._run:
             check_harmless([self._run.path], "--run-dir")
         if self._trusts_code:
-            origin = config.init_from and split_stage(config.init_from)[0]
-            for run in filter(None, [self.run_dir, origin, *runs_around(Path(self._source))]):
-                trust(Path(run))
+            self._trust_runs_of(config)
         cluster, dataset = find_cluster(config), training_data(config)
         config = with_length_limit(_with_found_features(config, dataset), dataset)
         if cluster and cluster.index:
             self._run = None
             fit_as_worker(config, dataset, cluster)
-        else:
-            self._run = self._run or new_run_folder(Path(self._source).stem, config)
-            fit_as_chief(self._run, config, dataset, cluster)
+            return self
+        if not self._resumes:
+            config = with_pixel_range(config, dataset)
+        self._loaded_name = None
+        self._run = self._run or new_run_folder(Path(self._source).stem, config)
+        if fit_as_chief(self._run, config, dataset, cluster):
+            with explaining_memory():
+                score_on_parents_data(self._run, self._loader)
         return self
 
     @explaining_memory()
     def extract_features(
-        self, data: StrPath | None = None, *, images: StrPath | None = None
+        self, data: GivenData | None = None, *, images: GivenPaths | None = None
     ) -> dict[str, int]:
         """Fills the feature cache ahead of `fit`. Returns the usable photos of each split."""
         config = self._config(data, images)
         dataset = training_data(config)
-        config = _with_found_features(config, dataset)
+        config = with_pixel_range(_with_found_features(config, dataset), dataset)
         load_tensorflow()
         from tfscst.features.extraction import cached_splits, open_source
 
@@ -141,11 +162,15 @@ class CaptionEstimator:
         images: StrPath | None = None,
         features: StrPath | None = None,
         split: str = "val",
-        beam: Beam = 1,
+        beam: Beam | None = None,
         stage: str | None = None,
         ensemble: StrPaths = (),
         results: StrPath | None = None,
         overrides: Mapping[str, Any] | None = None,
+        report: StrPath | None = None,
+        per_image: StrPath | None = None,
+        group_by: str | None = None,
+        **decoding: Any,
     ) -> dict[str, Any]:
         """Returns pycocoevalcap's scores, with `images`, `split`, `stage`, `beam` and `signature`.
 
@@ -158,174 +183,166 @@ class CaptionEstimator:
             ensemble: further runs, each `RUN` or `RUN:STAGE`.
             results: a file to write the captions to, in COCO's results format.
             overrides: `data.*` settings by dotted key, such as the data's columns.
+            report: an HTML file to write a page to, with the scores and every photo.
+            per_image: a `.csv`, `.jsonl` or `.json` file to write a row for each photo to.
+            group_by: a column of the data. It adds `groups`, with the CIDEr of each of its values.
+            **decoding: the keys of a config's `decoding` section, whose values are the defaults.
+                With sampling, each photo's first sample is scored.
         """
-        members = self._members(stage, ensemble, beam)
-        first = members[0]
-        if features and not any(member.config.data.features for member in members):
-            raise InputError(f"{first.name} was trained on photos, so it cannot read --features.")
-        features = str(absolute(features)) if features else None
-        dataset = evaluation_data(first, data, images, features, overrides)
-        features = features or dataset.found_features
-        if results:
-            inputs = [path for member in members for path in input_files(member.config)]
-            inputs += input_files(first.config.with_features(features), dataset)
-            check_writable(user_path(results), "--results", inputs)
-        is_own = dataset.digests() == first.dataset
-        if not (dataset.has_own_splits or dataset.holds_out_validation):
-            log.info(f"{dataset.source} names no splits, so all of it is scored.")
-            split = "all"
-        require_photos(dataset, [split])
-        examples = for_tokenizer(dataset.split(split), first.metadata)
-        warn_of_skipped(dataset.skipped)
-        if beam == "auto":
-            beam = self._tuned(members, features, dataset) if is_own else self._tuned(members)
-        model = self._model(members, features)
-        examples, cached = model.features_of(examples, split)
-        written = model.caption_features(cached, _decoding(members, beam))
-        captions = [caption.text for caption in written]
-        if results:
-            write_results(results, examples, captions)
-        scores = Scorer([example.captions for example in examples]).all_scores(captions)
-        about = {"images": len(examples), "split": split, "stage": first.stage, "beam": beam}
-        tokenizer = tokenizer_name(example.captions for example in examples)
-        signed = signature([member.settings for member in members], beam, tokenizer)
-        return {**scores, **about, "signature": signed}
+        members = self._members(stage, ensemble)
+        options = members[0].config.decoding.overridden({"beam": beam, **decoding})
+        job = EvaluationJob(
+            members,
+            options.model_copy(update={"sample": min(options.sample, 1)}),
+            data,
+            images,
+            str(absolute(features)) if features else None,
+            overrides or {},
+            split,
+            group_by,
+            *map(_optional_path, (results, per_image, report)),
+        )
+        return job.run(self._loader)
 
-    @explaining_memory()
     def predict(
         self,
-        photos: StrPaths,
+        photos: Photos,
         *,
         beam: Beam | None = None,
         top: int | None = None,
         stage: str | None = None,
         ensemble: StrPaths = (),
         attention: StrPath | None = None,
+        **decoding: Any,
     ) -> list[dict[str, Any]]:
-        """Captions photos and folders of photos, in COCO's results format.
+        """Captions photos, in COCO's results format.
 
         Each result has `image_id` (the photo's name), `caption`, `text`, `log_probability`,
-        `mean_log_probability` and `image` (its path). Photos that cannot be read are named in a
-        warning and left out. A run that was trained on ready-made features takes their files.
+        `mean_log_probability` and `image` (its path). A calibrated run adds `confidence` and
+        `unfamiliar`. Photos that cannot be read are named in a warning and left out. A run that was
+        trained on ready-made features takes their files.
 
         Args:
-            beam: a width or `auto`. The default is `top`, or greedy decoding.
+            photos: a photo, or any iterable of them. Each is a path of a file or a folder, a Pillow
+                image, an array [height, width, bands], a file's bytes or an open file. One in
+                memory has its place in the iterable as `image_id`, and None as `image`.
+            beam: a width or `auto`. The default is the run's, and at least `top`.
             top: adds `top`, a list of up to so many captions with their probabilities.
             attention: a folder for a figure of each caption, whose path is added as `attention`.
+            **decoding: the keys of a config's `decoding` section, whose values are the defaults.
+                With `sample` above 1, `top` lists the samples.
         """
+        decoding["beam"] = beam
+        return list(
+            self.stream(
+                photos, top=top, stage=stage, ensemble=ensemble, attention=attention, **decoding
+            )
+        )
+
+    def stream(
+        self,
+        photos: Photos | ArrivingPaths,
+        *,
+        top: int | None = None,
+        stage: str | None = None,
+        ensemble: StrPaths = (),
+        attention: StrPath | None = None,
+        output: StrPath | None = None,
+        **decoding: Any,
+    ) -> Generator[dict[str, Any], None, None]:
+        """Yields what `predict` returns, a few photos at a time. It works only while it is read.
+
+        Args:
+            output: a `.csv`, `.jsonl` or `.json` file, which gets each caption before it is
+                yielded. If the same call was cut short, the photos that it finished are skipped.
+        """
+        beam = decoding.get("beam")
         _check_top(
             1 if top is None else top, beam if isinstance(beam, int) and top else WIDEST_BEAM
         )
-        beam = (top or 1) if beam is None else beam
-        members = self._members(stage, ensemble, beam)
-        reads_features = any(member.config.data.features for member in members)
-        if attention and reads_features:
-            raise InputError("--attention draws on photos, but the run reads ready-made features.")
-        if not (names := list_photos(_listed(photos), reads_features)):
-            return []
-        model = self._model(members)
-        if attention and not model.attends:
-            raise InputError("--attention needs a decoder that attends to regions. FC does not.")
-        beam = max(self._tuned(members), top or 1) if beam == "auto" else beam
-        from tfscst.inference.predictions import predictions
-
-        settings, figures = (
-            _decoding(members, beam, top or 1),
-            user_path(attention) if attention else None,
-        )
-        return predictions(model, names, settings, bool(top), figures)
+        members = self._members(stage, ensemble)
+        options = members[0].config.decoding.overridden(decoding, top)
+        stream = PhotoStream.of(photos, any(member.config.data.features for member in members))
+        job = CaptionJob(members, stream, options, top, *map(_optional_path, (attention, output)))
+        with explaining_memory():
+            yield from job.records(self._loader)
 
     @explaining_memory()
     def export(
         self,
         to: StrPath | None = None,
         *,
-        beam: Beam = 1,
+        beam: Beam | None = None,
         top: int = 5,
         stage: str | None = None,
         ensemble: StrPaths = (),
+        **decoding: Any,
     ) -> Path:
         """Writes a SavedModel for TF Serving, and returns its folder: `to`, and a new version.
 
         Args:
             to: the default is `saved_models/` and the run's name.
             top: how many captions the `n_best` signature lists.
+            **decoding: the keys of a config's `decoding` section, but for those of sampling.
         """
         _check_top(top, WIDEST_BEAM)
-        members = self._members(stage, ensemble, beam)
+        if any(decoding.get(key) for key in ("sample", "temperature", "top_p")):
+            raise InputError("An export always searches, so it takes no option of sampling.")
+        members = self._members(stage, ensemble)
+        options = members[0].config.decoding.overridden({"beam": beam, **decoding, "sample": 0})
         base = user_path(to) if to else Path("saved_models", members[0].export_name)
         check_writable(base / "version", "--to")
-        model, beam = self._model(members), self._tuned(members) if beam == "auto" else beam
+        settings = self._loader.decoding(members, options)
+        model, card = self._loader.load(members), model_card(members, absolute(base).name)
         from tfscst.serving.export import export_model
 
-        return export_model(model, members, base, _decoding(members, beam), top)
+        return export_model(model, members, base, settings, top)
+
+    def pack(self, to: StrPath, *, stage: str | None = None) -> Path:
+        """Writes one stage, with a model card, as a small, portable folder. Returns that."""
+        return pack(self._members(stage, ())[0], user_path(to))
+
+    @property
+    def _resumes(self) -> bool:
+        return bool(self._run and self._run.exists() and any(self._run.checkpoints.glob("*")))
 
     def _config(
-        self, data: StrPath | None, images: StrPath | None, features: StrPath | None = None
+        self, data: GivenData | None, images: GivenPaths | None, features: StrPath | None = None
     ) -> Config:
-        overrides = self._overrides | data_overrides(path=data, images=images, features=features)
+        def cache() -> Path:
+            return cache_folder(
+                load_config(self._source, self._overrides | {"data.path": "."}).cache_dir
+            )
+
+        overrides = self._overrides | data_settings(data, images, features, cache)
         config = with_absolute_paths(load_config(self._source, overrides))
         if config.is_demo and config.data.images:
             raise InputError("--images names photos, but no captions were given. Add --data PATH.")
-        if self._run and self._run.exists() and any(self._run.checkpoints.glob("*")):
+        if self._run and self._resumes:
             with suppress(InputError):  # `config` will replace a damaged config.yaml
                 return with_rules_of(self._run.config(), config)
         return config
 
-    def _members(self, stage: str | None, ensemble: StrPaths, beam: Beam) -> list[ModelRef]:
-        if beam != "auto" and not (isinstance(beam, int) and 1 <= beam <= WIDEST_BEAM):
-            raise InputError(
-                f"The beam is {beam}. Choose a width from 1 to {WIDEST_BEAM}, or auto."
-            )
-        if not (name := self.run_dir or self._untrained):
+    def _trust_runs_of(self, config: Config) -> None:
+        runs = [self.run_dir, *runs_around(Path(self._source))]
+        if config.init_from:
+            with suppress(InputError):  # which is reported with its key, later
+                runs.append(RunFolder.open(split_stage(config.init_from)[0]).path)
+        for run in filter(None, runs):
+            trust(run)
+
+    def _members(self, stage: str | None, ensemble: StrPaths) -> list[ModelRef]:
+        if not (name := self._loaded_name or self.run_dir):
             raise InputError("There is no run yet. Call fit, or CaptionEstimator.load(run_dir).")
         members = open_ensemble([name, *_listed(ensemble)], stage)
         for member in members:
-            if self._trusts_code and member.metadata:
-                trust(Path(member.name))
+            if self._trusts_code and member.run:
+                trust(member.run.path)
             if is_import_path(kind := member.config.decoder.kind):
                 check_importable(kind, "decoder.kind")
         if members[0].is_demo:
             log.info(f"{name} is a demo run: it knows generated scenes of shapes only.")
         return members
-
-    def _model(self, members: list[ModelRef], features: str | None = None) -> "TrainedModel":
-        """Returns the loaded model. It is kept, so that only the first of many calls compiles."""
-        load_tensorflow()
-        from tfscst.inference.trained import TrainedModel
-
-        key = (
-            features,
-            [(member.name, member.stage, member.result.best_epoch) for member in members],
-        )
-        if self._loaded is None or self._loaded[0] != key:
-            self._loaded = key, TrainedModel(members, features)
-        return self._loaded[1]
-
-    def _tuned(
-        self, members: list[ModelRef], features: str | None = None, dataset: Dataset | None = None
-    ) -> int:
-        """Returns the best beam width on the first member's validation split."""
-        if not members[0].metadata:
-            raise InputError(
-                "--beam auto needs a run's validation photos. Give a width, such as 3."
-            )
-        try:
-            dataset = dataset or evaluation_data(members[0], None, None, None)
-            require_photos(dataset, ["val"])
-        except InputError as error:
-            raise InputError(f"--beam auto needs the run's validation photos. {error}") from None
-        model = self._model(members, features)
-        from tfscst.inference.beam_tuning import tune_beam
-
-        validation = for_tokenizer(dataset.split("val"), members[0].metadata)
-        return tune_beam(model, validation, members[0].result.monitor, _decoding(members))
-
-
-def _decoding(members: list[ModelRef], beam: int = 1, top: int = 1) -> DecodingSettings:
-    """Returns the settings of a search by these runs, whose longest length limit applies."""
-    max_length = max(member.config.decoder.max_length for member in members)
-    return DecodingSettings(max_length, beam, top)
 
 
 def _with_found_features(config: Config, dataset: Dataset) -> Config:
@@ -345,3 +362,7 @@ def _check_top(top: int, widest: int) -> None:
 
 def _listed(paths: StrPaths) -> list[StrPath]:
     return [paths] if isinstance(paths, str | Path) else list(paths)
+
+
+def _optional_path(path: StrPath | None) -> Path | None:
+    return user_path(path) if path else None

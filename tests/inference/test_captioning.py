@@ -58,8 +58,8 @@ def test_a_words_attention_is_the_mean_of_its_subwords(smolvlm):
     ids = np.array([*tokenizer.encode("A cat. red"), tokenizer.special_tokens.eos])
     caption = Caption(tokenizer.decode(ids), 0.0, ids, np.ones(len(ids)))
     by_word = attention_by_word(tokenizer, caption, np.arange(len(ids))[:, None])
-    # The space before "cat." is a token of its own, which the tiny model writes after "A".
-    assert by_word.tolist() == [[0.5], [3.5], [6]]
+    # The space before "cat." is a token of its own, which counts for the word after it.
+    assert by_word.tolist() == [[0], [3], [6]]
 
 
 def test_n_best_lists_and_figures(trained, colours, tmp_path, cli):

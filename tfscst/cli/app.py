@@ -1,9 +1,11 @@
 """The commands' options and exit statuses. Imports are inside the commands, so help is quick."""
 
 import io
-import re
+import os
 import sys
+from collections import deque
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,39 +13,11 @@ import typer
 from typer import Argument, Option
 
 import tfscst
-from tfscst.cli import reports
+from tfscst.cli import captions, options, reports
 from tfscst.cli.printing import show
 from tfscst.support.errors import InputError, TrainingError
+from tfscst.support.signals import interruptible
 from tfscst.support.terminal import log
-
-Config = Annotated[str, Argument(help="A YAML file, or a shipped config, such as att2all.")]
-Model = Annotated[
-    str, Argument(help="A run's folder, or a pretrained captioner: hf://OWNER/NAME or a folder.")
-]
-Data = Annotated[str | None, Option(metavar="PATH", help="An annotation file or dataset folder.")]
-Images = Annotated[str | None, Option(metavar="DIR", help="The photos' folder, if not found.")]
-Features = Annotated[
-    str | None, Option(metavar="PATH", help="Ready-made features: .npy or .npz files, or TSV.")
-]
-Overrides = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
-]
-DataOverrides = Annotated[
-    list[str] | None,
-    Option("--set", metavar="data.KEY=VALUE", help="Name the data's columns or sheet. Repeatable."),
-]
-Beam = Annotated[
-    str | None,
-    Option(metavar="N|auto", help="The beam's width, or the best on validation. Default: greedy."),
-]
-Ensemble = Annotated[
-    list[str] | None, Option(metavar="RUN[:STAGE]", help="Average with this run. Repeatable.")
-]
-Stage = Annotated[str | None, Option(metavar="NAME", help="The stage whose best weights to use.")]
-TrustCode = Annotated[
-    bool, Option("--trust-code", help="Allow Python code to be imported from the run's folder.")
-]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def _new_app() -> typer.Typer:
@@ -62,22 +36,22 @@ app = _new_app()
 
 @app.command()
 def fit(
-    config: Config,
-    data: Data = None,
-    images: Images = None,
-    features: Features = None,
+    config: options.Config,
+    data: options.SeveralData = None,
+    images: options.SeveralImages = None,
+    features: options.Features = None,
     run_dir: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder. An unfinished run resumes.")
     ] = None,
-    overrides: Overrides = None,
-    trust_code: TrustCode = False,
+    overrides: options.Overrides = None,
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Train a captioner. Without --data, run the demo."""
     from tfscst.runs.folder import RunFolder
 
     estimator = tfscst.CaptionEstimator(
         config, run_dir, overrides=_parse_overrides(overrides), trust_code=trust_code
-    ).fit(data, images=images, features=features)
+    ).fit(data or None, images=images or None, features=features)
     if estimator.run_dir:  # only the chief has one
         reports.show_run(RunFolder(estimator.run_dir))
 
@@ -85,10 +59,10 @@ def fit(
 @app.command("data")
 def describe_data(
     path: Annotated[str, Argument(help="An annotation file or dataset folder.")],
-    images: Images = None,
-    features: Features = None,
-    overrides: Overrides = None,
-    as_json: AsJson = False,
+    images: options.Images = None,
+    features: options.Features = None,
+    overrides: options.Overrides = None,
+    as_json: options.AsJson = False,
     as_list: Annotated[bool, Option("--list", help="Print a line of JSON for each image.")] = False,
 ) -> None:
     """Show how a dataset is understood."""
@@ -104,48 +78,103 @@ def describe_data(
 
 @app.command()
 def caption(
-    model: Model,
-    photos: Annotated[list[Path], Argument(help="Photos, or folders of photos.")],
-    beam: Beam = None,
+    context: typer.Context,
+    model: options.Model,
+    photos: Annotated[
+        list[str],
+        Argument(help="Photos or folders. With -, paths come from standard input, a line each."),
+    ],
+    output: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write .csv, .jsonl or .json. An interrupted command resumes."),
+    ] = None,
     top: Annotated[int | None, Option(metavar="K", help="List the K best captions.")] = None,
+    beam: options.Beam = None,
+    beam_groups: options.BeamGroups = None,
+    group_penalty: options.GroupPenalty = None,
+    length_penalty: options.LengthPenalty = None,
+    no_repeat: options.NoRepeat = None,
+    min_length: options.MinLength = None,
+    finish_phrases: options.FinishPhrases = None,
+    sample: options.Sample = None,
+    temperature: options.Temperature = None,
+    top_p: options.TopP = None,
+    seed: options.Seed = None,
     attention: Annotated[
         Path | None, Option(metavar="DIR", help="Draw where the model looked for each word.")
     ] = None,
-    stage: Stage = None,
-    ensemble: Ensemble = None,
-    trust_code: TrustCode = False,
-    as_json: AsJson = False,
+    stage: options.Stage = None,
+    ensemble: options.Ensemble = None,
+    trust_code: options.TrustCode = False,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Caption photos with a run, or with a pretrained captioner as it was published."""
-    results = tfscst.CaptionEstimator.load(model, trust_code=trust_code).predict(
-        photos,
-        beam=_parse_beam(beam) if beam else None,
+    """Caption photos."""
+    from tfscst.delivery.photos import ArrivingPaths
+
+    if (is_live := "-" in photos) and len(photos) > 1:
+        raise InputError("With -, the photos come from standard input. Give no others.")
+    records = tfscst.CaptionEstimator.load(model, trust_code=trust_code).stream(
+        ArrivingPaths(map(os.fsdecode, sys.stdin.buffer)) if is_live else photos,
         top=top,
         stage=stage,
         ensemble=ensemble or (),
         attention=attention,
+        output=output,
+        **options.decoding_options(context),
     )
-    reports.show_captions(results, as_json)
+    with closing(records), interruptible():
+        if as_json:
+            captions.show_as_json(records, is_live)
+        elif output:
+            deque(records, maxlen=0)
+        else:
+            captions.show_as_lines(records)
+    if output:
+        log.info(f"The captions are in {output}.")
     if attention:
         log.info(f"The attention figures are in {attention}.")
 
 
 @app.command()
 def evaluate(
-    model: Model,
-    data: Data = None,
-    images: Images = None,
-    features: Features = None,
+    context: typer.Context,
+    model: options.Model,
+    data: options.Data = None,
+    images: options.Images = None,
+    features: options.Features = None,
     split: Annotated[str, Option(metavar="NAME", help="train, val, test or all.")] = "val",
-    beam: Beam = None,
-    stage: Stage = None,
-    ensemble: Ensemble = None,
+    report: Annotated[
+        Path | None,
+        Option(metavar="FILE.html", help="Write a page with the scores and every photo."),
+    ] = None,
+    per_image: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write a row for each photo: .csv, .jsonl or .json."),
+    ] = None,
+    group_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Also score each value of this column apart.")
+    ] = None,
     results: Annotated[
         Path | None, Option(metavar="FILE", help="Write the captions in COCO's results format.")
     ] = None,
-    overrides: DataOverrides = None,
-    trust_code: TrustCode = False,
-    as_json: AsJson = False,
+    beam: options.Beam = None,
+    beam_groups: options.BeamGroups = None,
+    group_penalty: options.GroupPenalty = None,
+    length_penalty: options.LengthPenalty = None,
+    no_repeat: options.NoRepeat = None,
+    min_length: options.MinLength = None,
+    finish_phrases: options.FinishPhrases = None,
+    sample: Annotated[
+        int | None, Option(metavar="1", help="Score a random sample for each photo.")
+    ] = None,
+    temperature: options.Temperature = None,
+    top_p: options.TopP = None,
+    seed: options.Seed = None,
+    stage: options.Stage = None,
+    ensemble: options.Ensemble = None,
+    overrides: options.DataOverrides = None,
+    trust_code: options.TrustCode = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Score a model on a split of its own dataset, or of another."""
     scores = tfscst.CaptionEstimator.load(model, trust_code=trust_code).evaluate(
@@ -153,46 +182,76 @@ def evaluate(
         images=images,
         features=features,
         split=split,
-        beam=_parse_beam(beam or "1"),
         stage=stage,
         ensemble=ensemble or (),
         results=results,
         overrides=_parse_overrides(overrides),
+        report=report,
+        per_image=per_image,
+        group_by=group_by,
+        **options.decoding_options(context),
     )
     reports.show_scores(scores, as_json)
+    if report:
+        log.info(f"The report is in {report}.")
+
+
+@app.command()
+def pack(
+    run: Annotated[str, Argument(help="A run's folder.")],
+    to: Annotated[Path, Option(metavar="DIR", help="A new folder for the packed model.")],
+    stage: options.Stage = None,
+    trust_code: options.TrustCode = False,
+) -> None:
+    """Write a run's best weights, with a model card, as a small folder to hand over."""
+    show(tfscst.CaptionEstimator.load(run, trust_code=trust_code).pack(to, stage=stage))
 
 
 @app.command()
 def export(
-    model: Model,
+    context: typer.Context,
+    model: options.Model,
     to: Annotated[
         Path | None, Option(metavar="DIR", help="The model's folder. Default: saved_models/NAME.")
     ] = None,
-    beam: Beam = None,
     top: Annotated[int, Option(metavar="K", help="Captions in the n_best signature.")] = 5,
-    stage: Stage = None,
-    ensemble: Ensemble = None,
-    trust_code: TrustCode = False,
+    beam: options.Beam = None,
+    beam_groups: options.BeamGroups = None,
+    group_penalty: options.GroupPenalty = None,
+    length_penalty: options.LengthPenalty = None,
+    no_repeat: options.NoRepeat = None,
+    min_length: options.MinLength = None,
+    finish_phrases: options.FinishPhrases = None,
+    stage: options.Stage = None,
+    ensemble: options.Ensemble = None,
+    trust_code: options.TrustCode = False,
 ) -> None:
     """Write a model as the next version of a SavedModel for TF Serving."""
     folder = tfscst.CaptionEstimator.load(model, trust_code=trust_code).export(
-        to, beam=_parse_beam(beam or "1"), top=top, stage=stage, ensemble=ensemble or ()
+        to, top=top, stage=stage, ensemble=ensemble or (), **options.decoding_options(context)
     )
     show(folder)
 
 
 @app.command()
 def compare(
-    runs: Annotated[list[str], Argument(metavar="RUN[:STAGE]...", help="Runs' folders.")],
+    runs: Annotated[
+        list[str],
+        Argument(metavar="RUN[:STAGE]...", help="Runs' folders, or folders that hold runs."),
+    ],
     against: Annotated[
-        str | None, Option(metavar="RUN[:STAGE]", help="Take differences from this, not the first.")
+        str | None,
+        Option(
+            metavar="RUN[:STAGE]",
+            help="Take differences from this. Default: the first run's first stage.",
+        ),
     ] = None,
     figure: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the learning curves: .png, .svg or .pdf.")
     ] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Compare runs' validation scores, over seeds and with intervals."""
+    """Compare runs' settings and validation scores, over seeds and with intervals."""
     from tfscst.cli.comparison import show_comparison
     from tfscst.evaluation.comparison import compare
 
@@ -210,10 +269,10 @@ def compare(
 
 @app.command()
 def score(
-    results: Annotated[Path, Argument(help="Captions in COCO's results format.")],
+    results: Annotated[Path, Argument(help="Captions, in COCO's results format or any layout.")],
     references: Annotated[Path, Option(metavar="PATH", help="An annotation file or folder.")],
-    overrides: DataOverrides = None,
-    as_json: AsJson = False,
+    overrides: options.DataOverrides = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Score a file of captions against references."""
     from tfscst.evaluation.results import score_results
@@ -223,11 +282,14 @@ def score(
 
 @app.command()
 def features(
-    config: Config, data: Data = None, images: Images = None, overrides: Overrides = None
+    config: options.Config,
+    data: options.SeveralData = None,
+    images: options.SeveralImages = None,
+    overrides: options.Overrides = None,
 ) -> None:
     """Extract a dataset's features ahead of training."""
     estimator = tfscst.CaptionEstimator(config, overrides=_parse_overrides(overrides))
-    counts = estimator.extract_features(data, images=images)
+    counts = estimator.extract_features(data or None, images=images or None)
     show(f"Cached: {' and '.join(f'{count:,} {split}' for split, count in counts.items())} photos.")
 
 
@@ -240,7 +302,7 @@ def cache(
         float | None, Option(metavar="DAYS", min=0, help="Delete features unused for this long.")
     ] = None,
     cache_dir: Annotated[Path | None, Option(metavar="DIR", help="Another cache folder.")] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """List the feature cache, and prune it."""
     from tfscst.config.settings import cache_folder
@@ -276,11 +338,6 @@ def _run(command: Callable[..., object], name: str) -> None:
         place = f"{error.filename}: " if error.filename else ""
         log.error(f"{place}{error.strerror or error}. Mend that, and run the command again.")
         sys.exit(1)
-
-
-def _parse_beam(beam: str) -> Any:
-    """Returns `--beam` as an integer. Other text is left for the estimator to accept or refuse."""
-    return int(beam) if re.fullmatch(r"-?[0-9]{1,9}", beam) else beam
 
 
 def _parse_overrides(overrides: list[str] | None) -> dict[str, Any]:

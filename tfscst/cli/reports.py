@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfscst.cli.printing import METRIC_NAMES, cells, show, show_json, show_table
-from tfscst.support.terminal import log, printable, readable_score, readable_size
+from tfscst.support.terminal import log, readable_score, readable_size
 
 if TYPE_CHECKING:
     from tfscst.runs.folder import RunFolder
@@ -40,6 +40,12 @@ def show_run(run: "RunFolder") -> None:
     _show_stages(results, shows_start=is_pretrained)
     for name in captioners:
         show(f"{name}: {signature_of([StageRef(run, name)])}")
+    if parent := run.parent_scores():
+        before, after = (readable_score("CIDEr", each) for each in (parent.before, parent.after))
+        show(
+            f"On the {parent.images:,} validation photos of {parent.parent}, CIDEr was {before} "
+            f"before this run, and is {after} after it."
+        )
     for name, result in results.items():
         start = readable_score(result.monitor, (result.start_scores or {}).get(result.monitor, 0))
         if result.best_epoch == 0:
@@ -108,21 +114,24 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
         f"{scores['distinct_captions']:.1%} of the captions are distinct, and "
         f"{scores['ends_mid_phrase']:.1%} end mid-phrase."
     )
+    novel = (
+        f" {scores['novel_captions']:.1%} are not training captions."
+        if "novel_captions" in scores
+        else ""
+    )
+    show(
+        f"They use {scores['vocabulary_used']:,} words. {scores['distinct_1']:.1%} of their words "
+        f"and {scores['distinct_2']:.1%} of their word pairs are distinct.{novel}"
+    )
+    if scores.get("unfamiliar"):
+        show(f"{scores['unfamiliar']:.1%} of the photos are unlike the training photos.")
+    if groups := scores.get("groups"):
+        rows = (
+            [name, f"{group['images']:,}", *cells(group, ["CIDEr"])]
+            for name, group in groups.items()
+        )
+        show_table(["Group", "Images", "CIDEr"], rows)
     show(scores["signature"])
-
-
-def show_captions(results: Sequence[Mapping[str, Any]], as_json: bool) -> None:
-    """Prints JSON, or a tab-separated line for each caption: the photo's id and the text.
-
-    With `--top`, each line ends in the caption's mean log probability.
-    """
-    if as_json:
-        show_json(results)
-        return
-    for result in results:
-        for caption in result.get("top", [result]):
-            mean = [f"{caption['mean_log_probability']:.3f}"] if "top" in result else []
-            print(printable(result["image_id"]), printable(caption["text"]), *mean, sep="\t")
 
 
 def show_cache(root: Path, stores: Sequence[Mapping[str, Any]], as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""The settings that name the rules by which a run's photos and pixels were chosen.
+"""The settings that name the rules by which a run's data and pixels are read.
 
 New runs get today's rules. A run that exists keeps its own, unless the user sets others.
 """
@@ -10,7 +10,7 @@ from tfscst.config.settings import Config
 
 # Run format 1 stored every setting but these, and behaved as they say.
 _OF_FORMAT_1: dict[str, dict[str, Any]] = {
-    "data": {"limit_by": "name"},
+    "data": {"limit_by": "name", "encoding": "cp1252"},
     "encoder": {"pixel_rules": 1, "pixel_range": None},
 }
 

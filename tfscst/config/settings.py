@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from tfscst.config.data import DataSettings
 from tfscst.config.decoders import AnyDecoderSettings, DecoderSettings
+from tfscst.config.decoding import DecodingOptions
 from tfscst.config.encoder import EncoderSettings
 from tfscst.config.stages import Stage
 from tfscst.config.values import Count, Number, Positive, Precision, Settings, StageName
@@ -25,10 +26,15 @@ class Config(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**31), Number] = 0
     """Decides the first weights, the order of the data, dropout and sampling."""
     data: DataSettings = DataSettings()
+    more_data: list[DataSettings] = Field(default=[])
+    """Further datasets to train and validate on, each with the keys of `data` (`--data` again).
+    `features` and `min_word_count` are the first dataset's."""
     encoder: EncoderSettings = EncoderSettings()
     decoder: AnyDecoderSettings = DecoderSettings()
+    decoding: DecodingOptions = DecodingOptions()
     init_from: str | None = None
-    """`RUN` or `RUN:STAGE`: start from that run's best weights. New words join its vocabulary."""
+    """`RUN`, `RUN:STAGE` or a packed model: start from its best weights. New words join its
+    vocabulary."""
     order: Annotated[list[StageName], Field(min_length=1)]
     """The stages to run. Each starts from the best weights of the one before."""
     stages: dict[StageName, Annotated[Stage, Field(discriminator="objective")]]
@@ -57,6 +63,13 @@ class Config(Settings):
             if self.order.count(name) > 1:
                 raise ValueError(f"order names '{name}' twice; give the second its own name")
         return self
+
+    @field_validator("more_data")
+    @classmethod
+    def _each_has_a_path(cls, more: list[DataSettings]) -> list[DataSettings]:
+        if not all(settings.path for settings in more):
+            raise ValueError("each dataset needs a path, as in [{path: data/old}]")
+        return more
 
     @field_validator("decoder")
     @classmethod

@@ -9,12 +9,13 @@ from typing import Any
 from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
 from tfscst.config.settings import Config
-from tfscst.data.datasets import load_dataset, require_photos, warn_of_skipped
+from tfscst.data.datasets import require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset, Example
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
 from tfscst.data.layouts import dataset_root
-from tfscst.data.readers.base import READING_OPTIONS
+from tfscst.data.mixing import load_datasets
+from tfscst.data.readers.base import LAYOUT_OPTIONS
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.errors import InputError
@@ -29,7 +30,7 @@ def training_data(config: Config) -> Dataset:
             "No dataset was given (--data PATH), so this is the demo: generated scenes and "
             "captions, and a model that configs/demo.yaml scales down."
         )
-    dataset = load_dataset(config.data, config.cache_dir)
+    dataset = load_datasets(config.data, config.more_data, config.cache_dir)
     require_photos(dataset, ["train", "val"])
     dataset.split("train")  # raises if there is no such split
     if "val" not in dataset.split_sizes():
@@ -62,10 +63,12 @@ def evaluation_data(
         given = {"images": images or settings.images, "features": features or run_settings.features}
         paths = {key: path and str(path) for key, path in given.items()}
         settings = settings.model_copy(update=paths)
-        return load_dataset(with_data_overrides(settings, overrides or {}), config.cache_dir)
+        every = [settings, *(config.more_data if data is None else ())]
+        first, *more = (with_data_overrides(each, overrides or {}) for each in every)
+        return load_datasets(first, more, config.cache_dir)
 
     dataset = None
-    columns = run_settings.model_dump(include={*READING_OPTIONS}, exclude_none=True)
+    columns = run_settings.model_dump(include={*LAYOUT_OPTIONS}, exclude_none=True)
     if data is not None and columns:
         with suppress(InputError):  # other data need not have the run's columns
             dataset = load(DataSettings(path=str(data), **columns))
@@ -105,8 +108,8 @@ def input_files(config: Config, dataset: Dataset | None = None) -> list[str | Pa
     """Returns what a command reads beside a run's own files, and so must never write over."""
     paths: list[str | Path | None] = [config.data.features, config.encoder.preset]
     paths += [config.decoder.base_model]
-    if config.data.path and Path(config.data.path).is_file():
-        paths.append(config.data.path)
+    sources = (settings.path for settings in (config.data, *config.more_data))
+    paths += [path for path in sources if path and Path(path).is_file()]
     if dataset:
         paths += [*dataset.files, *(example.photo for example in dataset.examples)]
     return [path for path in paths if path]

@@ -30,6 +30,18 @@ def ban_and_scale(special_tokens: SpecialTokens, temperature: float = 1.0) -> Lo
     return lambda logits, _ids, _position: sampling_logits(logits, special_tokens, temperature)
 
 
+def nucleus(top_p: float) -> LogitProcessor:
+    """Returns a processor that keeps the fewest tokens whose probabilities add up to `top_p`."""
+
+    def processor(logits: tf.Tensor, _ids: tf.Tensor, _position: tf.Tensor) -> tf.Tensor:
+        ranked = tf.sort(logits, direction="DESCENDING")
+        is_needed = tf.cumsum(tf.nn.softmax(ranked), axis=-1, exclusive=True) < top_p
+        least = tf.reduce_min(tf.where(is_needed, ranked, ranked[..., :1]), -1, keepdims=True)
+        return tf.where(logits < least, IMPOSSIBLE, logits)
+
+    return processor
+
+
 def force_prefix(prefix: tf.Tensor) -> LogitProcessor:
     """Returns a processor that makes `prefix` [images, 1, max_length] certain, until its `FREE`."""
 

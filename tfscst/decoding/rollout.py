@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfscst.decoding.loop import Choice, Strategy, decode
 from tfscst.decoding.processors import FREE, LogitProcessor, ban_and_scale, process
 from tfscst.decoding.samplers import Sampler, most_probable, with_greedy_row
-from tfscst.models.captions import Captions, Policy, mask_through_eos
+from tfscst.models.captions import Captions, Policy, mask_through_eos, sampling_logits
 from tfscst.models.decoder import Decoder, EncodedImage
 from tfscst.models.dropout import TokenDropout
 from tfscst.models.stepper import Stepper
@@ -22,6 +22,8 @@ class _Search(NamedTuple):
     """[images, rows]"""
     logits: Nest
     """The decoder's own logits, [max_length, images, traced rows, vocab_size], or nothing."""
+    log_probability: Nest
+    """That of each row so far, [images, rows], or nothing."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Rollout(Strategy):
             [images, rows, max_length].
         processors: further rules for the logits. `Decoder.score` knows nothing of them.
         traced_rows: keep the steps of each image's first so many rows, for `Decoder.score`.
+        sums_log_probability: whether to add up the chosen tokens', as the model itself gives them.
     """
 
     rows: int
@@ -44,13 +47,15 @@ class Rollout(Strategy):
     prefix: tf.Tensor | None = None
     processors: tuple[LogitProcessor, ...] = ()
     traced_rows: int = 0
+    sums_log_probability: bool = False
 
     def begin(self, stepper: Stepper, images: tf.Tensor | int) -> _Search:
         ids = tf.fill([images, self.rows, self.max_length], stepper.special_tokens.pad)
         logits = ()
         if self.traced_rows and stepper.keeps_logits:
             logits = tf.zeros([self.max_length, images, self.traced_rows, stepper.decoder.words])
-        return _Search(ids, tf.ones([images, self.rows], tf.bool), logits)
+        log_probability = tf.zeros([images, self.rows]) if self.sums_log_probability else ()
+        return _Search(ids, tf.ones([images, self.rows], tf.bool), logits, log_probability)
 
     def live(self, search: _Search) -> tf.Tensor:
         return search.live
@@ -73,8 +78,12 @@ class Rollout(Strategy):
             traced = tf.tensor_scatter_nd_update(
                 traced, [[position]], logits[None, :, : self.traced_rows]
             )
+        summed = search.log_probability
+        if self.sums_log_probability:
+            log_probs = tf.nn.log_softmax(sampling_logits(logits, tokens))
+            summed += tf.where(search.live, tf.gather(log_probs, chosen, batch_dims=2), 0.0)
         live = search.live & tf.not_equal(chosen, tokens.eos)
-        return Choice(chosen, state, _Search(ids, live, traced))
+        return Choice(chosen, state, _Search(ids, live, traced, summed))
 
 
 def generate(decoder: Decoder, image: EncodedImage, rollout: Rollout) -> Captions:

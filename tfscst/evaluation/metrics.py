@@ -8,17 +8,13 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
+from tfscst.evaluation.diversity import diversity
 from tfscst.evaluation.meteor import Meteor, MeteorUnavailable
 from tfscst.support.errors import InputError
 from tfscst.support.events import Events
 from tfscst.support.terminal import log, progress
+from tfscst.text.style import NEVER_LAST
 from tfscst.text.treebank import tokenize
-
-# English words after which a caption is almost surely unfinished.
-_NEVER_LAST = frozenset(
-    {"a", "an", "the", "his", "their", "its", "and", "or", "is", "are", "that"}
-    | {"with", "in", "on", "of", "at", "to", "from", "for", "into", "while"}
-)
 
 
 class Scorer:
@@ -56,14 +52,14 @@ class Scorer:
             **{f"Bleu_{order}": float(bleu) for order, bleu in enumerate(bleus, start=1)},
             "ROUGE_L": float(Rouge().compute_score(self._references, results)[0]),
             "CIDEr": fmean(ciders),
-            "ends_mid_phrase": fmean(text.rpartition(" ")[2] in _NEVER_LAST for text in texts),
+            "ends_mid_phrase": fmean(text.rpartition(" ")[2] in NEVER_LAST for text in texts),
             "distinct_captions": len(set(texts)) / len(texts),
         }
         return scores, ciders
 
     def all_scores(self, captions: Sequence[str]) -> dict[str, float]:
-        """Returns the result of `scores` with METEOR added, or warns if Java cannot run METEOR."""
-        scores = self.scores(captions)
+        """Returns the result of `scores` with diversity and METEOR, if Java can run that."""
+        scores = self.scores(captions) | diversity(captions)
         try:
             with closing(Meteor()) as meteor:
                 scores["METEOR"] = self.meteor(captions, meteor)

@@ -9,10 +9,16 @@ from tfscst.runs.stage_refs import StageRef
 _OF_TRAINING = ("reward", "reward-eos", "baseline")
 
 
-def signature(stages: Sequence[Stage] = (), beam: int | None = None, tokenizer: str = "ptb") -> str:
+def signature(
+    stages: Sequence[Stage] = (),
+    beam: int | None = None,
+    tokenizer: str = "ptb",
+    decoding: str = "",
+) -> str:
     """Returns the line for a model that `stages` trained: one stage for each of its members.
 
     With no stages, as for captions that came from a file, the training is shown as unknown.
+    `decoding` is the result of `DecodingOptions.describe`.
     """
     members = [stage.describe_training() for stage in stages] or [("?", "?", "?")]
     training = (",".join(dict.fromkeys(values)) for values in zip(*members, strict=True))
@@ -21,6 +27,7 @@ def signature(stages: Sequence[Stage] = (), beam: int | None = None, tokenizer: 
         "score-eos": "no",
         **dict(zip(_OF_TRAINING, training, strict=True)),
         "beam": beam or "?",
+        **({"decoding": decoding} if decoding else {}),
         **({"ensemble": len(stages)} if len(stages) > 1 else {}),
         "tfscst": version("tfscst"),
     }

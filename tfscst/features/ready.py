@@ -16,7 +16,7 @@ from tfscst.data.feature_search import is_feature_table
 from tfscst.data.names import FEATURES_SUFFIX
 from tfscst.features.digests import file_digests
 from tfscst.features.feature_files import StoredFeatures, list_rows
-from tfscst.features.source import Encoded, NotFinite, Source, Unreadable
+from tfscst.features.source import Encoded, NotFinite, Photo, Source, Unreadable
 from tfscst.support.errors import InputError, some
 from tfscst.support.events import Events
 from tfscst.support.garbage import without_garbage_collection
@@ -85,9 +85,9 @@ class ReadyFeatures(Source):
             self._encode(item) for example in examples if (item := self._matched[example.photo])
         )
 
-    def encode_files(self, paths: Sequence[Path]) -> Iterator[Encoded | Unreadable]:
-        for path in paths:
-            if FEATURES_SUFFIX.fullmatch(path.suffix):
+    def encode_files(self, photos: Sequence[Photo]) -> Iterator[Encoded | Unreadable]:
+        for path in photos:
+            if isinstance(path, Path) and FEATURES_SUFFIX.fullmatch(path.suffix):
                 yield self._encode(StoredFeatures(path.stem, path))
             else:
                 yield Unreadable("the run was trained on ready-made features, so give .npy or .npz")

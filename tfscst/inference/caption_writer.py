@@ -7,9 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.config.decoding import DecodingSettings
+from tfscst.decoding.constraints import constraints_for
 from tfscst.decoding.searcher import Searcher
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
+from tfscst.inference.confidence import Judge
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import Decoder
 from tfscst.support.errors import InputError
@@ -33,6 +35,9 @@ class Caption(NamedTuple):
     """[positions], padded after EOS."""
     mask: np.ndarray
     """[positions], 1 for each token, including EOS."""
+    confidence: float | None = None
+    unfamiliar: bool | None = None
+    """Whether its photo is unlike the training photos."""
 
     @property
     def mean_log_probability(self) -> float:
@@ -43,16 +48,20 @@ class Caption(NamedTuple):
 class CaptionWriter:
     """Captions features with one decoder or an ensemble, using their weights as they are then.
 
-    The search is compiled once for each batch size.
+    The search is compiled once for each batch size. With a `judge`, captions have a confidence.
     """
 
     def __init__(
-        self, decoders: Sequence[Decoder], tokenizer: Tokenizer, settings: DecodingSettings
+        self,
+        decoders: Sequence[Decoder],
+        tokenizer: Tokenizer,
+        settings: DecodingSettings,
+        judge: Judge | None = None,
     ) -> None:
-        self._decoders, self._tokenizer = decoders, tokenizer
+        self._decoders, self._tokenizer, self._judge = decoders, tokenizer, judge
         rows = min(_MOST_ROWS_A_BATCH, _MOST_TOKENS_A_BATCH // settings.max_length)
-        self.batch_size = max(1, min(_IMAGES_A_BATCH, rows // settings.beam))
-        searcher = Searcher(decoders, settings)
+        self.batch_size = max(1, min(_IMAGES_A_BATCH, rows // settings.rows))
+        searcher = Searcher(decoders, settings, constraints_for(settings, tokenizer))
         use_xla = all(decoder.supports_xla for decoder in decoders)
         self._search = tf.function(searcher.best, jit_compile=use_xla, autograph=False)
         self._attention = tf.function(searcher.attention, jit_compile=use_xla, autograph=False)
@@ -60,15 +69,19 @@ class CaptionWriter:
     def write(self, features: Batches) -> list[list[Caption]]:
         """Returns each image's best captions, best first. Pruning may leave fewer than `top`."""
         best = self._search(features)
+        ids, masks, scores = map(np.asarray, (best.ids, best.mask, best.log_probability))
+        confidences, unfamiliar = np.full(scores.shape, None), np.full(len(scores), None)
+        if self._judge:
+            confidences, unfamiliar = map(np.asarray, self._judge(features, best))
+
+        def caption(image: int, row: int) -> Caption:
+            text, score = self._tokenizer.decode(ids[image, row]), scores.item(image, row)
+            judged = confidences.item(image, row), unfamiliar.item(image)
+            return Caption(text, score, ids[image, row], masks[image, row], *judged)
+
         return [
-            [
-                Caption(self._tokenizer.decode(ids), float(score), ids, mask)
-                for ids, mask, score in zip(*of_image, strict=True)
-                if mask.any()
-            ]
-            for of_image in zip(
-                *map(np.asarray, (best.ids, best.mask, best.log_probability)), strict=True
-            )
+            [caption(image, row) for row in np.flatnonzero(mask.any(axis=-1)).tolist()]
+            for image, mask in enumerate(masks)
         ]
 
     def write_all(

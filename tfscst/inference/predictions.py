@@ -1,61 +1,99 @@
-"""Photos' captions as records in COCO's results format, with n-best lists and figures."""
+"""Photos' captions as records for people and programs, with n-best lists and figures."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+
+import numpy as np
 
 from tfscst.config.decoding import DecodingSettings
-from tfscst.data.photos import result_ids
+from tfscst.features.encoder import Encoder
+from tfscst.features.source import Photo, Unreadable
 from tfscst.inference.caption_writer import Caption
-from tfscst.inference.trained import TrainedModel
-from tfscst.runs.outputs import check_harmless, check_writable
+from tfscst.inference.trained import TrainedModel, padded_features
+
+
+class Named(Protocol):
+    """A photo, or why there is none, with the name that keys its samples."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def photo(self) -> Photo | Unreadable: ...
 
 
 def predictions(
     model: TrainedModel,
-    names: Mapping[Path, str],
+    photos: Sequence[Named],
+    batch_size: int,
     settings: DecodingSettings,
-    lists_top: bool,
-    figures: Path | None,
-) -> list[dict[str, Any]]:
-    """Returns a record for each readable photo, as `CaptionEstimator.predict` describes them.
+    lists_all: bool,
+    figures: Sequence[Path | None] | None = None,
+) -> list[dict[str, Any] | Unreadable]:
+    """Returns what `CaptionEstimator.predict` says of each photo's captions, or why it has none.
 
     Args:
-        names: for each photo's path, a name that no other photo has.
-        lists_top: whether each record lists all of its captions under `top`.
-        figures: a folder to draw the attention in.
+        batch_size: repeats fill the batch to this size, so that the search is compiled once.
+        lists_all: whether each record lists all of its captions under `top`.
+        figures: where to draw each photo's attention.
     """
-    ids = dict(zip(names, result_ids(list(names.values())), strict=True))
-    if figures:
-        # Imported here, because matplotlib loads slowly.
-        from tfscst.inference.attention_figure import attention_by_word, draw_attention
-
-        figure_paths = {photo: _figure_path(figures, names[photo]) for photo in names}
-        check_writable(next(iter(figure_paths.values())), "--attention")
-        check_harmless(figure_paths.values(), "--attention", names)
-    records = []
-    for photo, captions, attention in model.caption_files(list(names), settings, bool(figures)):
-        record = {"image_id": ids[photo], **_described(model, captions[0]), "image": str(photo)}
-        if lists_top:
-            record["top"] = [_described(model, caption) for caption in captions]
-        if figures and attention is not None:
-            record["attention"] = str(figure_paths[photo])
-            words = attention_by_word(model.tokenizer, captions[0], attention)
-            draw_attention(photo, captions[0].text, words, figure_paths[photo])
-        records.append(record)
-    return records
-
-
-def _figure_path(folder: Path, name: str) -> Path:
-    # A name may be a whole path, and must not lead out of the folder.
-    parts = [part.replace("..", "__") for part in Path(name).parts if part != Path(name).anchor]
-    return Path(f"{folder.joinpath(*parts)}.png")
-
-
-def _described(model: TrainedModel, caption: Caption) -> dict[str, Any]:
-    return {
-        "caption": caption.text,
-        "text": model.graph_text.for_people(caption.ids).numpy().decode(),
-        "log_probability": caption.log_probability,
-        "mean_log_probability": caption.mean_log_probability,
+    encoded = model.encode([named.photo for named in photos])
+    results: dict[int, dict[str, Any] | Unreadable] = {
+        index: each for index, each in enumerate(encoded) if isinstance(each, Unreadable)
     }
+    readable = {
+        index: each for index, each in enumerate(encoded) if not isinstance(each, Unreadable)
+    }
+    if readable:
+        filled = (list(readable) * batch_size)[:batch_size]
+        keys = {"example_id": np.array([_key(photos[index].name) for index in filled], np.int32)}
+        features = [
+            padded_features([readable[index][source] for index in filled], source) | keys
+            for source in model.sources
+        ]
+        writer = model.writer(settings)
+        written = writer.write(features)
+        attention = writer.attention(features, [best for best, *_ in written]) if figures else None
+        for place, (index, captions) in enumerate(zip(readable, written, strict=False)):
+            results[index] = record = _record(model, captions, settings, lists_all)
+            if attention is not None and figures and (path := figures[index]):
+                _draw(model, photos[index].photo, captions[0], attention[place], path)
+                record["attention"] = str(path)
+    return [results[index] for index in range(len(photos))]
+
+
+def _key(name: str) -> int:
+    """Returns a key for the photo's draws, which does not depend on the folder that holds it."""
+    return zlib.crc32(Path(name).name.encode(errors="backslashreplace")) >> 1
+
+
+def _record(
+    model: TrainedModel, captions: Sequence[Caption], settings: DecodingSettings, lists_all: bool
+) -> dict[str, Any]:
+    described: list[dict[str, Any]] = []
+    for caption, text in zip(captions, model.for_people(captions), strict=True):
+        figures = {
+            "log_probability": caption.log_probability,
+            "mean_log_probability": caption.mean_log_probability,
+        }
+        if settings.beam > 1 and (power := settings.options.length_penalty):
+            figures["score"] = caption.log_probability / int(caption.mask.sum()) ** power
+        if caption.confidence is not None:
+            figures["confidence"] = caption.confidence
+        described.append({"caption": caption.text, "text": text, **figures})
+    flag = {} if (unfamiliar := captions[0].unfamiliar) is None else {"unfamiliar": unfamiliar}
+    return described[0] | flag | ({"top": described} if lists_all else {})
+
+
+def _draw(
+    model: TrainedModel, photo: Any, caption: Caption, attention: np.ndarray, path: Path
+) -> None:
+    # Imported here, because matplotlib loads slowly.
+    from tfscst.inference.attention_figure import attention_by_word, draw_attention
+
+    encoder = model.sources[0]
+    assert isinstance(encoder, Encoder)
+    words = attention_by_word(model.tokenizer, caption, attention)
+    draw_attention(photo, caption.text, words, path, encoder.settings)

@@ -1,8 +1,6 @@
 """Runs' encoders and best weights, ready to caption alone or as an ensemble."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,8 +9,9 @@ from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Example
 from tfscst.features.cache import CachedFeatures
 from tfscst.features.extraction import cached_features, encoder_settings, open_source
-from tfscst.features.source import Encoded, Source, Unreadable
-from tfscst.inference.caption_writer import Batches, Caption, CaptionWriter
+from tfscst.features.source import Encoded, Photo, Source, Unreadable
+from tfscst.inference.caption_writer import Caption, CaptionWriter
+from tfscst.inference.confidence import Judge
 from tfscst.models.decoder import Decoder
 from tfscst.models.registry import build_decoder
 from tfscst.models.weights import load_weights
@@ -21,11 +20,9 @@ from tfscst.pretrained.model import PretrainedModel
 from tfscst.runs.arrays import read_arrays
 from tfscst.runs.folder import RunMetadata
 from tfscst.runs.model_refs import ModelRef
-from tfscst.support.errors import InputError, some
-from tfscst.support.terminal import log, progress
+from tfscst.support.errors import InputError
 from tfscst.text.tokenizer import Tokenizer
 
-_PHOTOS_A_BATCH = 16
 _REGIONS_A_STEP = 32  # uneven regions are padded to a multiple, so that few shapes are compiled
 
 
@@ -66,9 +63,18 @@ class TrainedModel:
 
     Args:
         features: ready-made features, in place of those that the members were trained on.
+        opened: encoders that are loaded already. It is left holding this model's.
+
+    Attributes:
+        judge: gives captions their confidence, if every member is calibrated.
     """
 
-    def __init__(self, members: Sequence[ModelRef], features: str | None = None) -> None:
+    def __init__(
+        self,
+        members: Sequence[ModelRef],
+        features: str | None = None,
+        opened: dict[object, Source] | None = None,
+    ) -> None:
         bases = [open_base_model(member.config) for member in members]
         first, *others = bases
         if first and any(
@@ -76,11 +82,17 @@ class TrainedModel:
         ):
             raise InputError("The base models have different tokens, so they form no ensemble.")
         self.tokenizer: Tokenizer = first.tokenizer if first else members[0].vocabulary
-        self.graph_text = self.tokenizer.graph_text()
+        self.graph_text = self.tokenizer.graph_text(members[0].style)
+        calibrated = [
+            (member.summary, member.result.calibration)
+            for member in members
+            if member.summary and member.result.calibration
+        ]
+        self.judge = Judge(calibrated) if len(calibrated) == len(members) else None
         self._cache = cache_folder(members[0].config.cache_dir)
         self._writers: dict[DecodingSettings, CaptionWriter] = {}
         self.decoders, self.sources = [], []
-        opened: dict[object, Source] = {}
+        opened = {} if opened is None else opened
         for member, base in zip(members, bases, strict=True):
             config, metadata = member.config, member.metadata
             if config.data.features:
@@ -94,6 +106,8 @@ class TrainedModel:
                 check_source(member.name, metadata, source)
             self.sources.append(source)
             self.decoders.append(_load_decoder(member, self.tokenizer, source))
+        for unused in [key for key, source in opened.items() if source not in self.sources]:
+            del opened[unused]
 
     @property
     def attends(self) -> bool:
@@ -116,49 +130,33 @@ class TrainedModel:
         """Returns the best caption of each image that `features_of` has cached."""
         return self.writer(settings).write_all(features, "Captioning")
 
-    def caption_files(
-        self, paths: Sequence[Path], settings: DecodingSettings, with_attention: bool
-    ) -> Iterator[tuple[Path, list[Caption], np.ndarray | None]]:
-        """Yields the best captions, and the first one's attention [positions, regions].
+    def encode(
+        self, photos: Sequence[Photo | Unreadable]
+    ) -> list[dict[Source, Encoded] | Unreadable]:
+        """Returns each photo's features by source, or why it has none. It uses no cache."""
+        given = [photo for photo in photos if not isinstance(photo, Unreadable)]
+        streams = {source: source.encode_files(given) for source in dict.fromkeys(self.sources)}
 
-        It writes nothing to disk. Unreadable files are named, and left out.
-        """
-        writer = self.writer(settings)
-        size = min(_PHOTOS_A_BATCH, writer.batch_size, len(paths))
-        with progress("Captioning", len(paths)) as bar:
-            encoded = self._encode(paths)
-            while chunk := dict(islice(encoded, size)):
-                # Repeats fill the batch, so that the search is compiled once.
-                filled = (list(chunk.values()) * size)[:size]
-                features: Batches = [
-                    padded_features([photo[source] for photo in filled], source)
-                    for source in self.sources
-                ]
-                written = writer.write(features)
-                attention = [None] * size
-                if with_attention:
-                    attention = list(writer.attention(features, [best for best, *_ in written]))
-                yield from zip(chunk, written, attention, strict=False)
-                bar.advance(len(chunk))
+        def next_features() -> dict[Source, Encoded] | Unreadable:
+            results = {source: next(stream) for source, stream in streams.items()}
+            encoded = {source: each for source, each in results.items() if isinstance(each, tuple)}
+            return next(
+                (each for each in results.values() if isinstance(each, Unreadable)), encoded
+            )
 
-    def _encode(self, paths: Sequence[Path]) -> Iterator[tuple[Path, dict[Source, Encoded]]]:
-        sources, problems = list(dict.fromkeys(self.sources)), []
-        for path, *results in zip(
-            paths, *(source.encode_files(paths) for source in sources), strict=True
-        ):
-            if failed := [result for result in results if isinstance(result, Unreadable)]:
-                problems.append(f"{path}: {failed[0]}")
-            else:
-                yield path, dict(zip(sources, results, strict=True))
-        if len(problems) == len(paths):
-            raise InputError(f"No photo can be read. {some(problems)}.")
-        for problem in problems:
-            log.warning(f"Skipped {problem}.")
+        return [photo if isinstance(photo, Unreadable) else next_features() for photo in photos]
+
+    def for_people(self, captions: Sequence[Caption]) -> list[str]:
+        """Returns the captions as people would write them."""
+        texts = self.graph_text.for_people(np.stack([caption.ids for caption in captions]))
+        return [text.decode() for text in texts.numpy()]
 
     def writer(self, settings: DecodingSettings) -> CaptionWriter:
         """Returns the writer for these settings, which is kept so that it compiles only once."""
         if settings not in self._writers:
-            self._writers[settings] = CaptionWriter(self.decoders, self.tokenizer, settings)
+            self._writers[settings] = CaptionWriter(
+                self.decoders, self.tokenizer, settings, self.judge
+            )
         return self._writers[settings]
 
 

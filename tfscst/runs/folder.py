@@ -9,16 +9,21 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from tfscst.config.loading import dump_config, load_config
+from tfscst.config.paths import with_paths
 from tfscst.config.rules import with_released_rules
 from tfscst.config.settings import Config
+from tfscst.runs.packed import MANIFEST, check_whole, hub_folder
 from tfscst.runs.state import StageResult
 from tfscst.support import files
 from tfscst.support.errors import InputError, suggest
+from tfscst.support.hub import HUB_PREFIX
+from tfscst.text.style import CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 2
 _METADATA, _RESULTS = "run.json", "results.json"
 _OWN_FILES = {_METADATA, _RESULTS, "config.yaml", "vocabulary.json", "teacher.safetensors"}
+_OWN_FILES |= {"summary.safetensors", "parent.json", MANIFEST}
 _OWN_FILES |= {"metrics.jsonl", "status.json", "log.txt", ".lock", ".stop", ".launch.json"}
 _OWN_FOLDERS = {"weights", "checkpoints", "scores", "previews", "tensorboard"}
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -53,6 +58,17 @@ class ImageScores(BaseModel):
     CIDEr: list[float]
 
 
+class ParentScores(BaseModel):
+    """CIDEr on the validation photos of the run that this one was fine-tuned from."""
+
+    parent: str
+    images: int
+    before: float
+    after: float
+    stage: str
+    epoch: int | None
+
+
 class _Results(BaseModel):
     stages: dict[str, StageResult]
 
@@ -60,6 +76,8 @@ class _Results(BaseModel):
 class _Words(BaseModel):
     words: list[str]
     spellings: dict[str, str] = {}
+    capitalized: bool = False
+    ending: str = ""
 
 
 class RunFolder:
@@ -77,13 +95,21 @@ class RunFolder:
         self.status_file = self.path / "status.json"
         self.log_file = self.path / "log.txt"
         self.inherited_teacher = self.path / "teacher.safetensors"
+        self.summary_file = self.path / "summary.safetensors"
+        self.vocabulary_file = self.path / "vocabulary.json"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
-        """Returns a run that exists, in a format that this version knows."""
+        """Returns a run or a packed model that exists, in a format that this version knows."""
         run = cls(path)
+        if str(path).startswith(HUB_PREFIX):
+            if not (folder := hub_folder(str(path))):
+                raise InputError(f"{path} is not a packed model: it has no {MANIFEST}.")
+            run = cls(folder)
+        if run.is_packed:
+            check_whole(run.path)
         if not run.exists():
             raise InputError(
                 f"{path} is not a run: it has no {_METADATA}. Give a folder made by fit."
@@ -93,6 +119,11 @@ class RunFolder:
 
     def exists(self) -> bool:
         return self.metadata_file.is_file()
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether this is a packed model, which has only what captioning and `init_from` need."""
+        return (self.path / MANIFEST).is_file()
 
     def owns(self, path: Path) -> bool:
         """Returns whether a path under the folder is one that `fit` writes, or may yet write."""
@@ -125,11 +156,18 @@ class RunFolder:
                 files.remove(self.path)
 
     def initialize(
-        self, metadata: RunMetadata, config: Config, words: Sequence[str], spellings: dict[str, str]
+        self,
+        metadata: RunMetadata,
+        config: Config,
+        words: Sequence[str],
+        spellings: dict[str, str],
+        style: CaptionStyle,
     ) -> None:
         """Writes the files of a new run."""
         files.write_json(self.metadata_file, metadata.model_dump())
-        files.write_json(self.path / "vocabulary.json", {"words": words, "spellings": spellings})
+        files.write_json(
+            self.vocabulary_file, {"words": words, "spellings": spellings, **style._asdict()}
+        )
         self.write_config(config)
 
     def mark_current_format(self) -> None:
@@ -149,7 +187,13 @@ class RunFolder:
         return self._read(_METADATA, RunMetadata)
 
     def config(self) -> Config:
-        return with_released_rules(load_config(self.config_file))
+        config = with_released_rules(load_config(self.config_file))
+        if not self.is_packed:
+            return config
+        # Its paths are names alone. Its base model may lie inside it, but its data never does.
+        config = with_paths(config, lambda name: str(files.absolute(self.path / name)))
+        data = config.data.model_copy(update={"path": config.data.path if config.is_demo else None})
+        return config.model_copy(update={"data": data, "more_data": [], "cache_dir": None})
 
     def write_config(self, config: Config) -> None:
         files.write_text(self.config_file, dump_config(config))
@@ -164,6 +208,18 @@ class RunFolder:
 
     def spellings(self) -> dict[str, str]:
         return self._read("vocabulary.json", _Words).spellings
+
+    def style(self) -> CaptionStyle:
+        stored = self._read("vocabulary.json", _Words)
+        return CaptionStyle(stored.capitalized, stored.ending)
+
+    def parent_scores(self) -> ParentScores | None:
+        with suppress(InputError):
+            return self._read("parent.json", ParentScores)
+        return None
+
+    def write_parent_scores(self, scores: ParentScores) -> None:
+        files.write_json(self.path / "parent.json", scores.model_dump())
 
     def results(self) -> dict[str, StageResult]:
         """Returns the stages that have best weights, in order."""

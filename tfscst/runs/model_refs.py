@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,12 +11,15 @@ from tfscst.config.decoders import PretrainedSettings
 from tfscst.config.settings import CACHE_VARIABLE, Config
 from tfscst.config.stages import CrossEntropyStage, Stage
 from tfscst.runs.folder import RunFolder, RunMetadata
-from tfscst.runs.stage_refs import StageRef, open_captioner
+from tfscst.runs.packed import hub_folder
+from tfscst.runs.stage_refs import StageRef, open_captioner, split_stage
 from tfscst.runs.state import StageResult
+from tfscst.runs.summary import TrainingSummary
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import absolute, user_path
 from tfscst.support.hub import CONFIG_FILE, HUB_PREFIX
 from tfscst.support.terminal import log
+from tfscst.text.style import NO_STYLE, CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
 
 _UNTRAINED = "untrained"
@@ -33,27 +37,17 @@ class ModelRef:
     vocabulary: Vocabulary
     metadata: RunMetadata | None = None
     """What it was trained on, if it was trained."""
-    weights: Path | None = None
-    """The file of its trained weights."""
-    previewed_photos: tuple[Path, ...] = ()
+    run: RunFolder | None = None
+    """Its run or packed model, if it was trained."""
 
     @classmethod
-    def of_stage(cls, stage_ref: StageRef) -> Self:
-        (run, stage), result = stage_ref, stage_ref.result
+    def of_stage(cls, stage_ref: StageRef, name: str | None = None) -> Self:
+        run, stage = stage_ref
         config = run.config()
         if os.environ.get(CACHE_VARIABLE):  # the reader's choice, where cache_dir was the trainer's
             config = config.model_copy(update={"cache_dir": None})
-        previews = run.previews(stage, result.best_epoch or 0)
-        return cls(
-            str(run.path),
-            config,
-            stage,
-            result,
-            run.vocabulary(),
-            run.metadata(),
-            run.weights_file(stage),
-            tuple(Path(preview["photo"]) for preview in previews),
-        )
+        name = name or str(run.path)
+        return cls(name, config, stage, stage_ref.result, run.vocabulary(), run.metadata(), run)
 
     @classmethod
     def untrained(cls, name: str, stage: str | None = None) -> Self:
@@ -66,6 +60,39 @@ class ModelRef:
             stages={_UNTRAINED: CrossEntropyStage(objective="xe")},
         )
         return cls(name, config, _UNTRAINED, StageResult(monitor="CIDEr"), Vocabulary([]))
+
+    def all_stages(self) -> list[Self]:
+        """Returns each stage of its run that can caption, in order."""
+        results = self.run.results() if self.run else {self.stage: self.result}
+        return [
+            replace(self, stage=stage, result=result)
+            for stage, result in results.items()
+            if result.can_caption
+        ]
+
+    @property
+    def weights(self) -> Path | None:
+        """The file of its trained weights."""
+        return self.run.weights_file(self.stage) if self.run else None
+
+    @property
+    def style(self) -> CaptionStyle:
+        return self.run.style() if self.run else NO_STYLE
+
+    @cached_property
+    def summary(self) -> TrainingSummary | None:
+        """What it remembers of its training data. Runs of format 1 have none."""
+        if self.run and self.result.calibration:
+            try:
+                return TrainingSummary.read(self.run.summary_file)
+            except InputError as error:
+                log.warning(f"Captions get no confidence: {error}")
+        return None
+
+    @property
+    def previewed_photos(self) -> list[Path]:
+        previews = self.run.previews(self.stage, self.result.best_epoch or 0) if self.run else []
+        return [Path(preview["photo"]) for preview in previews]
 
     @property
     def settings(self) -> Stage:
@@ -89,10 +116,10 @@ class ModelRef:
 
 
 def names_pretrained_model(name: str | Path) -> bool:
-    """Returns whether `name` is on Hugging Face or a folder in its format, and so not a run."""
-    folder = user_path(name)
-    is_model_folder = (folder / CONFIG_FILE).is_file() and not RunFolder(folder).exists()
-    return str(name).startswith(HUB_PREFIX) or is_model_folder
+    """Returns whether `name` is in transformers' format, and so neither a run nor packed."""
+    if str(name).startswith(HUB_PREFIX):
+        return hub_folder(split_stage(name)[0]) is None
+    return (user_path(name) / CONFIG_FILE).is_file() and not RunFolder(name).exists()
 
 
 def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[ModelRef]:
@@ -100,7 +127,7 @@ def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[ModelR
     first, *others = members = [
         ModelRef.untrained(str(name), stage)
         if names_pretrained_model(name)
-        else ModelRef.of_stage(open_captioner(name, stage))
+        else ModelRef.of_stage(open_captioner(name, stage), split_stage(name)[0])
         for name in names
     ]
     words = first.vocabulary.words

@@ -25,7 +25,7 @@ def check_harmless(paths: Iterable[Path], option: str, inputs: Iterable[str | Pa
         option: the option that named the outputs.
         inputs: the files that the command reads. A folder stands for every file that it holds.
     """
-    existing = {}
+    existing: dict[object, Path] = {}
     for path in paths:
         for place in {absolute(path), path.resolve()}:
             for folder in place.parents:

@@ -66,6 +66,7 @@ _LOCAL_TO_A_WORKER = (
     "data.path",
     "data.images",
     "data.features",
+    "more_data",
     "encoder.preset",
     "decoder.preset",
     "cache_dir",

@@ -34,7 +34,8 @@ class StageRef(NamedTuple):
 def split_stage(name: str | Path) -> tuple[str, str | None]:
     """Splits `RUN:STAGE` into the run's path and the stage, which is None for a plain `RUN`."""
     path, _, stage = str(name).rpartition(":")
-    return (str(name), None) if not path or Path(name).is_dir() else (path, stage or None)
+    is_plain = not path or stage.startswith("//") or Path(name).is_dir()  # as in hf://OWNER/NAME
+    return (str(name), None) if is_plain else (path, stage or None)
 
 
 def open_captioner(name: str | Path, stage: str | None = None) -> StageRef:

@@ -10,6 +10,16 @@ from tfscst.config.stages import Role, Stage
 Scores = dict[str, float]
 
 
+class Calibration(BaseModel):
+    """A logistic regression from a caption's signals to its confidence."""
+
+    log_probability: float
+    """The weight of the caption's mean log probability."""
+    distance: float
+    """The weight of the photo's distance from the training photos."""
+    bias: float
+
+
 class StageResult(BaseModel):
     """What a stage has reached so far. `results.json` holds one for each validated stage."""
 
@@ -29,6 +39,8 @@ class StageResult(BaseModel):
     """The median over the latest epoch, without the step that compiled."""
     tied_epochs: int = 0
     """How many trained epochs have the best score on the monitor."""
+    calibration: Calibration | None = None
+    """That of the best epoch's captions."""
 
     def add_epoch(self, epoch: int, scores: Scores) -> None:
         """Counts a finished epoch, and notes its validation scores if they are the best so far."""
@@ -108,9 +120,11 @@ class TrainingState(BaseModel):
             for key in logs
         }
 
-    def end_epoch(self, epoch: int, scores: Scores) -> None:
+    def end_epoch(self, epoch: int, scores: Scores, calibration: Calibration | None = None) -> None:
         """Counts the current stage's epoch as validated, with these scores."""
-        self.stages[str(self.stage)].add_epoch(epoch, scores)
+        (result := self.stages[str(self.stage)]).add_epoch(epoch, scores)
+        if result.best_epoch == epoch:
+            result.calibration = calibration
         self.images_done = 0
 
     def stages_left(self, config: Config) -> list[str]:

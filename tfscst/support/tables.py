@@ -1,10 +1,11 @@
 """Writes rows as CSV, JSON Lines or JSON, whichever a file's name asks for."""
 
 import csv
+import io
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from tfscst.support import files
 from tfscst.support.errors import InputError
@@ -21,35 +22,34 @@ def check_table_name(path: Path, option: str) -> None:
 
 
 def write_table(path: Path, rows: Iterable[Row]) -> None:
-    """Writes the rows one by one, and atomically. A CSV file's columns are the first row's keys."""
-    suffix = path.suffix.lower()
-    # Without a byte order mark, Excel reads CSV in the system's code page.
-    encoding = "utf-8-sig" if suffix == ".csv" else "utf-8"
-    with (
-        files.atomic(path) as scratch,
-        scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
-    ):
-        {".csv": _write_csv, ".jsonl": _write_lines, ".json": write_json_list}[suffix](file, rows)
+    """Writes rows that all have the same keys, one by one and atomically."""
+    with files.atomic(path) as scratch, scratch.open("wb") as file:
+        for row in rows:
+            file.write(row_bytes(path, row, is_first=not file.tell()))
+        file.write(closing_bytes(path, is_empty=not file.tell()))
 
 
-def write_json_list(file: TextIO, rows: Iterable[Row]) -> None:
-    """Writes a JSON list with a row on each line."""
-    file.write("[")
-    for index, row in enumerate(rows):
-        file.write(f"{',' * bool(index)}\n{_as_json(row)}")
-    file.write("\n]\n")
+def row_bytes(path: Path, row: Row, is_first: bool) -> bytes:
+    """Returns what a row adds to the file `path`. The first one also opens the table."""
+    match path.suffix.lower():
+        case ".csv":
+            # Without a byte order mark, Excel reads CSV in the system's code page.
+            text = ("\ufeff" + _csv_line(row.keys())) * is_first + _csv_line(row.values())
+        case ".json":
+            text = f"{'[' if is_first else ','}\n{_as_json(row)}"
+        case _:
+            text = f"{_as_json(row)}\n"
+    return text.encode(errors="backslashreplace")
 
 
-def _write_lines(file: TextIO, rows: Iterable[Row]) -> None:
-    file.writelines(f"{_as_json(row)}\n" for row in rows)
+def closing_bytes(path: Path, is_empty: bool) -> bytes:
+    """Returns what follows the last row."""
+    return b"[" * is_empty + b"\n]\n" if path.suffix.lower() == ".json" else b""
 
 
-def _write_csv(file: TextIO, rows: Iterable[Row]) -> None:
-    writer, columns = csv.writer(file), None
-    for row in rows:
-        if columns is None:
-            writer.writerow(map(_cell, columns := list(row)))
-        writer.writerow(_cell(row.get(column)) for column in columns)
+def _csv_line(values: Iterable[Any]) -> str:
+    csv.writer(line := io.StringIO()).writerow(map(_cell, values))
+    return line.getvalue()
 
 
 def _cell(value: Any) -> Any:

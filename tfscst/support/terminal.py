@@ -69,13 +69,24 @@ class _ConsoleHandler(logging.Handler):
 log.addHandler(_ConsoleHandler())
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """Drops the block's notes and warnings, for work whose messages the user has seen already."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 class Progress:
     """Reports a task's progress: as a bar on a terminal, or else as a line every half minute."""
 
     def __init__(
-        self, task: str, total: int, done: int, bar: bars.Progress, events: Events
+        self, task: str, total: int | None, done: int, bar: bars.Progress, events: Events
     ) -> None:
-        self._task, self._total, self._done = task, total, done
+        self._task, self._total, self._done = task, total or 0, done
         self._bar, self._events = bar, events
         self._bar_task = bar.add_task(printable(task), total=total, completed=done, note="")
         self._last_line = time.monotonic()
@@ -89,7 +100,7 @@ class Progress:
         self._first_advance = self._first_advance or (now, self._done)
         start_time, done_at_start = self._first_advance
         seconds_left = None
-        if self._done > done_at_start:
+        if self._total and self._done > done_at_start:
             seconds_per_unit = (now - start_time) / (self._done - done_at_start)
             seconds_left = seconds_per_unit * (self._total - self._done)
             note = f"{timedelta(seconds=round(seconds_left))} left  {note}".rstrip()
@@ -97,16 +108,16 @@ class Progress:
         position = TaskAdvanced(self._task, self._done, self._total, seconds_left)
         self._events.emit(position)
         if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._last_line = now
-            log.info(f"{self._task}: {self._done:,}/{self._total:,}  {note}")
+            self._last_line, total = now, f"{self._total:,}" if self._total else "?"
+            log.info(f"{self._task}: {self._done:,}/{total}  {note}")
         return position
 
 
 @contextmanager
 def progress(
-    task: str, total: int, done: int = 0, events: Events | None = None
+    task: str, total: int | None, done: int = 0, events: Events | None = None
 ) -> Iterator[Progress]:
-    """Shows the progress of a task of `total` units, and emits `TaskAdvanced` to `events`."""
+    """Shows the progress of a task of `total` units, if that is known, and emits `TaskAdvanced`."""
     bar = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(bar_width=20),
@@ -115,7 +126,7 @@ def progress(
         console=_console,
         transient=True,
         refresh_per_second=2,
-        redirect_stdout=False,
+        redirect_stdout=sys.stdout.isatty(),
         disable=not sys.stderr.isatty(),
     )
     with bar:

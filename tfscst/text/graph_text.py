@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import tensorflow as tf
 
 from tfscst.text.characters import JOINS, has_characters
+from tfscst.text.style import FULL_STOPS, CaptionStyle
 from tfscst.text.treebank import BRACKETS
 
 # These undo the tokenizer's splits. RE2's `\b` knows only ASCII, so spaces mark a word's end.
@@ -24,9 +25,12 @@ class WordGraphText:
     Args:
         tokens: the word of each id, which is empty for the special tokens.
         spellings: how to write the words that are not simply lower case.
+        style: gives the full stop. Words have no case of their own, so they always get a capital.
     """
 
-    def __init__(self, tokens: Sequence[str], spellings: Mapping[str, str]) -> None:
+    def __init__(
+        self, tokens: Sequence[str], spellings: Mapping[str, str], style: CaptionStyle
+    ) -> None:
         written = {token: bracket for bracket, token in BRACKETS.items()} | dict(spellings)
         self._tokens = list(tokens)
         self._spelled = [written.get(word, word) for word in tokens]
@@ -35,13 +39,14 @@ class WordGraphText:
             word[0].title() + word[1:] if word.islower() else word for word in self._spelled
         ]
         self._joins = JOINS if any(map(has_characters, tokens)) else ()
+        self._closing = _closing(style)
 
     def as_scored(self, ids: tf.Tensor) -> tf.Tensor:
         return _join(tf.gather(self._tokens, ids), self._joins)
 
     def for_people(self, ids: tf.Tensor) -> tf.Tensor:
         parts = tf.gather(self._leading, ids[..., :1]), tf.gather(self._spelled, ids[..., 1:])
-        return _join(tf.concat(parts, axis=-1), (*_REJOINED, *self._joins))
+        return _join(tf.concat(parts, axis=-1), (*_REJOINED, *self._joins, *self._closing))
 
 
 class ByteGraphText:
@@ -52,19 +57,36 @@ class ByteGraphText:
         spaces: the pattern of what becomes one space.
     """
 
-    def __init__(self, pieces: Sequence[bytes], spaces: str) -> None:
-        self._pieces, self._spaces = tf.constant(pieces), spaces
+    def __init__(self, pieces: Sequence[bytes], spaces: str, style: CaptionStyle) -> None:
+        self._pieces, self._spaces, self._style = tf.constant(pieces), spaces, style
 
     def as_scored(self, ids: tf.Tensor) -> tf.Tensor:
         joined = tf.strings.reduce_join(tf.gather(self._pieces, ids), axis=-1)
         text = tf.strings.unicode_transcode(joined, "UTF-8", "UTF-8", errors="ignore")
         return tf.strings.strip(tf.strings.regex_replace(text, self._spaces, " "))
 
-    for_people = as_scored
+    def for_people(self, ids: tf.Tensor) -> tf.Tensor:
+        """Rewards ignore case and punctuation, so policy gradient lets those drift."""
+        text = self.as_scored(ids)
+        if self._style.capitalized:
+            first = tf.strings.substr(text, 0, 1, unit="UTF8_CHAR")
+            rest = tf.strings.regex_replace(text, "^.", "", replace_global=False)
+            is_plain = tf.strings.regex_full_match(text, r"\p{Ll}+([^\pL].*)?")  # unlike iPhone
+            text = tf.where(is_plain, tf.strings.upper(first, "utf-8") + rest, text)
+        return _replaced(text, _closing(self._style))
+
+
+def _closing(style: CaptionStyle) -> list[tuple[str, str]]:
+    """Returns the replacement that adds a full stop where there is none, as after `U.S.`."""
+    return [(rf"([^?{FULL_STOPS}])$", rf"\1{style.ending}")] if style.ending else []
 
 
 def _join(words: tf.Tensor, replacements: Iterable[tuple[str, str]]) -> tf.Tensor:
     text = tf.strings.strip(tf.strings.reduce_join(words, axis=-1, separator=" "))
+    return _replaced(text, replacements)
+
+
+def _replaced(text: tf.Tensor, replacements: Iterable[tuple[str, str]]) -> tf.Tensor:
     for pattern, replacement in replacements:
         text = tf.strings.regex_replace(text, pattern, replacement)
     return text

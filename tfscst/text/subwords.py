@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import tokenizers
 
+from tfscst.text.style import NO_STYLE, CaptionStyle
 from tfscst.text.tokenizer import GraphText, SpecialTokens
 from tfscst.text.treebank import tokenize
 
@@ -76,16 +77,18 @@ class SubwordTokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the caption as one line. Bytes that form no whole character are left out."""
         ends = self.special_tokens.eos, self.special_tokens.pad
-        pieces = (self._bytes[token] for token in takewhile(lambda token: token not in ends, ids))
+        pieces = (
+            self.token_bytes[token] for token in takewhile(lambda token: token not in ends, ids)
+        )
         return re.sub(SPACES, " ", b"".join(pieces).decode(errors="ignore")).strip(" ")
 
     def scorer_words(self, ids: Iterable[int]) -> list[str]:
         return tokenize(self.decode(ids))
 
-    def graph_text(self) -> GraphText:
+    def graph_text(self, style: CaptionStyle = NO_STYLE) -> GraphText:
         from tfscst.text.graph_text import ByteGraphText  # the rest needs no TensorFlow
 
-        return ByteGraphText(self._bytes, SPACES)
+        return ByteGraphText(self.token_bytes, SPACES, style)
 
     def _ids(self, text: str, is_plain_text: bool = False) -> list[int]:
         """In plain text, the name of a special token such as `<image>` is only so many letters."""
@@ -94,7 +97,7 @@ class SubwordTokenizer:
         ).ids
 
     @cached_property
-    def _bytes(self) -> list[bytes]:
+    def token_bytes(self) -> list[bytes]:
         """The bytes that each id stands for. Special tokens have none."""
         byte_of, table = {character: byte for byte, character in byte_alphabet().items()}, {}
         for token, index in self.vocabulary.items():

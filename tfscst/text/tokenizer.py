@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from tfscst.text.style import NO_STYLE, CaptionStyle
+
 if TYPE_CHECKING:
     import tensorflow as tf
 
@@ -42,6 +44,10 @@ class Tokenizer(Protocol):
     def __len__(self) -> int:
         """Returns the number of ids, including the special ones."""
 
+    @property
+    def token_bytes(self) -> Sequence[bytes]:
+        """The UTF-8 of each id, after a space if it starts a word. Special tokens have none."""
+
     def encode(self, caption: str) -> Sequence[int]:
         """Returns a caption's ids, without BOS and EOS."""
 
@@ -51,5 +57,5 @@ class Tokenizer(Protocol):
     def scorer_words(self, ids: Iterable[int]) -> list[str]:
         """Returns that text as the lower-case words that scores and rewards count."""
 
-    def graph_text(self) -> GraphText:
+    def graph_text(self, style: CaptionStyle = NO_STYLE) -> GraphText:
         """Returns a decoder of ids that runs inside a TensorFlow graph."""

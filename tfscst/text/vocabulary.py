@@ -7,6 +7,7 @@ from itertools import takewhile
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
 from tfscst.text.characters import join_characters
+from tfscst.text.style import NO_STYLE, CaptionStyle
 from tfscst.text.tokenizer import GraphText, SpecialTokens
 from tfscst.text.treebank import tokenize
 
@@ -57,6 +58,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self._tokens)
 
+    @property
+    def token_bytes(self) -> list[bytes]:
+        words = (f" {word}".encode(errors="replace") for word in self.words)
+        return [b""] * FIRST_WORD + [*words]
+
     def encode(self, caption: str) -> list[int]:
         """Returns the ids of a caption's words, with the unknown token for those it lacks."""
         ids = []
@@ -77,8 +83,8 @@ class Vocabulary:
         """Returns the caption's words, which are its tokens."""
         return [self._tokens[token] for token in takewhile(lambda at: at not in (EOS, PAD), ids)]
 
-    def graph_text(self) -> GraphText:
+    def graph_text(self, style: CaptionStyle = NO_STYLE) -> GraphText:
         """Returns a decoder of ids that runs inside a TensorFlow graph."""
         from tfscst.text.graph_text import WordGraphText  # the rest needs no TensorFlow
 
-        return WordGraphText(["" for _ in _SPECIAL_NAMES] + list(self.words), self._spellings)
+        return WordGraphText([""] * FIRST_WORD + [*self.words], self._spellings, style)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -15,15 +15,18 @@ from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
 from tfscst.features.extraction import cached_splits
 from tfscst.features.source import Source
+from tfscst.inference.confidence import distances, summarize
 from tfscst.models.decoder import Decoder
 from tfscst.models.tensors import Batch
 from tfscst.runs.folder import RunMetadata
+from tfscst.runs.summary import TrainingSummary, caption_hashes
 from tfscst.support.events import Events
 from tfscst.text.references import References, Targets
 from tfscst.text.tokenizer import Tokenizer
 from tfscst.text.vocabulary import Vocabulary
 
 _IMAGES_FOR_STATISTICS, _IMAGES_AT_ONCE = 5_000, 32
+_MOST_REMEMBERED_PHOTOS, _MOST_REMEMBERED_VALUES = 2_000, 2_000_000
 
 
 @dataclass
@@ -133,6 +136,26 @@ class Corpus:
             "references": self.validation.usual_references(validation_images),
             "example_id": len(self.training) + np.array(validation_images, np.int32),
         }
+
+    @cached_property
+    def summary(self) -> TrainingSummary:
+        """What the run remembers of the training split, from an even spread of its photos."""
+        count, features = len(self.training), self.training.features
+        most = min(_MOST_REMEMBERED_PHOTOS, _MOST_REMEMBERED_VALUES // features.size)
+        remembered = np.linspace(0, count - 1, min(count, max(1, most))).round().astype(int)
+        hashes = caption_hashes(text for each in self.training.examples for text in each.captions)
+        return summarize(
+            features.read(remembered.tolist(), False)["mean"], self._validation_means, hashes
+        )
+
+    @cached_property
+    def validation_distances(self) -> np.ndarray:
+        """How far each validation photo lies from the training photos."""
+        return distances(self.summary, self._validation_means).numpy()
+
+    @property
+    def _validation_means(self) -> np.ndarray:
+        return self.validation.features.read(range(len(self.validation)), False)["mean"]
 
     def token_counts(self) -> np.ndarray:
         """Returns how often each id is a training target: [vocab_size]."""

@@ -36,6 +36,7 @@ from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.importing import import_callable
 from tfscst.support.terminal import log
 from tfscst.text import treebank
+from tfscst.text.style import CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
 from tfscst.text.word_counts import WordCounts
 from tfscst.training.context import RunContext
@@ -77,6 +78,7 @@ def train_run(
         # Only now are the new settings known to work, and allowed to replace the run's.
         run.mark_current_format()
         run.write_config(config)
+        corpus.summary.write(run.summary_file)
         state = plan.state
         with closing(MetricsLog(run, state.metrics_bytes)) as metrics, closing(Meteor()) as meteor:
             writer = RunWriter(run, state, metrics)
@@ -266,7 +268,10 @@ def _initialize(
         base_model=base.digest if base else None,
     )
     inherited_spellings = origin.run.spellings() if origin else {}
-    run.initialize(metadata, config, words, inherited_spellings | counts.usual_spellings(words))
+    style = CaptionStyle.of(caption for example in training for caption in example.captions)
+    run.initialize(
+        metadata, config, words, inherited_spellings | counts.usual_spellings(words), style
+    )
     if teacher:  # a copy, so that this run resumes after the other is deleted
         write_arrays(run.inherited_teacher, teacher)
 

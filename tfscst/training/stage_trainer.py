@@ -13,7 +13,7 @@ from tfscst.models.decoder import Decoder
 from tfscst.models.weights import from_format_1, load_weights, named_weights, values_of
 from tfscst.runs.arrays import Arrays
 from tfscst.runs.checkpoints import Checkpoint
-from tfscst.runs.state import Scores
+from tfscst.runs.state import Calibration, Scores
 from tfscst.support.errors import RewardError, TrainingError
 from tfscst.support.events import EpochStarted, StepFinished
 from tfscst.support.signals import interrupts_deferred
@@ -97,7 +97,7 @@ class StageTrainer:
                 if context.state.images_done < self._images:
                     self._fit(epoch, schedules)
             with self._average.in_use():
-                scores = self._validate(epoch)
+                scores, calibration = self._validate(epoch)
         except (KeyboardInterrupt, RewardError):
             with interrupts_deferred():
                 writer.save(self._snapshot)
@@ -106,7 +106,7 @@ class StageTrainer:
             line = signature([stage], stage.validation_beam, context.plan.metadata.tokenizer)
             signed = {"signature": line} if stage.can_caption else {}
             writer.record("validation", self._name, epoch, **scores, **signed)
-            context.state.end_epoch(epoch, scores)
+            context.state.end_epoch(epoch, scores, calibration)
             writer.save(self._snapshot, ends_an_epoch=True)
             log.info(f"{self._title(epoch)}: {self._summary(scores)}")
 
@@ -158,10 +158,10 @@ class StageTrainer:
             if durations:
                 self._result.seconds_per_step = median(durations)
 
-    def _validate(self, epoch: int) -> Scores:
-        """Returns an epoch's validation scores, and stores its previews."""
+    def _validate(self, epoch: int) -> tuple[Scores, Calibration | None]:
+        """Returns an epoch's validation scores and calibration, and stores its previews."""
         context = self._context
-        scores, by_image = self._recipe.validate(self._validator)
+        scores, by_image, calibration = self._recipe.validate(self._validator)
         if not np.isfinite(list(scores.values())).all():
             raise self._diverged("The validation loss")
         if by_image:
@@ -173,7 +173,7 @@ class StageTrainer:
             order = np.resize(np.random.default_rng(seed).permutation(self._images), count)
             measure = partial(self._variance.measure, self._batches(order, seed, Replicas()))
             scores["gradient_variance"] = context.workers.from_chief(measure)
-        return scores
+        return scores, calibration
 
     def _batches(
         self, order: np.ndarray, seed: tuple[int, int], replicas: Replicas

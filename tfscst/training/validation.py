@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from itertools import chain
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from tfscst.config.decoding import DecodingSettings
 from tfscst.config.stages import Stage
 from tfscst.evaluation.metrics import Scorer
 from tfscst.inference.caption_writer import CaptionWriter
+from tfscst.inference.confidence import calibrate
 from tfscst.models.decoder import Decoder
 from tfscst.models.rng import StatelessRng
 from tfscst.models.shadowing import unshadowed
@@ -22,7 +24,7 @@ from tfscst.objectives.cross_entropy import CrossEntropy
 from tfscst.objectives.hsg import Guidance, Transformation
 from tfscst.rewards.tokens import Reward
 from tfscst.runs.folder import ImageScores
-from tfscst.runs.state import Scores
+from tfscst.runs.state import Calibration, Scores
 from tfscst.support.files import json_digest
 from tfscst.support.terminal import progress
 from tfscst.training.context import RunContext
@@ -38,6 +40,8 @@ class Validation(NamedTuple):
     scores: Scores
     by_image: ImageScores | None = None
     """Each image's CIDEr, on the chief alone, if the stage can caption."""
+    calibration: Calibration | None = None
+    """The confidence of these weights' captions, likewise."""
 
 
 class Validator:
@@ -62,7 +66,7 @@ class Validator:
                 [decoder], corpus.tokenizer, DecodingSettings(max_length, beam)
             )
         )
-        self._measured: dict[object, tuple[np.ndarray, Scores]] = {}
+        self._measured: dict[object, tuple[np.ndarray, np.ndarray, Scores]] = {}
         guidance = Guidance(teacher.decoder, 0) if teacher else None
         self._cross_entropy = _compiled(
             CrossEntropy(max_length, split.targets.shape[0], guidance=guidance), decoder
@@ -82,12 +86,16 @@ class Validator:
         weights = workers.from_chief(partial(weights_digest, self.decoder))
         key = weights, stage.validation_beam, stage.validation_loss_images
         if key not in self._measured:
-            ids = self._caption_ids(stage.validation_beam)
+            written = self._captions(stage.validation_beam)
             states = self._teacher.validation_states if self._teacher else None
-            self._measured[key] = ids, self._losses(stage, self._cross_entropy, states)
-        ids, losses = self._measured[key]
-        scored = self._score(ids, stage, reward) if workers.is_chief else Validation({})
-        return Validation(workers.from_chief(lambda: scored.scores) | losses, scored.by_image)
+            self._measured[key] = *written, self._losses(stage, self._cross_entropy, states)
+        ids, log_probabilities, losses = self._measured[key]
+        scored = (
+            self._score(ids, log_probabilities, stage, reward)
+            if workers.is_chief
+            else Validation({})
+        )
+        return scored._replace(scores=workers.from_chief(lambda: scored.scores) | losses)
 
     def teacher_losses(self, stage: Stage) -> Validation:
         """Returns a teacher's loss, and as a control its loss from another image's state."""
@@ -102,17 +110,24 @@ class Validator:
         states = self._teacher.validation_states
         return Validation(self._losses(stage, self._transformation, states))
 
-    def _caption_ids(self, beam: int) -> np.ndarray:
-        """Returns each image's caption, [images, positions]. The workers share the images."""
+    def _captions(self, beam: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each image's caption, [images, positions], and its mean log probability.
 
-        def of_share(images: range) -> list[list[int]]:
+        The workers share the images.
+        """
+
+        def of_share(images: range) -> list[tuple[list[int], float]]:
             features = [self._split.features.part(images)]
             written = self._writer(beam).write_all(features, "Validating", self._context.events)
-            return [caption.ids.tolist() for caption in written]
+            return [(caption.ids.tolist(), caption.mean_log_probability) for caption in written]
 
-        return np.concatenate(self._context.workers.spread(len(self._split), of_share))
+        shares = self._context.workers.spread(len(self._split), of_share)
+        ids, log_probabilities = zip(*chain(*shares), strict=True)
+        return np.array(ids), np.array(log_probabilities)
 
-    def _score(self, ids: np.ndarray, stage: Stage, reward: Reward) -> Validation:
+    def _score(
+        self, ids: np.ndarray, log_probabilities: np.ndarray, stage: Stage, reward: Reward
+    ) -> Validation:
         """Scores captions [images, positions], and as a control each against another image."""
         context, scorer = self._context, self._scorer
         captions = list(map(context.corpus.tokenizer.decode, ids))
@@ -123,7 +138,8 @@ class Validator:
             scores["METEOR"] = scorer.meteor(captions, context.meteor, context.events)
         if stage.metric == "reward":
             scores["reward"] = self._mean_reward(ids.astype(np.int32), reward)
-        return Validation(scores, ImageScores(images=self._digest, CIDEr=by_image))
+        calibration = calibrate(log_probabilities, context.corpus.validation_distances, by_image)
+        return Validation(scores, ImageScores(images=self._digest, CIDEr=by_image), calibration)
 
     def _mean_reward(self, ids: np.ndarray, reward: Reward) -> float:
         """Returns the mean reward of captions [images, positions]."""

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from tfscst.features.conversion import upright_rgba
 from tfscst.text.characters import split_words
 from tfscst_tui.model.reading import as_list, as_number, as_object, read_object
 from tfscst_tui.model.runs import Run
@@ -70,16 +69,13 @@ def read_previews(run: Run, epoch: StageEpoch) -> list[Preview]:
 
 def open_photo(path: str | Path) -> Image.Image | None:
     """Returns a photo as training saw it, upright and on white, or None if it cannot be read."""
+    from tfscst.features.pictures import thumbnail  # its libraries would delay the first screen
+    from tfscst.features.source import Unreadable
+
     try:
-        if not Path(path).is_file():
-            return None
-        with Image.open(path) as photo:
-            photo.draft(None, (_SHOWN_SIDE, _SHOWN_SIDE))
-            upright = upright_rgba(photo)
-        upright.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
-    except Exception:  # Pillow's decoders raise errors of many kinds
+        return thumbnail(Path(path), _SHOWN_SIDE) if Path(path).is_file() else None
+    except (Unreadable, OSError, ValueError):
         return None
-    return Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")
 
 
 def _caption(stored: Any) -> Caption:

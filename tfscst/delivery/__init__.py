@@ -1,0 +1,1 @@
+"""What is done with a trained model: captioning, evaluating, and handing it over."""

@@ -1,0 +1,101 @@
+"""How far to trust a caption, and whether its photo is unlike the training photos.
+
+docs/confidence.md defines both, and says how well they work. They are tensor code, so that
+validation, `caption` and exports all compute the same.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfscst.models.captions import Captions
+from tfscst.models.tensors import Batch
+from tfscst.runs.state import Calibration
+from tfscst.runs.summary import TrainingSummary
+
+_NEIGHBOURS = 3
+_FAMILIAR_SHARE = 0.98
+_BAD_SHARE_OF_MEAN = 0.5
+# What is assumed of each signal's weight, and then of the bias, before any photo is seen.
+_PRIOR_MEANS, _PRIOR_DEVIATIONS = np.array([3.0, -2.0, 0.0]), np.array([5.0, 5.0, 2.0])
+_NEWTON_STEPS = 50
+
+
+class Judgement(NamedTuple):
+    confidence: tf.Tensor
+    """The chance that each caption is not a bad one: [images, captions]."""
+    unfamiliar: tf.Tensor
+    """Whether each photo is unlike the training photos: [images]."""
+
+
+class Judge:
+    """Judges the captions of one model, or of an ensemble by the mean of its members' views.
+
+    Args:
+        members: for each decoder, its run's summary and its stage's calibration.
+    """
+
+    def __init__(self, members: Sequence[tuple[TrainingSummary, Calibration]]) -> None:
+        self._members = members
+
+    def __call__(self, features: Sequence[Batch], captions: Captions) -> Judgement:
+        """Takes one batch of features for each member, and captions with log probabilities."""
+        lengths = tf.maximum(tf.reduce_sum(captions.mask, axis=-1), 1.0)
+        means = tf.divide(captions.log_probability, lengths)
+        confidences, flags = [], []
+        for (summary, calibration), batch in zip(self._members, features, strict=True):
+            distance = distances(summary, batch["mean"])
+            logits = (
+                calibration.log_probability * means
+                + calibration.distance * distance[:, None]
+                + calibration.bias
+            )
+            confidences.append(tf.sigmoid(logits))
+            flags.append(distance > summary.threshold)
+        return Judgement(tf.add_n(confidences) / len(confidences), tf.reduce_any(flags, axis=0))
+
+
+def distances(summary: TrainingSummary, means: tf.Tensor, skipped: int = 0) -> tf.Tensor:
+    """Maps mean features [images, size] to the mean cosine distance of the nearest known photos.
+
+    Args:
+        skipped: leaves out so many of the very nearest, which is 1 for the known photos themselves.
+    """
+    directions = tf.math.l2_normalize(tf.cast(means, tf.float32) - summary.centre, axis=-1)
+    known = tf.cast(summary.directions, tf.float32)
+    count = min(skipped + _NEIGHBOURS, len(summary.directions))
+    nearest = tf.math.top_k(tf.matmul(directions, known, transpose_b=True), count).values
+    return 1 - tf.reduce_mean(nearest[:, min(skipped, count - 1) :], axis=-1)
+
+
+def summarize(training: np.ndarray, validation: np.ndarray, hashes: np.ndarray) -> TrainingSummary:
+    """Returns the summary of these photos' mean features [photos, size] and captions' hashes."""
+    centre = training.mean(axis=0, dtype="f4")
+    directions = tf.math.l2_normalize(training - centre, axis=-1).numpy().astype("f2")
+    summary = TrainingSummary(centre, directions, np.zeros((), "f4"), np.unique(hashes))
+    own = np.concatenate([distances(summary, training, 1), distances(summary, validation)])
+    threshold = np.quantile(own, _FAMILIAR_SHARE, method="higher")
+    return summary._replace(threshold=np.array(threshold, "f4"))
+
+
+def calibrate(
+    mean_log_probabilities: np.ndarray, distance: np.ndarray, ciders: Sequence[float]
+) -> Calibration:
+    """Fits a logistic regression to validation captions. Each argument has a value for each."""
+    is_good = np.greater(ciders, _BAD_SHARE_OF_MEAN * np.mean(ciders))
+    signals = np.column_stack([mean_log_probabilities, distance]).astype("f8")
+    centre = signals.mean(axis=0)
+    inputs = np.column_stack([signals - centre, np.ones(len(signals))])
+    # The loss never curves more than this, so these steps converge even on separable data.
+    curvature = inputs.T @ inputs / 4 + np.diag(_PRIOR_DEVIATIONS**-2)
+    weights = _PRIOR_MEANS
+    for _ in range(_NEWTON_STEPS):
+        errors = (1 + np.tanh(inputs @ weights / 2)) / 2 - is_good
+        gradient = inputs.T @ errors + (weights - _PRIOR_MEANS) / _PRIOR_DEVIATIONS**2
+        weights = weights - np.linalg.solve(curvature, gradient)
+    of_log_probability, of_distance, bias = weights
+    return Calibration(
+        log_probability=of_log_probability, distance=of_distance, bias=bias - weights[:2] @ centre
+    )

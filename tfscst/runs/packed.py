@@ -1,0 +1,56 @@
+"""A packed model: one stage of a run, in a folder that works anywhere. docs/packing.md has more."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from tfscst.support import files, hub
+from tfscst.support.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "packed.json"
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT_VERSION
+    files: list[str]
+    """The folder's other files, by which a partial download is noticed."""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Returns a packed model's manifest, unless a newer tfscst wrote it."""
+    stored = files.read_json(folder / MANIFEST)
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{folder} is a packed model of format {version}, and this tfscst reads up to "
+            f"{FORMAT_VERSION}. Upgrade tfscst."
+        )
+    try:
+        return Manifest.model_validate(stored)
+    except ValidationError:
+        raise InputError(f"{folder / MANIFEST} is damaged. Restore it from a copy.") from None
+
+
+def check_whole(folder: Path) -> None:
+    """Raises `InputError` unless the packed model has every file that it lists."""
+    if lacking := [name for name in read_manifest(folder).files if not (folder / name).is_file()]:
+        raise InputError(f"The packed model {folder} lacks {lacking[0]}. Copy it anew.")
+
+
+def hub_folder(name: str) -> Path | None:
+    """Returns the whole folder of `hf://OWNER/NAME`, or None if that is not a packed model.
+
+    A model that is in the Hugging Face cache needs no network.
+    """
+    folder = hub.cached_folder(name, MANIFEST)
+    if not folder and hub.cached_folder(name):
+        return None
+    folder = folder or hub.download(name, [MANIFEST, hub.CONFIG_FILE])
+    if not (folder / MANIFEST).is_file():
+        return None
+    with suppress(InputError):
+        check_whole(folder)
+        return folder
+    return hub.download(name, [MANIFEST, *read_manifest(folder).files])
