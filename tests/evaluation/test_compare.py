@@ -159,7 +159,7 @@ def test_the_figure_names_each_curve_as_text(variant, guided, tmp_path, cli):
     for text in (f"{name}:xe", f"{guided}:scst"):
         assert text in output
         assert text in figure
-    assert "teacher" not in output
+    assert ":teacher" not in output
     assert "entropy" in figure
     assert cli("compare", name, "--figure", "curves.txt")[0] == 2
 

@@ -1,0 +1,57 @@
+"""The rows of `evaluate --per-image`."""
+
+import csv
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tfscst.evaluation.metrics import Scorer
+from tfscst.reporting.per_image import check_per_image_name, write_per_image
+from tfscst.support.errors import InputError
+
+
+def rows_of(evaluated, folder):
+    write_per_image(evaluated, folder / "rows.jsonl")
+    return list(map(json.loads, (folder / "rows.jsonl").read_text("utf-8").splitlines()))
+
+
+def test_rows_have_the_scorers_cider_worst_first(evaluated, tmp_path):
+    rows, scorer = rows_of(evaluated, tmp_path), Scorer([e.captions for e in evaluated.examples])
+    of_xe, of_scst = (scorer.cider_by_image(stage.captions) for stage in evaluated.stages)
+    assert [row["CIDEr"] for row in rows] == sorted(of_scst)
+    assert next(row for row in rows if row["image_id"] == "lake") == {
+        "image": "water/lake.png",
+        "image_id": "lake",
+        "caption": "a road",
+        "text": "a road.",
+        "CIDEr": of_scst[1],
+        "confidence": 0.3,
+        "unfamiliar": True,
+        "group": "water",
+        "caption_xe": "a café by a still lake",
+        "CIDEr_xe": of_xe[1],
+        "references": ["A café by a still lake."],
+        "path": str(tmp_path / "photos/water/lake.png"),
+    }
+
+
+def test_what_is_not_known_has_no_column(evaluated, tmp_path):
+    stage = replace(evaluated.chosen, captions=["a", "b"], texts=["A", "B"], confidences=None)
+    plain = replace(evaluated, examples=evaluated.examples[:2], stages=[stage], unfamiliar=None)
+    rows = rows_of(plain, tmp_path)
+    assert {row["image"] for row in rows} == {"river.png", "lake.png"}
+    assert set(rows[0]) == {"image", "image_id", "caption", "text", "CIDEr", "references", "path"}
+
+
+def test_a_column_replaces_the_folders_and_a_formula_stays_text(evaluated, tmp_path):
+    write_per_image(replace(evaluated, groups=list("vwxyz")), tmp_path / "rows.csv")
+    with (tmp_path / "rows.csv").open(encoding="utf-8-sig", newline="") as file:
+        by_name = {row["image"]: row for row in csv.DictReader(file)}
+    assert (by_name["land/<b>.png"]["group"], by_name["land/<b>.png"]["caption"]) == ("x", "'=1+1")
+
+
+def test_an_unknown_extension_is_refused():
+    with pytest.raises(InputError, match=r"--per-image rows\.txt: end the name in \.csv"):
+        check_per_image_name(Path("rows.txt"))
