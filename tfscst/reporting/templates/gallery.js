@@ -9,33 +9,43 @@ const atOnce = Number(gallery.dataset.atOnce);
 
 /** Returns text in the form that is searched: without case, Latin accents or repeated spaces. */
 function folded(text) {
-  return text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").replace(/\s+/g, " ").toLowerCase();
+  return text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").replace(/\s\s+|\n/g, " ").toLowerCase();
 }
 
-/** Returns the texts of a card's matching elements, a line each so that no match spans two. */
-function linesOf(card, selector) {
-  return Array.from(card.querySelectorAll(selector), (part) => folded(part.textContent)).join("\n");
+/** A card. Its texts are read when they are first needed, so that a large page opens quickly. */
+class Photo {
+  #texts = {};
+
+  constructor(card) {
+    this.card = card;
+    this.group = card.getAttribute("data-group");
+    this.cider = Number(card.getAttribute("data-cider"));
+    this.confidence = Number(card.getAttribute("data-confidence"));
+    this.gain = Number(card.getAttribute("data-gain"));
+  }
+
+  get name() {
+    return (this.#texts.name ??= this.card.querySelector(".name").textContent);
+  }
+
+  get isUnfamiliar() {
+    return this.card.querySelector(".unfamiliar") !== null;
+  }
+
+  get caption() {
+    return this.card.querySelector(".chosen p").textContent;
+  }
+
+  /** Returns the folded texts of a scope. They are joined by NUL, so that no match spans two. */
+  searched(scope) {
+    const read = () => [...this.card.querySelectorAll(scopes[scope])].map((part) => part.textContent);
+    return (this.#texts[scope] ??= folded(read().join("\0")));
+  }
 }
 
-function describe(card) {
-  const captions = linesOf(card, ".caption p");
-  const references = linesOf(card, ".references p");
-  return {
-    card,
-    name: card.querySelector(".name").textContent,
-    group: card.dataset.group,
-    cider: Number(card.dataset.cider),
-    confidence: Number(card.dataset.confidence),
-    gain: Number(card.dataset.gain),
-    isUnfamiliar: card.querySelector(".unfamiliar") !== null,
-    whole: card.querySelector(".chosen p").textContent,
-    captions,
-    references,
-    anywhere: [linesOf(card, ".name, .group"), captions, references].join("\n"),
-  };
-}
-
-const photos = [...gallery.children, ...byId("further").content.children].map(describe);
+const scopes = { anywhere: "bdi, p", captions: ".caption p", references: ".references p" };
+const cards = [...gallery.children, ...byId("further").content.children];
+const photos = cards.map((card) => new Photo(card));
 const collator = new Intl.Collator(undefined, { numeric: true });
 const orders = {
   worst: (a, b) => a.cider - b.cider,
@@ -57,11 +67,13 @@ function showMore() {
 function update() {
   const query = folded(search.value).trim();
   const hasText = (photo) =>
-    scope.value === "whole" ? photo.whole === search.value : photo[scope.value].includes(query);
+    scope.value === "whole"
+      ? photo.caption === search.value
+      : !query || photo.searched(scope.value).includes(query);
   matches = photos
     .filter(hasText)
     .filter((photo) => group.selectedIndex === 0 || photo.group === group.value)
-    .filter((photo) => photo.isUnfamiliar || !unfamiliar.checked)
+    .filter((photo) => !unfamiliar.checked || photo.isUnfamiliar)
     .sort(orders[sort.value]);
   gallery.replaceChildren();
   showMore();
