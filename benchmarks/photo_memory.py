@@ -56,7 +56,7 @@ def deep_tiff(mode: str, scale: np.generic, **options: object) -> Callable:
 
 TURNED = Image.Exif()
 TURNED[0x0112] = 6
-FAST_HEVC = {"x265:preset": "ultrafast"}
+FAST_HEVC = {"preset": "ultrafast"}
 # By name: how many copies there are, and what writes one.
 KINDS = {
     "small.jpg": (8, by_pillow(SMALL)),

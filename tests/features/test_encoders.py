@@ -301,6 +301,13 @@ def test_a_partly_cached_preset_is_completed_and_then_needs_no_network(hub):
     assert open_encoder("hf://some/model").identity == identity
 
 
+def test_damaged_weights_are_not_blamed_on_the_family(tmp_path):
+    write_preset(tmp_path, FEATURE_MAPS["VGG"])
+    (tmp_path / "model.weights.h5").write_bytes(b"half")
+    with pytest.raises(InputError, match="missing or damaged"):
+        open_encoder(tmp_path)
+
+
 def test_photos_at_their_own_sizes_are_pooled_to_one_grid(tmp_path):
     """One map is larger than the grid, one smaller, and one of each."""
     encoder = Encoder(EncoderSettings(preset="builtin:random", image_size=None, grid=14))

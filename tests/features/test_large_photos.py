@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from photo_kinds import encoded, picture
+from PIL import Image
 
 from tfscst.features import photo_files
 from tfscst.features.memory_budget import MemoryBudget
-from tfscst.features.preprocessing import load_photo
+from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.resizing import AS_FOR_SMOLVLM, BILINEAR, resize_on_white
 
 
@@ -44,6 +45,30 @@ def test_an_extremely_long_photo_is_shortened_before_it_is_made_taller():
     found = resize_on_white(lambda *place: levels[place], shape, size, method)
     np.testing.assert_allclose(found, BILINEAR.scale(levels, size), atol=0.1)
     assert sum(shapes) < 32 * 2**15 + 32 * 32
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+@pytest.mark.parametrize("kind", ["AVIF", "HEIF", "TIFF", "WEBP"])
+def test_the_decoders_of_huge_photos_give_pillows_pixels(kind, mode, monkeypatch):
+    image, turned = picture().convert(mode), Image.Exif()
+    turned[0x0112] = 6
+    image.paste(0, (0, 0, 9, 9))
+    content = encoded(image, kind, exif=turned.tobytes())
+    wanted = load_photo(content, 32)
+    monkeypatch.setattr(photo_files, "_HUGE_PIXELS", 100)
+    if kind != "TIFF" or mode == "RGB":
+        monkeypatch.delattr(photo_files, "decode_image")
+    np.testing.assert_allclose(load_photo(content, 32), wanted, atol=0.01)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "JPEG2000"])
+def test_a_huge_progressive_photo_is_decoded_at_half_its_size(kind, monkeypatch):
+    content = encoded(picture((601, 403)), kind, progressive=True)
+    wanted = load_photo(content, 32)
+    monkeypatch.setattr(photo_files, "_HUGE_PIXELS", 100)
+    monkeypatch.setattr(photo_files, "_HUGE_PROGRESSIVE_PIXELS", 100)
+    assert load_photo(content, OWN_SIZE).shape == (202, 301, 3)
+    assert np.abs(load_photo(content, 32) - wanted).mean() < 1
 
 
 @pytest.mark.parametrize(("needed", "at_once"), [(30, 3), (60, 1), (500, 1)])

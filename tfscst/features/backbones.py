@@ -23,6 +23,10 @@ _ADVICE = (
     f"The supported families are {', '.join(_FAMILIES)}. "
     "Try hf://facebook/dinov2-small or hf://timm/resnet50.a1_in1k."
 )
+_IF_DAMAGED = (
+    "Its family is supported, so a file may be missing or damaged. Copy the model again, or delete "
+    "it from the Hugging Face cache so that it is downloaded again."
+)
 
 
 def load_backbone(settings: EncoderSettings) -> tuple[Adapter, PixelScaling]:
@@ -39,13 +43,13 @@ def load_backbone(settings: EncoderSettings) -> tuple[Adapter, PixelScaling]:
         return ConvNetAdapter(build_demo_network(), settings), DEMO_SCALING
 
     check_preset(preset)
-    with _explaining_failures(preset):
+    with _explaining_failures(preset, _ADVICE):
         adapter_class = _choose_adapter(hub.find_config(preset), settings)
 
     def load(folder: Path) -> tuple[PixelScaling, keras.Model]:
         return adapter_class.load_scaling(folder), adapter_class.load_network(folder, settings)
 
-    with _explaining_failures(preset):
+    with _explaining_failures(preset, _IF_DAMAGED):
         scaling, network = hub.load_model(preset, load)
     return adapter_class(network, settings), scaling
 
@@ -74,7 +78,7 @@ def _not_a_resnet(preset: str) -> InputError:
 
 
 @contextmanager
-def _explaining_failures(preset: str) -> Iterator[None]:
+def _explaining_failures(preset: str, advice: str) -> Iterator[None]:
     """Turns whatever keras-hub raises for a preset into an `InputError` of one line."""
     try:
         yield
@@ -84,5 +88,5 @@ def _explaining_failures(preset: str) -> Iterator[None]:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
             f"encoder.preset: keras-hub cannot load '{preset}' as an image encoder ({reason}). "
-            f"{_ADVICE}"
+            f"{advice}"
         ) from None

@@ -12,12 +12,19 @@ import imagecodecs
 import numpy as np
 import pillow_heif
 import tifffile
-from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
+from PIL import (
+    ExifTags,
+    Image,
+    ImageFile,
+    Jpeg2KImagePlugin,
+    TiffImagePlugin,
+    UnidentifiedImageError,
+)
 
 from tfscst.features.bands import Bands, with_checked_alpha
 from tfscst.features.memory_budget import MemoryBudget
 from tfscst.features.source import Photo, Unreadable
-from tfscst.features.tiff_bands import needs_band_reader, read_bands
+from tfscst.features.tiff_bands import needs_band_reader, read_bands, read_plain
 
 pillow_heif.register_heif_opener()
 # Pillow warns of large photos and odd metadata. Photos that cannot be read are reported anyway.
@@ -32,6 +39,8 @@ UPRIGHT = 1
 _BUDGET = MemoryBudget(500_000_000)  # for all the photos that the process decodes at once
 # These are bytes a pixel, at the peak of decoding a plain JPEG or any other file, and of resizing.
 _JPEG_BYTES, _OTHER_BYTES, _STRIP_BYTES = 4, 16, 48
+# Beyond so many pixels, the usual way to decode a format would take over a gigabyte.
+_HUGE_PIXELS, _HUGE_PROGRESSIVE_PIXELS = 50_000_000, 110_000_000
 _LOADING = threading.Lock()  # a caller may give one Pillow image twice
 
 
@@ -50,6 +59,8 @@ class Header(NamedTuple):
     """Roughly the memory that decoding takes."""
     orientation: int = UPRIGHT
     """The EXIF orientation, for a JPEG or a TIFF with bands. Other files may give it later."""
+    is_halved: bool = False
+    """Whether it is decoded at half its size, as a huge progressive JPEG or JPEG 2000 has to be."""
 
 
 def as_stored(photo: Photo) -> Photo:
@@ -110,7 +121,9 @@ def explaining_damage() -> Iterator[None]:
 
 
 @explaining_damage()
-def decode_image(photo: Photo, draft_side: int | None = None) -> tuple[Image.Image, int]:
+def decode_image(
+    photo: Photo, header: Header, draft_side: int | None = None
+) -> tuple[Image.Image, int]:
     """Returns a photo as Pillow reads it, and the orientation that is still to be applied.
 
     Args:
@@ -128,8 +141,34 @@ def decode_image(photo: Photo, draft_side: int | None = None) -> tuple[Image.Ima
             image = Image.open(file)
         if draft_side:
             image.draft(None, (draft_side, draft_side))
+        elif header.is_halved and isinstance(image, Jpeg2KImagePlugin.Jpeg2KImageFile):
+            image.reduce = 1
         image.load()
         return image, _orientation(image.getexif())
+
+
+@explaining_damage()
+def decode_huge(photo: Photo, header: Header) -> tuple[np.ndarray, int] | None:
+    """Returns a huge 8-bit photo's levels [height, width, bands], and its orientation.
+
+    These are what `decode_image` gives, but Pillow would hold two to four copies of them. For
+    any other photo, or a format that Pillow reads thriftily, this returns None.
+    """
+    if not isinstance(photo, Path | bytes) or header.height * header.width <= _HUGE_PIXELS:
+        return None
+    if header.format not in ("AVIF", "HEIF", "TIFF", "WEBP"):
+        return None
+    with _open(photo) as file:
+        orientation = _orientation(Image.open(file).getexif())
+        if header.format == "TIFF":
+            levels = read_plain(file)
+        elif header.format == "HEIF":
+            levels = np.asarray(pillow_heif.open_heif(file))
+        else:
+            levels = imagecodecs.imread(photo, header.format.lower(), index=0)
+    if levels is None or levels.dtype != np.uint8:
+        return None
+    return np.atleast_3d(levels), orientation
 
 
 @explaining_damage()
@@ -138,8 +177,8 @@ def decode_bands(photo: Photo, header: Header) -> tuple[Bands, int]:
     if isinstance(photo, np.ndarray):
         return with_checked_alpha(_as_bands(photo)), UPRIGHT
     if isinstance(photo, Image.Image) or header.format not in ("TIFF", "PNG"):
-        image, orientation = decode_image(photo)
-        return _as_bands(np.asarray(image)), orientation
+        image, orientation = decode_image(photo, header)
+        return _as_bands(_as_array(image)), orientation
     with _open(photo) as file:
         if header.format == "TIFF":
             return read_bands(file), header.orientation
@@ -153,6 +192,15 @@ def is_deep_grey(image: Image.Image) -> bool:
 
 def _open(photo: Path | bytes) -> BinaryIO:
     return photo.open("rb") if isinstance(photo, Path) else io.BytesIO(photo)
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    """Copies a grey image by strips, since `np.asarray` would make a second copy on the way."""
+    width, height = image.size
+    values = np.empty((height, width), np.asarray(image.crop((0, 0, 1, 1))).dtype)
+    for top in range(0, height, rows := max(1, STRIP_PIXELS // width)):
+        values[top : top + rows] = image.crop((0, top, width, min(height, top + rows)))
+    return values
 
 
 def _as_bands(values: np.ndarray) -> Bands:
@@ -188,7 +236,8 @@ def _tiff_header(file: BinaryIO) -> Header | None:
     """Returns the header of a TIFF that needs `read_bands`, and None for any other file."""
     if file.read(4) not in TiffImagePlugin.PREFIXES:
         return None
-    with suppress(tifffile.TiffFileError), tifffile.TiffFile(file, offset=0) as tiff:
+    # Pillow tolerates some odd headers, and explains the others.
+    with suppress(Exception), tifffile.TiffFile(file, offset=0) as tiff:
         if needs_band_reader(page := tiff.pages.first):
             height, width = page.imagelength, page.imagewidth
             needed = _OTHER_BYTES * height * width + page.nbytes
@@ -198,12 +247,16 @@ def _tiff_header(file: BinaryIO) -> Header | None:
 
 
 def _pillow_header(image: ImageFile.ImageFile) -> Header:
+    pixel_count = image.height * image.width
     if image.format not in ("JPEG", "MPO"):
         is_deep_png = image.format == "PNG" and ";16" in str(image.tile[0].args)
-        return _image_header(image, str(image.format), is_deep_png or is_deep_grey(image))
+        header = _image_header(image, str(image.format), is_deep_png or is_deep_grey(image))
+        return header._replace(is_halved=image.format == "JPEG2000" and pixel_count > _HUGE_PIXELS)
     header = _image_header(image, "JPEG", is_deep=False)
-    if "progressive" not in image.info:
-        header = header._replace(needed_bytes=_JPEG_BYTES * header.height * header.width)
+    if "progressive" in image.info:
+        header = header._replace(is_halved=pixel_count > _HUGE_PROGRESSIVE_PIXELS)
+    else:
+        header = header._replace(needed_bytes=_JPEG_BYTES * pixel_count)
     with suppress(Exception):  # damaged metadata does not spoil the photo
         exif = Image.Exif()  # `getexif` would also heed XMP, which an export does not
         exif.load(image.info.get("exif", b""))

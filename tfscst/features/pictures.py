@@ -38,7 +38,10 @@ class Picture(NamedTuple):
 def read_picture(photo: Photo, header: Header, settings: EncoderSettings) -> Picture:
     """Decodes a photo, within the block of `photo_files.opened`, or raises `Unreadable`."""
     if not header.has_bands:
-        picture = _from_image(*photo_files.decode_image(photo))
+        if huge := photo_files.decode_huge(photo, header):
+            levels, orientation = huge
+            return Picture(len(levels), levels.shape[1], lambda *place: levels[place], orientation)
+        picture = _from_image(*photo_files.decode_image(photo, header))
         if header.format not in _HIGH_BYTE_FORMATS:
             return picture
         return picture._replace(
@@ -70,7 +73,9 @@ def thumbnail(photo: Photo, side: int, settings: EncoderSettings = DEFAULT_SETTI
     """
     with photo_files.opened(photo := photo_files.as_stored(photo)) as header:
         if header.format == "JPEG":
-            picture = _from_image(photo_files.decode_image(photo, 2 * side)[0], header.orientation)
+            picture = _from_image(
+                photo_files.decode_image(photo, header, 2 * side)[0], header.orientation
+            )
         else:
             picture = read_picture(photo, header, settings)
         step = math.ceil(max(picture.height, picture.width) / (4 * side))
@@ -124,7 +129,7 @@ def _from_bands(
 def _by_first_rules(photo: Photo, header: Header) -> Picture | None:
     """Reads a photo with bands as `pixel_rules: 1` does. Returns None if those cannot read it."""
     try:
-        image, orientation = photo_files.decode_image(photo)
+        image, orientation = photo_files.decode_image(photo, header)
     except Unreadable:
         return None
     picture = _from_image(image, orientation)

@@ -50,9 +50,9 @@ def preprocess_levels(
     return preprocess(lambda rows, columns: levels[rows, columns], shape, orientation, side, method)
 
 
-def decode_jpeg(encoded: tf.Tensor | bytes) -> tf.Tensor:
-    """Returns a JPEG's levels [height, width, 3], as Pillow would in a third more memory."""
-    return tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
+def decode_jpeg(encoded: tf.Tensor, ratio: int = 1) -> tf.Tensor:
+    """Returns a JPEG's levels [height, width, 3], with each side divided by `ratio`."""
+    return tf.io.decode_jpeg(encoded, channels=3, ratio=ratio, dct_method="INTEGER_ACCURATE")
 
 
 def load_photo(
@@ -76,15 +76,16 @@ def load_photo(
     photo = photo_files.as_stored(photo)
     with photo_files.opened(photo) as header, tf.device("CPU"):
         if isinstance(photo, Path | bytes) and header.format == "JPEG":
-            return _compiled(side, method)(_jpeg_levels(photo), header.orientation).numpy()
+            return _compiled(side, method)(_jpeg_levels(photo, header), header.orientation).numpy()
         return _picture_pixels(read_picture(photo, header, settings), side, method, report_doubt)
 
 
-def _jpeg_levels(photo: Path | bytes) -> tf.Tensor:
+def _jpeg_levels(photo: Path | bytes, header: photo_files.Header) -> tf.Tensor:
+    """Decodes with TensorFlow, as an export does. Pillow would need a third more memory."""
     with photo_files.explaining_damage():
         encoded = tf.constant(photo.read_bytes() if isinstance(photo, Path) else photo)
     try:
-        return decode_jpeg(encoded)
+        return decode_jpeg(encoded, 2 if header.is_halved else 1)
     except tf.errors.InvalidArgumentError:
         raise Unreadable(photo_files.DAMAGED) from None
 

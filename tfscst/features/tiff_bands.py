@@ -1,4 +1,4 @@
-"""Reads the TIFFs that Pillow refuses or misreads: those of over 8 bits, or with further bands."""
+"""Reads the TIFFs that Pillow refuses or misreads: deep ones, and those with more bands."""
 
 import logging
 import math
@@ -35,6 +35,14 @@ def read_bands(file: BinaryIO) -> Bands:
         bands = with_checked_alpha(Bands(values, alpha, is_negative=is_negative))
         # A map's further bands are usually measurements, so leaving one out needs no warning.
         return bands._replace(doubt=None) if page.is_geotiff and not bands.alpha else bands
+
+
+def read_plain(file: BinaryIO) -> np.ndarray | None:
+    """Returns the values [height, width, 3] of a TIFF of plain RGB, and None for any other."""
+    with tifffile.TiffFile(file, offset=0) as tiff:
+        page = tiff.pages.first
+        is_plain = page.photometric == PHOTOMETRIC.RGB and not _declared_alpha(page)
+        return _read_values(page, 3) if is_plain else None
 
 
 def _colour_count(page: TiffPage) -> int:
