@@ -40,8 +40,10 @@ def test_embedded_photos_stay_apart_and_inside_the_cache_whatever_their_names(tm
         for n, name in enumerate(names)
     ]
     path = parquet(tmp_path / "set/a.parquet", [*rows, rows[0] | {"text": "Again"}, {"text": "No"}])
-    assert len(load_references(path)) == len(names)
+    ids = {example.id for example in load_references(path)}
     dataset = load(path, tmp_path / "cache")
+    assert {example.id for example in dataset.examples} == ids > {"a.png"}
+    assert len(ids) == len(names)
     assert reds(dataset) == {"Again": 0, **{f"Photo {n}": n for n in range(len(names))}}
     written = {file for file in tmp_path.rglob("*") if file.is_file()} - {path}
     assert written == {example.photo for example in dataset.examples}

@@ -76,6 +76,8 @@ RESULTS = {
     ),
     "table.csv": f"image_id,caption\n1,{CAPTIONS[1]}\n2,{CAPTIONS[2]}\n3,",
     "beside.csv": f"file;reference;prediction\n1;No;{CAPTIONS[1]}\n2;No;{CAPTIONS[2]}\n3;No;",
+    "other.csv": f"file,reference,ours\n1,No,{CAPTIONS[1]}\n2,No,{CAPTIONS[2]}\n3,No,",
+    "timed.csv": f"id,caption,generation_time\n1,{CAPTIONS[1]},3\n2,{CAPTIONS[2]},3\n3,,3",
     "bare.tsv": f"1\t{CAPTIONS[1]}\n2\t{CAPTIONS[2]}\n3\t",
 }
 

@@ -26,7 +26,9 @@ _CAPTION = (
     r"(description|comment|alttext|alt|annotation)s?\d*",
     r"conversations?|messages|txt|tokens|sentencesraw",
 )
-_PREDICTION = (r".*(pred|generat|hypothes|candidate|output).*",)
+_MADE = "(pred(icted|iction)?|gen(erated|eration)?|hyp(othes[ie]s)?|candidate|output|response)s?"
+_PREDICTION = (rf"(model|caption|text)?{_MADE}(caption|text|sentence)?s?|model(caption|answer)",)
+_REFERENCE = (r"(ref|gt|gold|ground|true|target|label).*",)
 _SPLIT = ("split",)
 _PERHAPS_SPLIT = (r".*split.*|(data|sub)?set|partition|phase|fold|\d+",)
 
@@ -75,7 +77,7 @@ def choose_columns(
     `place` and `caveat` are the table's, for messages.
     """
     where = f"{file.path}{place}"
-    settings = _settings_for_results(names, sample) if file.holds_results else file.settings
+    settings = _settings_for_results(names) if file.holds_results else file.settings
 
     def given(option: str, name: str | None) -> list[int]:
         if name and not _columns_named(names, name):
@@ -106,7 +108,8 @@ def choose_columns(
         candidates = [names[index] for index in photo]
         raise unclear("image_column", "the photos' names", candidates or names)
     if not captions:
-        taken = photo + split + group
+        references = _columns_matching(names, _REFERENCE) if file.holds_results else []
+        taken = photo + split + group + references
         others = [index for index, name in enumerate(names) if name and index not in taken]
         captions = [index for index in _columns_matching(names, _CAPTION) if index in others]
         if not captions and len(others) == 1 and is_sentence(str(sample[others[0]])):
@@ -121,14 +124,10 @@ def choose_columns(
     return Columns(photo[0], captions, *optional)
 
 
-def _settings_for_results(names: Sequence[str], sample: Sequence[Any]) -> DataSettings:
-    """Chooses COCO's `image_id` and `caption`, or else a prediction rather than a reference."""
+def _settings_for_results(names: Sequence[str]) -> DataSettings:
+    """Chooses COCO's `image_id` and `caption`, or else a prediction rather than a caption."""
     ids = [names[index] for index in _columns_matching(names, ["imageid"])]
-    texts = [
-        name if isinstance(cell, str | list) else ""
-        for name, cell in zip(names, sample, strict=True)
-    ]
-    predictions = [names[index] for index in _columns_matching(texts, _PREDICTION)]
+    predictions = [names[index] for index in _columns_matching(names, _PREDICTION)]
     captions = ["caption"] if {"image_id", "caption"} <= set(names) else predictions
     return DataSettings(image_column=next(iter(ids), None), caption_column=captions or None)
 

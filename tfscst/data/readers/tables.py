@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tfscst.data.embedded import store_photo
 from tfscst.data.examples import ImageId, Skipped
-from tfscst.data.names import split_name, split_of_file
+from tfscst.data.names import photo_path, split_name, split_of_file
 from tfscst.data.readers.base import AnnotationFile, Record, Unusable, as_id, as_text
 from tfscst.data.readers.cells import are_token_lists, captions_in, holds_a_photo, parsed, photo_in
 from tfscst.data.readers.columns import Columns, choose_columns
@@ -38,8 +38,8 @@ def table_records(
     names = table.names
     if columns is None:
         rows = (cells for _, cells in table.rows(None) if not isinstance(cells, Unusable))
-        filled = list(islice(filter(_is_filled, rows), _ROWS_SAMPLED))
-        first = max(filled, key=lambda cells: any(map(holds_a_photo, cells)), default=())
+        sampled = islice(filter(_is_filled, rows), _ROWS_SAMPLED)
+        first = max(sampled, key=lambda cells: any(map(holds_a_photo, cells)), default=())
         sample = [_cell(first, index) for index in range(len(names))]
         columns = choose_columns(names, sample, file, table.place, table.caveat)
         description = ", ".join(repr(names[index]) for index in columns.captions)
@@ -56,7 +56,7 @@ def table_records(
     for record in chain(head, records):
         if isinstance(record, Record):
             captions = [text for cell in record.captions for text in captions_in(cell, as_tokens)]
-            filled = list(filter(None, captions))
+            filled: list[str | Unusable | None] = [caption for caption in captions if caption]
             blanks += len(captions) - len(filled) if filled else 0
             record = Record(record.where, record.photo, filled or captions[:1] or [""], *record[3:])
         yield record
@@ -69,6 +69,7 @@ def _with_cells(file: AnnotationFile, table: Table, columns: Columns) -> Iterato
     header = [table.names[index] for index in (columns.photo, *columns.captions)]
     file_split = split_of_file(file.path) or ""
     ids: dict[tuple[str | Path, str], ImageId] = {}
+    named: set[str] = set()
     for where, cells in table.rows(columns):
         found = cells if isinstance(cells, Unusable) else photo_in(_cell(cells, columns.photo))
         if isinstance(found, Unusable):
@@ -88,17 +89,21 @@ def _with_cells(file: AnnotationFile, table: Table, columns: Columns) -> Iterato
         elif photo == header[0] and list(map(as_text, captions)) == header[1:]:
             continue  # concatenated files repeat the header
         if (photo, split) not in ids:
-            ids[photo, split] = _id_of(photo, cells, columns)
+            ids[photo, split] = _id_of(photo, cells, columns, named)
         group = "" if columns.group is None else as_text(_cell(cells, columns.group))
         yield Record(where, photo, captions, split, ids[photo, split], group)
 
 
-def _id_of(photo: str | Path, cells: Sequence[Any], columns: Columns) -> ImageId:
+def _id_of(photo: str | Path, cells: Sequence[Any], columns: Columns, named: set[str]) -> ImageId:
+    """Returns a new photo's id. `named` collects the embedded photos' names, which may repeat."""
     if (image_id := as_id(_cell(cells, columns.image_id))) != "":
         return image_id
-    if isinstance(number := cells[columns.photo], int | float):
-        return as_id(number)
-    return photo.name if isinstance(photo, Path) else photo
+    if not holds_a_photo(cell := cells[columns.photo]):
+        return as_id(cell) if isinstance(cell, int | float) else str(photo)
+    path = photo_path(str(photo))  # the rest of it is only a place in this machine's cache
+    image_id = f"{path.parent.name}/{path.name}" if path.name in named else path.name
+    named.add(path.name)
+    return image_id
 
 
 def _cell(cells: Sequence[Any], index: int | None) -> Any:
