@@ -75,7 +75,10 @@ def _read_results(path: Path, encoding: str | None) -> list[tuple[str, str]]:
         if isinstance(record, Skipped):
             raise InputError(f"{record.where}: {record.why}. Correct or remove that result.")
         if len(record.captions) > 1:
-            raise InputError(f"{record.where}: a result has several captions. Keep one of them.")
+            raise InputError(
+                f"{record.where}: an image has several captions, but results are a list of one "
+                "for each. Keep one, or give this file as --references."
+            )
         for caption in record.captions:
             if caption is None or isinstance(caption, Unusable):
                 why = caption.why if caption else "'caption' is None"

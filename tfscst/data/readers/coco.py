@@ -8,7 +8,6 @@ from tfscst.data.readers.base import AnnotationFile, Contents, Fit, Record, as_i
 from tfscst.data.readers.cells import captions_in
 from tfscst.support.errors import InputError, suggest
 
-_VIZWIZ_FLAGS = ("is_rejected", "is_precanned")
 _ID, _OPTIONAL_TEXT, _CAPTION = int | float | str, str | None, str | list | None
 
 
@@ -28,10 +27,12 @@ def open_coco(file: AnnotationFile, value: dict[str, Any]) -> Contents:
             by_id[str(image_id)] = Record(where, name, (), split, image_id, group)
         yield from by_id.values()
         for where, annotation in _items(file, value, "annotations"):
-            key = as_text(_get(annotation, "image_id", _ID, where))
+            written = _get(annotation, "image_id", _ID, where)
+            key = str(written) if type(written) is int else as_text(written)
             caption = _get(annotation, "caption", _CAPTION, where)
             captions = captions_in([caption]) if isinstance(caption, list) else (caption,)
-            if flag := next(filter(annotation.get, _VIZWIZ_FLAGS), None):
+            if annotation.get("is_rejected") or annotation.get("is_precanned"):  # in VizWiz
+                flag = "is_rejected" if annotation.get("is_rejected") else "is_precanned"
                 yield Skipped(where, f"the caption is marked {flag}")
             elif record := by_id.get(key):
                 yield Record(where, record.photo, captions, record.split, record.id)

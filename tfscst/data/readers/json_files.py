@@ -72,7 +72,8 @@ def _decode(file: AnnotationFile, text: str, is_lines: bool) -> list[tuple[str, 
 
 
 def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values = with_unique_keys(pairs)
+    if len(values := dict(pairs)) < len(pairs):
+        return with_unique_keys(pairs)  # which raises; calling it for every object would be slow
     if "raw" in values:
         values.pop("tokens", None)  # most of a Karpathy file, and not needed beside the text
     return values
