@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 from tiny_models import (
     SHIPPED,
+    Bigrams,
     as_tensors,
     ban,
     caption_log_probability,
@@ -15,8 +16,7 @@ from tiny_models import (
     tiny,
 )
 
-from tfscst import Att2all, Decoder, Step, beam_search
-from tfscst.models.tensors import IMPOSSIBLE
+from tfscst import Att2all, beam_search
 from tfscst.text.vocabulary import BOS, EOS, PAD
 
 
@@ -32,32 +32,6 @@ def search(decoder, batch, *args, use_xla=False, **kwargs):
 def trimmed(ids):
     ids = [int(token) for token in ids if token != PAD]
     return ids[: ids.index(EOS) + 1] if EOS in ids else ids
-
-
-class Bigrams(Decoder):
-    """Takes each word's successors and their probabilities from a dictionary."""
-
-    def __init__(self, successors):
-        super().__init__(words=8, feature_size=7, units=1)
-        table = np.full((8, 8), IMPOSSIBLE, "f4")
-        for word, following in successors.items():
-            table[word, list(following)] = np.log(list(following.values()))
-        self.table = tf.constant(table)
-
-    def prepare(self, features):
-        return features.mean
-
-    def embed(self, words):
-        return tf.gather(self.table, words)
-
-    def start(self, image, hidden):
-        return hidden
-
-    def step(self, image, state, word):
-        return Step(state, word, state)
-
-    def logits(self, output, keep):
-        return output
 
 
 @pytest.mark.parametrize("kind", SHIPPED)

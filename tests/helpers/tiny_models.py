@@ -13,6 +13,7 @@ from tfscst import FC, Att2all, Att2in, Captioner, Decoder, Step, Transformer, U
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import encode
 from tfscst.models.dropout import TokenDropout, with_dropout
+from tfscst.models.tensors import IMPOSSIBLE
 from tfscst.models.transformer.pretrained import PretrainedDecoder
 from tfscst.text.vocabulary import BOS, EOS, PAD, WORD_TOKENS
 
@@ -95,6 +96,32 @@ class TinyPretrained(PretrainedDecoder):
         prefix = {"before_image": [4], "after_image": [5, 6], "image_layer": True}
         options = {"sizes": sizes, "lora_rank": 2} | prefix | kwargs
         super().__init__(words, feature_size, locations, feature_size, dropout, **options)
+
+
+class Bigrams(Decoder):
+    """Takes each word's successors and their probabilities from a dictionary."""
+
+    def __init__(self, successors):
+        super().__init__(words=10, feature_size=7, units=1)
+        table = np.full((10, 10), IMPOSSIBLE, "f4")
+        for word, following in successors.items():
+            table[word, list(following)] = np.log(list(following.values()))
+        self.table = tf.constant(table)
+
+    def prepare(self, features):
+        return features.mean
+
+    def embed(self, words):
+        return tf.gather(self.table, words)
+
+    def start(self, image, hidden):
+        return hidden
+
+    def step(self, image, state, word):
+        return Step(state, word, state)
+
+    def logits(self, output, keep):
+        return output
 
 
 LSTMS = (FC, Att2in, Att2all, UpDown)

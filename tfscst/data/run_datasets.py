@@ -1,6 +1,6 @@
 """Loads and checks the datasets on which a run is trained and evaluated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
 from tfscst.config.settings import Config
-from tfscst.data.datasets import require_photos, warn_of_skipped
+from tfscst.data.datasets import load_dataset, require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset, Example
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
@@ -104,15 +104,24 @@ def for_tokenizer(examples: Sequence[Example], metadata: RunMetadata | None) -> 
     ]
 
 
-def input_files(config: Config, dataset: Dataset | None = None) -> list[str | Path]:
-    """Returns what a command reads beside a run's own files, and so must never write over."""
-    paths: list[str | Path | None] = [config.data.features, config.encoder.preset]
-    paths += [config.decoder.base_model]
-    sources = (settings.path for settings in (config.data, *config.more_data))
-    paths += [path for path in sources if path and Path(path).is_file()]
+def input_files(configs: Iterable[Config], dataset: Dataset | None = None) -> Iterator[str | Path]:
+    """Yields what a command reads, or its models were trained on, and so must never write over.
+
+    It reads the configs' datasets, so take from it only if an output file exists already.
+    """
+    for config in configs:
+        yield from filter(
+            None, [config.data.features, config.encoder.preset, config.decoder.base_model]
+        )
+        for settings in (config.data, *config.more_data):
+            if settings.path and Path(settings.path).is_file():
+                yield settings.path
+            elif settings.path and Path(settings.path).is_dir():
+                with suppress(InputError):
+                    yield from load_dataset(settings, config.cache_dir).files
     if dataset:
-        paths += [*dataset.files, *(example.photo for example in dataset.examples)]
-    return [path for path in paths if path]
+        yield from dataset.files
+        yield from (example.photo for example in dataset.examples)
 
 
 def check_same_data(run: RunFolder, dataset: Dataset) -> None:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tfscst.config.decoding import DecodingOptions
 from tfscst.data.run_datasets import input_files
 from tfscst.delivery.loader import ModelLoader
-from tfscst.delivery.output import OutputFile
+from tfscst.delivery.output import OutputFile, check_replaceable
 from tfscst.delivery.photos import NamedPhoto, PhotoStream, chunks
 from tfscst.features.source import Unreadable
 from tfscst.runs.model_refs import ModelRef
@@ -37,16 +38,19 @@ class CaptionJob:
     def __post_init__(self) -> None:
         """Refuses outputs that cannot be written, or would do harm."""
         listed = list(self.stream.photos) if self.stream.count else []
-        self._inputs = [path for member in self.members for path in input_files(member.config)]
-        self._inputs += [named.path for named in listed if named.path]
+        photos = [named.path for named in listed if named.path]
         if self.output:
             check_table_name(self.output, "--output")
-            check_writable(self.output, "--output", self._inputs)
+            inputs = input_files(member.config for member in self.members)
+            check_writable(self.output, "--output", chain(photos, inputs))
+            check_replaceable(self.output)
         if self.figures:
             if any(member.config.data.features for member in self.members):
-                raise InputError("--attention draws on photos, but the run reads ready-made features.")
+                raise InputError(
+                    "--attention draws on photos, but the run reads ready-made features."
+                )
             check_writable(self.figures / "figure.png", "--attention")
-            check_harmless(filter(None, map(self._figure_path, listed)), "--attention", self._inputs)
+            check_harmless(filter(None, map(self._figure_path, listed)), "--attention", photos)
 
     def records(self, loader: ModelLoader) -> Iterator[dict[str, Any]]:
         """Yields each photo's record, once any output file holds it."""
@@ -68,14 +72,18 @@ class CaptionJob:
             if output:
                 photos = output.skip_done(photos)
                 done = output.done
-            with nullcontext() if self.stream.is_live else progress("Captioning", count, done) as bar:
+            with (
+                nullcontext() if self.stream.is_live else progress("Captioning", count, done) as bar
+            ):
                 for chunk in chunks(photos, size):
                     figures = list(map(self._figure_path, chunk)) if self.figures else None
                     results = predictions(model, chunk, size, settings, lists_all, figures)
                     records = list(map(problems.record, chunk, results))
                     if output:
                         output.add(chunk, [None if "error" in each else each for each in records])
-                    yield from (each for each in records if self.stream.is_live or "error" not in each)
+                    yield from (
+                        each for each in records if self.stream.is_live or "error" not in each
+                    )
                     if bar:
                         bar.advance(len(chunk))
             problems.report(any_done=bool(done))

@@ -79,12 +79,23 @@ class EvaluationJob:
                 stages.append(own)
             else:
                 other = loader.load([member], features)
-                stages.append(_stage_captions(other, member.stage, other.caption_features(cached, settings)))
+                stages.append(
+                    _stage_captions(other, member.stage, other.caption_features(cached, settings))
+                )
                 del other
         flags = [bool(caption.unfamiliar) for caption in written] if own.confidences else None
         groups = group_of and [group_of.get(example.photo, _NO_GROUP) for example in examples]
         evaluated = Evaluated(
-            first.name, split, examples, stages, first.stage, scores, flags, self.group_by, groups or None, first.run
+            first.name,
+            split,
+            examples,
+            stages,
+            first.stage,
+            scores,
+            flags,
+            self.group_by,
+            groups or None,
+            first.run,
         )
         self._write(evaluated)
         return scores | ({"groups": _by_group(evaluated)} if self.group_by else {})
@@ -101,13 +112,18 @@ class EvaluationJob:
         if self.report and self.report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--report {self.report}: end the name in .html.")
         if self.results and self.per_image and absolute(self.results) == absolute(self.per_image):
-            raise InputError(f"--results and --per-image both name {self.results}. Choose two files.")
-        inputs = [path for member in self.members for path in input_files(member.config)]
-        inputs += input_files(self.members[0].config.with_features(features), dataset)
-        outputs = {"--results": self.results, "--per-image": self.per_image, "--report": self.report}
+            raise InputError(
+                f"--results and --per-image both name {self.results}. Choose two files."
+            )
+        configs = [member.config.with_features(features) for member in self.members]
+        outputs = {
+            "--results": self.results,
+            "--per-image": self.per_image,
+            "--report": self.report,
+        }
         for option, path in outputs.items():
             if path:
-                check_writable(path, option, inputs)
+                check_writable(path, option, input_files(configs, dataset))
 
     def _groups(self) -> dict[Path, str] | None:
         """Returns each photo's value in the column `group_by`.
@@ -135,7 +151,9 @@ class EvaluationJob:
         scores = Scorer([example.captions for example in examples]).all_scores(captions)
         seen = first.summary.captions if first.summary else None
         if seen is None and own_dataset:
-            seen = caption_hashes(text for each in own_dataset.split("train") for text in each.captions)
+            seen = caption_hashes(
+                text for each in own_dataset.split("train") for text in each.captions
+            )
         if seen is not None:
             scores["novel_captions"] = float(np.mean(~np.isin(caption_hashes(captions), seen)))
         if written[0].unfamiliar is not None:
@@ -160,7 +178,9 @@ class EvaluationJob:
             write_report(evaluated, self.report)
 
 
-def _stage_captions(model: "TrainedModel", stage: str, written: Sequence["Caption"]) -> StageCaptions:
+def _stage_captions(
+    model: "TrainedModel", stage: str, written: Sequence["Caption"]
+) -> StageCaptions:
     confidences = [caption.confidence for caption in written if caption.confidence is not None]
     captions = [caption.text for caption in written]
     return StageCaptions(stage, captions, model.for_people(written), confidences or None)

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from tfscst.delivery.photos import NamedPhoto
+from tfscst.features.source import Unreadable
 from tfscst.support.errors import InputError
 from tfscst.support.files import json_digest
 from tfscst.support.signals import interrupts_deferred
@@ -20,11 +21,25 @@ from tfscst.support.tables import Row, closing_bytes, row_bytes
 from tfscst.support.terminal import log
 
 Record = Mapping[str, Any]
+_EMPTY_TABLE, _FIRST_ROW = 4, 2**16  # the most bytes of each
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuses an existing file unless this command wrote it, as it may hold people's captions."""
+    if path.is_file() and path.stat().st_size > _EMPTY_TABLE and not _journal_of(path).exists():
+        with path.open("rb") as file:
+            if b"mean_log_probability" not in file.read(_FIRST_ROW):
+                raise InputError(
+                    f"--output {path}: the file exists, and `caption` did not write it. Delete it, "
+                    "or choose another path."
+                )
 
 
 def rows_of(record: Record) -> list[Row]:
     """Returns a row for each caption of one of `predict`'s records."""
-    of_photo = {key: record[key] for key in ("image_id", "unfamiliar", "attention") if key in record}
+    of_photo = {
+        key: record[key] for key in ("image_id", "unfamiliar", "attention") if key in record
+    }
     own = {key: value for key, value in record.items() if key not in ("image", *of_photo)}
     return [{"image": record["image"], **each, **of_photo} for each in record.get("top", [own])]
 
@@ -40,7 +55,7 @@ class OutputFile:
     """
 
     def __init__(self, path: Path, job: object) -> None:
-        self._path, self._journal = path, path.with_name(f".{path.name}.journal")
+        self._path, self._journal = path, _journal_of(path)
         self._header = f"{json_digest(job)}\n".encode()
         self._length = self._journal_length = self.done = 0
 
@@ -71,13 +86,20 @@ class OutputFile:
         with suppress(OSError, ValueError), self._journal.open("rb") as journal:
             size = self._path.stat().st_size
             if journal.readline() != self._header:
-                log.warning(f"{self._path} was begun with another model or options, so it restarts.")
+                log.warning(
+                    f"{self._path} was begun with another model or options, so it restarts."
+                )
                 return photos
             for line in journal:
                 stamp, length = line.decode().split()
-                if not line.endswith(b"\n") or int(length) > size or not (named := next(photos, None)):
+                if (
+                    not line.endswith(b"\n")
+                    or int(length) > size
+                    or not (named := next(photos, None))
+                ):
                     break
-                if stamp != _stamp(named) or not named.path:
+                is_in_memory = not isinstance(named.photo, Path | Unreadable)
+                if is_in_memory or stamp != _stamp(named):
                     first_new.append(named)
                     break
                 self._length, self._journal_length = int(length), journal.tell()
@@ -109,6 +131,10 @@ class OutputFile:
             self._journal_length += len(lines)
 
 
+def _journal_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.journal")
+
+
 def _replace_from(file: BinaryIO, place: int, data: bytes) -> None:
     file.truncate(place)
     file.write(data)
@@ -117,7 +143,7 @@ def _replace_from(file: BinaryIO, place: int, data: bytes) -> None:
 def _stamp(named: NamedPhoto) -> str:
     """Returns a hash that changes when the photo's name or file does."""
     version = None
-    with suppress(OSError, TypeError):
-        status = Path(named.path).stat()  # type: ignore[arg-type]
-        version = status.st_size, status.st_mtime_ns
+    if isinstance(named.photo, Path):
+        with suppress(OSError):
+            version = (status := named.photo.stat()).st_size, status.st_mtime_ns
     return json_digest([named.image_id, named.path, version])[:16]

@@ -67,7 +67,7 @@ def download(name: str, patterns: Sequence[str]) -> Path:
 
     repository = name.removeprefix(HUB_PREFIX)
     try:
-        folder = huggingface_hub.snapshotdownload(repository, allow_patterns=[*patterns])
+        folder = huggingface_hub.snapshot_download(repository, allow_patterns=[*patterns])
     except Exception as error:  # the hub, its HTTP client and the disk all raise their own
         raise InputError(
             f"'{name}' could not be downloaded ({type(error).__name__}). Check the name and the "

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from tfscst import CaptionEstimator
+from tfscst.inference.confidence import calibrate, distances, summarize
+from tfscst.runs.summary import caption_hashes
+
+
+def test_calibration_recovers_the_true_chances():
+    rng = np.random.default_rng(0)
+    log_probability, distance = -rng.random(20_000), rng.random(20_000)
+    is_good = rng.random(20_000) < 1 / (1 + np.exp(-(4 * log_probability - 1 * distance + 3)))
+    found = calibrate(log_probability, distance, np.where(is_good, 1.0, 0.1))
+    assert [*found.model_dump().values()] == pytest.approx([4, -1, 3], abs=0.2)
+
+
+def test_captions_that_all_score_zero_get_little_confidence():
+    found = calibrate(np.full(6, -1.0), np.full(6, 0.5), [0] * 6)
+    assert -found.log_probability + 0.5 * found.distance + found.bias < -1
+
+
+def test_few_of_the_own_kind_of_photos_are_unfamiliar_and_all_of_another():
+    rng = np.random.default_rng(0)
+    kinds = rng.normal(size=(6, 32))
+
+    def photos(kind_ids):
+        return (kinds[kind_ids] + 0.2 * rng.normal(size=(len(kind_ids), 32))).astype("f2")
+
+    training, validation, test = (photos(rng.integers(5, size=size)) for size in (400, 100, 2000))
+    summary = summarize(training, validation, caption_hashes(["A dog.", "a dog"]))
+    assert 0.005 < np.mean(distances(summary, test) > summary.threshold) < 0.05
+    assert np.all(distances(summary, photos([5] * 50)) > summary.threshold)
+    assert len(summary.captions) == 1
+
+    centred = [each - training.mean(0, dtype="f8") for each in (test[:1], training)]
+    one, known = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in centred)
+    nearest = np.sort(1 - known @ one[0])[:3]
+    assert float(distances(summary, test[:1])[0]) == pytest.approx(nearest.mean(), abs=1e-3)
+
+
+def test_a_run_flags_noise_and_says_so(trained, colours, messages):
+    noise = np.random.default_rng(0).integers(0, 2, (32, 32, 1), np.uint8).repeat(3, 2) * 255
+    own, other = CaptionEstimator.load(trained).predict([colours / "images/04.png", noise])
+    assert (own["unfamiliar"], other["unfamiliar"]) == (False, True)
+    assert 0 < other["confidence"] < 1
+    assert messages == ["photo 1 is unlike the training photos, so distrust its caption."]
