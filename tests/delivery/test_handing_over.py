@@ -7,7 +7,15 @@ import shutil
 import pytest
 from huggingface_hub import ModelCard
 from PIL import Image
-from small_data import TINY, contents, read, set_options, write_colour_dataset, write_json, write_photo
+from small_data import (
+    TINY,
+    contents,
+    read,
+    set_options,
+    write_colour_dataset,
+    write_json,
+    write_photo,
+)
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.config.data import DataSettings
@@ -28,13 +36,19 @@ def packed(run_copy, tmp_path, cli):
 def test_packed_format_1(packed, trained, colours, tmp_path):
     """These names are in users' hands. Changing one needs a new format and a migration."""
     names = ["config.yaml", "results.json", "run.json", "summary.safetensors", "vocabulary.json"]
-    assert read(packed / "packed.json") == {"format": 1, "files": [*names, "weights/scst.safetensors"]}
+    assert read(packed / "packed.json") == {
+        "format": 1,
+        "files": [*names, "weights/scst.safetensors"],
+    }
     for path, stored in contents(packed).items():
         for folder in (tmp_path.parent, trained.parent):
             assert str(folder).encode() not in stored, path
     card = ModelCard.load(packed / "README.md")
     cider = round(100 * RunFolder(trained).results()["scst"].best_scores["CIDEr"], 1)
-    assert (card.data.pipeline_tag, card.data.eval_results[0].metric_value) == ("image-to-text", cider)
+    assert (card.data.pipeline_tag, card.data.eval_results[0].metric_value) == (
+        "image-to-text",
+        cider,
+    )
     assert "19 photos of `colours`" in card.text
     assert "baseline=greedy|beam=1" in card.text
 
@@ -49,7 +63,9 @@ def test_packed_format_1(packed, trained, colours, tmp_path):
         CaptionEstimator.load(packed)
 
 
-def test_a_packed_model_on_the_hub_captions_as_its_run(packed, trained, colours, tmp_path, monkeypatch):
+def test_a_packed_model_on_the_hub_captions_as_its_run(
+    packed, trained, colours, tmp_path, monkeypatch
+):
     repository = tmp_path / "hub/models--owner--name"
     snapshot = shutil.copytree(packed, repository / "snapshots" / ("a" * 40))
     (repository / "refs").mkdir()
@@ -86,7 +102,11 @@ def test_evaluate_writes_rows_groups_and_a_report(trained, colours, tmp_path, cl
     monkeypatch.setenv("PATH", "")  # METEOR is slow to start
     images = read(colours / "dataset.json")["images"][19:]
     rows = [
-        {"image": each["filename"], "caption": each["sentences"][0]["raw"], "kind": f"kind {index % 2}"}
+        {
+            "image": each["filename"],
+            "caption": each["sentences"][0]["raw"],
+            "kind": f"kind {index % 2}",
+        }
         for index, each in enumerate(images)
     ]
     outputs = ["--per-image", tmp_path / "rows.csv", "--report", tmp_path / "page.html"]
@@ -99,7 +119,9 @@ def test_evaluate_writes_rows_groups_and_a_report(trained, colours, tmp_path, cl
     assert {"caption", "caption_xe", "confidence", "unfamiliar"} <= found[0].keys()
     for group, wanted in {**scores["groups"], "": scores}.items():
         ciders = [float(row["CIDEr"]) for row in found if group in row["group"]]
-        assert (wanted["images"], wanted["CIDEr"]) == pytest.approx((len(ciders), sum(ciders) / len(ciders)))
+        assert (wanted["images"], wanted["CIDEr"]) == pytest.approx(
+            (len(ciders), sum(ciders) / len(ciders))
+        )
     seen = {"a {} wall", "the wall is {}", "all {}"}
     seen = {text.format(colour) for text in seen for colour in ("red", "green", "blue")}
     assert scores["novel_captions"] == sum(row["caption"] not in seen for row in found) / 6
@@ -112,30 +134,44 @@ def test_diversity():
 
 
 def test_mixed_datasets_keep_their_own_splits(colours, tmp_path):
-    rows = [{"image": write_photo(tmp_path / f"far/away/{index}.png", (index, 0, 0)).name, "caption": "new"} for index in range(10)]
+    rows = [
+        {
+            "image": write_photo(tmp_path / f"far/away/{index}.png", (index, 0, 0)).name,
+            "caption": "new",
+        }
+        for index in range(10)
+    ]
     new = write_json(tmp_path / "new/captions.json", rows)
     alone = load_datasets(DataSettings(path=str(new), images=str(tmp_path / "far/away")), [], None)
     first = DataSettings(path=str(colours), images=str(tmp_path / "far/away"))
-    mixed = load_datasets(first, [DataSettings(path=str(new)), DataSettings(path=str(colours))], None)
+    mixed = load_datasets(
+        first, [DataSettings(path=str(new)), DataSettings(path=str(colours))], None
+    )
     assert mixed.split_sizes() == {"train": 19 + 8, "val": 6 + 2}
-    assert mixed.split("val")[-1].photo == alone.split("val")[0].photo
+    assert mixed.split("val")[6:] == alone.split("val")
     assert len(mixed.examples[0].captions) == 2
 
 
 @pytest.mark.slow
-def test_fine_tuning_reports_the_score_on_the_parents_photos(trained, colours, tmp_path, cli, monkeypatch):
+def test_fine_tuning_reports_the_score_on_the_parents_photos(
+    trained, colours, tmp_path, cli, monkeypatch
+):
     monkeypatch.setenv("PATH", "")  # METEOR is slow to start
     doors = write_colour_dataset(tmp_path / "doors", train=4, val=3, noun="door")
     settings = TINY | {"init_from": str(trained), "order": ["xe"], "stages.xe.epochs": 1}
     settings["stages.xe.scheduled_sampling"] = {"increase": 0}
-    _, output, _ = cli("fit", "att2all", "--data", doors, "--run-dir", tmp_path / "run", *set_options(settings))
+    _, output, _ = cli(
+        "fit", "att2all", "--data", doors, "--run-dir", tmp_path / "run", *set_options(settings)
+    )
     found = RunFolder(tmp_path / "run").parent_scores()
     assert found.before == RunFolder(trained).results()["scst"].best_scores["CIDEr"]
     assert found.after == CaptionEstimator.load(tmp_path / "run").evaluate(colours)["CIDEr"]
     assert f"On the 6 validation photos of {trained}, CIDEr was {100 * found.before:.1f}" in output
 
 
-def test_fit_takes_several_datasets_records_and_a_packed_start(packed, colours, tmp_path, monkeypatch):
+def test_fit_takes_several_datasets_records_and_a_packed_start(
+    packed, colours, tmp_path, monkeypatch
+):
     begun = []
 
     def stop(run, config, dataset, start, *_):
@@ -147,6 +183,8 @@ def test_fit_takes_several_datasets_records_and_a_packed_start(packed, colours, 
     records = ({"image": Image.new("RGB", (4, 4), (red, 0, 0)), "text": "red"} for red in range(10))
     for data in ([colours, doors], records):
         with pytest.raises(KeyboardInterrupt):
-            CaptionEstimator("att2all", tmp_path / "run", overrides=TINY | {"init_from": str(packed)}).fit(data)
+            CaptionEstimator(
+                "att2all", tmp_path / "run", overrides=TINY | {"init_from": str(packed)}
+            ).fit(data)
     assert [sizes for sizes, _ in begun] == [{"train": 23, "val": 9}, {"train": 8, "val": 2}]
     assert str(begun[0][1]) == f"{packed}:scst"

@@ -32,8 +32,9 @@ def test_few_of_the_own_kind_of_photos_are_unfamiliar_and_all_of_another():
     assert np.all(distances(summary, photos([5] * 50)) > summary.threshold)
     assert len(summary.captions) == 1
 
-    centred = [each - training.mean(0, dtype="f8") for each in (test[:1], training)]
-    one, known = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in centred)
+    one, known = (
+        each / np.linalg.norm(each.astype("f8"), axis=1)[:, None] for each in (test[:1], training)
+    )
     nearest = np.sort(1 - known @ one[0])[:3]
     assert float(distances(summary, test[:1])[0]) == pytest.approx(nearest.mean(), abs=1e-3)
 

@@ -16,7 +16,9 @@ from tfscst.runs.state import Calibration
 from tfscst.runs.summary import TrainingSummary
 
 _NEIGHBOURS = 3
-_FAMILIAR_SHARE = 0.98
+_FAMILIAR_OF_ALL, _FAMILIAR_OF_VALIDATION = 0.98, 0.96
+_LEAST_THRESHOLD = 1e-3  # float16 rounds a distance by less
+_FALL_PAST_THRESHOLD = 20.0
 _BAD_SHARE_OF_MEAN = 0.5
 # What is assumed of each signal's weight, and then of the bias, before any photo is seen.
 _PRIOR_MEANS, _PRIOR_DEVIATIONS = np.array([3.0, -2.0, 0.0]), np.array([5.0, 5.0, 2.0])
@@ -47,23 +49,31 @@ class Judge:
         confidences, flags = [], []
         for (summary, calibration), batch in zip(self._members, features, strict=True):
             distance = distances(summary, batch["mean"])
-            logits = (
-                calibration.log_probability * means
-                + calibration.distance * distance[:, None]
-                + calibration.bias
-            )
-            confidences.append(tf.sigmoid(logits))
+            confidences.append(confidence_of(summary, calibration, means, distance[:, None]))
             flags.append(distance > summary.threshold)
         return Judgement(tf.add_n(confidences) / len(confidences), tf.reduce_any(flags, axis=0))
+
+
+def confidence_of(
+    summary: TrainingSummary, calibration: Calibration, means: tf.Tensor, distance: tf.Tensor
+) -> tf.Tensor:
+    """Maps captions' mean log probabilities, and their photos' distances, to their confidence."""
+    logits = (
+        calibration.log_probability * means + calibration.distance * distance + calibration.bias
+    )
+    # Validation has too few unfamiliar photos to learn from, so those are distrusted by rule.
+    return tf.sigmoid(logits - _FALL_PAST_THRESHOLD * tf.nn.relu(distance / summary.threshold - 1))
 
 
 def distances(summary: TrainingSummary, means: tf.Tensor, skipped: int = 0) -> tf.Tensor:
     """Maps mean features [images, size] to the mean cosine distance of the nearest known photos.
 
+    The features are not centred: pure noise lies near their centre, and would pass for familiar.
+
     Args:
         skipped: leaves out so many of the very nearest, which is 1 for the known photos themselves.
     """
-    directions = tf.math.l2_normalize(tf.cast(means, tf.float32) - summary.centre, axis=-1)
+    directions = tf.math.l2_normalize(tf.cast(means, tf.float32), axis=-1)
     known = tf.cast(summary.directions, tf.float32)
     count = min(skipped + _NEIGHBOURS, len(summary.directions))
     nearest = tf.math.top_k(tf.matmul(directions, known, transpose_b=True), count).values
@@ -72,19 +82,32 @@ def distances(summary: TrainingSummary, means: tf.Tensor, skipped: int = 0) -> t
 
 def summarize(training: np.ndarray, validation: np.ndarray, hashes: np.ndarray) -> TrainingSummary:
     """Returns the summary of these photos' mean features [photos, size] and captions' hashes."""
-    centre = training.mean(axis=0, dtype="f4")
-    directions = tf.math.l2_normalize(training - centre, axis=-1).numpy().astype("f2")
-    summary = TrainingSummary(centre, directions, np.zeros((), "f4"), np.unique(hashes))
-    own = np.concatenate([distances(summary, training, 1), distances(summary, validation)])
-    threshold = np.quantile(own, _FAMILIAR_SHARE, method="higher")
+    directions = tf.math.l2_normalize(training.astype("f4"), axis=-1).numpy().astype("f2")
+    summary = TrainingSummary(directions, np.zeros((), "f4"), np.unique(hashes))
+    held_out = distances(summary, validation)
+    # Training photos often have near copies, so validation has a say of its own.
+    threshold = max(
+        np.quantile(
+            [*distances(summary, training, 1).numpy(), *held_out.numpy()],
+            _FAMILIAR_OF_ALL,
+            method="higher",
+        ),
+        np.quantile(held_out, _FAMILIAR_OF_VALIDATION, method="higher"),
+        _LEAST_THRESHOLD,
+    )
     return summary._replace(threshold=np.array(threshold, "f4"))
+
+
+def is_good(ciders: Sequence[float]) -> np.ndarray:
+    """Returns which captions score over half of their mean CIDEr. The others count as bad."""
+    return np.greater(ciders, _BAD_SHARE_OF_MEAN * np.mean(ciders))
 
 
 def calibrate(
     mean_log_probabilities: np.ndarray, distance: np.ndarray, ciders: Sequence[float]
 ) -> Calibration:
     """Fits a logistic regression to validation captions. Each argument has a value for each."""
-    is_good = np.greater(ciders, _BAD_SHARE_OF_MEAN * np.mean(ciders))
+    targets = is_good(ciders)
     signals = np.column_stack([mean_log_probabilities, distance]).astype("f8")
     centre = signals.mean(axis=0)
     inputs = np.column_stack([signals - centre, np.ones(len(signals))])
@@ -92,7 +115,7 @@ def calibrate(
     curvature = inputs.T @ inputs / 4 + np.diag(_PRIOR_DEVIATIONS**-2)
     weights = _PRIOR_MEANS
     for _ in range(_NEWTON_STEPS):
-        errors = (1 + np.tanh(inputs @ weights / 2)) / 2 - is_good
+        errors = (1 + np.tanh(inputs @ weights / 2)) / 2 - targets
         gradient = inputs.T @ errors + (weights - _PRIOR_MEANS) / _PRIOR_DEVIATIONS**2
         weights = weights - np.linalg.solve(curvature, gradient)
     of_log_probability, of_distance, bias = weights

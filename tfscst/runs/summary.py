@@ -14,10 +14,8 @@ from tfscst.text.treebank import tokenize
 class TrainingSummary(NamedTuple):
     """Some training photos' features, and hashes of all the training captions."""
 
-    centre: np.ndarray
-    """The mean of those photos' mean features, [size]."""
     directions: np.ndarray
-    """Each one's mean feature less the centre, at unit length: [photos, size], in float16."""
+    """Each photo's mean feature at unit length: [photos, size], in float16."""
     threshold: np.ndarray
     """The distance past which a photo is unfamiliar, as a scalar."""
     captions: np.ndarray
