@@ -127,7 +127,8 @@ def test_a_folder_of_every_kind_is_captioned_in_one_go(trained, tmp_path, cli):
     status, output, errors = cli("caption", trained, tmp_path, "--json")
     assert status == 0
     assert {row["image_id"] for row in json.loads(output)} == good.keys()
-    assert sorted(line.split(": ")[1] for line in errors.splitlines()) == sorted(
+    warned = [line.split(": ")[1] for line in errors.splitlines() if "is unlike" not in line]
+    assert sorted(subject for subject in warned if str(tmp_path) in subject) == sorted(
         [str(tmp_path / "twelve_bits.png"), *(f"Skipped {tmp_path / name}" for name in bad)]
     )
     assert errors.count("more than 150,000,000 pixels") == 3

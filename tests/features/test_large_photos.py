@@ -4,10 +4,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import imagecodecs
 import numpy as np
 import pytest
 import tensorflow as tf
-from photo_kinds import encoded, picture
+from photo_kinds import encoded, picture, readable
 from PIL import Image
 
 from tfscst.features import photo_files
@@ -44,7 +45,7 @@ def test_an_extremely_long_photo_is_shortened_before_it_is_made_taller():
     method, shape, size = BILINEAR._replace(scale=scale), tf.shape(levels)[:2], tf.constant([32, 32])
     found = resize_on_white(lambda *place: levels[place], shape, size, method)
     np.testing.assert_allclose(found, BILINEAR.scale(levels, size), atol=0.1)
-    assert sum(shapes) < 32 * 2**15 + 32 * 32
+    assert sum(shapes) < 32 * (2**14 + 64)
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
@@ -61,14 +62,31 @@ def test_the_decoders_of_huge_photos_give_pillows_pixels(kind, mode, monkeypatch
     np.testing.assert_allclose(load_photo(content, 32), wanted, atol=0.01)
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "JPEG2000"])
-def test_a_huge_progressive_photo_is_decoded_at_half_its_size(kind, monkeypatch):
+@pytest.mark.parametrize(("kind", "shape"), [("JPEG", (101, 151)), ("JPEG2000", (202, 301))])
+def test_a_huge_progressive_photo_is_decoded_at_a_smaller_size(kind, shape, monkeypatch):
     content = encoded(picture((601, 403)), kind, progressive=True)
     wanted = load_photo(content, 32)
     monkeypatch.setattr(photo_files, "_HUGE_PIXELS", 100)
     monkeypatch.setattr(photo_files, "_HUGE_PROGRESSIVE_PIXELS", 100)
-    assert load_photo(content, OWN_SIZE).shape == (202, 301, 3)
+    monkeypatch.setattr("tfscst.features.preprocessing._MOST_PIXELS_FOR_TENSORFLOW", 100)
+    assert load_photo(content, OWN_SIZE).shape == (*shape, 3)
     assert np.abs(load_photo(content, 32) - wanted).mean() < 1
+
+
+def test_a_large_jpeg_gets_the_pixels_that_tensorflow_would_decode(monkeypatch):
+    content = readable()["turned.jpg"]
+    wanted = load_photo(content, 32)
+    monkeypatch.setattr("tfscst.features.preprocessing._MOST_PIXELS_FOR_TENSORFLOW", 100)
+    np.testing.assert_array_equal(load_photo(content, 32), wanted)
+
+
+@pytest.mark.parametrize("bands", [3, 4])
+def test_a_huge_16_bit_png_keeps_every_bit_of_every_second_pixel(bands, monkeypatch):
+    values = np.random.default_rng(0).integers(0, 2**16, (21, 30, bands), np.uint16)
+    monkeypatch.setattr(photo_files, "_HUGE_PIXELS", 100)
+    with photo_files.opened(content := imagecodecs.png_encode(values)) as header:
+        found, _ = photo_files.decode_bands(content, header)
+    np.testing.assert_array_equal(found.values, values[::2, ::2])
 
 
 @pytest.mark.parametrize(("needed", "at_once"), [(30, 3), (60, 1), (500, 1)])

@@ -87,8 +87,11 @@ def to_levels(values: np.ndarray, pixel_range: PixelRange) -> np.ndarray:
     """Splits the range into 256 equal parts, and returns each value's part as uint8."""
     black, white = pixel_range
     with np.errstate(all="ignore"):  # values that mark missing data may overflow
-        levels = (values.astype(np.float32) - np.float32(black)) * np.float32(256 / (white - black))
-    return np.nan_to_num(levels).clip(0, 255).astype(np.uint8)
+        levels = values.astype(np.float32)
+        levels -= np.float32(black)
+        levels *= np.float32(256 / (white - black))
+    # Unlike `clip`, `fmax` makes NaN black.
+    return np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).astype(np.uint8)
 
 
 def written(pixel_range: PixelRange) -> str:

@@ -1,8 +1,12 @@
 """Lets threads share a fixed amount of memory."""
 
+import ctypes
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 class MemoryBudget:
@@ -22,6 +26,8 @@ class MemoryBudget:
         try:
             yield
         finally:
+            if _LIBC and 4 * share > self._total:
+                _LIBC.malloc_trim(0)  # glibc would keep what was freed, for that thread alone
             with self._changed:
                 self._free += share
                 self._changed.notify_all()

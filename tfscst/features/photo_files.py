@@ -31,16 +31,16 @@ pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 MOST_PIXELS, LONGEST_SIDE = 150_000_000, 1_000_000
-STRIP_PIXELS = 2**20
+STRIP_PIXELS = 2**19
 """A decoded photo is converted and resized so many pixels at a time."""
 DAMAGED = "it is truncated or damaged"
 UPRIGHT = 1
 
-_BUDGET = MemoryBudget(500_000_000)  # for all the photos that the process decodes at once
+_BUDGET = MemoryBudget(400_000_000)  # for all the photos that the process decodes at once
 # These are bytes a pixel, at the peak of decoding a plain JPEG or any other file, and of resizing.
-_JPEG_BYTES, _OTHER_BYTES, _STRIP_BYTES = 4, 16, 48
+_JPEG_BYTES, _OTHER_BYTES, _STRIP_BYTES = 4, 16, 64
 # Beyond so many pixels, the usual way to decode a format would take over a gigabyte.
-_HUGE_PIXELS, _HUGE_PROGRESSIVE_PIXELS = 50_000_000, 110_000_000
+_HUGE_PIXELS, _HUGE_PROGRESSIVE_PIXELS = 50_000_000, 80_000_000
 _LOADING = threading.Lock()  # a caller may give one Pillow image twice
 
 
@@ -59,8 +59,8 @@ class Header(NamedTuple):
     """Roughly the memory that decoding takes."""
     orientation: int = UPRIGHT
     """The EXIF orientation, for a JPEG or a TIFF with bands. Other files may give it later."""
-    is_halved: bool = False
-    """Whether it is decoded at half its size, as a huge progressive JPEG or JPEG 2000 has to be."""
+    is_shrunk: bool = False
+    """Whether it is decoded at a half or a quarter of its size, as a few huge kinds must be."""
 
 
 def as_stored(photo: Photo) -> Photo:
@@ -141,10 +141,13 @@ def decode_image(
             image = Image.open(file)
         if draft_side:
             image.draft(None, (draft_side, draft_side))
-        elif header.is_halved and isinstance(image, Jpeg2KImagePlugin.Jpeg2KImageFile):
+        elif header.is_shrunk and isinstance(image, Jpeg2KImagePlugin.Jpeg2KImageFile):
             image.reduce = 1
+        elif header.is_shrunk and header.format == "JPEG":
+            image.draft(None, (header.width // 4, header.height // 4))
         image.load()
-        return image, _orientation(image.getexif())
+        is_jpeg = header.format == "JPEG"
+        return image, header.orientation if is_jpeg else _orientation(image.getexif())
 
 
 @explaining_damage()
@@ -182,6 +185,8 @@ def decode_bands(photo: Photo, header: Header) -> tuple[Bands, int]:
     with _open(photo) as file:
         if header.format == "TIFF":
             return read_bands(file), header.orientation
+        if header.is_shrunk:
+            return _halved_png(file)
         orientation = _orientation(Image.open(file).getexif())
     return _as_bands(imagecodecs.imread(photo, "png")), orientation
 
@@ -192,6 +197,21 @@ def is_deep_grey(image: Image.Image) -> bool:
 
 def _open(photo: Path | bytes) -> BinaryIO:
     return photo.open("rb") if isinstance(photo, Path) else io.BytesIO(photo)
+
+
+def _halved_png(file: BinaryIO) -> tuple[Bands, int]:
+    """Returns every second row and column of a 16-bit colour PNG, and its orientation.
+
+    The whole would not fit. Pillow keeps one byte of each value, and can be asked for either.
+    """
+    image = Image.open(file)
+    values = np.zeros((-(-image.height // 2), -(-image.width // 2), len(image.mode)), np.uint16)
+    for byte_order in (";16B", ";16L"):
+        image = Image.open(file)
+        image.tile = [tile._replace(args=image.mode + byte_order) for tile in image.tile]
+        for top, row in zip(range(0, image.height, 2), values, strict=True):
+            row[:] = row << 8 | np.asarray(image.crop((0, top, image.width, top + 1)))[0, ::2]
+    return _as_bands(values), _orientation(image.getexif())
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
@@ -249,12 +269,13 @@ def _tiff_header(file: BinaryIO) -> Header | None:
 def _pillow_header(image: ImageFile.ImageFile) -> Header:
     pixel_count = image.height * image.width
     if image.format not in ("JPEG", "MPO"):
-        is_deep_png = image.format == "PNG" and ";16" in str(image.tile[0].args)
-        header = _image_header(image, str(image.format), is_deep_png or is_deep_grey(image))
-        return header._replace(is_halved=image.format == "JPEG2000" and pixel_count > _HUGE_PIXELS)
+        png_layout = str(image.tile[0].args) if image.format == "PNG" else ""
+        header = _image_header(image, str(image.format), ";16" in png_layout or is_deep_grey(image))
+        is_costly = image.format == "JPEG2000" or png_layout in ("RGB;16B", "RGBA;16B")
+        return header._replace(is_shrunk=is_costly and pixel_count > _HUGE_PIXELS)
     header = _image_header(image, "JPEG", is_deep=False)
     if "progressive" in image.info:
-        header = header._replace(is_halved=pixel_count > _HUGE_PROGRESSIVE_PIXELS)
+        header = header._replace(is_shrunk=pixel_count > _HUGE_PROGRESSIVE_PIXELS)
     else:
         header = header._replace(needed_bytes=_JPEG_BYTES * pixel_count)
     with suppress(Exception):  # damaged metadata does not spoil the photo

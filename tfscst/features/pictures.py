@@ -73,9 +73,7 @@ def thumbnail(photo: Photo, side: int, settings: EncoderSettings = DEFAULT_SETTI
     """
     with photo_files.opened(photo := photo_files.as_stored(photo)) as header:
         if header.format == "JPEG":
-            picture = _from_image(
-                photo_files.decode_image(photo, header, 2 * side)[0], header.orientation
-            )
+            picture = _from_image(*photo_files.decode_image(photo, header, 2 * side))
         else:
             picture = read_picture(photo, header, settings)
         step = math.ceil(max(picture.height, picture.width) / (4 * side))

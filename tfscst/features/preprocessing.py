@@ -19,6 +19,7 @@ OWN_SIZE = 0
 """The value of `side` that keeps a photo at its own size."""
 # These limit a photo that keeps its own size. COCO's photos reach 640 pixels.
 _LONGEST_SIDE, _SHORTEST_SIDE = 1024, 32
+_MOST_PIXELS_FOR_TENSORFLOW = 2**22
 
 
 def preprocess(
@@ -50,9 +51,9 @@ def preprocess_levels(
     return preprocess(lambda rows, columns: levels[rows, columns], shape, orientation, side, method)
 
 
-def decode_jpeg(encoded: tf.Tensor, ratio: int = 1) -> tf.Tensor:
-    """Returns a JPEG's levels [height, width, 3], with each side divided by `ratio`."""
-    return tf.io.decode_jpeg(encoded, channels=3, ratio=ratio, dct_method="INTEGER_ACCURATE")
+def decode_jpeg(encoded: tf.Tensor) -> tf.Tensor:
+    """Returns a JPEG's levels [height, width, 3], which equal Pillow's unless it is CMYK."""
+    return tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
 
 
 def load_photo(
@@ -75,17 +76,18 @@ def load_photo(
     """
     photo = photo_files.as_stored(photo)
     with photo_files.opened(photo) as header, tf.device("CPU"):
-        if isinstance(photo, Path | bytes) and header.format == "JPEG":
-            return _compiled(side, method)(_jpeg_levels(photo, header), header.orientation).numpy()
+        is_small = header.height * header.width <= _MOST_PIXELS_FOR_TENSORFLOW
+        if isinstance(photo, Path | bytes) and header.format == "JPEG" and is_small:
+            return _compiled(side, method)(_jpeg_levels(photo), header.orientation).numpy()
         return _picture_pixels(read_picture(photo, header, settings), side, method, report_doubt)
 
 
-def _jpeg_levels(photo: Path | bytes, header: photo_files.Header) -> tf.Tensor:
-    """Decodes with TensorFlow, as an export does. Pillow would need a third more memory."""
+def _jpeg_levels(photo: Path | bytes) -> tf.Tensor:
+    """Decodes as an export does. This is for small photos: TensorFlow keeps what it allocates."""
     with photo_files.explaining_damage():
         encoded = tf.constant(photo.read_bytes() if isinstance(photo, Path) else photo)
     try:
-        return decode_jpeg(encoded, 2 if header.is_halved else 1)
+        return decode_jpeg(encoded)
     except tf.errors.InvalidArgumentError:
         raise Unreadable(photo_files.DAMAGED) from None
 

@@ -12,7 +12,7 @@ Crop = Callable[[slice, slice], tf.Tensor | np.ndarray]
 """Maps some rows and columns to [rows, columns, bands]: grey or RGB, and maybe opacity."""
 
 _TILES_A_SIDE = 4
-_LONGEST_BETWEEN_PASSES = 2**15
+_LONGEST_BETWEEN_PASSES = 2**14
 
 
 class Resize(NamedTuple):
@@ -70,6 +70,8 @@ def _first_pass(crop: Crop, shape: tf.Tensor, size: tf.Tensor, method: Resize) -
 
 def _on_white(strip: tf.Tensor | np.ndarray) -> tf.Tensor:
     """Returns grey or RGB levels, with or without a last band of opacity, as opaque RGB."""
+    if strip.shape[2] == 3:  # resizing reads any type, so this needs no copy in float32
+        return tf.convert_to_tensor(strip)
     pixels = tf.cast(strip, tf.float32)
     bands = tf.shape(pixels)[2]
     rgb = tf.cond(bands < 3, lambda: tf.tile(pixels[..., :1], [1, 1, 3]), lambda: pixels[..., :3])
