@@ -10,7 +10,7 @@ REFERENCES = TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python TFSCST_TRANSFORMERS_PYTHON
 
 .PHONY: demo install references test test-all test-slow conformance soak lint docs
 .PHONY: flickr8k gpu-check bench bench-speedups bench-hsg bench-variants bench-tui bench-serving bench-scale
-.PHONY: bench-pretrained
+.PHONY: bench-pretrained bench-photos
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
@@ -61,6 +61,9 @@ bench-speedups: install
 bench-pretrained: install
 	$(BIN)/python benchmarks/pretrained.py $(call option,data,DATA) \
 	  $(call option,peer-python,PEER_PYTHON)
+
+bench-photos: install
+	$(BIN)/python benchmarks/photo_memory.py $(RUN) $(PHOTOS)
 
 bench-hsg: install
 	$(BIN)/python benchmarks/guidance.py

@@ -258,3 +258,16 @@ def test_references_are_whole_and_shuffled_only_among_themselves():
         sorted(reading[0]) == expected[0] and reading[1] == expected[1] for reading in shuffled
     )
     assert len({str(reading) for reading in shuffled}) == 2
+
+
+def test_a_token_file_that_a_spreadsheet_saved(tmp_path):
+    lines = [
+        'a.jpg#0\t"A ""stop"" sign"\tok',
+        "a.jpg#1\t7\tA red sign",
+        'a.jpg#2\t" Stop " , it says "',
+    ]
+    (path := tmp_path / "tokens.txt").write_text("\n".join(lines))
+    (example,) = load_references(path)
+    assert example.captions == ['A "stop" sign', "A red sign", '" Stop " , it says "']
+    (released,) = load_references(path, DataSettings(token_cells=False))
+    assert released.captions == [line.partition("\t")[2] for line in lines]

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import shutil
-import shutil
 import sys
 from types import SimpleNamespace
 
@@ -113,7 +112,9 @@ def test_a_kill_at_any_byte_ends_in_the_unbroken_file(tmp_path, suffix):
 
 def test_an_interrupted_command_goes_on(trained, colours, tmp_path, cli, warm, stop_at):
     def run(name):
-        return cli("caption", trained, colours / "images", "--sample", 2, "--output", tmp_path / name)
+        return cli(
+            "caption", trained, colours / "images", "--sample", 2, "--output", tmp_path / name
+        )
 
     assert run("whole.json")[:2] == (0, "")
     stop_at(("Captioning", 6))
@@ -130,7 +131,10 @@ def test_the_output_replaces_nobodys_captions(run_copy, colours, tmp_path, cli):
     data, config = shutil.copytree(colours, tmp_path / "data"), run_copy / "config.yaml"
     config.write_text(config.read_text().replace(str(colours), str(data)))
     (tmp_path / "mine.csv").write_text("image,caption\na.png,A wall\n")
-    for path, why in {data / "dataset.json": "inputs", tmp_path / "mine.csv": "did not write"}.items():
+    for path, why in {
+        data / "dataset.json": "inputs",
+        tmp_path / "mine.csv": "did not write",
+    }.items():
         status, _, errors = cli("caption", run_copy, colours / "images", "--output", path)
         assert (status, why in errors) == (2, True)
 

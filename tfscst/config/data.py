@@ -22,6 +22,9 @@ class DataSettings(Settings):
     """The column that names the split. Unset: it is detected."""
     encoding: str | None = None
     """The encoding, such as `cp1250`, of text files that are not Unicode. Unset: it is detected."""
+    token_cells: bool = True
+    """Reads the lines of a Flickr token file as a spreadsheet saves them: quoted, or with further
+    columns. Runs of format 1 take the whole line after the name."""
     sheet: str | None = None
     """A workbook's sheet. Unset: the only one that holds captions."""
     group_by: str | None = None

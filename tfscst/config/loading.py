@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -10,18 +10,13 @@ from pydantic import ValidationError
 from tfscst.config.data import DataSettings
 from tfscst.config.problems import Layer, describe_problem
 from tfscst.config.settings import DEMO_DATA, NETWORK_KEYS, Config
-from tfscst.config.values import Settings
 from tfscst.support.errors import InputError, suggest
-from tfscst.support.files import absolute, read_text, user_path
-from tfscst.support.hub import HUB_PREFIX
+from tfscst.support.files import read_text, user_path
 
 _OVERRIDES = "--set"
-_BUILTIN_PREFIX = "builtin:"
 _MOST_VALUES = 10_000  # bounds what YAML aliases can expand to
 _DEEPEST = 50
 _LONGEST = 100_000  # characters; PyYAML would take minutes over an annotation file
-
-_Section = TypeVar("_Section", bound=Settings)
 
 
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -69,26 +64,6 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
 def data_overrides(**paths: str | Path | None) -> dict[str, Any]:
     """Turns the options `path` (`--data`), `images` and `features` into overrides, where given."""
     return {f"data.{key}": path for key, path in paths.items() if path is not None}
-
-
-def with_absolute_paths(config: Config) -> Config:
-    """Returns the config with absolute paths, so that it means the same in any working folder."""
-
-    def resolved(section: _Section, *keys: str) -> _Section:
-        paths = {
-            key: str(absolute(path))
-            for key in keys
-            if (path := getattr(section, key, None))
-            and not path.startswith((_BUILTIN_PREFIX, HUB_PREFIX))
-        }
-        return section.model_copy(update=paths)
-
-    sections = {
-        "data": resolved(config.data, "path", "images", "features"),
-        "encoder": resolved(config.encoder, "preset"),
-        "decoder": resolved(config.decoder, "preset"),
-    }
-    return resolved(config, "cache_dir", "init_from").model_copy(update=sections)
 
 
 def dump_config(config: Config) -> str:

@@ -10,7 +10,7 @@ from tfscst.config.settings import Config
 
 # Run format 1 stored every setting but these, and behaved as they say.
 _OF_FORMAT_1: dict[str, dict[str, Any]] = {
-    "data": {"limit_by": "name", "encoding": "cp1252"},
+    "data": {"limit_by": "name", "encoding": "cp1252", "token_cells": False},
     "encoder": {"pixel_rules": 1, "pixel_range": None},
 }
 

@@ -45,7 +45,9 @@ def model_card(members: Sequence[ModelRef], name: str) -> str:
     templates.filters |= {"code": _as_code, "yaml": _as_yaml}
     described = list(map(_describe, members))
     metadata = _metadata(name, described)
-    return templates.get_template("card.md.jinja").render(name=name, members=described, metadata=metadata)
+    return templates.get_template("card.md.jinja").render(
+        name=name, members=described, metadata=metadata
+    )
 
 
 def _describe(member: ModelRef) -> dict[str, Any]:
@@ -73,13 +75,18 @@ def _describe(member: ModelRef) -> dict[str, Any]:
         "words": len(member.vocabulary.words),
         "max_length": config.decoder.max_length,
         "is_calibrated": bool(member.summary and member.result.calibration),
-        "metrics": (metrics := {key: label for key, label in _METRICS.items() if key in best.get(member.stage, {})}),
+        "metrics": (
+            metrics := {
+                key: label for key, label in _METRICS.items() if key in best.get(member.stage, {})
+            }
+        ),
         "scores": {key: best[member.stage][key] for key in metrics},
         "rows": {
             name: [readable_score(key, scores[key]) if key in scores else "" for key in metrics]
             for name, scores in best.items()
         },
-        "signature": metadata and signature([member.settings], member.settings.validation_beam, metadata.tokenizer),
+        "signature": metadata
+        and signature([member.settings], member.settings.validation_beam, metadata.tokenizer),
         "settings": _settings(config, names),
     }
 
@@ -91,7 +98,9 @@ def _metadata(name: str, members: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "tags": ["image-captioning", "tensorflow", "keras"],
     }
     presets = dict.fromkeys(str(member["preset"]) for member in members)
-    if on_hub := [each.removeprefix(hub.HUB_PREFIX) for each in presets if each.startswith(hub.HUB_PREFIX)]:
+    if on_hub := [
+        each.removeprefix(hub.HUB_PREFIX) for each in presets if each.startswith(hub.HUB_PREFIX)
+    ]:
         metadata["base_model"] = on_hub
     if len(members) == 1 and (only := members[0])["scores"]:
         result = {
@@ -111,11 +120,14 @@ def _settings(config: Config, stages: Sequence[str]) -> dict[str, Any]:
     decoder = config.decoder.model_dump(mode="json", exclude={"preset"}, exclude_defaults=True)
     return {
         "seed": config.seed,
-        "encoder": config.encoder.model_dump(mode="json", exclude={"preset"}, exclude_defaults=True),
+        "encoder": config.encoder.model_dump(
+            mode="json", exclude={"preset"}, exclude_defaults=True
+        ),
         "decoder": {"kind": config.decoder.kind} | decoder,
         "decoding": config.decoding.model_dump(exclude_defaults=True),
         "stages": {
-            name: config.stages[name].model_dump(mode="json", exclude_defaults=True) for name in stages
+            name: config.stages[name].model_dump(mode="json", exclude_defaults=True)
+            for name in stages
         },
     }
 

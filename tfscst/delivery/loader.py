@@ -28,7 +28,10 @@ class ModelLoader:
         load_tensorflow()
         from tfscst.inference.trained import TrainedModel
 
-        key = features, [(member.name, member.stage, member.result.best_epoch) for member in members]
+        key = (
+            features,
+            [(member.name, member.stage, member.result.best_epoch) for member in members],
+        )
         if self._loaded is None or self._loaded[0] != key:
             self._loaded = None  # which frees its memory for the next
             self._loaded = key, TrainedModel(members, features, self._sources)
@@ -52,7 +55,9 @@ class ModelLoader:
             return DecodingSettings(max_length, options.beam, top, options=options)
         first = members[0]
         if not first.config.data.path:
-            raise InputError("--beam auto needs a run's validation photos. Give a width, such as 3.")
+            raise InputError(
+                "--beam auto needs a run's validation photos. Give a width, such as 3."
+            )
         options = options.model_copy(update={"beam_groups": 1})
         settings = DecodingSettings(max_length, options=options)
         try:

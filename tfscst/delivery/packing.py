@@ -38,8 +38,12 @@ def pack(model: ModelRef, target: Path) -> Path:
         copy.write_results({model.stage: model.result})
         copy.write_config(_portable_config(model, folder))
         _copy_decoder_module(model.config.decoder.kind, folder)
-        names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-        files.write_json(folder / packed.MANIFEST, packed.Manifest(files=sorted(names)).model_dump())
+        names = [
+            path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
+        ]
+        files.write_json(
+            folder / packed.MANIFEST, packed.Manifest(files=sorted(names)).model_dump()
+        )
         files.write_text(folder / CARD_FILE, model_card([model], target.absolute().name))
     return target
 
@@ -60,13 +64,17 @@ def _portable_config(model: ModelRef, folder: Path) -> Config:
     if preset and (source := Path(preset)).is_absolute():
         log.info(f"{source} is a local model, so it is copied in.")
         for path in model_files(source):
-            (inside := folder / _OWN_PRESET / path.relative_to(source)).parent.mkdir(exist_ok=True, parents=True)
+            (inside := folder / _OWN_PRESET / path.relative_to(source)).parent.mkdir(
+                exist_ok=True, parents=True
+            )
             shutil.copyfile(path, inside)
     config = with_paths(config, lambda path: _OWN_PRESET if path == preset else Path(path).name)
     # A config must name some data, or it stands for the demo.
     data = config.data.model_copy(update={"path": config.data.path or "data", "images": None})
     own_stage = {"order": [model.stage], "stages": {model.stage: model.settings}}
-    return config.model_copy(update={"data": data, "more_data": [], "cache_dir": None, "init_from": None, **own_stage})
+    return config.model_copy(
+        update={"data": data, "more_data": [], "cache_dir": None, "init_from": None, **own_stage}
+    )
 
 
 def _copy_decoder_module(kind: str, folder: Path) -> None:

@@ -16,7 +16,8 @@ _NOTABLE_FALL = 0.05
 
 def score_on_parents_data(run: RunFolder, loader: ModelLoader) -> None:
     """Stores the CIDEr on the validation photos of the run's `init_from`, if those are others."""
-    if not (name := run.config().init_from) or not any(each.can_caption for each in run.results().values()):
+    can_caption = any(result.can_caption for result in run.results().values())
+    if not (name := run.config().init_from if can_caption else None):
         return
     child = ModelRef.of_stage(open_captioner(run.path))
     stored = run.parent_scores()
@@ -47,7 +48,9 @@ def _measure(child: ModelRef, parent: ModelRef, loader: ModelLoader) -> ParentSc
         raise InputError(f"{dataset.source} has changed since then.")
     require_photos(dataset, ["val"])
     model = loader.load([child], parent.config.data.features)
-    examples, cached = model.features_of(for_tokenizer(dataset.split("val"), parent.metadata), "val")
+    examples, cached = model.features_of(
+        for_tokenizer(dataset.split("val"), parent.metadata), "val"
+    )
     settings = DecodingSettings(child.config.decoder.max_length, parent.settings.validation_beam)
     captions = [caption.text for caption in model.caption_features(cached, settings)]
     return ParentScores(

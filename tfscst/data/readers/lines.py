@@ -11,6 +11,7 @@ _TOKEN = re.compile(r"([^\t]+?)(?<! )(?:#[a-z]+)?#\d+(?:\s(.*))?")
 _CAPTION = r":?\s++(?=.*[^\W\d_])([^\t]*)"  # with a letter, so that `a.jpg 3` is no caption
 _FILE_NAME = re.compile(rf"([^\t]{{1,255}}?\.(?i:jpe?g|png|gif|bmp|webp|tiff?|heic)){_CAPTION}")
 _ID = re.compile(rf"((?=\S*[\d_])[^\s:]++){_CAPTION}")
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _FORMS = (
     ("Flickr token file", Fit.SURE, _TOKEN, "name.jpg#0 caption"),
     ("Names and captions on lines", Fit.WEAK, _FILE_NAME, "name.jpg caption"),
@@ -24,7 +25,8 @@ def open_lines(file: AnnotationFile, text: str) -> Contents:
     def records(form: re.Pattern[str], example: str) -> Iterator[Record | Skipped]:
         for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
             if match := form.fullmatch(line):
-                yield Record(f"{file.name}, line {number}", match[1], (match[2],))
+                caption = _cell(match[2]) if match[2] and file.settings.token_cells else match[2]
+                yield Record(f"{file.name}, line {number}", match[1], (caption,))
             elif line:
                 yield Skipped(f"{file.name}, line {number}", f"not of the form `{example}`")
 
@@ -34,3 +36,9 @@ def open_lines(file: AnnotationFile, text: str) -> Contents:
         if 2 * sum(bool(form.fullmatch(line)) for line in lines) >= len(lines) > 0:
             return Contents(layout, fit, records(form, example))
     return Contents("", Fit.NO)
+
+
+def _cell(text: str) -> str:
+    """Returns the caption in the rest of a line, without a spreadsheet's quotes and other cells."""
+    cell = max(text.split("\t"), key=lambda cell: len(cell.split())) if "\t" in text else text
+    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
