@@ -69,7 +69,7 @@ def report_unfamiliar(run: str, others: Path) -> None:
             [each[key] for each in results] for key in ("unfamiliar", "confidence")
         )
         print(
-            f"{name}: {sum(flags)} of {len(flags)} unfamiliar, confidence {np.mean(confidences):.0%}"
+            f"{name}: {sum(flags)} of {len(flags)} flagged, confidence {np.mean(confidences):.0%}"
         )
 
 

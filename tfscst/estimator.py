@@ -296,7 +296,7 @@ class CaptionEstimator:
         model, card = self._loader.load(members), model_card(members, absolute(base).name)
         from tfscst.serving.export import export_model
 
-        return export_model(model, members, base, settings, top)
+        return export_model(model, members, base, settings, top, card)
 
     def pack(self, to: StrPath, *, stage: str | None = None) -> Path:
         """Writes one stage, with a model card, as a small, portable folder. Returns that."""

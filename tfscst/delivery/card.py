@@ -142,7 +142,7 @@ def _without_folders(name: str) -> str:
 
 
 def _licence(preset: str) -> str | None:
-    """Returns the licence that a base model's own card declares, if that card is on this machine."""
+    """Returns the licence that a base model's own card declares, if that is at hand."""
     folder = hub.cached_folder(preset) if preset.startswith(hub.HUB_PREFIX) else Path(preset)
     with suppress(InputError, yaml.YAMLError, StopIteration, KeyError, TypeError):
         return str(next(yaml.safe_load_all(read_text(folder / CARD_FILE)))["license"])  # type: ignore[operator]

@@ -20,6 +20,7 @@ from tfscst.serving.checking import Trial, all_nodes, check_export, make_trial
 from tfscst.serving.pixels import DECODED_SUFFIXES
 from tfscst.serving.signatures import Signatures
 from tfscst.support import files
+from tfscst.support.hub import CARD_FILE
 from tfscst.support.terminal import log
 
 FORMAT_VERSION = 1
@@ -31,6 +32,7 @@ def export_model(
     base: Path,
     settings: DecodingSettings,
     top: int,
+    card: str,
 ) -> Path:
     """Writes and checks the next version under `base`, and returns its folder."""
     signatures = Signatures(model, settings, top)
@@ -43,7 +45,12 @@ def export_model(
     scorer = members[0].metadata.tokenizer if members[0].metadata else "ptb"
     about = {
         "format": FORMAT_VERSION,
-        "signature": signature([member.settings for member in members], settings.beam, scorer),
+        "signature": signature(
+            [member.settings for member in members],
+            settings.beam,
+            scorer,
+            settings.options.describe(),
+        ),
         "demo": members[0].is_demo,
         "pixel_range": signatures.pixel_range,
     }
@@ -56,6 +63,7 @@ def export_model(
         with files.atomic(target) as folder:  # TF Serving looks only at folders named by a number
             _save(functions, folder)
             files.write_json(folder / "assets.extra/tfscst.json", about)
+            files.write_text(folder / "assets.extra" / CARD_FILE, card)
             _write_warm_up(trial, folder / "assets.extra/tf_serving_warmup_requests")
             log.info("Checking it against the run.")
             check_export(folder, trial)

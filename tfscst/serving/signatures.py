@@ -1,13 +1,13 @@
 """What an export computes. Nothing here is compiled by XLA, which TF Serving refuses."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfscst.config.decoding import DecodingSettings
+from tfscst.decoding.constraints import constraints_for
 from tfscst.decoding.searcher import Searcher
 from tfscst.features.encoder import Encoder
 from tfscst.features.source import Source
@@ -36,10 +36,9 @@ class Signatures:
 
     def __init__(self, model: TrainedModel, settings: DecodingSettings, top: int) -> None:
         self._model, self.settings = model, settings
-        self._one = Searcher(model.decoders, settings)
-        self._several = Searcher(
-            model.decoders, replace(settings, beam=max(settings.beam, top), top=top)
-        )
+        constraints = constraints_for(settings, model.tokenizer)
+        self._one = Searcher(model.decoders, settings, constraints)
+        self._several = Searcher(model.decoders, settings.listing(top), constraints)
         sources = list(dict.fromkeys(model.sources))
         self.reads_photos = all(isinstance(source, Encoder) for source in sources)
         ranges = {
@@ -129,27 +128,33 @@ class Signatures:
         return features, ok
 
     def _best(self, features: dict[Source, Batch], ok: tf.Tensor) -> Tensors:
-        captions = self._one.best([features[source] for source in self._model.sources])
-        return {name: values[:, 0] for name, values in self._outputs(captions, ok).items()}
+        batches = [features[source] for source in self._model.sources]
+        outputs = self._outputs(batches, self._one.best(batches), ok)
+        return {name: values[:, 0] for name, values in outputs.items()}
 
     def _n_best(self, features: dict[Source, Batch], ok: tf.Tensor) -> Tensors:
         batches = [features[source] for source in self._model.sources]
         captions = self._several.best(batches)
-        outputs = self._outputs(captions, ok)
+        outputs = self._outputs(batches, captions, ok)
         if (attention := self._several.attention(batches, captions)) is not None:
             is_token = outputs["ok"][..., None] & (captions.mask > 0)
             outputs["attention"] = tf.where(is_token[..., None], attention, 0.0)
         return outputs
 
-    def _outputs(self, captions: Captions, ok: tf.Tensor) -> Tensors:
+    def _outputs(self, batches: list[Batch], captions: Captions, ok: tf.Tensor) -> Tensors:
         ok = ok[:, None] & (captions.mask[..., 0] > 0)
         ids = tf.where(ok[..., None], captions.ids, self._model.decoders[0].special_tokens.pad)
-        return {
+        outputs = {
             "caption": self._model.graph_text.as_scored(ids),
             "text": self._model.graph_text.for_people(ids),
             "log_probability": tf.where(ok, captions.log_probability, 0.0),
             "ok": ok,
         }
+        if self._model.judge:
+            confidence, unfamiliar = self._model.judge(batches, captions)
+            outputs["confidence"] = tf.where(ok, confidence, 0.0)
+            outputs["unfamiliar"] = ok & unfamiliar[:, None]
+        return outputs
 
 
 def _traced(
