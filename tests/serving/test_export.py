@@ -137,6 +137,9 @@ def test_damage_at_any_place_never_fails_a_request(loaded):
 def test_n_best_lists_come_with_attention(loaded, trained, photos):
     answer = ask(loaded, [photos[0].read_bytes(), b""], "n_best")
     (wanted,) = CaptionEstimator.load(trained).predict(photos[0], top=3)
+    confidences = [[entry["confidence"] for entry in wanted["top"]], [0] * 3]
+    np.testing.assert_allclose(answer["confidence"], confidences, atol=1e-2)
+    assert answer["unfamiliar"][:, 0].tolist() == [wanted["unfamiliar"], False]
     assert [entry.decode() for entry in answer["caption"][0]] == [
         entry["caption"] for entry in wanted["top"]
     ]
@@ -156,10 +159,11 @@ def test_features_that_are_not_finite_are_refused_alone(loaded):
 def test_export_format_1_is_what_tf_serving_takes(loaded, exported):
     """These names are in users' clients."""
     assert read(exported / "assets.extra/tfscst.json")["format"] == 1
+    assert "pipeline_tag: image-to-text" in (exported / "assets.extra/README.md").read_text()
     signatures = {
         k: signature for k, signature in loaded.meta_graph.signature_def.items() if k[0] != "_"
     }
-    outputs = {"caption", "text", "log_probability", "ok"}
+    outputs = {"caption", "text", "log_probability", "ok", "confidence", "unfamiliar"}
     assert {
         name: (set(signature.inputs), set(signature.outputs))
         for name, signature in signatures.items()
