@@ -27,7 +27,7 @@ from tfscst.features.pixel_range import with_pixel_range
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
 from tfscst.runs.outputs import check_harmless, check_writable
-from tfscst.runs.resuming import new_run_folder
+from tfscst.runs.resuming import new_run_folder, with_origins_pixel_range
 from tfscst.runs.stage_refs import split_stage
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, user_path
@@ -131,7 +131,7 @@ class CaptionEstimator:
             fit_as_worker(config, dataset, cluster)
             return self
         if not self._resumes:
-            config = with_pixel_range(config, dataset)
+            config = with_pixel_range(with_origins_pixel_range(config), dataset)
         self._loaded_name = None
         self._run = self._run or new_run_folder(Path(self._source).stem, config)
         if fit_as_chief(self._run, config, dataset, cluster):
@@ -146,7 +146,8 @@ class CaptionEstimator:
         """Fills the feature cache ahead of `fit`. Returns the usable photos of each split."""
         config = self._config(data, images)
         dataset = training_data(config)
-        config = with_pixel_range(_with_found_features(config, dataset), dataset)
+        config = with_origins_pixel_range(_with_found_features(config, dataset))
+        config = with_pixel_range(config, dataset)
         load_tensorflow()
         from tfscst.features.extraction import cached_splits, open_source
 

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import sys
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +17,7 @@ from tfscst import CaptionEstimator, InputError
 from tfscst.delivery import captioning
 from tfscst.delivery.output import OutputFile
 from tfscst.delivery.photos import NamedPhoto, PhotoStream, chunks
-from tfscst.support.tables import write_table
+from tfscst.support.tables import closing_bytes, write_table
 from tfscst.text.graph_text import ByteGraphText
 from tfscst.text.style import CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
@@ -97,7 +98,8 @@ def test_a_kill_at_any_byte_ends_in_the_unbroken_file(tmp_path, suffix):
     run()
     whole, (earlier, later, _) = path.read_bytes(), states
     assert not journal.exists()
-    torn = [(later[0][:size], earlier[1]) for size in range(len(earlier[0]) - 3, len(later[0]))]
+    rows_end = len(earlier[0]) - len(closing_bytes(path, is_empty=False))
+    torn = [(later[0][:size], earlier[1]) for size in range(rows_end, len(later[0]))]
     torn += [(later[0], later[1][:size]) for size in range(len(later[1]) + 1)]
     for path_bytes, journal_bytes in torn:
         path.write_bytes(path_bytes)
@@ -108,6 +110,28 @@ def test_a_kill_at_any_byte_ends_in_the_unbroken_file(tmp_path, suffix):
     journal.write_bytes(later[1])
     run("another model")
     assert (captioned, path.read_bytes()) == (list("abcde"), whole)
+
+    journal.write_bytes(later[1])
+    path.write_bytes(edited := whole.replace(b"caption", b"Caption"))
+    with pytest.raises(InputError, match="has changed since"):
+        run()
+    assert path.read_bytes() == edited
+
+
+def test_a_warm_process_that_starts_again_keeps_its_rows(tmp_path):
+    def run(names, ending):
+        photos = [NamedPhoto(name, name, tmp_path / name) for name in names]
+        with (
+            suppress(KeyboardInterrupt),
+            (output := OutputFile(tmp_path / "out.json", 0)).writing(),
+        ):
+            for named in output.skip_done(photos, keeps_all=True):
+                output.add([named], [{"image": named.name}])
+            if ending:
+                raise ending
+        return "".join(row["image"] for row in read(tmp_path / "out.json"))
+
+    assert [run("ab", KeyboardInterrupt), run("cb", None), run("", None)] == ["ab", "abc", "abc"]
 
 
 def test_an_interrupted_command_goes_on(trained, colours, tmp_path, cli, warm, stop_at):

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 from huggingface_hub import ModelCard
@@ -19,10 +20,14 @@ from small_data import (
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.config.data import DataSettings
+from tfscst.config.loading import load_config
+from tfscst.config.rules import with_rules_of
 from tfscst.data.mixing import load_datasets
+from tfscst.data.run_datasets import evaluation_data
 from tfscst.evaluation.diversity import diversity
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import open_ensemble
+from tfscst.runs.resuming import with_origins_pixel_range
 
 
 @pytest.fixture
@@ -133,7 +138,7 @@ def test_diversity():
     assert found == {"distinct_1": 3 / 6, "distinct_2": 3 / 4, "vocabulary_used": 3}
 
 
-def test_mixed_datasets_keep_their_own_splits(colours, tmp_path):
+def test_mixed_datasets_keep_their_own_splits(colours, trained, tmp_path):
     rows = [
         {
             "image": write_photo(tmp_path / f"far/away/{index}.png", (index, 0, 0)).name,
@@ -150,6 +155,35 @@ def test_mixed_datasets_keep_their_own_splits(colours, tmp_path):
     assert mixed.split_sizes() == {"train": 19 + 8, "val": 6 + 2}
     assert mixed.split("val")[6:] == alone.split("val")
     assert len(mixed.examples[0].captions) == 2
+
+    model = open_ensemble([trained], None)[0]
+    model = replace(
+        model, config=model.config.model_copy(update={"more_data": [DataSettings(path=str(new))]})
+    )
+    assert evaluation_data(model, new, tmp_path / "far/away", None).split("val") == alone.split(
+        "val"
+    )
+    twins = DataSettings(path=str(write_colour_dataset(tmp_path / "twins")))
+    assert (
+        len(
+            {
+                each.id
+                for each in load_datasets(twins, [DataSettings(path=str(colours))], None).examples
+            }
+        )
+        == 50
+    )
+
+
+def test_a_pixel_range_is_inherited_and_kept(run_copy):
+    path = run_copy / "config.yaml"
+    unset = load_config(path, {"init_from": str(run_copy)})
+    path.write_text(path.read_text().replace("pixel_range: null", "pixel_range: [0, 4095]"))
+    for config in (
+        with_origins_pixel_range(unset),
+        with_rules_of(RunFolder(run_copy).config(), unset),
+    ):
+        assert config.encoder.pixel_range == (0, 4095)
 
 
 @pytest.mark.slow

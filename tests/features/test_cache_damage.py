@@ -25,8 +25,8 @@ def regions_of(tmp_path):
     def regions_of(count=5):
         examples = [Example(index, folder / f"{index}.jpg", "") for index in range(count)]
         source = ReadyFeatures(folder, tmp_path)
-        _, features = cached_features(examples, source, tmp_path, "train")
-        return features.read(range(count), with_regions=True)["regions"]
+        usable, features = cached_features(examples, source, tmp_path, "train")
+        return features.read(range(len(usable)), with_regions=True)["regions"]
 
     return regions_of
 
@@ -62,3 +62,5 @@ def test_a_cache_that_cannot_be_written_serves_what_it_has(regions_of, tmp_path)
     np.testing.assert_array_equal(regions_of(4), REGIONS[:4])
     with pytest.raises(InputError, match=r"cannot be written .* and lacks 1 photos"):
         regions_of(5)
+    (tmp_path / "ready/4.npy").write_bytes(b"cut short")
+    np.testing.assert_array_equal(regions_of(5), REGIONS[:4])

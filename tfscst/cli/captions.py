@@ -18,7 +18,8 @@ def show_as_lines(records: Records) -> None:
     """
     has_header = False
     for record in records:
-        if "error" in record:
+        if "error" in record:  # a program that gave this path waits for its line
+            print(printable(record["image_id"]), "", sep="\t", flush=True)
             continue
         ranked_by = ["score" if "score" in record else "log_probability"] * ("top" in record)
         shows_confidence = "confidence" in record and sys.stdout.isatty()

@@ -67,6 +67,8 @@ class DecodingOptions(Settings):
             if options.changed(key):
                 needed = "a --beam above 1" if key in idle else "--sample"
                 log.warning(f"{_flag(key)} has no effect without {needed}.")
+        if not (self.sample or options.sample) and (unused := self.changed("temperature", "top_p")):
+            log.warning(f"decoding.{unused[0]} has no effect without decoding.sample.")
         return options
 
     def _fitting_beam(self, given: Mapping[str, Any], top: int) -> dict[str, int]:

@@ -26,6 +26,9 @@ def with_rules_of(run_config: Config, config: Config) -> Config:
         section: {key: getattr(getattr(run_config, section), key) for key in keys}
         for section, keys in _OF_FORMAT_1.items()
     }
+    if config.encoder.pixel_range is None:  # which asks for it to be measured, as the run has done
+        encoder = config.encoder.model_copy(update={"pixel_range": run_config.encoder.pixel_range})
+        config = config.model_copy(update={"encoder": encoder})
     return _with_defaults(config, rules)
 
 

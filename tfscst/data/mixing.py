@@ -35,6 +35,10 @@ def load_datasets(
         # A photo that two datasets have stays in its first split, so it is never in two.
         known = by_photo.setdefault(example.photo, example)
         known.captions += [text for text in example.captions if text not in known.captions]
+    ids: set[str] = set()
+    for example in by_photo.values():
+        example.id = str(example.photo) if str(example.id) in ids else example.id
+        ids.add(str(example.id))
     notes = [f"{part.source.name}: {note}" for part in parts for note in part.notes]
     sizes = (f"{len(part.examples):,} photos of {part.source}" for part in parts)
     return replace(

@@ -78,7 +78,8 @@ def evaluation_data(
             f"{model.name} was trained on photos, but {dataset.source} has only features. Name the "
             "photos' folder with --images DIR."
         )
-    is_other_data = data is not None and str(dataset.source) != run_settings.path
+    own_paths = [settings.path for settings in (run_settings, *config.more_data)]
+    is_other_data = data is not None and str(dataset.source) not in own_paths
     if run_settings.features and not features and is_other_data:
         root = Folder(dataset_root(dataset.source))
         dataset.found_features = find_features(root, dataset.examples)

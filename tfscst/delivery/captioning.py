@@ -70,7 +70,7 @@ class CaptionJob:
         problems = _Problems(self.stream.is_live)
         with output.writing() if output else nullcontext():
             if output:
-                photos = output.skip_done(photos)
+                photos = output.skip_done(photos, keeps_all=self.stream.is_live)
                 done = output.done
             with (
                 nullcontext() if self.stream.is_live else progress("Captioning", count, done) as bar

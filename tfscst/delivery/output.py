@@ -1,14 +1,17 @@
 """The file of `caption --output`, which grows as photos are captioned, and can be resumed.
 
 While it is unfinished, a hidden journal lies beside it. Its first line identifies the model and
-the options. Each further line has a photo's stamp, and the file's length after that photo's rows.
+the options. Each further line has a photo's stamp, and the file's length and CRC-32 after that
+photo's rows.
 """
 
+import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -21,12 +24,13 @@ from tfscst.support.tables import Row, closing_bytes, row_bytes
 from tfscst.support.terminal import log
 
 Record = Mapping[str, Any]
-_EMPTY_TABLE, _FIRST_ROW = 4, 2**16  # the most bytes of each
+_FIRST_ROW = 2**16  # its most bytes
+_JOURNAL_LINE = re.compile(rb"(\w+) (\d+) (\d+)\n")
 
 
 def check_replaceable(path: Path) -> None:
     """Refuses an existing file unless this command wrote it, as it may hold people's captions."""
-    if path.is_file() and path.stat().st_size > _EMPTY_TABLE and not _journal_of(path).exists():
+    if path.is_file() and path.stat().st_size and not _journal_of(path).exists():
         with path.open("rb") as file:
             if b"mean_log_probability" not in file.read(_FIRST_ROW):
                 raise InputError(
@@ -44,6 +48,14 @@ def rows_of(record: Record) -> list[Row]:
     return [{"image": record["image"], **each, **of_photo} for each in record.get("top", [own])]
 
 
+class _End(NamedTuple):
+    """Where the finished rows end."""
+
+    length: int
+    checksum: int
+    journal_length: int
+
+
 class OutputFile:
     """Call `skip_done` once, and then `add` for each chunk of the photos that it returns.
 
@@ -57,7 +69,7 @@ class OutputFile:
     def __init__(self, path: Path, job: object) -> None:
         self._path, self._journal = path, _journal_of(path)
         self._header = f"{json_digest(job)}\n".encode()
-        self._length = self._journal_length = self.done = 0
+        self._end, self.done = _End(0, 0, 0), 0
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -70,8 +82,9 @@ class OutputFile:
             raise InputError(f"Another command is writing {self._path}. Let it finish.") from None
         try:
             yield
-            self._append(b"", b"")
-            self._journal.unlink()
+            self.add([], [])  # which drops any rows of photos that are gone
+            if self._end.length:
+                self._journal.unlink()
         except KeyboardInterrupt:
             log.info(f"Stopped. The same command goes on from where {self._path} ends.")
             raise
@@ -80,64 +93,73 @@ class OutputFile:
                 Path(lock.lock_file).unlink()
             lock.release()
 
-    def skip_done(self, photos: Iterable[NamedPhoto]) -> Iterator[NamedPhoto]:
-        """Returns the photos from the first one on whose rows the file does not hold."""
-        photos, first_new = iter(photos), []
-        with suppress(OSError, ValueError), self._journal.open("rb") as journal:
-            size = self._path.stat().st_size
+    def skip_done(
+        self, photos: Iterable[NamedPhoto], keeps_all: bool = False
+    ) -> Iterator[NamedPhoto]:
+        """Returns the photos from the first one on whose rows the file does not hold.
+
+        Args:
+            keeps_all: keeps every row instead, whatever the order of the photos, and returns those
+                that have none.
+        """
+        photos, finished = iter(photos), list(self._finished())
+        if keeps_all:
+            self._end = finished[-1][1] if finished else self._end
+            stamps = {stamp for stamp, _ in finished}
+            return (named for named in photos if _stamp(named) not in stamps)
+        for (stamp, end), named in zip(finished, photos, strict=False):
+            if stamp != _stamp(named) or not isinstance(named.photo, Path | Unreadable):
+                photos = chain([named], photos)
+                break
+            self._end, self.done = end, self.done + 1
+        if self.done:
+            log.info(f"{self._path} has the first {self.done:,} photos already.")
+        return photos
+
+    def _finished(self) -> Iterator[tuple[str, _End]]:
+        """Yields the stamp of each photo in the journal, and where its rows end."""
+        if not (self._journal.exists() and self._path.exists()):
+            return
+        with self._journal.open("rb") as journal, self._path.open("rb") as file:
             if journal.readline() != self._header:
                 log.warning(
                     f"{self._path} was begun with another model or options, so it restarts."
                 )
-                return photos
-            for line in journal:
-                stamp, length = line.decode().split()
-                if (
-                    not line.endswith(b"\n")
-                    or int(length) > size
-                    or not (named := next(photos, None))
-                ):
-                    break
-                is_in_memory = not isinstance(named.photo, Path | Unreadable)
-                if is_in_memory or stamp != _stamp(named):
-                    first_new.append(named)
-                    break
-                self._length, self._journal_length = int(length), journal.tell()
-                self.done += 1
-        if self.done:
-            log.info(f"{self._path} has the first {self.done:,} photos already.")
-        return chain(first_new, photos)
+                return
+            checksum = 0
+            while match := _JOURNAL_LINE.fullmatch(journal.readline()):
+                end = _End(int(match[2]), int(match[3]), journal.tell())
+                checksum = zlib.crc32(file.read(max(0, end.length - file.tell())), checksum)
+                if checksum != end.checksum:
+                    raise InputError(
+                        f"{self._path} has changed since the command was interrupted, so it cannot "
+                        "go on from there. Move it away, or choose another --output."
+                    )
+                yield match[1].decode(), end
 
     def add(self, photos: Sequence[NamedPhoto], records: Sequence[Record | None]) -> None:
         """Writes the rows of these photos, of which those without a record have none."""
-        rows, lines = b"", b""
+        rows, (length, checksum, journal_length) = b"", self._end
+        lines = self._header * (not journal_length)
         for named, record in zip(photos, records, strict=True):
             for row in rows_of(record) if record else ():
-                rows += row_bytes(self._path, row, is_first=not (self._length or rows))
-            lines += f"{_stamp(named)} {self._length + len(rows)}\n".encode()
-        if rows or self._length:  # an earlier file is kept until there is something to replace it
-            self._append(rows, lines)
-
-    def _append(self, rows: bytes, lines: bytes) -> None:
-        """Leaves a whole, valid file. The journal comes second, so it never lists a lost row."""
-        lines = self._header * (not self._journal_length) + lines
+                rows += (added := row_bytes(self._path, row, is_first=not length))
+                length, checksum = length + len(added), zlib.crc32(added, checksum)
+            lines += f"{_stamp(named)} {length} {checksum}\n".encode()
+        if not length:  # an earlier file is kept until there is something to replace it
+            return
+        # The journal is cut first and extended last, so it never lists a row that is not there.
         with interrupts_deferred(), self._journal.open("ab") as journal:
-            journal.truncate(self._journal_length)
+            journal.truncate(self._end.journal_length)
             with self._path.open("ab") as file:
-                ending = closing_bytes(self._path, is_empty=not (self._length or rows))
-                _replace_from(file, self._length, rows + ending)
+                file.truncate(self._end.length)
+                file.write(rows + closing_bytes(self._path, is_empty=False))
             journal.write(lines)
-            self._length += len(rows)
-            self._journal_length += len(lines)
+            self._end = _End(length, checksum, journal_length + len(lines))
 
 
 def _journal_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.journal")
-
-
-def _replace_from(file: BinaryIO, place: int, data: bytes) -> None:
-    file.truncate(place)
-    file.write(data)
 
 
 def _stamp(named: NamedPhoto) -> str:

@@ -75,6 +75,10 @@ class FeatureCache:
         except OSError as error:
             self._write_error = error.strerror
 
+    @property
+    def is_writable(self) -> bool:
+        return not self._write_error
+
     def check_writable(self, photo_count: int) -> None:
         """Raises `InputError` if the cache, which lacks so many photos, can only be read."""
         if self._write_error:

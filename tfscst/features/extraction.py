@@ -85,14 +85,18 @@ def cached_splits(
             for digest, example in zip(digests[split], examples, strict=True)
             if isinstance(digest, str)
         }
-        entries, problems = cache.verified_entries(wanted, events), {}
-    if missing_count := len(wanted.keys() - entries.keys()):
+        entries = cache.verified_entries(wanted, events)
+    problems: dict[str, str] = {}
+    missing = {digest: example for digest, example in wanted.items() if digest not in entries}
+    if missing and not cache.is_writable:
+        problems, missing = _only_unreadable(missing, source, cache), {}
+    if missing_count := len(missing):
         _check_room(missing_count, source, cache)
     if workers.is_chief:
         workers.meet()
     if workers.size > 1:
         share = dict(list(wanted.items())[workers.index :: workers.size])
-        problems = (
+        problems |= (
             _extract(share, source, cache, f"{workers.index}-of-{workers.size}", events)
             if missing_count
             else {}
@@ -118,6 +122,18 @@ def cached_splits(
     return {split: usable(split) for split in splits}
 
 
+def _only_unreadable(
+    missing: Mapping[str, Example], source: Source, cache: FeatureCache
+) -> dict[str, str]:
+    """Returns why each photo that a read-only cache lacks is unreadable, or refuses the cache."""
+    problems = {}
+    for digest, result in zip(missing, source.encode_examples([*missing.values()]), strict=True):
+        if not isinstance(result, Unreadable):
+            cache.check_writable(len(missing) - len(problems))
+        problems[digest] = str(result)
+    return problems
+
+
 def _report_skipped(skipped: Sequence[Skipped], total: int, split: str) -> None:
     """Warns of each skipped photo, or raises `InputError` if there are too many of them."""
     if too_many_lost(skipped, total):
@@ -137,7 +153,6 @@ def _estimated_bytes(photo_count: int, source: Source) -> int:
 
 def _check_room(photo_count: int, source: Source, cache: FeatureCache) -> None:
     """Raises `InputError` unless the disk has room for the features of so many more photos."""
-    cache.check_writable(photo_count)
     cache.remove_unfinished_shards()
     needed, free = _estimated_bytes(photo_count, source), shutil.disk_usage(cache.folder).free
     if needed > free:

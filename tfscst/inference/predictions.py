@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -48,12 +49,16 @@ def predictions(
     }
     if readable:
         filled = (list(readable) * batch_size)[:batch_size]
-        keys = {"example_id": np.array([_key(photos[index].name) for index in filled], np.int32)}
+        seed = settings.options.seed
+        keys = {"example_id": np.array([_key(photos[at].name, seed) for at in filled], np.int32)}
         features = [
             padded_features([readable[index][source] for index in filled], source) | keys
             for source in model.sources
         ]
-        writer = model.writer(settings)
+        # The keys hold the seed, so that another seed compiles nothing.
+        writer = model.writer(
+            replace(settings, options=settings.options.model_copy(update={"seed": 0}))
+        )
         written = writer.write(features)
         attention = writer.attention(features, [best for best, *_ in written]) if figures else None
         for place, (index, captions) in enumerate(zip(readable, written, strict=False)):
@@ -64,9 +69,9 @@ def predictions(
     return [results[index] for index in range(len(photos))]
 
 
-def _key(name: str) -> int:
+def _key(name: str, seed: int) -> int:
     """Returns a key for the photo's draws, which does not depend on the folder that holds it."""
-    return zlib.crc32(Path(name).name.encode(errors="backslashreplace")) >> 1
+    return zlib.crc32(Path(name).name.encode(errors="backslashreplace"), seed) >> 1
 
 
 def _record(

@@ -23,6 +23,7 @@ from tfscst.runs.model_refs import ModelRef
 from tfscst.support.errors import InputError
 from tfscst.text.tokenizer import Tokenizer
 
+_KEPT_WRITERS = 6
 _REGIONS_A_STEP = 32  # uneven regions are padded to a multiple, so that few shapes are compiled
 
 
@@ -152,12 +153,15 @@ class TrainedModel:
         return [text.decode() for text in texts.numpy()]
 
     def writer(self, settings: DecodingSettings) -> CaptionWriter:
-        """Returns the writer for these settings, which is kept so that it compiles only once."""
+        """Returns the writer for these settings, of which a few are kept, to compile only once."""
         if settings not in self._writers:
             self._writers[settings] = CaptionWriter(
                 self.decoders, self.tokenizer, settings, self.judge
             )
-        return self._writers[settings]
+        writer = self._writers[settings] = self._writers.pop(settings)
+        for oldest in list(self._writers)[:-_KEPT_WRITERS]:
+            del self._writers[oldest]
+        return writer
 
 
 def _load_decoder(member: ModelRef, tokenizer: Tokenizer, source: Source) -> Decoder:

@@ -82,7 +82,12 @@ class ModelRef:
     @cached_property
     def summary(self) -> TrainingSummary | None:
         """What it remembers of its training data. Runs of format 1 have none."""
-        if self.run and self.result.calibration:
+        # Whoever packs a model may leave it out.
+        if (
+            self.run
+            and self.result.calibration
+            and (self.run.summary_file.exists() or not self.run.is_packed)
+        ):
             try:
                 return TrainingSummary.read(self.run.summary_file)
             except InputError as error:

@@ -53,4 +53,4 @@ def hub_folder(name: str) -> Path | None:
     with suppress(InputError):
         check_whole(folder)
         return folder
-    return hub.download(name, [MANIFEST, *read_manifest(folder).files])
+    return hub.download(name, [MANIFEST, hub.CARD_FILE, *read_manifest(folder).files])

@@ -144,6 +144,18 @@ def find_origin(config: Config) -> StageRef | None:
     return origin
 
 
+def with_origins_pixel_range(config: Config) -> Config:
+    """Returns a new run's config, reading deep photos as the weights of its `init_from` did."""
+    encoder = config.encoder
+    if config.init_from and not encoder.pixel_range and encoder.pixel_rules > 1:
+        with suppress(InputError):  # which `find_origin` reports
+            inherited = (
+                RunFolder.open(split_stage(config.init_from)[0]).config().encoder.pixel_range
+            )
+            encoder = encoder.model_copy(update={"pixel_range": inherited})
+    return config.model_copy(update={"encoder": encoder})
+
+
 def _changes(old: Config, new: Config) -> Changes:
     before, after = _flatten(old.model_dump()), _flatten(new.model_dump())
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}

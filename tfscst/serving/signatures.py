@@ -18,8 +18,8 @@ from tfscst.serving.photos import encode_bytes, encode_values
 from tfscst.serving.pixels import value_range
 
 Tensors = dict[str, tf.Tensor]
-_Features = tuple[dict[Source, Batch], tf.Tensor]
-"""Each source's features, and which images have sound ones."""
+_Features = tuple[dict[str, Batch], tf.Tensor]
+"""Each source's features, by the suffix of its inputs' names, and which images have sound ones."""
 
 
 class Signatures:
@@ -51,13 +51,15 @@ class Signatures:
 
     def functions(self) -> dict[str, Any]:
         """Returns a concrete function for each signature's name."""
+        # As functions of their own, the parts that signatures share are traced and stored once.
+        encoded, best = (tf.function(part, autograph=False) for part in (self._encoded, self._best))
         of_features = self._feature_specs(), self._given
         main = of_features
         if self.reads_photos:
-            main = {"image_bytes": tf.TensorSpec([None], tf.string)}, self._encoded
-        by_features = _traced(*of_features, self._best)
+            main = {"image_bytes": tf.TensorSpec([None], tf.string)}, encoded
+        by_features = _traced(*of_features, best)
         functions = {
-            "serving_default": _traced(*main, self._best) if self.reads_photos else by_features,
+            "serving_default": _traced(*main, best) if self.reads_photos else by_features,
             "n_best": _traced(*main, self._n_best),
             "from_features": by_features,
         }
@@ -67,7 +69,7 @@ class Signatures:
                 "pixels": tf.TensorSpec([None, None, None, 3]),
                 "size": tf.TensorSpec([None, 2], tf.int32),
             }
-            functions["from_pixels"] = _traced(of_pixels, self._encoded, self._best)
+            functions["from_pixels"] = _traced(of_pixels, encoded, best)
         return functions
 
     def feature_inputs(self, by_source: dict[Source, dict[str, np.ndarray]]) -> dict[str, Any]:
@@ -92,21 +94,21 @@ class Signatures:
         return specs
 
     def _encoded(self, inputs: Tensors) -> _Features:
-        features: dict[Source, Batch] = {}
+        features: dict[str, Batch] = {}
         ok = True
-        for source in self._suffixes:
+        for source, suffix in self._suffixes.items():
             assert isinstance(source, Encoder)
             if "pixels" in inputs:
-                features[source], was_read = encode_values(source, inputs["pixels"], inputs["size"])
+                features[suffix], was_read = encode_values(source, inputs["pixels"], inputs["size"])
             else:
-                features[source], was_read = encode_bytes(source, inputs["image_bytes"])
+                features[suffix], was_read = encode_bytes(source, inputs["image_bytes"])
             ok &= was_read
         return features, ok
 
     def _given(self, inputs: Tensors) -> _Features:
-        features: dict[Source, Batch] = {}
+        features: dict[str, Batch] = {}
         ok = True
-        for source, suffix in self._suffixes.items():
+        for suffix in self._suffixes.values():
             batch = {
                 name: inputs[name + suffix]
                 for name in ("mean", "regions", "region_count")
@@ -124,16 +126,16 @@ class Signatures:
                     is_finite = tf.math.is_finite(rounded)
                     ok &= tf.reduce_all(is_finite, axis=range(1, values.shape.rank))
                     batch[name] = tf.where(is_finite, rounded, 0.0)
-            features[source] = batch
+            features[suffix] = batch
         return features, ok
 
-    def _best(self, features: dict[Source, Batch], ok: tf.Tensor) -> Tensors:
-        batches = [features[source] for source in self._model.sources]
+    def _best(self, features: dict[str, Batch], ok: tf.Tensor) -> Tensors:
+        batches = [features[self._suffixes[source]] for source in self._model.sources]
         outputs = self._outputs(batches, self._one.best(batches), ok)
         return {name: values[:, 0] for name, values in outputs.items()}
 
-    def _n_best(self, features: dict[Source, Batch], ok: tf.Tensor) -> Tensors:
-        batches = [features[source] for source in self._model.sources]
+    def _n_best(self, features: dict[str, Batch], ok: tf.Tensor) -> Tensors:
+        batches = [features[self._suffixes[source]] for source in self._model.sources]
         captions = self._several.best(batches)
         outputs = self._outputs(batches, captions, ok)
         if (attention := self._several.attention(batches, captions)) is not None:

@@ -97,7 +97,7 @@ def assist_chief(config: Config, dataset: Dataset, workers: WorkerGroup) -> None
         plan = Plan.model_validate_json(plan_json)
         given, config = config, with_rules_of(plan.state.config, config)
         check_same_as_chief(plan.state.config, config)
-        if config.data.limit and config.data != given.data:
+        if config.data != given.data:
             dataset = training_data(config)
         check_needs(config, plan.state.stages_left(config), import_callable)
         strategy, devices = choose_strategy(config, workers)
