@@ -78,7 +78,7 @@ def load_photo(
     with photo_files.opened(photo) as header, tf.device("CPU"):
         is_small = header.height * header.width <= _MOST_PIXELS_FOR_TENSORFLOW
         if isinstance(photo, Path | bytes) and header.format == "JPEG" and is_small:
-            return _compiled(side, method)(_jpeg_levels(photo), header.orientation).numpy()
+            return _compiled(side, method, 3)(_jpeg_levels(photo), header.orientation).numpy()
         return _picture_pixels(read_picture(photo, header, settings), side, method, report_doubt)
 
 
@@ -97,7 +97,7 @@ def _picture_pixels(
 ) -> np.ndarray:
     if picture.height * picture.width <= photo_files.STRIP_PIXELS:
         levels = picture.crop(slice(None), slice(None))
-        pixels = _compiled(side, method)(levels, picture.orientation).numpy()
+        pixels = _compiled(side, method, levels.shape[2])(levels, picture.orientation).numpy()
     else:  # run eagerly, so that only one strip at a time is copied into a tensor
         shape = tf.constant([picture.height, picture.width])
         pixels = preprocess(picture.crop, shape, picture.orientation, side, method).numpy()
@@ -108,10 +108,12 @@ def _picture_pixels(
 
 
 @cache
-def _compiled(side: int, method: Resize) -> Callable[[tf.Tensor | np.ndarray, int], tf.Tensor]:
+def _compiled(
+    side: int, method: Resize, bands: int
+) -> Callable[[tf.Tensor | np.ndarray, int], tf.Tensor]:
     return tf.function(
         lambda levels, orientation: preprocess_levels(levels, orientation, side, method),
-        input_signature=[tf.TensorSpec([None, None, None], tf.uint8), tf.TensorSpec([], tf.int32)],
+        input_signature=[tf.TensorSpec([None, None, bands], tf.uint8), tf.TensorSpec([], tf.int32)],
         autograph=False,
     )
 
@@ -122,6 +124,6 @@ def _turn_upright(pixels: tf.Tensor, orientation: tf.Tensor | int) -> tf.Tensor:
     def is_one_of(*orientations: int) -> tf.Tensor:
         return tf.reduce_any(tf.equal(orientation, orientations))
 
-    turned = tf.cond(is_one_of(5, 6, 7, 8), lambda: tf.transpose(pixels, [1, 0, 2]), lambda: pixels)
-    mirrored = tf.cond(is_one_of(2, 3, 6, 7), lambda: turned[:, ::-1], lambda: turned)
-    return tf.cond(is_one_of(3, 4, 7, 8), lambda: mirrored[::-1], lambda: mirrored)
+    turned = tf.transpose(pixels, tf.where(is_one_of(5, 6, 7, 8), [1, 0, 2], [0, 1, 2]))
+    is_reversed = tf.stack([is_one_of(3, 4, 7, 8), is_one_of(2, 3, 6, 7)])
+    return tf.reverse(turned, tf.where(is_reversed)[:, 0])

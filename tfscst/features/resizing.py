@@ -74,13 +74,10 @@ def _on_white(strip: tf.Tensor | np.ndarray) -> tf.Tensor:
         return tf.convert_to_tensor(strip)
     pixels = tf.cast(strip, tf.float32)
     bands = tf.shape(pixels)[2]
-    rgb = tf.cond(bands < 3, lambda: tf.tile(pixels[..., :1], [1, 1, 3]), lambda: pixels[..., :3])
-
-    def blended() -> tf.Tensor:
-        opacity = pixels[..., -1:] / 255
-        return rgb * opacity + 255 * (1 - opacity)
-
-    return tf.ensure_shape(tf.cond(bands % 2 == 0, blended, lambda: rgb), [None, None, 3])
+    rgb = pixels[..., : tf.where(bands < 3, 1, 3)]
+    opacity = tf.where(bands % 2 == 0, pixels[..., -1:], 255.0) / 255
+    blended = rgb * opacity + 255 * (1 - opacity)
+    return tf.ensure_shape(tf.tile(blended, [1, 1, tf.where(bands < 3, 3, 1)]), [None, None, 3])
 
 
 def _bilinear(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:

@@ -58,7 +58,7 @@ def _encode(
     ) -> tuple[tf.Tensor, list[tf.TensorArray]]:
         wanted = tf.range(batch * at_once, tf.minimum(count, (batch + 1) * at_once))
         indices, pixels = _read(wanted, is_readable, pixels_of, side)
-        new = (indices, *encoder(tf.ensure_shape(pixels, [None, side, side, 3])))
+        new = (indices, *_features(encoder, tf.ensure_shape(pixels, [None, side, side, 3])))
         return batch + 1, [old.write(batch, part) for old, part in zip(results, new, strict=True)]
 
     parts = (
@@ -80,6 +80,12 @@ def _encode(
         for values in (tf.ones_like(indices), *encoded)
     )
     return {"mean": mean, "regions": regions}, was_read > 0
+
+
+@tf.function(autograph=False)
+def _features(encoder: Encoder, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Calls the encoder without XLA, in one function that all the signatures share."""
+    return encoder(pixels)
 
 
 def _read(
