@@ -136,7 +136,17 @@ def test_a_folder_of_every_kind_is_captioned_in_one_go(trained, tmp_path, cli):
 
 
 @given(
-    st.sampled_from(["plain.AVIF", "plain.HEIF", "turned.WEBP", "turned.tiff", "palette.bmp", "float.tif", "deep.png"]),
+    st.sampled_from(
+        [
+            "plain.AVIF",
+            "plain.HEIF",
+            "turned.WEBP",
+            "turned.tiff",
+            "palette.bmp",
+            "float.tif",
+            "deep.png",
+        ]
+    ),
     st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), min_size=1, max_size=4),
 )
 def test_damage_gives_pixels_or_a_reason(tmp_path_factory, name, changes):

@@ -78,7 +78,11 @@ KINDS = {
     "a mask": (tiff(stacked(RGB, MASK)), stacked(RGB, MASK), ""),
     "a float mask": (tiff(stacked(RGB, MASK) / 255), stacked(RGB, MASK), ""),
     "a fade": (tiff(stacked(RGB, FADE)), stacked(RGB, FADE), "taken for transparency"),
-    "a deep PNG's alpha": (png(stacked(FULL, INFRARED * np.uint16(257))), stacked(RGB, INFRARED), ""),
+    "a deep PNG's alpha": (
+        png(stacked(FULL, INFRARED * np.uint16(257))),
+        stacked(RGB, INFRARED),
+        "",
+    ),
     "premultiplied": (
         tiff(stacked(FULL * (MASK > 0), MASK * np.uint16(257)), extrasamples=[1]),
         np.where(MASK, RGB, 255),
@@ -96,7 +100,10 @@ def test_each_kind_is_read_as_its_picture(kind):
     assert bool(doubt) == bool(doubts)
 
 
-@pytest.mark.parametrize("options", [{}, {"compression": "zlib", "rowsperstrip": 7}, {"tile": (16, 16), "compression": "zlib"}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"compression": "zlib", "rowsperstrip": 7}, {"tile": (16, 16), "compression": "zlib"}],
+)
 def test_a_tiff_too_large_to_hold_keeps_an_even_grid(options, monkeypatch):
     noise = np.random.default_rng(0).integers(0, 256, (41, 61, 3), np.uint8)
     monkeypatch.setattr(tiff_bands, "_MOST_BYTES_KEPT", 3_000)
@@ -105,7 +112,9 @@ def test_a_tiff_too_large_to_hold_keeps_an_even_grid(options, monkeypatch):
     np.testing.assert_array_equal(levels, noise[::3, ::3])
 
 
-@pytest.mark.parametrize("content", [tiff(FULL), tiff(FRACTIONS, compression="zlib"), png(FULL)], ids=len)
+@pytest.mark.parametrize(
+    "content", [tiff(FULL), tiff(FRACTIONS, compression="zlib"), png(FULL)], ids=len
+)
 def test_a_deep_photo_that_is_cut_short_is_unreadable(content):
     with pytest.raises(Unreadable, match="truncated"):
         read(content[:-60])
@@ -180,7 +189,12 @@ def settled(folder, files, **overrides):
 
 
 def test_a_dataset_gets_the_range_of_its_brightest_photo(tmp_path, messages):
-    files = {"dark.png": png(TWELVE // 8), "bright.TIF": tiff(TWELVE), "bad.png": b"", "a.png": png(RGB)}
+    files = {
+        "dark.png": png(TWELVE // 8),
+        "bright.TIF": tiff(TWELVE),
+        "bad.png": b"",
+        "a.png": png(RGB),
+    }
     assert settled(tmp_path, files) == (0, 4095)
     (message,) = messages
     assert "dark.png" in message

@@ -42,7 +42,11 @@ def test_an_extremely_long_photo_is_shortened_before_it_is_made_taller():
         shapes.append(size.numpy().prod())
         return BILINEAR.scale(pixels, size)
 
-    method, shape, size = BILINEAR._replace(scale=scale), tf.shape(levels)[:2], tf.constant([32, 32])
+    method, shape, size = (
+        BILINEAR._replace(scale=scale),
+        tf.shape(levels)[:2],
+        tf.constant([32, 32]),
+    )
     found = resize_on_white(lambda *place: levels[place], shape, size, method)
     np.testing.assert_allclose(found, BILINEAR.scale(levels, size), atol=0.1)
     assert sum(shapes) < 32 * (2**14 + 64)

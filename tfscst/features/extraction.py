@@ -126,7 +126,7 @@ def _only_unreadable(
     missing: Mapping[str, Example], source: Source, cache: FeatureCache
 ) -> dict[str, str]:
     """Returns why each photo that a read-only cache lacks is unreadable, or refuses the cache."""
-    problems = {}
+    problems: dict[str, str] = {}
     for digest, result in zip(missing, source.encode_examples([*missing.values()]), strict=True):
         if not isinstance(result, Unreadable):
             cache.check_writable(len(missing) - len(problems))
