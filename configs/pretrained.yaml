@@ -2,10 +2,12 @@
 #
 #   python -m tfscst.fit configs/pretrained.yaml --data PATH
 #
-# docs/results.md has its scores and times.
+# docs/results.md has its scores and times. Policy gradient added nothing clear there, so `scst` is not
+# in `order`. To try it, add --set 'order=[xe, scst]'.
 decoder: {kind: pretrained, preset: "hf://HuggingFaceTB/SmolVLM-256M-Instruct"}
 log_every: 5
-order: [xe, scst]
+decoding: {beam: 3}
+order: [xe]
 stages:
   xe:
     objective: xe
@@ -16,6 +18,7 @@ stages:
     scheduled_sampling: {increase: 0}
     average_epochs: 1
     keep_start: true
+    validation_beam: 3
     validation_loss_images: 20
   scst:
     objective: policy_gradient
@@ -29,4 +32,5 @@ stages:
     scale_advantage: true
     average_epochs: 1
     keep_start: true
+    validation_beam: 3
     validation_loss_images: 20

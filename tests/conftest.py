@@ -28,6 +28,8 @@ _scratch = tempfile.TemporaryDirectory()
 SHARED = Path(os.environ.setdefault("TFSCST_TEST_SCRATCH", _scratch.name))
 os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={SHARED / 'programs'}")
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which tfscst would obey
+    signal.signal(signal.SIGHUP, lambda *_: None)
 load_tensorflow()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

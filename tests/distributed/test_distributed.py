@@ -121,7 +121,7 @@ def assert_repeats_scst(run, transformer):
             np.testing.assert_allclose(ours[name], theirs[name], 0, 2e-5, err_msg=name)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_transformer_trains_on_two_replicas_as_on_one(transformer, tmp_path):
     assert_repeats_scst(fit_on_two_replicas(tmp_path, *transformers_scst(transformer)), transformer)
 

@@ -122,8 +122,8 @@ def test_a_few_photos_with_uneven_captions_keep_their_scripts_up_to_the_export(
     signed = [scores, records(run, "validation")[-1], read(folder / "assets.extra/tfscst.json")]
     assert all(scores["signature"].startswith("tokenizer=ptb+characters|") for scores in signed)
 
-    monkeypatch.setattr(treebank, "VERSION", 2)
-    with pytest.raises(InputError, match="version 1 of the tokenizer"):
+    monkeypatch.setattr(treebank, "VERSION", 1)
+    with pytest.raises(InputError, match="version 2 of the tokenizer"):
         estimator.fit(data)
 
 

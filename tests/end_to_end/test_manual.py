@@ -135,6 +135,6 @@ def test_the_python_examples_run(trained):
     check_keras_examples(keras_level)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_the_example_decoder_and_reward_train_from_outside_the_package(colours, tmp_path):
     check_extending_examples(blocks(page("docs/extending.md"), "python|yaml"), colours, tmp_path)

@@ -42,6 +42,7 @@ def test_a_transformer_learns_on_its_schedule(transformer, colours):
     assert_names_the_colours(CaptionEstimator.load(transformer).predict(photos_of(colours)))
 
 
+@pytest.mark.soak
 def test_a_transformer_exports_in_an_ensemble_with_an_lstm(transformer, guided, colours, tmp_path):
     """The LSTM is an FC, so the attention is the Transformer's."""
     estimator, photos = CaptionEstimator.load(transformer), photos_of(colours)

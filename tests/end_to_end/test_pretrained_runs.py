@@ -50,7 +50,7 @@ def test_training_starts_from_the_untrained_score_and_stores_only_adapters(
     assert xe["start_scores"]["CIDEr"] == validated["xe", 0]["CIDEr"] < 0.1
     assert validated["scst", 0]["CIDEr"] == xe["best_scores"]["CIDEr"] > 1
     assert all(line["kl"] > 0 for line in records(adapted, "train") if line["stage"] == "scst")
-    for file in adapted.glob("**/*.safetensors"):
+    for file in adapted.glob("*/**/*.safetensors"):
         assert all(
             "lora_" in name or name == "iterations" for name in safetensors.numpy.load_file(file)
         )

@@ -37,7 +37,7 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
     written = [result["text"] for result in estimator.predict(photos)]
     assert written == [theirs[f"caption_{index}"] for index in range(len(photos))]
 
-    model = estimator._model([ModelRef.untrained(settings.preset)])
+    model = estimator._loader.load([ModelRef.untrained(settings.preset)])
     (encoder,), (decoder,) = model.sources, model.decoders
     image_token = theirs["prompt"][len(decoder.before_image)]
     prompt = *decoder.before_image, *[image_token] * encoder.locations, *decoder.after_image

@@ -37,7 +37,11 @@ WORDS = (" A", " the", " is", " all", " red", " green", " blue", " wall", "User"
 SETTINGS = {
     "decoder.prompt": "Go",
     "decoder.max_length": 7,
+    "decoding.beam": 1,
     "log_every": 2,
+    "order": ["xe", "scst"],
+    "stages.xe.validation_beam": 1,
+    "stages.scst.validation_beam": 1,
     "stages.xe": {"epochs": 6, "batch_size": 4, "learning_rate": 0.02, "patience": None},
     "stages.scst": {"epochs": 2, "batch_size": 4, "learning_rate": 2e-4, "samples": 3},
 }

@@ -43,5 +43,5 @@ def test_a_run_flags_noise_and_says_so(trained, colours, messages):
     noise = np.random.default_rng(0).integers(0, 2, (32, 32, 1), np.uint8).repeat(3, 2) * 255
     own, other = CaptionEstimator.load(trained).predict([colours / "images/04.png", noise])
     assert (own["unfamiliar"], other["unfamiliar"]) == (False, True)
-    assert 0 < other["confidence"] < 1
+    assert 0 <= other["confidence"] < own["confidence"] < 1
     assert messages == ["photo 1 is unlike the training photos, so distrust its caption."]

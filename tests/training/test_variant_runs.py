@@ -71,7 +71,7 @@ def test_replicas_change_nothing_with_a_reward_on_the_host(trained, colours, tmp
 @pytest.mark.parametrize(
     ("reward", "message"),
     [
-        ("absent.module:score", "'absent.module:score' cannot be imported .ModuleNotFoundError"),
+        ("absent.module:score", "'absent.module:score' cannot be imported .there is no module"),
         ("json:scor", "has no attribute 'scor'"),
         ("math:pi", "is a float"),
         ("meteor", "needs Java"),
@@ -88,7 +88,7 @@ def test_what_a_later_stage_lacks_is_named_before_training(
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 def test_meteor_trains_and_chooses_the_best_epoch(trained, colours, tmp_path):
     stage = {

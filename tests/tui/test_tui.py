@@ -255,7 +255,7 @@ def test_a_real_run_is_launched_watched_stopped_resumed_and_used():
         pilot.app.screen.query_one(Input).value = photo
         await pilot.press("enter")
         await until(pilot, "Close", seconds=120)
-        assert re.fullmatch("[A-Z][a-z ]+", str(pilot.app.screen.query_one("#result").content))
+        assert re.fullmatch(r"[A-Z][a-z ]+\.", str(pilot.app.screen.query_one("#result").content))
 
     for steps in (launch_and_watch, stop, resume_and_caption):
         drive(steps)

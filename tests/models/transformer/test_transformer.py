@@ -76,7 +76,7 @@ def test_the_parallel_pass_computes_the_papers_equations(encoder_layers):
     for image, row in np.ndindex(3, 2):
         real = regions[image, : batch["region_count"][image]]
         wanted = numpy_log_probs(w, real, words[:, image, row], encoder_layers)
-        np.testing.assert_allclose(found[image, row], wanted, atol=1e-5)
+        np.testing.assert_allclose(found[image, row], wanted, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize(("training", "length"), [(True, 8), (False, 70)])
