@@ -25,7 +25,7 @@ class _Costs(NamedTuple):
 
 
 # From the runs of docs/results.md on 200 photos. `small` stops early, so its time varies most.
-_COSTS = {"pretrained": _Costs(80, 4.7, 0.25, 3.0), "small": _Costs(100, 0.2, 0.08, 0.2)}
+_COSTS = {"pretrained": _Costs(60, 1.6, 0.11, 2.4), "small": _Costs(100, 0.2, 0.08, 0.2)}
 _CAPTIONS_AN_EPOCH = 5
 
 
