@@ -24,8 +24,8 @@ class _Costs(NamedTuple):
     validation_photo: float
 
 
-# From the runs of docs/results.md on 200 photos. `small` stops early, so its time varies most.
-_COSTS = {"pretrained": _Costs(60, 1.6, 0.11, 2.4), "small": _Costs(100, 0.2, 0.08, 0.2)}
+# From the runs of docs/results.md on Xeon cores. `small` stops early, so its time varies most.
+_COSTS = {"pretrained": _Costs(100, 1.6, 0.11, 2.4), "small": _Costs(80, 0.1, 0.08, 0.1)}
 _CAPTIONS_AN_EPOCH = 5
 
 
