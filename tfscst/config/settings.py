@@ -87,6 +87,11 @@ class Config(Settings):
     def is_demo(self) -> bool:
         return self.data.path == DEMO_DATA
 
+    @property
+    def photo_model(self) -> str | None:
+        """The preset that reads the photos, or None if the run reads ready-made features."""
+        return self.decoder.base_model or (None if self.data.features else self.encoder.preset)
+
     def with_features(self, features: str | None) -> Self:
         """Returns the config as if `--features` had named these, if there are any."""
         data = self.data.model_copy(update={"features": features or self.data.features})

@@ -16,7 +16,6 @@ from tfscst.support.files import read_text
 from tfscst.support.importing import is_import_path
 from tfscst.support.terminal import printable, readable_score
 
-CARD_FILE = hub.CARD_FILE
 _METRICS = {"CIDEr": "CIDEr", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "METEOR": "METEOR"}
 # A cache that was filled for a model's weights need not hold its card.
 _LICENCES = {
@@ -33,7 +32,7 @@ def model_card(members: Sequence[ModelRef], name: str) -> str:
     first, *others = members
     if first.run and first.run.is_packed and not others:
         with suppress(InputError):
-            return read_text(first.run.path / CARD_FILE)
+            return read_text(first.run.path / hub.CARD_FILE)
     from jinja2 import Environment, PackageLoader, StrictUndefined  # slow to import
 
     templates = Environment(
@@ -52,7 +51,7 @@ def model_card(members: Sequence[ModelRef], name: str) -> str:
 
 def _describe(member: ModelRef) -> dict[str, Any]:
     config, metadata, run = member.config, member.metadata, member.run
-    preset = config.decoder.base_model or (None if config.data.features else config.encoder.preset)
+    preset = config.photo_model
     stages = run.results() if run else {}
     names = list(stages)[: list(stages).index(member.stage) + 1] if run else []
     validated = None
@@ -60,6 +59,7 @@ def _describe(member: ModelRef) -> dict[str, Any]:
         with suppress(InputError):
             validated = len(run.image_scores(member.stage, member.result.best_epoch or 0).CIDEr)
     best = {name: stages[name].best_scores or {} for name in names if stages[name].can_caption}
+    metrics = {key: label for key, label in _METRICS.items() if key in best.get(member.stage, {})}
     return {
         "kind": config.decoder.kind,
         "has_own_code": is_import_path(config.decoder.kind),
@@ -75,11 +75,7 @@ def _describe(member: ModelRef) -> dict[str, Any]:
         "words": len(member.vocabulary.words),
         "max_length": config.decoder.max_length,
         "is_calibrated": bool(member.summary and member.result.calibration),
-        "metrics": (
-            metrics := {
-                key: label for key, label in _METRICS.items() if key in best.get(member.stage, {})
-            }
-        ),
+        "metrics": metrics,
         "scores": {key: best[member.stage][key] for key in metrics},
         "rows": {
             name: [readable_score(key, scores[key]) if key in scores else "" for key in metrics]
@@ -144,8 +140,9 @@ def _without_folders(name: str) -> str:
 def _licence(preset: str) -> str | None:
     """Returns the licence that a base model's own card declares, if that is at hand."""
     folder = hub.cached_folder(preset) if preset.startswith(hub.HUB_PREFIX) else Path(preset)
-    with suppress(InputError, yaml.YAMLError, StopIteration, KeyError, TypeError):
-        return str(next(yaml.safe_load_all(read_text(folder / CARD_FILE)))["license"])  # type: ignore[operator]
+    if folder:
+        with suppress(InputError, yaml.YAMLError, StopIteration, KeyError, TypeError):
+            return str(next(yaml.safe_load_all(read_text(folder / hub.CARD_FILE)))["license"])
     return _LICENCES.get(preset)
 
 

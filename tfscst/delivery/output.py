@@ -24,7 +24,7 @@ from tfscst.support.tables import Row, closing_bytes, row_bytes
 from tfscst.support.terminal import log
 
 Record = Mapping[str, Any]
-_FIRST_ROW = 2**16  # its most bytes
+_MOST_BYTES_A_ROW = 2**16
 _JOURNAL_LINE = re.compile(rb"(\w+) (\d+) (\d+)\n")
 
 
@@ -32,7 +32,7 @@ def check_replaceable(path: Path) -> None:
     """Refuses an existing file unless this command wrote it, as it may hold people's captions."""
     if path.is_file() and path.stat().st_size and not _journal_of(path).exists():
         with path.open("rb") as file:
-            if b"mean_log_probability" not in file.read(_FIRST_ROW):
+            if b"mean_log_probability" not in file.read(_MOST_BYTES_A_ROW):
                 raise InputError(
                     f"--output {path}: the file exists, and `caption` did not write it. Delete it, "
                     "or choose another path."
@@ -57,7 +57,9 @@ class _End(NamedTuple):
 
 
 class OutputFile:
-    """Call `skip_done` once, and then `add` for each chunk of the photos that it returns.
+    """A table of captions that is written chunk by chunk, and can be resumed.
+
+    Within `writing`, call `skip_done` once, and `add` for each chunk of the photos that it returns.
 
     Args:
         job: everything but the photos that decides the rows.
@@ -96,11 +98,10 @@ class OutputFile:
     def skip_done(
         self, photos: Iterable[NamedPhoto], keeps_all: bool = False
     ) -> Iterator[NamedPhoto]:
-        """Returns the photos from the first one on whose rows the file does not hold.
+        """Skips the first photos, as long as the file has their rows, and returns the rest.
 
         Args:
-            keeps_all: keeps every row instead, whatever the order of the photos, and returns those
-                that have none.
+            keeps_all: keeps all of the file's rows, and skips a finished photo wherever it comes.
         """
         photos, finished = iter(photos), list(self._finished())
         if keeps_all:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfscst.config.paths import with_paths
 from tfscst.config.settings import Config
-from tfscst.delivery.card import CARD_FILE, model_card
+from tfscst.delivery.card import model_card
 from tfscst.runs import packed
 from tfscst.runs.arrays import read_arrays, write_arrays
 from tfscst.runs.folder import RunFolder
@@ -14,7 +14,7 @@ from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.outputs import check_writable
 from tfscst.support import files
 from tfscst.support.errors import InputError
-from tfscst.support.hub import model_files
+from tfscst.support.hub import CARD_FILE, model_files
 from tfscst.support.importing import check_importable, is_import_path
 from tfscst.support.terminal import log
 
@@ -60,14 +60,12 @@ def _write_weights(model: ModelRef, run: RunFolder, copy: RunFolder) -> None:
 def _portable_config(model: ModelRef, folder: Path) -> Config:
     """Returns the stage's config without this machine's paths, and copies any local base model."""
     config = model.config
-    preset = config.decoder.base_model or (None if config.data.features else config.encoder.preset)
+    preset = config.photo_model
     if preset and (source := Path(preset)).is_absolute():
         log.info(f"{source} is a local model, so it is copied in.")
         for path in model_files(source):
-            (inside := folder / _OWN_PRESET / path.relative_to(source)).parent.mkdir(
-                exist_ok=True, parents=True
-            )
-            shutil.copyfile(path, inside)
+            (folder / _OWN_PRESET).mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / _OWN_PRESET / path.name)
     config = with_paths(config, lambda path: _OWN_PRESET if path == preset else Path(path).name)
     # A config must name some data, or it stands for the demo.
     data = config.data.model_copy(update={"path": config.data.path or "data", "images": None})

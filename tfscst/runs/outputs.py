@@ -11,7 +11,7 @@ from tfscst.support.files import absolute
 
 
 def check_writable(path: Path, option: str, inputs: Iterable[str | Path] = ()) -> None:
-    """Refuses an output file that cannot be written, as `check_harmless` refuses others."""
+    """Refuses an output file that cannot be written, is a run's own, or is among `inputs`."""
     folder = next(parent for parent in absolute(path).parents if parent.exists())
     if path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{option} {path}: no file can be written there. Choose another path.")

@@ -145,7 +145,7 @@ def find_origin(config: Config) -> StageRef | None:
 
 
 def with_origins_pixel_range(config: Config) -> Config:
-    """Returns a new run's config, reading deep photos as the weights of its `init_from` did."""
+    """Returns a new run's config, with the `encoder.pixel_range` of its `init_from` if unset."""
     encoder = config.encoder
     if config.init_from and not encoder.pixel_range and encoder.pixel_rules > 1:
         with suppress(InputError):  # which `find_origin` reports

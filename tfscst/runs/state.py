@@ -40,7 +40,7 @@ class StageResult(BaseModel):
     tied_epochs: int = 0
     """How many trained epochs have the best score on the monitor."""
     calibration: Calibration | None = None
-    """That of the best epoch's captions."""
+    """The regression that gives the best epoch's captions their confidence."""
 
     def add_epoch(self, epoch: int, scores: Scores) -> None:
         """Counts a finished epoch, and notes its validation scores if they are the best so far."""
