@@ -2,13 +2,20 @@ import json
 import os
 import shutil
 
+import numpy as np
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
 from small_data import write_json
 
 from tfscst import InputError
 from tfscst.evaluation import meteor
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.results import score_results
+from tfscst.text.treebank import tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
 CAPTIONS = {
@@ -57,6 +64,52 @@ def test_the_known_scores_of_cocos_example(real_data, cli):
     scores = json.loads(cli("score", results, "--references", references, "--json")[1])
     known = {key: score for key, score in KNOWN.items() if key != "METEOR" or shutil.which("java")}
     assert {key: scores[key] for key in known} == pytest.approx(known, abs=5e-5)
+
+
+def assert_scores_are_pycocoevalcaps(scorer, references, captions):
+    pair = [
+        {image: [" ".join(tokenize(text)) for text in texts] for image, texts in enumerate(side)}
+        for side in (references, [[caption] for caption in captions])
+    ]
+    bleus, _ = Bleu(4).compute_score(*pair, verbose=0)
+    rouge, rouges = Rouge().compute_score(*pair)
+    cider, ciders = Cider().compute_score(*pair)
+    scores, by_image = scorer.scores_and_ciders(captions)
+    ours = [scores[name] for name in KNOWN if name != "METEOR"]
+    np.testing.assert_allclose(ours, [*bleus, rouge, cider], rtol=1e-9)
+    np.testing.assert_allclose([by_image, scorer.cider_by_image(captions)], [ciders] * 2, 1e-9)
+    np.testing.assert_allclose(scorer.by_image(captions).rouges, rouges, 1e-9)
+
+
+def sentences(words):
+    return st.lists(st.sampled_from(words), max_size=9).map(" ".join)
+
+
+@given(st.lists(st.tuples(st.lists(sentences("abc"), min_size=1), sentences("abcxy")), min_size=1))
+@settings(deadline=None)
+def test_any_sentences_have_pycocoevalcaps_scores(images):
+    """So few words make repeats, ties and empty sentences common. No reference has x or y."""
+    references, captions = zip(*images, strict=True)
+    assume(any(map(any, references)))
+    scorer = Scorer(references)
+    assert_scores_are_pycocoevalcaps(scorer, references, captions)
+    assert_scores_are_pycocoevalcaps(scorer, references, captions[::-1])
+
+
+def test_real_and_very_long_captions_have_pycocoevalcaps_scores(real_data):
+    lines = (real_data / "flickr8k/Flickr8k.token.txt").read_text().splitlines()[:1500]
+    texts = [line.split("\t")[1] for line in lines]
+    references = [texts[start + 1 : start + 5] for start in range(0, len(texts), 5)]
+    references, captions = (
+        [*references, [" ".join(texts[:30])]],
+        [*texts[::5], " ".join(texts[9:40])],
+    )
+    assert_scores_are_pycocoevalcaps(Scorer(references), references, captions)
+
+
+def test_a_caption_is_needed_for_each_image():
+    with pytest.raises(ValueError, match="each of the 2 images"):
+        Scorer([["a dog"], ["a cat"]]).scores(["a dog"])
 
 
 def test_ids_are_numbers_strings_or_file_names(score, without_java, messages):

@@ -1,15 +1,18 @@
-"""The reported metrics: pycocoevalcap's scorers, on tokens without EOS."""
+"""The reported metrics, on tokens without EOS. They give pycocoevalcap's scores."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from statistics import fmean
+from typing import NamedTuple
 
-from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.rouge.rouge import Rouge
+import numpy as np
 
+from tfscst.evaluation.bleu import bleu_counts, corpus_bleus
+from tfscst.evaluation.cider import Cider
 from tfscst.evaluation.diversity import diversity
 from tfscst.evaluation.meteor import Meteor, MeteorUnavailable
+from tfscst.evaluation.ngrams import ReferenceNgrams, Sentence, lengths_of
+from tfscst.evaluation.rouge import rouge_l
 from tfscst.support.errors import InputError
 from tfscst.support.events import Events
 from tfscst.support.terminal import log, progress
@@ -17,24 +20,33 @@ from tfscst.text.style import NEVER_LAST
 from tfscst.text.treebank import tokenize
 
 
+class ScoresByImage(NamedTuple):
+    """Each image's part of the scores, from which those of any resample of the images follow."""
+
+    ciders: np.ndarray
+    rouges: np.ndarray
+    bleu_counts: np.ndarray
+    """[images, 10], whose sums `corpus_bleus` takes."""
+
+
 class Scorer:
     """Scores one caption for each image against that image's `references`.
 
-    Captions and references are plain text, which the scorer tokenizes.
+    Captions and references are plain text, which the scorer tokenizes. It prepares the references
+    once, so keep it to score other captions.
     """
 
     def __init__(self, references: Sequence[Sequence[str]]) -> None:
-        self._references = {
-            image: [_tokenized(caption) for caption in captions]
-            for image, captions in enumerate(references)
-        }
-        if not any(map(any, self._references.values())):
+        self._references = [list(map(tokenize, captions)) for captions in references]
+        if not any(map(any, self._references)):
             raise InputError("The reference captions hold no words. Check the annotation file.")
         if len(references) == 1:
             log.warning(
                 "CIDEr is 0 on a single image: it weights words by their rarity among the scored "
                 "images' references. Score several images together."
             )
+        self._ngrams = ReferenceNgrams(self._references)
+        self._cider = Cider(self._ngrams)
 
     def scores(self, captions: Sequence[str]) -> dict[str, float]:
         """Returns BLEU, ROUGE-L and CIDEr as pycocoevalcap reports them, and two diagnostics.
@@ -45,17 +57,17 @@ class Scorer:
 
     def scores_and_ciders(self, captions: Sequence[str]) -> tuple[dict[str, float], list[float]]:
         """Returns the result of `scores`, and the CIDEr of each image."""
-        results, ciders = _as_results(captions), self.cider_by_image(captions)
-        bleus, _ = Bleu(4).compute_score(self._references, results, verbose=0)
-        texts = [text for (text,) in results.values()]
+        sentences = list(map(tokenize, captions))
+        parts, texts = self._by_image(sentences), list(map(" ".join, sentences))
+        bleus = corpus_bleus(parts.bleu_counts.sum(axis=0))
         scores = {
             **{f"Bleu_{order}": float(bleu) for order, bleu in enumerate(bleus, start=1)},
-            "ROUGE_L": float(Rouge().compute_score(self._references, results)[0]),
-            "CIDEr": fmean(ciders),
+            "ROUGE_L": fmean(parts.rouges),
+            "CIDEr": fmean(parts.ciders),
             "ends_mid_phrase": fmean(text.rpartition(" ")[2] in NEVER_LAST for text in texts),
             "distinct_captions": len(set(texts)) / len(texts),
         }
-        return scores, ciders
+        return scores, parts.ciders.tolist()
 
     def all_scores(self, captions: Sequence[str]) -> dict[str, float]:
         """Returns the result of `scores` with diversity and METEOR, if Java can run that."""
@@ -68,7 +80,13 @@ class Scorer:
         return scores
 
     def cider_by_image(self, captions: Sequence[str]) -> list[float]:
-        return list(map(float, Cider().compute_score(self._references, _as_results(captions))[1]))
+        sentences = list(map(tokenize, captions))
+        return self._cider.by_image(
+            self._ngrams.overlaps(sentences), lengths_of(sentences)
+        ).tolist()
+
+    def by_image(self, captions: Sequence[str]) -> ScoresByImage:
+        return self._by_image(list(map(tokenize, captions)))
 
     def meteor(
         self, captions: Sequence[str], meteor: Meteor, events: Events | None = None
@@ -76,17 +94,17 @@ class Scorer:
         """Returns the corpus-level METEOR of the captions, and shows its progress."""
 
         def pairs() -> Iterator[tuple[str, list[str]]]:
-            for caption, references in zip(captions, self._references.values(), strict=True):
-                yield _tokenized(caption), references
+            for caption, references in zip(captions, self._references, strict=True):
+                yield " ".join(tokenize(caption)), list(map(" ".join, references))
                 bar.advance()
 
         with progress("METEOR", len(captions), events=events) as bar:
             return meteor.scores(pairs()).of_corpus
 
-
-def _tokenized(caption: str) -> str:
-    return " ".join(tokenize(caption))
-
-
-def _as_results(captions: Sequence[str]) -> dict[int, list[str]]:
-    return {image: [_tokenized(caption)] for image, caption in enumerate(captions)}
+    def _by_image(self, sentences: Sequence[Sentence]) -> ScoresByImage:
+        overlaps, lengths = self._ngrams.overlaps(sentences), lengths_of(sentences)
+        return ScoresByImage(
+            self._cider.by_image(overlaps, lengths),
+            np.array(list(map(rouge_l, sentences, self._references))),
+            bleu_counts(self._ngrams, overlaps, lengths),
+        )

@@ -17,10 +17,12 @@ from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.signature import signature
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import user_path, write_text
+from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.terminal import log
 from tfscst.text.treebank import tokenizer_name
 
 
+@without_garbage_collection()
 def score_results(
     results: str | Path, references: str | Path, overrides: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
