@@ -156,6 +156,7 @@ def check_scst(kind, use_xla=False):
         {
             "loss": total / 9,
             "reward": np.mean(reward),
+            "reward_spread": np.std(np.reshape(reward, (3, 3)), axis=1).mean(),
             "baseline_reward": np.mean(baseline),
             "advantage": np.mean(reward - baseline),
             "zero_advantage": np.mean(np.abs(reward - baseline) < 1e-6),

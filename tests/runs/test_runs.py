@@ -104,6 +104,18 @@ def test_evaluate_repeats_the_best_epoch(trained, monkeypatch):
     assert best["CIDEr"] > 1.5 * best["CIDEr_shuffled"]
 
 
+def test_a_run_stores_what_caption_says_of_every_validation_photo(trained, cli):
+    run = RunFolder(trained)
+    photos = run.validation_photos()
+    stored = run.epoch_captions("scst", run.results()["scst"].best_epoch)
+    _, output, _ = cli("caption", trained, *(photo["photo"] for photo in photos), "--json")
+    by_path = {result["image"]: result for result in json.loads(output)}
+    written = [by_path[photo["photo"]] for photo in photos]
+    assert len(photos) == 6
+    assert stored.captions == [result["caption"] for result in written]
+    assert stored.confidence == pytest.approx([each["confidence"] for each in written], abs=0.01)
+
+
 def test_a_moved_run_captions_without_its_dataset_or_cache(run_copy, colours, tmp_path, cli):
     config = run_copy / "config.yaml"
     config.write_text(config.read_text().replace(str(colours), str(tmp_path / "deleted")))

@@ -6,7 +6,15 @@ from tfscst.objectives.base import Mean, Means, image_weights
 from tfscst.objectives.baselines import Baseline
 from tfscst.objectives.episode import Episode
 
-POLICY_LOGS = ("reward", "baseline_reward", "advantage", "zero_advantage", "entropy", "length")
+POLICY_LOGS = (
+    "reward",
+    "reward_spread",
+    "baseline_reward",
+    "advantage",
+    "zero_advantage",
+    "entropy",
+    "length",
+)
 _NO_ADVANTAGE = 1e-6
 
 
@@ -19,8 +27,10 @@ def policy_logs(episode: Episode, baseline: Baseline) -> Means:
     shares = tf.math.divide_no_nan(token_weights, sampled_tokens)
     is_word = samples.word_mask(episode.decoder.special_tokens.eos)
     is_zero = tf.cast(tf.abs(episode.advantage) < _NO_ADVANTAGE, tf.float32)
+    spread = tf.math.reduce_std(episode.rewards.of_samples, axis=1, keepdims=True)
     return {
         "reward": Mean.of(episode.rewards.of_samples, weights),
+        "reward_spread": Mean.of(spread, weights),
         "baseline_reward": Mean.of(baseline.value(episode.rewards, samples), shares),
         "advantage": Mean.of(episode.advantage, shares),
         "zero_advantage": Mean.of(is_zero, shares),

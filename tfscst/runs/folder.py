@@ -1,5 +1,8 @@
 """A run's folder: all that the trainer, the other commands and any viewer share."""
 
+import gzip
+import json
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +15,7 @@ from tfscst.config.loading import dump_config, load_config
 from tfscst.config.paths import with_paths
 from tfscst.config.rules import with_released_rules
 from tfscst.config.settings import Config
+from tfscst.runs.captions import EpochCaptions, Preview, ValidationPhoto
 from tfscst.runs.packed import MANIFEST, check_whole, hub_folder
 from tfscst.runs.state import StageResult
 from tfscst.support import files
@@ -25,7 +29,7 @@ _METADATA, _RESULTS = "run.json", "results.json"
 _OWN_FILES = {_METADATA, _RESULTS, "config.yaml", "vocabulary.json", "teacher.safetensors"}
 _OWN_FILES |= {"summary.safetensors", "parent.json", MANIFEST}
 _OWN_FILES |= {"metrics.jsonl", "status.json", "log.txt", ".lock", ".stop", ".launch.json"}
-_OWN_FOLDERS = {"weights", "checkpoints", "scores", "previews", "tensorboard"}
+_OWN_FOLDERS = {"weights", "checkpoints", "scores", "previews", "validation", "tensorboard"}
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -71,6 +75,14 @@ class ParentScores(BaseModel):
 
 class _Results(BaseModel):
     stages: dict[str, StageResult]
+
+
+class _Previews(BaseModel):
+    images: list[Preview]
+
+
+class _Photos(BaseModel):
+    images: list[ValidationPhoto]
 
 
 class _Words(BaseModel):
@@ -269,14 +281,28 @@ class RunFolder:
                 break
         return teacher
 
-    def write_previews(self, stage: str, epoch: int, images: list[dict[str, Any]]) -> None:
+    def write_previews(self, stage: str, epoch: int, images: list[Preview]) -> None:
         previews = {"stage": stage, "epoch": epoch, "images": images}
         files.write_json(self.previews_file(stage, epoch), previews)
 
-    def previews(self, stage: str, epoch: int) -> list[dict[str, Any]]:
+    def previews(self, stage: str, epoch: int) -> list[Preview]:
         with suppress(InputError):
-            return list(files.read_json(self.previews_file(stage, epoch))["images"])
+            return self._read(f"previews/{stage}-{epoch:04}.json", _Previews).images
         return []
+
+    def write_validation_photos(self, photos: list[ValidationPhoto]) -> None:
+        self._write_compressed("photos", {"images": photos})
+
+    def validation_photos(self) -> list[ValidationPhoto]:
+        """Returns every validation photo, or none if the run has stored only previews."""
+        stored = self._read_compressed("photos", _Photos)
+        return stored.images if stored else []
+
+    def write_epoch_captions(self, stage: str, epoch: int, captions: EpochCaptions) -> None:
+        self._write_compressed(f"{stage}-{epoch:04}", captions.model_dump())
+
+    def epoch_captions(self, stage: str, epoch: int) -> EpochCaptions | None:
+        return self._read_compressed(f"{stage}-{epoch:04}", EpochCaptions)
 
     def write_image_scores(self, stage: str, epoch: int, scores: ImageScores) -> None:
         files.write_json(self.path / f"scores/{stage}-{epoch:04}.json", scores.model_dump())
@@ -289,6 +315,16 @@ class RunFolder:
 
     def _holds_other_files(self) -> bool:
         return any(not path.name.startswith(".") for path in self.path.iterdir())
+
+    def _write_compressed(self, name: str, value: dict[str, Any]) -> None:
+        with files.atomic(self.path / f"validation/{name}.json.gz") as scratch:
+            scratch.write_bytes(gzip.compress(json.dumps(value).encode(), mtime=0))
+
+    def _read_compressed(self, name: str, model: type[_Model]) -> _Model | None:
+        with suppress(OSError, EOFError, ValueError, zlib.error):
+            compressed = (self.path / f"validation/{name}.json.gz").read_bytes()
+            return model.model_validate(json.loads(gzip.decompress(compressed)))
+        return None
 
     def _read(self, name: str, model: type[_Model]) -> _Model:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfscst.runs.arrays import Arrays
+from tfscst.runs.captions import EpochCaptions, Preview, ValidationPhoto
 from tfscst.runs.checkpoints import save_checkpoint
 from tfscst.runs.folder import ImageScores, RunFolder
 from tfscst.runs.metrics import MetricsLog
@@ -25,10 +26,20 @@ class RunWriter:
         """Appends a line to `metrics.jsonl`."""
         self._metrics.write(kind, stage, epoch, self._state.step, **values)
 
+    def keep_photos(self, photos: list[ValidationPhoto]) -> None:
+        """Stores the validation photos' paths and references, which every epoch shares."""
+        self._run.write_validation_photos(photos)
+
     def keep_captions(
-        self, stage: str, epoch: int, scores: ImageScores, previews: list[dict[str, Any]]
+        self,
+        stage: str,
+        epoch: int,
+        captions: EpochCaptions,
+        scores: ImageScores,
+        previews: list[Preview],
     ) -> None:
-        """Stores an epoch's score for each validation image, and its preview captions."""
+        """Stores an epoch's caption and score for each validation image, and its previews."""
+        self._run.write_epoch_captions(stage, epoch, captions)
         self._run.write_image_scores(stage, epoch, scores)
         self._run.write_previews(stage, epoch, previews)
 
@@ -53,8 +64,15 @@ class DiscardingWriter(RunWriter):
 
     def record(self, kind: str, stage: str, epoch: int, **values: Any) -> None: ...
 
+    def keep_photos(self, photos: list[ValidationPhoto]) -> None: ...
+
     def keep_captions(
-        self, stage: str, epoch: int, scores: ImageScores, previews: list[dict[str, Any]]
+        self,
+        stage: str,
+        epoch: int,
+        captions: EpochCaptions,
+        scores: ImageScores,
+        previews: list[Preview],
     ) -> None: ...
 
     def save(self, snapshot: Snapshot, ends_an_epoch: bool = False) -> None: ...

@@ -1,12 +1,12 @@
 """A few validation images' captions, for people to read after each epoch."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfscst.config.settings import Config
+from tfscst.data.examples import Example
 from tfscst.decoding.rollout import Rollout, generate
 from tfscst.decoding.samplers import random_sampler, with_greedy_row
 from tfscst.models.captions import Captions
@@ -16,10 +16,16 @@ from tfscst.models.stepper import unroll
 from tfscst.models.tensors import Batch, batch_major
 from tfscst.objectives.hsg import state_losses
 from tfscst.rewards.tokens import Reward
+from tfscst.runs.captions import Preview, RewardedCaption, ValidationPhoto
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
 
 _SAMPLE_ROW, _GREEDY_ROW = 0, 1
+
+
+def stored_photo(example: Example) -> ValidationPhoto:
+    """Returns a validation image as a run stores it."""
+    return {"image_id": example.id, "photo": str(example.photo), "references": example.captions}
 
 
 class Previewer:
@@ -37,7 +43,7 @@ class Previewer:
         self._seed, self._max_length, self._images = config.seed, config.decoder.max_length, images
         self._compiled = tf.function(self._sample_and_greedy, autograph=False)
 
-    def previews(self, step: int, reward: Reward) -> list[dict[str, Any]]:
+    def previews(self, step: int, reward: Reward) -> list[Preview]:
         """Returns each image with a greedy and a sampled caption, as docs/runs.md lists them."""
         corpus, split = self._corpus, self._corpus.validation
         states = self._teacher.validation_states if self._teacher else None
@@ -46,9 +52,9 @@ class Previewer:
         written = tf.nest.map_structure(np.asarray, self._compiled(batch, tf.constant(step)))
         rewards = reward(written["ids"], corpus.for_reward(self._images))
 
-        def describe(image: int, row: int) -> dict[str, Any]:
+        def describe(image: int, row: int) -> RewardedCaption:
             text = corpus.tokenizer.decode(written["ids"][image, row])
-            caption = {"caption": text, "reward": float(rewards[image, row])}
+            caption = RewardedCaption(caption=text, reward=float(rewards[image, row]))
             if self._teacher:
                 is_word = written["word_mask"][image, row] > 0
                 caption["state_losses"] = written["state_losses"][image, row][is_word].tolist()
@@ -56,9 +62,7 @@ class Previewer:
 
         return [
             {
-                "image_id": example.id,
-                "photo": str(example.photo),
-                "references": example.captions,
+                **stored_photo(example),
                 "greedy": describe(image, _GREEDY_ROW),
                 "sample": describe(image, _SAMPLE_ROW),
             }

@@ -159,14 +159,14 @@ class StageTrainer:
                 self._result.seconds_per_step = median(durations)
 
     def _validate(self, epoch: int) -> tuple[Scores, Calibration | None]:
-        """Returns an epoch's validation scores and calibration, and stores its previews."""
+        """Returns an epoch's validation scores and calibration, and stores its captions."""
         context = self._context
-        scores, by_image, calibration = self._recipe.validate(self._validator)
+        scores, by_image, calibration, captions = self._recipe.validate(self._validator)
         if not np.isfinite(list(scores.values())).all():
             raise self._diverged("The validation loss")
-        if by_image:
+        if by_image and captions:
             previews = self._validator.previews(context.state.step, self._recipe.reward)
-            context.writer.keep_captions(self._name, epoch, by_image, previews)
+            context.writer.keep_captions(self._name, epoch, captions, by_image, previews)
         if self._recipe.variance_batches:
             # The same images after every epoch. A small dataset gives some of them twice.
             seed, count = (context.config.seed, 0), self._recipe.variance_batches * self._batch_size

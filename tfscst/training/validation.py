@@ -13,7 +13,7 @@ from tfscst.config.decoding import DecodingSettings
 from tfscst.config.stages import Stage
 from tfscst.evaluation.metrics import Scorer
 from tfscst.inference.caption_writer import CaptionWriter
-from tfscst.inference.confidence import calibrate
+from tfscst.inference.confidence import calibrate, confidence_of
 from tfscst.models.decoder import Decoder
 from tfscst.models.rng import StatelessRng
 from tfscst.models.shadowing import unshadowed
@@ -23,13 +23,14 @@ from tfscst.objectives.base import Means, Objective
 from tfscst.objectives.cross_entropy import CrossEntropy
 from tfscst.objectives.hsg import Guidance, Transformation
 from tfscst.rewards.tokens import Reward
+from tfscst.runs.captions import EpochCaptions
 from tfscst.runs.folder import ImageScores
 from tfscst.runs.state import Calibration, Scores
 from tfscst.support.files import json_digest
 from tfscst.support.terminal import progress
 from tfscst.training.context import RunContext
 from tfscst.training.frozen_teacher import FrozenTeacher
-from tfscst.training.previews import Previewer
+from tfscst.training.previews import Previewer, stored_photo
 
 _PREVIEWED_IMAGES = 12
 _CAPTIONS_A_BATCH = 100
@@ -42,6 +43,8 @@ class Validation(NamedTuple):
     """Each image's CIDEr, on the chief alone, if the stage can caption."""
     calibration: Calibration | None = None
     """The confidence of these weights' captions, likewise."""
+    captions: EpochCaptions | None = None
+    """Each image's caption and its confidence, likewise."""
 
 
 class Validator:
@@ -78,6 +81,7 @@ class Validator:
         self._other_image = np.roll(cycle, 1)[np.argsort(cycle)]
         previewed = sorted(cycle[:_PREVIEWED_IMAGES].tolist())
         self.previews = Previewer(decoder, teacher, corpus, context.config, previewed).previews
+        context.writer.keep_photos(list(map(stored_photo, split.examples)))
 
     def captions_and_losses(self, stage: Stage, reward: Reward) -> Validation:
         """Returns the scores of the decoder's captions, and its loss on the references."""
@@ -138,8 +142,17 @@ class Validator:
             scores["METEOR"] = scorer.meteor(captions, context.meteor, context.events)
         if stage.metric == "reward":
             scores["reward"] = self._mean_reward(ids.astype(np.int32), reward)
-        calibration = calibrate(log_probabilities, context.corpus.validation_distances, by_image)
-        return Validation(scores, ImageScores(images=self._digest, CIDEr=by_image), calibration)
+        distances = context.corpus.validation_distances
+        calibration = calibrate(log_probabilities, distances, by_image)
+        confidence = confidence_of(
+            context.corpus.summary, calibration, log_probabilities, distances.astype("f8")
+        )
+        return Validation(
+            scores,
+            ImageScores(images=self._digest, CIDEr=by_image),
+            calibration,
+            EpochCaptions(captions=captions, confidence=np.round(confidence, 3).tolist()),
+        )
 
     def _mean_reward(self, ids: np.ndarray, reward: Reward) -> float:
         """Returns the mean reward of captions [images, positions]."""
