@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
@@ -86,7 +86,6 @@ def sentences(words):
 
 
 @given(st.lists(st.tuples(st.lists(sentences("abc"), min_size=1), sentences("abcxy")), min_size=1))
-@settings(deadline=None)
 def test_any_sentences_have_pycocoevalcaps_scores(images):
     """So few words make repeats, ties and empty sentences common. No reference has x or y."""
     references, captions = zip(*images, strict=True)
