@@ -6,11 +6,13 @@ BIN := $(VENV)/bin
 WORKERS ?= -n 2 --dist worksteal
 # An NVIDIA driver brings TensorFlow's CUDA libraries.
 EXTRAS ?= dev$(shell nvidia-smi -L >/dev/null 2>&1 && echo ,gpu)
-REFERENCES = TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python TFSCST_TRANSFORMERS_PYTHON=$(TORCH_VENV)/bin/python
+JAX_PYTHON ?= $(TORCH_VENV)/bin/python
+REFERENCES = TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python TFSCST_TRANSFORMERS_PYTHON=$(TORCH_VENV)/bin/python \
+  TFSCST_JAX_PYTHON=$(JAX_PYTHON)
 
 .PHONY: demo install references test test-all test-slow conformance soak lint docs
 .PHONY: flickr8k gpu-check bench bench-speedups bench-hsg bench-variants bench-tui bench-serving bench-scale
-.PHONY: bench-pretrained bench-photos
+.PHONY: bench-pretrained bench-photos bench-jax
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
@@ -47,7 +49,14 @@ flickr8k: install
 	  $(call option,jobs,JOBS)
 
 gpu-check: install
-	$(BIN)/python benchmarks/gpu_check.py $(if $(CPU),--cpu) $(call option,keep,KEEP)
+	$(BIN)/python benchmarks/gpu_check.py $(if $(CPU),--cpu) $(call option,only,ONLY) \
+	  $(call option,keep,KEEP)
+
+STEPS ?= saved_models/steps
+
+bench-jax: install $(if $(filter file,$(origin JAX_PYTHON)),$(TORCH_VENV)/.installed)
+	$(BIN)/python benchmarks/save_step.py '$(STEPS)' $(call option,only,ONLY)
+	$(JAX_PYTHON) benchmarks/run_step.py '$(STEPS)'/*.json
 
 bench: install
 	$(BIN)/python benchmarks/speed.py $(call option,data,DATA) $(call option,out,OUT) \
