@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
+from tfscst.programs.compiled import keep_compiled_programs
 from tfscst.support.errors import InputError, TrainingError, is_out_of_memory
 from tfscst.support.garbage import without_garbage_collection
 
@@ -18,6 +19,8 @@ def load_tensorflow() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else it takes all of the memory
     os.environ["KERAS_BACKEND"] = "tensorflow"
     is_first_import = "tensorflow" not in sys.modules
+    if is_first_import:
+        keep_compiled_programs()
     with (
         _standard_error_hidden(is_first_import and not shows_logs),
         without_garbage_collection() if is_first_import else nullcontext(),
@@ -25,6 +28,10 @@ def load_tensorflow() -> None:
         import keras
         import tensorflow as tf
 
+        from tfscst.distributed.function_names import name_functions_reproducibly
+
+        if is_first_import:
+            name_functions_reproducibly()
         if not shows_logs:
             tf.get_logger().setLevel("ERROR")
     if keras.backend.backend() != "tensorflow":

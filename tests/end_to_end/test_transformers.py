@@ -9,6 +9,7 @@ import pytest
 
 from tfscst import CaptionEstimator
 from tfscst.config.decoders import PretrainedSettings
+from tfscst.features.backbones import load_backbone
 from tfscst.features.preprocessing import load_photo
 from tfscst.pretrained.model import PretrainedModel
 from tfscst.runs.model_refs import ModelRef
@@ -39,6 +40,7 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
 
     model = estimator._loader.load([ModelRef.untrained(settings.preset)])
     (encoder,), (decoder,) = model.sources, model.decoders
+    adapter, _ = load_backbone(encoder.settings)
     image_token = theirs["prompt"][len(decoder.before_image)]
     prompt = *decoder.before_image, *[image_token] * encoder.locations, *decoder.after_image
     assert [*prompt, decoder.special_tokens.bos] == theirs["prompt"].tolist()
@@ -46,7 +48,7 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
         pixels, ids = theirs[f"pixels_{index}"], theirs[f"ids_{index}"]
         levels = np.abs(load_photo(photo, len(pixels), encoder.resize) - (pixels + 1) * 127.5)
         assert levels.mean() < 0.01
-        mean, regions = encoder._adapter.features(pixels[None])
+        mean, regions = adapter.features(pixels[None])
         vectors = np.reshape(regions, (1, encoder.locations, -1))
         np.testing.assert_allclose(vectors[0], theirs[f"vectors_{index}"], atol=1e-3)
         logits = decoder({"mean": mean, "regions": vectors, "targets": ids[None, None]})

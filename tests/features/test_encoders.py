@@ -10,12 +10,14 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 from small_data import write_resnet
 
 from tfscst import InputError
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.adapters import ADAPTERS
+from tfscst.features.backbones import load_backbone
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 
@@ -282,6 +284,23 @@ def hub(tmp_path, monkeypatch):
     return repository, snapshot
 
 
+def test_a_network_that_calls_functions_can_be_opened_again_and_saved(tmp_path):
+    """Keras compiles a grouped convolution as a function of its own."""
+    write_preset(tmp_path / "preset", FEATURE_MAPS["MobileNetV5"])
+    pixels = noise(32, 32)
+    expected, again = (
+        encode(open_encoder(tmp_path / "preset"), pixels),
+        open_encoder(tmp_path / "preset"),
+    )
+    function = tf.function(again.network).get_concrete_function(tf.TensorSpec([1, 32, 32, 3]))
+    root = tf.Module()
+    root.weights, root.encode = list(function.variables), function
+    tf.saved_model.save(root, str(tmp_path / "saved"))
+    loaded = tf.saved_model.load(str(tmp_path / "saved"))
+    _, regions = loaded.encode(tf.constant(pixels[None], tf.float32))
+    np.testing.assert_array_equal(regions[0], expected[1])
+
+
 def test_another_familys_weights_are_not_downloaded(hub):
     repository, snapshot = hub
     (repository / "config.json").write_text('{"model_type": "llama"}')
@@ -315,7 +334,7 @@ def test_photos_at_their_own_sizes_are_pooled_to_one_grid(tmp_path):
     photos = [write_noise(tmp_path / f"{height}.png", height, width) for height, width in sizes]
     for photo, (mean, regions) in zip(photos, encoder.encode_files(photos), strict=True):
         pixels = np.asarray(Image.open(photo), "f4") * 2 / 255 - 1
-        maps = encoder._adapter.network(pixels[None]).numpy()[0]
+        maps = load_backbone(encoder.settings)[0].network(pixels[None]).numpy()[0]
         np.testing.assert_allclose(mean, maps.mean((0, 1)), rtol=2e-3, atol=1e-4)
         np.testing.assert_allclose(regions, pooled(maps, 14), rtol=2e-3, atol=1e-4)
 
@@ -357,8 +376,8 @@ def test_dinov2s_regions_lie_where_their_patches_do(tmp_path):
     assert regions.shape == (64, 384)
     unusual = np.argsort(-np.linalg.norm(regions - regions.mean(axis=0, dtype="f4"), axis=1))[:8]
     assert sorted(unusual) == [4, 5, 6, 7, 12, 13, 14, 15]
-    scale, offset = encoder._scaling
-    class_token = encoder._adapter.network({"images": pixels[None] * scale + offset})[0, 0]
+    adapter, (scale, offset) = load_backbone(encoder.settings)
+    class_token = adapter.network({"images": pixels[None] * scale + offset})[0, 0]
     np.testing.assert_allclose(mean, class_token, atol=0.01)
     with pytest.raises(InputError, match="a multiple of 14"):
         Encoder(EncoderSettings(preset=preset, image_size=None))

@@ -18,7 +18,7 @@ from tfscst.runs.folder import RunFolder
 from tfscst.runs.metrics import read_records
 from tfscst.runs.state import StageResult, TrainingState
 from tfscst.text.vocabulary import EOS, FIRST_WORD
-from tfscst.training import callbacks
+from tfscst.training import executions
 from tfscst.training.validation import Validation, Validator
 
 
@@ -321,8 +321,8 @@ def test_a_run_of_one_step_an_epoch_whose_cider_is_always_zero(tmp_path, monkeyp
     images = read(data / "dataset.json")["images"]
     images[-1]["sentences"] = images[-2]["sentences"]
     write_json(data / "dataset.json", {"images": images})
-    clock = iter([0, 60, 60, 60, 61, 61])  # the first step compiles
-    monkeypatch.setattr(callbacks, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    clock = iter([0, 60, 60, 61])  # the first step compiles
+    monkeypatch.setattr(executions, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
     stage = {"epochs": 2, "batch_size": 6, "scheduled_sampling": {"increase": 0}}
     changes = {f"stages__xe__{key}": value for key, value in stage.items()}
     fit(tmp_path / "run", data, "fc", order=["xe"], distribute="mirrored", **changes)

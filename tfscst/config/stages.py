@@ -72,6 +72,9 @@ class StageSettings(Settings):
     micro_batches: Annotated[int, Field(ge=1, le=256), Number] = 1
     """Each replica accumulates a step's gradient over so many parts. It saves memory, and changes
     no result."""
+    steps_per_execution: Annotated[int, Field(ge=1, le=64), Number] = 1
+    """So many steps run for each call from Python, which a GPU would otherwise wait for. It changes
+    no result. A stage whose reward runs in Python, or with `updates`, takes one step a call."""
     learning_rate: Positive = 5e-4
     """Adam's highest rate. Each stage has a new Adam."""
     warmup_steps: Whole = 0

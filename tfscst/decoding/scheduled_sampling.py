@@ -1,11 +1,13 @@
 """Scheduled sampling (Bengio et al. 2015): the decoder reads some of its own tokens in XE."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfscst.decoding.loop import Choice, Strategy, decode
 from tfscst.decoding.samplers import Sampler
+from tfscst.distributed.function_names import switch_case
 from tfscst.models.captions import Captions, sampling_logits
 from tfscst.models.decoder import Decoder, EncodedImage
 from tfscst.models.stepper import Stepper
@@ -64,7 +66,7 @@ class _Feedback(Strategy):
             return self._sampler(sampling_logits(logits, tokens), position)
 
         padding = tf.fill(shape_of(is_own), tokens.pad)
-        own = tf.where(is_own, tf.cond(tf.reduce_any(is_own), own_tokens, lambda: padding), padding)
+        own = tf.where(is_own, _if_any(is_own, own_tokens, padding), padding)
         is_replaced = is_own[..., None] & tf.equal(tf.range(self.max_length), position)
         ids = tf.where(is_replaced, own[..., None], search.ids)
         return Choice(own, state, _Search(ids, position + 1 < self._lengths))
@@ -72,8 +74,11 @@ class _Feedback(Strategy):
     def embed(self, stepper: Stepper, position: tf.Tensor | int, ids: tf.Tensor) -> Nest:
         """Embeds only the decoder's own tokens. The targets were embedded before the loop."""
         is_own, targets = at_position((self._reads_own, self._embedded), position)
-        return tf.cond(
-            tf.reduce_any(is_own),
-            lambda: tf.where(is_own[..., None], stepper.embed(ids), targets),
-            lambda: targets,
+        return _if_any(
+            is_own, lambda: tf.where(is_own[..., None], stepper.embed(ids), targets), targets
         )
+
+
+def _if_any(flags: tf.Tensor, compute: Callable[[], tf.Tensor], otherwise: tf.Tensor) -> tf.Tensor:
+    """Returns `compute()` if any flag is set. If none is, it computes nothing."""
+    return switch_case(tf.cast(tf.reduce_any(flags), tf.int32), [lambda: otherwise, compute])

@@ -15,7 +15,6 @@ import tensorflow as tf
 
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.pooling import adaptive_max_pool, adaptive_mean_pool
-from tfscst.features.resizing import BILINEAR
 from tfscst.features.scaling import PixelScaling, read_pixel_scaling
 from tfscst.support.errors import InputError
 
@@ -30,8 +29,8 @@ class Adapter(ABC):
         InputError: if the network cannot take photos of `settings.image_size`.
     """
 
-    resize = BILINEAR
-    """How photos are brought to the network's size."""
+    resize = "bilinear"
+    """How photos are brought to the network's size, as a key of `RESIZE_METHODS`."""
     uses_xla = False
     """Whether extraction is compiled by XLA, which makes a ResNet slower on a CPU."""
     cpu_batch_size = 4

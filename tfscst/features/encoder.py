@@ -1,9 +1,10 @@
 """Encodes each photo, with a frozen backbone, as a mean feature and a grid of regions."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,52 +12,55 @@ import tensorflow as tf
 
 from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
+from tfscst.distributed.sharing import SharedFunction
 from tfscst.features import preprocessing
-from tfscst.features.backbones import load_backbone
 from tfscst.features.digests import file_digests
+from tfscst.features.encoder_graph import Encode, EncoderGraph
 from tfscst.features.photo_keys import photo_keys
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
+from tfscst.features.resizing import RESIZE_METHODS
 from tfscst.features.source import Encoded, Photo, Source, Unreadable
 from tfscst.support.events import Events
 from tfscst.support.terminal import log
 
 _GPU_BATCH, _MOST_PIXELS_A_BATCH = 64, 2**22
 _DECODING_THREADS = min(16, os.cpu_count() or 1)
+_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}  # the last is Arm's
+_FIRST_GPU_WITH_BFLOAT16 = (8, 0)  # Ampere's compute capability
 
 
 class Encoder(Source):
     """Computes features from photos, with the network that `settings.preset` names.
 
+    The network is loaded only when a photo is encoded, so a run with cached features does without.
+
+    Args:
+        devices: those that share the photos of `encode_files`.
+
     Attributes:
-        batch_size: how many photos `encode_files` passes through the network at once.
-        encode_pixels: this encoder's `__call__`, as a `tf.function`.
+        batch_size: how many photos a device passes through the network at once.
     """
 
     locations: int
 
-    def __init__(self, settings: EncoderSettings) -> None:
-        self.settings, self.name = settings, settings.preset
-        self._adapter, self._scaling = load_backbone(settings)
-        self.size, self.resize = self._adapter.size, self._adapter.resize
+    def __init__(self, settings: EncoderSettings, devices: Sequence[str] = ()) -> None:
+        self.settings, self.name, self._devices = settings, settings.preset, devices
+        self._graph = EncoderGraph(settings)
+        facts = self._graph.facts
+        self.size, self.resize = facts.size, RESIZE_METHODS[facts.resize]
         self.locations = self.usual_regions = settings.grid**2
-        self.weights_digest = self._digest_weights()
+        self.weights_digest = facts.weights_digest
         side = settings.image_size
         if not side:  # padding would change the features of photos at their own sizes
             self.batch_size = 1
         elif tf.config.list_logical_devices("GPU"):
             self.batch_size = min(_GPU_BATCH, _MOST_PIXELS_A_BATCH // side**2)
         else:
-            self.batch_size = self._adapter.cpu_batch_size
-        self.encode_pixels = tf.function(
-            self.__call__,
-            input_signature=[tf.TensorSpec([None, side, side, 3])],
-            autograph=False,
-            jit_compile=self._adapter.uses_xla,
-        )
+            self.batch_size = facts.cpu_batch_size
 
     @property
     def identity(self) -> dict[str, int | str | None]:
-        return {
+        identity: dict[str, int | str | None] = {
             "weights": self.weights_digest,
             "preprocessing": preprocessing.VERSION,
             "image_size": self.settings.image_size,
@@ -64,19 +68,35 @@ class Encoder(Source):
             "layers": self.settings.layers,
             "size": self.size,
         }
+        if self.settings.precision != "float32":  # whose features keep their released key
+            identity["precision"] = self.settings.precision
+        return identity
 
-    def __call__(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the mean features [batch, size] and the regions [batch, grid * grid, size].
+    @cached_property
+    def encode_pixels(self) -> SharedFunction:
+        """The `network`, compiled for each device."""
+        if self.settings.precision == "bfloat16" and not _has_bfloat16():
+            log.warning(
+                "This device has no bfloat16 instructions, so encoder.precision: float32 is faster."
+            )
+        side = self.settings.image_size
+        return SharedFunction(
+            self.network,
+            self._strategy,
+            input_signature=[tf.TensorSpec([None, side, side, 3])],
+            jit_compile=self._graph.facts.uses_xla,
+        )
 
-        Regions run row by row. Both results are rounded to float16, so that fresh features equal
-        cached ones.
+    @cached_property
+    def network(self) -> Encode:
+        """The function to trace. Its weights are read now, which must be outside any graph."""
+        with self._strategy.scope() if self._strategy else nullcontext():
+            return self._graph.load()
 
-        Args:
-            pixels: RGB [batch, height, width, 3] in float32, from 0 to 255.
-        """
-        mean, pooled = self._adapter.features(pixels * self._scaling.scale + self._scaling.offset)
-        regions = tf.reshape(pooled, [-1, self.locations, self.size])
-        return tf.cast(mean, tf.float16), tf.cast(regions, tf.float16)
+    @cached_property
+    def _strategy(self) -> tf.distribute.Strategy | None:
+        # It is not the run's, because the workers of a run do not all need the network.
+        return tf.distribute.MirroredStrategy(self._devices) if len(self._devices) > 1 else None
 
     def digests(
         self, examples: Sequence[Example], cache_root: Path, events: Events | None = None
@@ -89,18 +109,22 @@ class Encoder(Source):
         return self.encode_files([example.photo for example in examples])
 
     def encode_files(self, photos: Sequence[Photo]) -> Iterator[Encoded | Unreadable]:
-        batch_size = self.batch_size
+        batch_size = self.batch_size * max(1, len(self._devices))
         with ThreadPoolExecutor(_DECODING_THREADS) as pool:
             upcoming = pool.map(self._load, photos[:batch_size])
             for start in range(batch_size, len(photos) + batch_size, batch_size):
                 loaded = list(upcoming)
                 # Threads decode the next batch while the network runs on this one.
                 upcoming = pool.map(self._load, photos[start : start + batch_size])
-                pixels = [photo for photo in loaded if isinstance(photo, np.ndarray)]
-                outputs = map(np.asarray, self.encode_pixels(np.stack(pixels))) if pixels else ()
-                encoded: Iterator[Encoded] = zip(*outputs, strict=True)
+                encoded = self._encoded([each for each in loaded if isinstance(each, np.ndarray)])
                 for photo in loaded:
                     yield photo if isinstance(photo, Unreadable) else next(encoded)
+
+    def _encoded(self, pixels: Sequence[np.ndarray]) -> Iterator[Encoded]:
+        starts = range(0, len(pixels), self.batch_size)
+        batches = [np.stack(pixels[start : start + self.batch_size]) for start in starts]
+        for _, (means, regions) in self.encode_pixels.each(batches):
+            yield from zip(means.numpy(), regions.numpy(), strict=True)
 
     def _load(self, photo: Photo) -> np.ndarray | Unreadable:
         """Returns the photo's pixels [height, width, 3], or the reason it cannot be read."""
@@ -114,11 +138,11 @@ class Encoder(Source):
         except Unreadable as problem:
             return problem
 
-    def _digest_weights(self) -> str:
-        """Returns a hash of the network's weights and of its scaling of pixels."""
-        # Sorted, so that the order in which a Keras version lists weights does not matter.
-        hashes = sorted(
-            hashlib.sha256(np.asarray(values, "<f4").tobytes()).digest()
-            for values in (*self._adapter.network.weights, *self._scaling)
-        )
-        return hashlib.sha256(b"".join(hashes)).hexdigest()[:32]
+
+def _has_bfloat16() -> bool:
+    """Returns whether the first GPU, or else the CPU, is known to multiply in bfloat16."""
+    if gpus := tf.config.list_physical_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpus[0])
+        return details.get("compute_capability", (0, 0)) >= _FIRST_GPU_WITH_BFLOAT16
+    described = Path("/proc/cpuinfo")
+    return described.exists() and not _BFLOAT16_FLAGS.isdisjoint(described.read_text().split())

@@ -10,6 +10,7 @@ from tfscst.config.encoder import EncoderSettings
 from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Example, Skipped, too_many_lost
 from tfscst.distributed.group import ALONE, WorkerGroup
+from tfscst.distributed.sharing import devices_to_share
 from tfscst.features.cache import DTYPE, CachedFeatures, FeatureCache, PhotoFeatures
 from tfscst.features.encoder import Encoder
 from tfscst.features.ready import ReadyFeatures
@@ -35,7 +36,7 @@ def open_source(config: Config, size: int | None = None) -> Source:
     """
     if config.data.features:
         return ReadyFeatures(Path(config.data.features), cache_folder(config.cache_dir), size)
-    return Encoder(encoder_settings(config))
+    return Encoder(encoder_settings(config), devices_to_share(config))
 
 
 def encoder_settings(config: Config) -> EncoderSettings:

@@ -106,3 +106,4 @@ AS_FOR_SMOLVLM = Resize(_lanczos, tf.uint8, 0, _through_tiled_size)
 
 Resizing once would change the pixels by one level in 255, and the image vectors by up to 10%.
 """
+RESIZE_METHODS = {"bilinear": BILINEAR, "smolvlm": AS_FOR_SMOLVLM}

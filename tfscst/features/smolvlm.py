@@ -11,7 +11,6 @@ import tensorflow as tf
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.adapters import Adapter
 from tfscst.features.pooling import adaptive_mean_pool
-from tfscst.features.resizing import AS_FOR_SMOLVLM
 from tfscst.features.scaling import PixelScaling, read_processor_scaling
 from tfscst.pretrained.architecture import Architecture
 from tfscst.pretrained.model import PretrainedModel
@@ -22,7 +21,7 @@ _VISION, _PROJECTION = "model.vision_model", "model.connector.modality_projectio
 class SmolVLMAdapter(Adapter):
     """The regions are the vectors that SmolVLM's language model reads in place of a photo."""
 
-    resize = AS_FOR_SMOLVLM
+    resize = "smolvlm"
     uses_xla = True
     cpu_batch_size = 1  # one photo's attention weights already fill the processor's caches
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfscst.config.decoding import DecodingSettings
 from tfscst.decoding.constraints import constraints_for
 from tfscst.decoding.searcher import Searcher
+from tfscst.distributed.sharing import SharedFunction
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
 from tfscst.inference.confidence import Judge
@@ -49,6 +50,7 @@ class CaptionWriter:
     """Captions features with one decoder or an ensemble, using their weights as they are then.
 
     The search is compiled once for each batch size. With a `judge`, captions have a confidence.
+    The replicas of the decoders' `strategy` share the batches of `write_all`.
     """
 
     def __init__(
@@ -57,18 +59,21 @@ class CaptionWriter:
         tokenizer: Tokenizer,
         settings: DecodingSettings,
         judge: Judge | None = None,
+        strategy: tf.distribute.Strategy | None = None,
     ) -> None:
         self._decoders, self._tokenizer, self._judge = decoders, tokenizer, judge
         rows = min(_MOST_ROWS_A_BATCH, _MOST_TOKENS_A_BATCH // settings.max_length)
         self.batch_size = max(1, min(_IMAGES_A_BATCH, rows // settings.rows))
         searcher = Searcher(decoders, settings, constraints_for(settings, tokenizer))
         use_xla = all(decoder.supports_xla for decoder in decoders)
-        self._search = tf.function(searcher.best, jit_compile=use_xla, autograph=False)
+        self._search = SharedFunction(searcher.best, strategy, jit_compile=use_xla)
         self._attention = tf.function(searcher.attention, jit_compile=use_xla, autograph=False)
 
     def write(self, features: Batches) -> list[list[Caption]]:
         """Returns each image's best captions, best first. Pruning may leave fewer than `top`."""
-        best = self._search(features)
+        return self._as_text(features, self._search(features))
+
+    def _as_text(self, features: Batches, best: Captions) -> list[list[Caption]]:
         ids, masks, scores = map(np.asarray, (best.ids, best.mask, best.log_probability))
         confidences, unfamiliar = np.full(scores.shape, None), np.full(len(scores), None)
         if self._judge:
@@ -96,8 +101,8 @@ class CaptionWriter:
             for cached, decoder in zip(features, self._decoders, strict=True)
         )
         with progress(task, count, events=events) as bar:
-            for batch in zip(*streams, strict=True):
-                written = self.write(batch)[: count - len(captions)]
+            for batch, found in self._search.each(zip(*streams, strict=True)):
+                written = self._as_text(batch, found)[: count - len(captions)]
                 captions += [best for best, *_ in written]
                 bar.advance(len(written))
         return captions

@@ -11,6 +11,7 @@ from functools import partial
 
 import tensorflow as tf
 
+from tfscst.distributed.function_names import switch_case
 from tfscst.models.tensors import Nest, shape_of
 
 # The shares of the rows that are compiled, besides the whole. Each costs time to compile.
@@ -85,7 +86,6 @@ class LiveRows:
         if not (smaller := self._smaller_sizes(cost)):
             return function(CompactedRows(self._live))
 
-        # Sorted in the branches: XLA's compiler would evaluate the sums in a switch's inputs.
         def branch(size: int) -> Nest:
             if size == self._total:
                 return function(CompactedRows(self._live))
@@ -93,7 +93,7 @@ class LiveRows:
             return function(CompactedRows(self._live, order[:size], places))
 
         smallest = tf.reduce_sum(tf.cast(self._count() > smaller, tf.int32))
-        return tf.switch_case(smallest, [partial(branch, size) for size in (*smaller, self._most)])
+        return switch_case(smallest, [partial(branch, size) for size in (*smaller, self._most)])
 
     def in_chunks(
         self, function: Callable[[CompactedRows], tuple[Nest, Nest]], cost: int

@@ -85,7 +85,7 @@ def _encode(
 @tf.function(autograph=False)
 def _features(encoder: Encoder, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Calls the encoder without XLA, in one function that all the signatures share."""
-    return encoder(pixels)
+    return encoder.network(pixels)
 
 
 def _read(

@@ -40,7 +40,8 @@ class Signatures:
         self._one = Searcher(model.decoders, settings, constraints)
         self._several = Searcher(model.decoders, settings.listing(top), constraints)
         sources = list(dict.fromkeys(model.sources))
-        self.reads_photos = all(isinstance(source, Encoder) for source in sources)
+        # Asking for a network reads its weights, which must happen before tracing.
+        self.reads_photos = all(isinstance(each, Encoder) and each.network for each in sources)
         ranges = {
             value_range(source) if isinstance(source, Encoder) else None for source in sources
         }

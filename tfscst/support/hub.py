@@ -22,9 +22,12 @@ _Loaded = TypeVar("_Loaded")
 
 def find_config(name: str) -> Path:
     """Returns a folder with the model's `config.json`. No weights are downloaded for this."""
-    if not name.startswith(HUB_PREFIX):
-        return user_path(name)
-    return cached_folder(name) or download(name, [CONFIG_FILE])
+    return local_folder(name) or download(name, [CONFIG_FILE])
+
+
+def local_folder(name: str) -> Path | None:
+    """Returns the model's folder, unless it would have to be downloaded."""
+    return cached_folder(name) if name.startswith(HUB_PREFIX) else user_path(name)
 
 
 def load_model(name: str, load: Callable[[Path], _Loaded]) -> _Loaded:

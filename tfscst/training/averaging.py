@@ -27,13 +27,13 @@ class WeightAverage:
         # These hold the averages, or the latest weights while the averages are in use.
         self._other = {name: tf.Variable(weight.numpy()) for name, weight in self._weights.items()}
         self._steps, self._is_in_use = steps, False
-        self._compiled = tf.function(self._move, autograph=False)
 
     def update(self, steps_done: keras.Variable) -> None:
         """Moves the averages towards the weights. Call it after every step."""
-        if self._weights:
-            reach = min(self._steps, _LONGEST_SHARE * int(steps_done.numpy()))
-            self._compiled(tf.constant(1 / max(1.0, reach)))
+        reach = tf.minimum(_LONGEST_SHARE * tf.cast(steps_done, tf.float64), self._steps)
+        share = tf.cast(1 / tf.maximum(reach, 1), tf.float32)
+        for name, average in self._other.items():
+            average.assign_add(share * (self._weights[name].value - average))
 
     @contextmanager
     def in_use(self) -> Iterator[dict[str, tf.Variable]]:
@@ -43,10 +43,6 @@ class WeightAverage:
             yield {f"{name}.latest": latest for name, latest in self._other.items()}
         finally:
             self._use(False)
-
-    def _move(self, share: tf.Tensor) -> None:
-        for name, average in self._other.items():
-            average.assign_add(share * (self._weights[name].value - average))
 
     def _use(self, wanted: bool) -> None:
         if wanted == self._is_in_use:

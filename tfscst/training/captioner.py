@@ -196,24 +196,28 @@ class Captioner(PrebuiltModel):
 
     def make_train_function(self, force: bool = False) -> None:
         if self.train_function is None or force:
-            self.train_function = self._on_iterator(self.train_step, training=True)
+            self.train_function = self.on_iterator(self.train_step, training=True)
 
     def make_test_function(self, force: bool = False) -> None:
         if self.test_function is None or force:
-            self.test_function = self._on_iterator(self.test_step, training=False)
+            self.test_function = self.on_iterator(self.test_step, training=False)
 
-    def _on_iterator(
-        self, replica_step: Callable[[Batch], Logs], training: bool
-    ) -> Callable[[Iterator[Nest]], Logs]:
-        """Returns a function that runs a step on all replicas, on an iterator's next batch."""
+    def on_replicas(self, replica_step: Callable[[Batch], Logs]) -> Callable[[Batch], Logs]:
+        """Returns a function that runs a step on all replicas, given their distributed batch."""
         strategy = self.distribute_strategy
 
         def run(batch: Batch) -> Logs:
             return strategy.experimental_local_results(strategy.run(replica_step, (batch,)))[0]
 
-        step = run if self.run_eagerly else tf.function(run, autograph=False)
+        return run if self.run_eagerly else tf.function(run, autograph=False)
 
-        def on_iterator(batches: Iterator[Nest]) -> Logs:
+    def on_iterator(
+        self, replica_step: Callable[[Batch], Logs], training: bool
+    ) -> Callable[[Iterator[Nest]], Logs]:
+        """Returns a function that runs a step on an iterator's next batch, with any host work."""
+        strategy, step = self.distribute_strategy, self.on_replicas(replica_step)
+
+        def on_next_batch(batches: Iterator[Nest]) -> Logs:
             reuse_large_buffers()  # each epoch's iterator undoes it
             started = time.perf_counter()
             batch = _batch_of(next(batches))
@@ -224,7 +228,7 @@ class Captioner(PrebuiltModel):
             logs = [step(batch) for _ in range(self.objective.updates if training else 1)]
             return logs[0] if len(logs) == 1 else tf.nest.map_structure(_mean, *logs)
 
-        return on_iterator
+        return on_next_batch
 
     def _summed(self, function: Callable[[Batch], Nest], batch: Batch) -> Nest:
         """Returns the sum of a function's results over the micro-batches of all replicas."""

@@ -19,8 +19,8 @@ from tfscst.support.events import EpochStarted, StepFinished
 from tfscst.support.signals import interrupts_deferred
 from tfscst.support.terminal import log, progress, readable_score
 from tfscst.training.averaging import WeightAverage
-from tfscst.training.callbacks import StepReporter
 from tfscst.training.context import RunContext
+from tfscst.training.executions import Executions, StepRecord
 from tfscst.training.frozen_teacher import FrozenTeacher
 from tfscst.training.optimizers import learning_rates, optimizer_variables, restore_optimizer
 from tfscst.training.stages import Recipe
@@ -56,6 +56,9 @@ class StageTrainer:
         self._variance = GradientVariance(self._captioner)
         reach = self._stage.average_epochs * self._images / self._batch_size
         self._average = WeightAverage(named_weights(decoder), reach)
+        self._executions = Executions(
+            self._captioner, self._average, self._stage.steps_per_execution
+        )
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Takes up the weights, their average and the optimizer from a checkpoint of this stage."""
@@ -111,7 +114,7 @@ class StageTrainer:
             log.info(f"{self._title(epoch)}: {self._summary(scores)}")
 
     def _fit(self, epoch: int, schedules: Scores) -> None:
-        """Trains what is left of an epoch. A stop signal takes effect between two steps."""
+        """Trains what is left of an epoch. A stop signal takes effect between two executions."""
         context, state, seed = (
             self._context,
             self._context.state,
@@ -124,14 +127,10 @@ class StageTrainer:
         done = self._steps_per_epoch - steps
         durations: list[float] = []
 
-        def on_step(logs: Scores, rate: float) -> None:
-            if self._has_compiled:
-                durations.append(logs["seconds_per_step"])
-            self._has_compiled = True
+        def record(logs: Scores, rate: float) -> None:
             means = state.add_step(logs, self._batch_size, self._images)
             if not all(map(math.isfinite, logs.values())):
                 raise self._diverged("The loss")
-            self._average.update(self._captioner.optimizer.iterations)
             if means:
                 context.writer.record(
                     "train", self._name, epoch, **means, learning_rate=rate, **schedules
@@ -139,6 +138,13 @@ class StageTrainer:
             shown = "reward" if "reward" in logs else "loss"
             position = bar.advance(note=f"{shown} {logs[shown]:.3f}")
             context.events.emit(StepFinished(position.done, position.total, position.seconds_left))
+
+        def on_execution(records: list[StepRecord]) -> None:
+            for step in records:
+                record(*step)
+            if self._has_compiled:
+                durations.append(records[0].logs["seconds_per_step"])
+            self._has_compiled = True
             if stop.is_set():
                 raise KeyboardInterrupt
             context.writer.save_if_due(self._snapshot)
@@ -148,13 +154,7 @@ class StageTrainer:
             interrupts_deferred() as stop,
             progress(self._title(epoch), self._steps_per_epoch, done, context.events) as bar,
         ):
-            self._captioner.fit(
-                distributed(dataset, context.strategy),
-                steps_per_epoch=steps,
-                callbacks=[StepReporter(rates, on_step)],
-                shuffle=False,
-                verbose=0,
-            )
+            self._executions.fit(distributed(dataset, context.strategy), rates, on_execution)
             if durations:
                 self._result.seconds_per_step = median(durations)
 

@@ -1,6 +1,6 @@
 """What is measured after each epoch: losses on the references, and the scores of captions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from itertools import chain
 from statistics import fmean
@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfscst.config.decoding import DecodingSettings
 from tfscst.config.stages import Stage
+from tfscst.distributed.sharing import SharedFunction
 from tfscst.evaluation.metrics import Scorer
 from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.inference.confidence import calibrate, confidence_of
@@ -64,17 +65,20 @@ class Validator:
         self._digest = json_digest(
             [(example.photo.name, sorted(example.captions)) for example in split.examples]
         )
+        strategy = context.strategy
         self._writer = cache(
             lambda beam: CaptionWriter(
-                [decoder], corpus.tokenizer, DecodingSettings(max_length, beam)
+                [decoder], corpus.tokenizer, DecodingSettings(max_length, beam), strategy=strategy
             )
         )
         self._measured: dict[object, tuple[np.ndarray, np.ndarray, Scores]] = {}
         guidance = Guidance(teacher.decoder, 0) if teacher else None
         self._cross_entropy = _compiled(
-            CrossEntropy(max_length, split.targets.shape[0], guidance=guidance), decoder
+            CrossEntropy(max_length, split.targets.shape[0], guidance=guidance), decoder, strategy
         )
-        self._transformation = teacher and _compiled(Transformation(teacher.decoder), decoder)
+        self._transformation = teacher and _compiled(
+            Transformation(teacher.decoder), decoder, strategy
+        )
         self._as_teacher = FrozenTeacher(decoder, corpus, context.workers, context.events)
         # One random cycle through the images gives each of them another to be swapped for.
         self._shuffled = cycle = np.random.RandomState(0).permutation(len(split))
@@ -167,7 +171,7 @@ class Validator:
         return fmean(rewards)
 
     def _losses(
-        self, stage: Stage, measure: Callable[[Batch], Means], teacher_states: np.ndarray | None
+        self, stage: Stage, measure: SharedFunction, teacher_states: np.ndarray | None
     ) -> Scores:
         """Returns an objective's losses on the stage's images, which the workers share."""
         split, chosen = self._split, sorted(self._shuffled[: stage.validation_loss_images])
@@ -176,10 +180,9 @@ class Validator:
             images, attends = [chosen[index] for index in share], self.decoder.attends
             by_batch = []
             with progress("Validation loss", len(images), events=self._context.events) as bar:
-                for batch in split.whole_batches(
-                    images, _CAPTIONS_A_BATCH, attends, teacher_states
-                ):
-                    by_batch.append(measure(batch))
+                batches = split.whole_batches(images, _CAPTIONS_A_BATCH, attends, teacher_states)
+                for batch, means in measure.each(batches):
+                    by_batch.append(means)
                     bar.advance(int(np.sum(batch["weight"])))
             return _summed(by_batch)
 
@@ -187,14 +190,16 @@ class Validator:
         return {name: float(np.divide(*sums[name])) for name in _REPORTED_LOSSES if name in sums}
 
 
-def _compiled(objective: Objective, decoder: Decoder) -> Callable[[Batch], Means]:
+def _compiled(
+    objective: Objective, decoder: Decoder, strategy: tf.distribute.Strategy
+) -> SharedFunction:
     """Returns a function that measures an objective on a batch, without dropout."""
 
     def measure(batch: Batch) -> Means:
         rng = StatelessRng(0, tf.constant(0), batch["example_id"], training=False)
         return objective(unshadowed(decoder), batch, rng)
 
-    return tf.function(measure, jit_compile=decoder.supports_xla, autograph=False)
+    return SharedFunction(measure, strategy, jit_compile=decoder.supports_xla)
 
 
 def _summed(parts: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tfscst.models.recurrent import attention
@@ -19,3 +20,14 @@ def test_the_attentions_own_gradient_is_that_of_its_formula():
     gradients = (tape.gradient(scores, inputs, upstream) for scores in (ours, plain))
     for found, wanted in zip(*gradients, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("outputs", [3, 30], ids=["regions projected", "their sum projected"])
+def test_either_order_of_the_products_gives_the_projected_attended_feature(outputs):
+    rng, layer = np.random.default_rng(0), attention.Attention(7, 5, outputs, locations=None)
+    regions, hidden = (rng.normal(size=shape).astype("f4") for shape in [(2, 4, 7), (2, 3, 5)])
+    prepared = layer.prepare(tf.constant(regions), tf.ones([2, 4], tf.bool))
+    assert prepared.values.shape[-1] == min(outputs, 7)
+    found, weights = layer(prepared, tf.constant(hidden))
+    wanted = weights.numpy() @ regions @ layer.to_value.kernel.numpy()
+    np.testing.assert_allclose(found, wanted, atol=1e-5)

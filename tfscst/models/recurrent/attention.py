@@ -10,6 +10,8 @@ from tfscst.models.recurrent.products import step_product
 from tfscst.models.sized_layer import SizedLayer
 from tfscst.models.tensors import IMPOSSIBLE
 
+_MOST_WIDENING = 2
+
 
 class Regions(NamedTuple):
     """What attention needs of an image, computed once for all of its captions and steps."""
@@ -17,7 +19,7 @@ class Regions(NamedTuple):
     keys: tf.Tensor
     """W_aI I_i + b: [images, regions, units]."""
     values: tf.Tensor
-    """W_I I_i: [images, regions, outputs]."""
+    """W_I I_i [images, regions, outputs], or I_i itself if attention projects I_t instead."""
     bias: tf.Tensor
     """b_α, or a large negative number where a region is padding: [images, regions]."""
 
@@ -26,7 +28,8 @@ class Attention(SizedLayer):
     """Computes W_I I_t, where I_t = Σ_i α_i I_i is the attended feature.
 
     Decoders only ever use I_t through a linear map, and W_I Σ_i α_i I_i = Σ_i α_i W_I I_i. So the
-    map is applied to the regions, in one large product, and not to I_t at every step.
+    map is applied to the regions, in one large product, and not to I_t at every step. Only where
+    that would make the regions much wider, and every step's sum slower, is I_t projected instead.
 
     Args:
         feature_size: the size of a region's feature.
@@ -44,18 +47,21 @@ class Attention(SizedLayer):
         self.location_bias = (
             self.add_weight((locations,), "zeros", name="location_bias") if locations else None
         )
+        self._projects_regions = outputs <= _MOST_WIDENING * feature_size
         self.mark_built(outputs)
 
     def prepare(self, regions: tf.Tensor, mask: tf.Tensor) -> Regions:
         """Projects regions [images, regions, size], given their mask [images, regions]."""
         bias = tf.where(mask, 0.0 if self.location_bias is None else self.location_bias, IMPOSSIBLE)
-        return Regions(self.to_key(regions), self.to_value(regions), bias)
+        values = self.to_value(regions) if self._projects_regions else regions
+        return Regions(self.to_key(regions), values, bias)
 
     def call(self, regions: Regions, hidden: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Maps h [images, rows, units] to W_I I_t [.., outputs] and α_t [.., regions]."""
         scores = _scores(regions.keys, self.to_query(hidden), tf.convert_to_tensor(self.score))
         weights = tf.nn.softmax(scores + regions.bias[:, None])
-        return step_product(weights, regions.values), weights
+        attended = step_product(weights, regions.values)
+        return (attended if self._projects_regions else self.to_value(attended)), weights
 
 
 @tf.custom_gradient

@@ -1,0 +1,72 @@
+"""Lets XLA reuse the programs that earlier commands compiled for this kind of processor.
+
+TensorFlow can load and save them, each under a hash of the whole computation. But it knows nothing
+of the processor, and trusts every file. So it gets a scratch folder, with links to the programs
+that suit this machine and are intact. A kept file's name ends in its checksum.
+"""
+
+import atexit
+import json
+import os
+import re
+import tempfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from tfscst.programs.folder import library_versions, program_folder
+from tfscst.support import files
+
+_DIRECTORY_FLAG = "--tf_xla_persistent_cache_directory"
+_MOST_BYTES = 100_000_000  # all of which are checked at each start
+
+
+def keep_compiled_programs() -> None:
+    """Call this before TensorFlow is imported. A user's own `TF_XLA_FLAGS` for it come first."""
+    flags = os.environ.get("TF_XLA_FLAGS", "")
+    if _DIRECTORY_FLAG in flags or not (root := program_folder("xla")):
+        return
+    with suppress(OSError):  # such as for a system without /proc
+        (kept := root / _machine_key()).mkdir(exist_ok=True)
+        kept.touch()
+        scratch = Path(tempfile.mkdtemp(dir=root))
+        atexit.register(keep_new_programs, scratch, kept)
+        link_intact_programs(kept, scratch)
+        quoted = json.dumps(str(scratch), ensure_ascii=False)
+        # A GPU's programs would also depend on its model and driver.
+        own = f"{_DIRECTORY_FLAG}={quoted} --tf_xla_persistent_cache_device_types=CPU"
+        os.environ["TF_XLA_FLAGS"] = f"{flags} {own}"
+
+
+def link_intact_programs(kept: Path, scratch: Path) -> None:
+    """Links the newest kept programs into `scratch`, and deletes the older and damaged ones."""
+    room = _MOST_BYTES
+    for path in sorted(kept.iterdir(), key=lambda path: -path.stat().st_mtime):
+        room -= path.stat().st_size
+        if room >= 0 and path.suffix == _checksum(path):
+            with suppress(FileExistsError):  # two commands may each have kept a copy
+                (scratch / path.stem).hardlink_to(path)
+        else:
+            files.remove(path)
+
+
+def keep_new_programs(scratch: Path, kept: Path) -> None:
+    """Moves the programs that TensorFlow has written to `kept`, and deletes `scratch`."""
+    with suppress(OSError):
+        for path in scratch.glob("*.pb"):
+            if path.stat().st_nlink == 1:
+                path.replace(kept / f"{path.name}{_checksum(path)}")
+    with suppress(OSError):
+        files.remove(scratch)
+
+
+def _checksum(path: Path) -> str:
+    return f".{zlib.crc32(path.read_bytes()):08x}"
+
+
+def _machine_key() -> str:
+    """Returns a hash of everything besides the computation that decides its machine code."""
+    described = Path("/proc/cpuinfo").read_text()
+    processor = re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", described, re.M)
+    cores = len(os.sched_getaffinity(0))
+    return files.json_digest([processor, cores, library_versions(), os.environ.get("XLA_FLAGS")])
