@@ -12,7 +12,7 @@ REFERENCES = TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python TFSCST_TRANSFORMERS_PYTHON
 
 .PHONY: demo install references test test-all test-slow conformance soak lint docs
 .PHONY: flickr8k gpu-check bench bench-speedups bench-hsg bench-variants bench-tui bench-serving bench-scale
-.PHONY: bench-pretrained bench-photos bench-jax
+.PHONY: bench-commands bench-pretrained bench-photos bench-jax
 
 demo: install
 	$(BIN)/python -m tfscst.fit configs/att2all.yaml
@@ -62,6 +62,10 @@ bench: install
 	$(BIN)/python benchmarks/speed.py $(call option,data,DATA) $(call option,out,OUT) \
 	  $(call option,peer,PEER) $(call option,peer-python,PEER_PYTHON) \
 	  $(call option,release,RELEASE) $(call option,only,ONLY) $(call option,keep,KEEP)
+
+bench-commands: install
+	$(BIN)/python benchmarks/commands.py --data '$(dir $(DATA))' $(call option,release,RELEASE) \
+	  $(call option,only,ONLY) $(call option,keep,KEEP)
 
 bench-speedups: install
 	$(BIN)/python benchmarks/speedups.py $(call option,data,DATA) $(call option,only,ONLY) \

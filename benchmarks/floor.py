@@ -1,24 +1,18 @@
-"""The least time that a step could take: its matrix products, at the rate of a large one."""
+"""The least time that a step could take: its products with weights, at the rate of a large one."""
 
-import time
+import re
 
 import numpy as np
-import tensorflow as tf
 from worker import Work
 from workloads import REFERENCES
 
-_SIDE, _TRIES = 2048, 10
+from tfscst.pretrained.model import PretrainedModel
 
-
-def product_rate() -> float:
-    """Returns the best floating-point operations a second."""
-    matrix, best = tf.random.normal([_SIDE, _SIDE]), np.inf
-    product = tf.function(lambda matrix: matrix @ matrix, jit_compile=True, autograph=False)
-    for _ in range(_TRIES):
-        started = time.perf_counter()
-        product(matrix)[0, 0].numpy()
-        best = min(best, time.perf_counter() - started)
-    return 2 * _SIDE**3 / best
+# A word is projected only once for each distinct word of a batch, so that is left out.
+_OF_WORDS = re.compile(r"(attention_)?lstm\.from_input\.")
+_OF_FEATURES = re.compile(r"image_embedding\.|from_mean\.")
+_OF_REGION_FEATURES = re.compile(r"attention\.to_(key|value)\.|from_regions\.")
+_OF_ENCODED_REGIONS = re.compile(r"encoder\.|decoder\.\d+\.cross_attention\.to_(key|value)\.")
 
 
 def operations(work: Work, words: float) -> float:
@@ -26,15 +20,30 @@ def operations(work: Work, words: float) -> float:
 
     A weight costs two operations forward, two for its input's gradient and two for its own.
     Features need no gradient. SCST's greedy caption is taken to be as long as a sample.
-    The words' projection is left out, because it is needed only once for each distinct word.
     """
     workload = np.load(work.workload)
-    sizes = {name: workload[name].size for name in workload if name.endswith("kernel")}
-    sizes.pop("lstm.from_input.kernel")
-    for_image = sizes.pop("image_embedding.kernel", 0)
-    for_region = sum(sizes.pop(f"attention.to_{part}.kernel", 0) for part in ("key", "value"))
-    for_token = sum(sizes.values()) * (6 * REFERENCES + 2 * (work.task == "scst"))
-    tokens = min(words + 1, int(workload["max_length"]))
-    return work.images * (
-        4 * (for_image + int(workload["shape"][1]) * for_region) + tokens * for_token
-    )
+    regions, tokens = int(workload["shape"][1]), min(words + 1, int(workload["max_length"]))
+
+    def for_an_image(kernel: str) -> float:
+        if _OF_WORDS.match(kernel):
+            return 0
+        if _OF_FEATURES.match(kernel):
+            return 4
+        if _OF_REGION_FEATURES.match(kernel):
+            return 4 * regions
+        if _OF_ENCODED_REGIONS.match(kernel):
+            return 6 * regions
+        return tokens * (6 * REFERENCES + 2 * (work.task == "scst"))
+
+    kernels = (name for name in workload if name.endswith("kernel"))
+    return work.images * sum(workload[name].size * for_an_image(name) for name in kernels)
+
+
+def pretrained_operations(model: PretrainedModel, prefix: int, tokens: float) -> float:
+    """Counts the products for one photo: its `prefix`, and so many `tokens` of all its captions.
+
+    The weights are frozen, so each costs four operations. The adapters are left out.
+    """
+    sizes = {name: np.prod(shape) for name, shape in model.shapes.items() if len(shape) == 2}
+    layers = sum(size for name, size in sizes.items() if name.startswith("model.text_model.layers"))
+    return 4 * (layers * (prefix + tokens) + sizes["lm_head.weight"] * tokens)

@@ -15,6 +15,7 @@ load_tensorflow()
 
 import tensorflow as tf
 from switches import SWITCHES
+from tf_product import large_product
 from workloads import config_as_the_peer
 
 from tfscst import CiderD, References, Vocabulary, beam_search
@@ -119,4 +120,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.without:
         SWITCHES[options.without].turn_off()
-    serve(lambda work, workload: make_side(work, workload, use_xla=not options.plain))
+    serve(
+        lambda work, workload: make_side(work, workload, use_xla=not options.plain), large_product
+    )

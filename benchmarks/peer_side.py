@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 from peer_weights import EOS, UNKNOWN, lstm_weights, transformer_weights
+from torch_product import large_product
 from worker import Arrays, Side, Work, batches_of, serve
 
 sys.path += [sys.argv[1], str(Path(sys.argv[1], "cider"))]
@@ -185,4 +186,4 @@ def mean_words(ids: torch.Tensor) -> float:
 
 
 if __name__ == "__main__":
-    serve(make_side)
+    serve(make_side, large_product)

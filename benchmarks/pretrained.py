@@ -9,27 +9,30 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tfscst.backend import load_tensorflow
+
+load_tensorflow()
+
+import floor
 import numpy as np
 from turns import compare
 from worker import Work
 
-from tfscst.backend import load_tensorflow
 from tfscst.config.loading import load_config
 from tfscst.config.settings import cache_folder
 from tfscst.data.datasets import load_dataset
+from tfscst.features.extraction import cached_features, open_source
 from tfscst.pretrained.model import PretrainedModel
 
 HERE = Path(__file__).parent
-_PHOTOS, _LOGIT_TOLERANCE = 32, 1e-3
+_PHOTOS, _SAMPLES, _LOGIT_TOLERANCE = 32, 4, 1e-3
+_PREFIX = 84  # tokens: the photo's 64, the prompt and the template
 # For each task: the photos in a step, the turns, and the steps in a turn.
 _TASKS = {"extract": (2, 3, 1), "xe": (8, 3, 1), "scst": (8, 3, 1)}
 
 
-def write_workload(data: str, path: Path) -> None:
-    """Writes the first training photos' paths, image vectors and first captions."""
-    load_tensorflow()
-    from tfscst.features.extraction import cached_features, open_source
-
+def write_workload(data: str, path: Path) -> PretrainedModel:
+    """Writes the first training photos' paths, image vectors and first captions. Returns the model."""
     config = load_config("pretrained", {"data.path": data})
     training = load_dataset(config.data, config.cache_dir).split("train")[:_PHOTOS]
     examples, features = cached_features(training, open_source(config), cache_folder(), "train")
@@ -42,11 +45,12 @@ def write_workload(data: str, path: Path) -> None:
         photos=[str(example.photo) for example in examples],
         captions=list(map(model.tokenizer.decode, captions)),
         vectors=features.read(range(len(examples)), with_regions=True)["regions"],
-        samples=4,
+        samples=_SAMPLES,
         temperature=0.6,
         max_length=config.decoder.max_length,
         learning_rate=1e-12,
     )
+    return model
 
 
 def main() -> None:
@@ -59,21 +63,27 @@ def main() -> None:
     if options.peer_python:
         sides["peer"] = [options.peer_python, str(HERE / "pretrained_peer.py")]
     with tempfile.TemporaryDirectory() as scratch:
-        write_workload(options.data, workload := Path(scratch, "workload.npz"))
+        model = write_workload(options.data, workload := Path(scratch, "workload.npz"))
         for task in options.only or _TASKS:
             images, turns, runs = _TASKS[task]
             work = Work(str(workload), "pretrained", task, images)
-            figures = compare(sides, work, turns, runs, _LOGIT_TOLERANCE)
+            figures = compare(sides, work, turns, runs, _LOGIT_TOLERANCE, rated=sides)
+            ours = figures["tfscst"]
             for side in sides:
                 own = figures[side]
                 print(
                     f"{task:8} {side:7} {own['seconds']:6.2f} s for {images} photos, first "
                     f"{own['first_seconds']:5.1f} s, {own['words']:4.1f} tokens a caption, "
-                    f"{own['peak_bytes'] / 1e9:.1f} GB"
+                    f"{own['peak_bytes'] / 1e9:.1f} GB, {own['rate'] / 1e9:.0f} GFLOP/s"
                 )
             if "peer" in sides:
-                ratio = figures["peer"]["seconds"] / figures["tfscst"]["seconds"]
-                print(f"{task:8} {ratio:.2f} times as fast")
+                ratio = figures["peer"]["seconds"] / ours["seconds"]
+                same_rate = ratio * figures["peer"]["rate"] / ours["rate"]
+                print(f"{task:8} {ratio:.2f} times as fast, or {same_rate:.2f} at the same rate")
+            if task != "extract":
+                tokens = (ours["words"] + 1) * (_SAMPLES if task == "scst" else 1)
+                least = images * floor.pretrained_operations(model, _PREFIX, tokens) / ours["rate"]
+                print(f"{task:8} {ours['seconds'] / least:.2f} times the floor of {least:.2f} s")
             if gap := figures.get("logit_difference"):
                 print(f"{task:8} logits within {gap:.0e}")
 

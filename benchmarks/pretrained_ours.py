@@ -10,6 +10,7 @@ from tfscst.backend import load_tensorflow
 load_tensorflow()
 
 import tensorflow as tf
+from tf_product import large_product
 
 from tfscst import References, Vocabulary
 from tfscst.config.loading import load_config
@@ -75,4 +76,4 @@ def make_side(work: Work, workload: Arrays) -> Side:
 
 
 if __name__ == "__main__":
-    serve(make_side)
+    serve(make_side, large_product)

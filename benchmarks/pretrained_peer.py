@@ -9,6 +9,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
+from torch_product import large_product
 from worker import Arrays, Side, Work, serve
 
 _ADAPTED = r".*text_model.*\.(q|k|v|o|gate|up|down)_proj"
@@ -98,4 +99,4 @@ def make_side(work: Work, workload: Arrays) -> Side:
 
 
 if __name__ == "__main__":
-    serve(make_side)
+    serve(make_side, large_product)

@@ -51,9 +51,15 @@ CASES = {
     "xe_coco_50": Case("made_up", "xe", turns=2, runs=1, images=50),
     "scst_coco_50": Case("made_up", "scst", turns=2, runs=1, images=50),
 }
-# The reward is the same for every model, and the rest would double the time of a whole run.
-_TRANSFORMER_CASES = ("xe", "scst", "beam", "xe_coco", "scst_coco")
-_ROW = "{:24}{:>9}{:>9}{:>8}{:>7}{:>14}{:>12}{:>9}"
+# The other decoders run fewer rows, or a whole run would take hours.
+_FEWER_CASES = {
+    "att2all": ("xe", "scst"),
+    "updown": ("xe", "scst"),
+    "transformer": ("xe", "scst", "beam", "xe_coco", "scst_coco"),
+}
+_WITHOUT_PEER = ("att2all", "updown")  # the peer's models of these names do other work
+_COLUMNS = "ms", "GFLOP/s", "Floor", "Distance", "Peer ms", "GFLOP/s", "Ratio", "Same rate"
+_ROW = "{:24}" + "{:>10}" * len(_COLUMNS) + "{:>12}{:>12}{:>9}"
 
 
 def add_workload_options(parser: argparse.ArgumentParser) -> None:
@@ -86,7 +92,7 @@ def rows(
 ) -> Iterator[tuple[str, Case, Work]]:
     """Yields the rows that `--only` selects, having trained and written what each one needs."""
     for model in models:
-        names = CASES if model in LSTM_MODELS else _TRANSFORMER_CASES
+        names = _FEWER_CASES.get(model, CASES)
         if not (names := [name for name in names if arguments.only.search(f"{model}_{name}")]):
             continue
         files = {data: folder / f"{model}_{data}.npz" for data in ("real", "search", "made_up")}
@@ -116,27 +122,40 @@ def other_side(arguments: argparse.Namespace) -> tuple[str, list[str]]:
 
 def measure(arguments: argparse.Namespace, folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     commands = {"ours": OURS, "peer": other_side(arguments)[1]}
-    models = LSTM_MODELS if arguments.release else (*LSTM_MODELS, "transformer")
+    models = LSTM_MODELS if arguments.release else (*LSTM_MODELS, *_FEWER_CASES)
     trained_before = {model for model in models if (folder / model).exists()}
     for name, case, work in rows(models, arguments, folder):
-        figures = compare(commands, work, case.turns, case.runs)
+        sides = {"ours": OURS} if work.model in _WITHOUT_PEER else commands
+        rated = ["ours"] if arguments.release else sides
+        figures = compare(sides, work, case.turns, case.runs, rated=rated)
         figures["made_up"] = case.data == "made_up"
-        if case.task in ("xe", "scst") and work.model in LSTM_MODELS:
+        if case.task in ("xe", "scst"):
             figures["operations"] = floor.operations(work, figures["ours"]["words"])
         if name == f"{work.model}_xe" and work.model not in trained_before:
             figures["seconds_in_fit"] = whole_jobs.seconds_a_step(RunFolder(folder / work.model))
         yield name, figures
 
 
-def row(name: str, figures: dict[str, Any], rate: float) -> str:
-    ours, peer = figures["ours"], figures["peer"]
+def row(name: str, figures: dict[str, Any]) -> str:
+    ours, peer = figures["ours"], figures.get("peer")
+    sides = [ours, peer] if peer else [ours]
+    cells = dict.fromkeys(("floor", "distance", "peer", "peer_rate", "ratio", "same_rate"), "")
+    if "operations" in figures:
+        least = figures["operations"] / ours["rate"]
+        cells |= {"floor": f"{1000 * least:,.0f}", "distance": f"{ours['seconds'] / least:.2f}×"}
+    if peer:
+        ratio = peer["seconds"] / ours["seconds"]
+        cells |= {"peer": f"{1000 * peer['seconds']:,.1f}", "ratio": f"{ratio:.2f}×"}
+        if "rate" in peer:
+            cells["peer_rate"] = f"{peer['rate'] / 1e9:.0f}"
+            cells["same_rate"] = f"{ratio * peer['rate'] / ours['rate']:.2f}×"
     return _ROW.format(
         name + "*" * figures["made_up"],
-        *(f"{1000 * side['seconds']:,.1f}" for side in (ours, peer)),
-        f"{peer['seconds'] / ours['seconds']:.2f}×",
-        f"{1000 * figures['operations'] / rate:,.0f}" if "operations" in figures else "",
-        "/".join(f"{side['words']:.1f}" for side in (ours, peer)),
-        "/".join(f"{side['peak_bytes'] / 1e9:.2f}" for side in (ours, peer)),
+        f"{1000 * ours['seconds']:,.1f}",
+        f"{ours['rate'] / 1e9:.0f}",
+        *cells.values(),
+        "/".join(f"{side['words']:.1f}" for side in sides),
+        "/".join(f"{side['peak_bytes'] / 1e9:.2f}" for side in sides),
         f"{ours['first_seconds'] - ours['seconds']:.1f}",
     )
 
@@ -154,17 +173,18 @@ def main() -> None:
         tf.config.experimental.set_memory_growth(gpu, True)
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     peer = other_side(arguments)[0]
-    rate, cases = floor.product_rate(), {}
-    report = {"peer": peer, "hardware": hardware(), "product_rate": rate, "cases": cases}
-    lines = [f"Peer: {peer}. {report['hardware']}. A large product: {rate / 1e9:.0f} GFLOP/s."]
-    lines += [_ROW.format("", "ms", "Peer ms", "Ratio", "Floor", "Words", "Peak GB", "Compile")]
+    cases: dict[str, dict[str, Any]] = {}
+    report = {"peer": peer, "hardware": hardware(), "cases": cases}
+    lines = [f"Peer: {peer}. {report['hardware']}."]
+    lines += [_ROW.format("", *_COLUMNS, "Words", "Peak GB", "Compile")]
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.keep or Path(temporary)
         for name, figures in measure(arguments, folder):
             cases[name] = figures
-            lines.append(row(name, figures, rate))
+            lines.append(row(name, figures))
             print(lines[-1], file=sys.stderr, flush=True)
         lines.append("* Made-up data at COCO's size. Pairs are ours/the peer's. Compile is in s.")
+        lines.append("Same rate: the ratio if both sides' large products ran equally fast.")
         if arguments.only.search("extraction"):
             rates = report["photos_a_second"] = whole_jobs.extraction_rates(arguments.data)
             lines.append(
@@ -177,7 +197,9 @@ def main() -> None:
     report["help_seconds"] = whole_jobs.help_seconds()
     lines.append(f"tfscst --help: {report['help_seconds']:.2f} s")
     report["ratios"] = {
-        name: case["peer"]["seconds"] / case["ours"]["seconds"] for name, case in cases.items()
+        name: case["peer"]["seconds"] / case["ours"]["seconds"]
+        for name, case in cases.items()
+        if "peer" in case
     }
     print("\n".join(lines))
     if arguments.out:

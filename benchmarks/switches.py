@@ -13,7 +13,7 @@ from tfscst.models.decoder import Decoder
 from tfscst.models.live_rows import LiveRows
 from tfscst.models.recurrent import attention, distinct_words, products, replay
 from tfscst.models.recurrent import decoder as recurrent
-from tfscst.models.tensors import IMPOSSIBLE, batch_major
+from tfscst.models.tensors import batch_major
 from tfscst.objectives import self_critical
 from tfscst.objectives.baselines import Baseline, Greedy
 
@@ -67,21 +67,7 @@ def _differentiate_the_output_layer() -> None:
 
 
 def _project_the_attended_feature_at_each_step() -> None:
-    attend = attention.Attention.call
-
-    def prepare(
-        self: attention.Attention, regions: tf.Tensor, mask: tf.Tensor
-    ) -> attention.Regions:
-        bias = tf.where(mask, 0.0 if self.location_bias is None else self.location_bias, IMPOSSIBLE)
-        return attention.Regions(self.to_key(regions), regions, bias)
-
-    def call(
-        self: attention.Attention, regions: attention.Regions, hidden: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        attended, weights = attend(self, regions, hidden)
-        return self.to_value(attended), weights
-
-    attention.Attention.prepare, attention.Attention.call = prepare, call
+    attention._MOST_WIDENING = 0
 
 
 def _differentiate_the_attention_scores() -> None:

@@ -3,7 +3,7 @@
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import fmean, median
@@ -22,12 +22,14 @@ def compare(
     turns: int,
     runs: int,
     tolerance: float = TOLERANCE,
+    rated: Collection[str] = (),
 ) -> dict[str, Any]:
     """Returns each side's figures, and how far apart their logits are.
 
     Args:
         runs: steps in each turn.
         tolerance: how far apart the logits may be.
+        rated: the sides that also time a large product in each turn, for their `rate`.
     """
     with ExitStack() as stack:
         workers = {
@@ -38,10 +40,13 @@ def compare(
             worker.ask("memory")  # waits until it is loaded
         first = {side: worker.ask("run", 0)["seconds"] for side, worker in workers.items()}
         taken: dict[str, list[dict[str, float]]] = {side: [] for side in workers}
+        rates: dict[str, list[float]] = {side: [] for side in rated}
         for turn in range(turns):
             for side, worker in workers.items():
                 time.sleep(_PAUSE)
                 taken[side] += [worker.ask("run", 1 + turn * runs + run) for run in range(runs)]
+                if side in rates:
+                    rates[side].append(worker.ask("rate"))
         figures: dict[str, Any] = {
             side: {
                 "seconds": median(step["seconds"] for step in taken[side]),
@@ -52,6 +57,8 @@ def compare(
             }
             for side, worker in workers.items()
         }
+        for side, measured in rates.items():
+            figures[side]["rate"] = median(measured)
         if work.task == "xe":
             figures["logit_difference"] = _difference(list(workers.values()), tolerance)
         return figures

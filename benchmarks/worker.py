@@ -38,7 +38,12 @@ class Side(NamedTuple):
     """Returns the logits of the first batch's references, on which both sides must agree."""
 
 
-def serve(make_side: Callable[[Work, Arrays], Side]) -> None:
+PRODUCT_SIDE = 2048
+Product = Callable[[], object]
+"""Multiplies two float32 matrices of `PRODUCT_SIDE`, and waits for the result."""
+
+
+def serve(make_side: Callable[[Work, Arrays], Side], large_product: Product) -> None:
     replies = os.fdopen(int(sys.stdin.readline()), "w", buffering=1)
     work = Work(*json.loads(sys.stdin.readline()))
     side = make_side(work, np.load(work.workload))
@@ -48,8 +53,15 @@ def serve(make_side: Callable[[Work, Arrays], Side]) -> None:
         words = side.run(batch)
         return {"seconds": time.perf_counter() - started, "words": float(words)}
 
+    def rate() -> float:
+        large_product()  # which compiles it, and wakes the threads
+        started = time.perf_counter()
+        large_product()
+        return 2 * PRODUCT_SIDE**3 / (time.perf_counter() - started)
+
     orders: dict[str, Callable[..., Any]] = {
         "run": run,
+        "rate": rate,
         "logits": lambda path: np.save(path, side.logits()),
         "memory": _peak_bytes,
     }
@@ -78,6 +90,8 @@ class Worker:
             stdout=subprocess.DEVNULL,
             pass_fds=[theirs],
             text=True,
+            # No compiled program is kept, so that the first step's time is that of compiling.
+            env=os.environ | {"TF_XLA_FLAGS": "--tf_xla_persistent_cache_directory="},
         )
         os.close(theirs)
         self._replies = os.fdopen(ours)
