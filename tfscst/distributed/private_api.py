@@ -1,6 +1,7 @@
 """Every private name of TensorFlow, Keras and keras-hub in use. Check them when upgrading."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,11 @@ import keras
 import tensorflow as tf
 from tensorflow.compiler.xla.tsl.protobuf.coordination_config_pb2 import CoordinatedJob
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.python.data.ops import multi_device_iterator_ops
+from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 from tensorflow.python.eager.context import context
+
+_device_pipeline = multi_device_iterator_ops._create_device_dataset
 
 
 def configure_coordination(
@@ -33,6 +38,32 @@ def configure_coordination(
 def abort_collective_ops(message: str) -> None:
     """Makes every collective op that is waiting for another worker raise an error."""
     context().abort_collective_ops(tf.errors.UNAVAILABLE, message)
+
+
+@contextmanager
+def workers_on_cpu_replicas(replicas: int) -> Iterator[None]:
+    """Gives so many CPU devices to each worker of a strategy that is made within the block.
+
+    By itself, TensorFlow gives a worker all of its GPUs, or else a single CPU device.
+    """
+
+    def local_devices(_: Any, resolver: Any, worker: str) -> tuple[tuple[str, ...], str]:
+        return tuple(f"{worker}/device:CPU:{index}" for index in range(replicas)), "CPU"
+
+    original = CollectiveAllReduceExtended._initialize_local_devices
+    CollectiveAllReduceExtended._initialize_local_devices = local_devices
+    try:
+        yield
+    finally:
+        CollectiveAllReduceExtended._initialize_local_devices = original
+
+
+def change_device_pipelines(change: Callable[[tf.data.Dataset], tf.data.Dataset]) -> None:
+    """From now on, applies `change` to the pipelines that carry distributed batches to a device.
+
+    TensorFlow makes them itself, without the options of the dataset whose batches they carry.
+    """
+    multi_device_iterator_ops._create_device_dataset = lambda *args: change(_device_pipeline(*args))
 
 
 def skip_gradient_sum(optimizer: keras.optimizers.Optimizer) -> None:

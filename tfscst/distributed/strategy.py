@@ -2,15 +2,19 @@
 
 import os
 import subprocess
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import cache
 
 import tensorflow as tf
 
 from tfscst.config.settings import Config
 from tfscst.distributed.group import ALONE, WorkerGroup
-from tfscst.distributed.workers import worker_strategy
+from tfscst.distributed.private_api import configure_coordination, workers_on_cpu_replicas
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
+
+SECONDS_TO_JOIN = 600
+_SECONDS_OF_SILENCE = 20  # after which a worker counts as dead
 
 
 def choose_strategy(
@@ -19,10 +23,11 @@ def choose_strategy(
     """Returns the strategy and its description. Call it before TensorFlow computes anything."""
     if not (gpus := tf.config.list_physical_devices("GPU")):
         warn_of_unusable_gpus()
+    split_cpu = config.cpu_replicas > 1 and config.distribute != "one_device"
     if workers.size > 1:
         each = f"{len(gpus)} GPU{'s' * (len(gpus) > 1)}" if gpus else "a CPU"
-        return worker_strategy(), f"{workers.size} workers, each with {each}"
-    split_cpu = config.cpu_replicas > 1 and config.distribute != "one_device"
+        each = f"{config.cpu_replicas} CPU replicas" if split_cpu else each
+        return worker_strategy(config.cpu_replicas), f"{workers.size} workers, each with {each}"
     if split_cpu:
         _split_cpu(config.cpu_replicas)
     kind = "GPU" if gpus and not split_cpu else "CPU"
@@ -32,6 +37,28 @@ def choose_strategy(
     if not gpus:
         return tf.distribute.get_strategy(), "one CPU"
     return tf.distribute.OneDeviceStrategy(devices[0]), f"one {kind}"
+
+
+@cache  # a process can join only once
+def worker_strategy(cpu_replicas: int) -> tf.distribute.MultiWorkerMirroredStrategy:
+    """Returns the strategy for the workers of `TF_CONFIG`, once all of them have started."""
+    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    jobs = resolver.cluster_spec().as_dict()
+    leader = "chief" if "chief" in jobs else "worker"
+    configure_coordination(jobs, leader, SECONDS_TO_JOIN, _SECONDS_OF_SILENCE)
+    if split_cpu := cpu_replicas > 1:
+        _split_cpu(cpu_replicas)
+    # Unless it is asked for NCCL, TensorFlow sends even GPUs' gradients round its own ring.
+    ways = tf.distribute.experimental.CommunicationImplementation
+    on_gpus = tf.config.list_physical_devices("GPU") and not split_cpu
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=ways.NCCL if on_gpus else ways.AUTO
+    )
+    with workers_on_cpu_replicas(cpu_replicas) if split_cpu else nullcontext():
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    # Every worker has as many batches, so they need not agree on that at each step.
+    strategy.extended.experimental_enable_get_next_as_optional = False
+    return strategy
 
 
 def warn_of_unusable_gpus() -> None:

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,12 @@ import tensorflow as tf
 
 from tfscst.config.cluster import Cluster
 from tfscst.distributed.group import WorkerGroup
-from tfscst.distributed.private_api import abort_collective_ops, configure_coordination
+from tfscst.distributed.private_api import abort_collective_ops
+from tfscst.distributed.strategy import SECONDS_TO_JOIN, worker_strategy
 from tfscst.support.errors import InputError, RewardError, TrainingError
 from tfscst.support.signals import signals_fatal
 from tfscst.support.terminal import log
 
-_SECONDS_TO_JOIN = 600
-_SECONDS_OF_SILENCE = 20  # after which a worker counts as dead
 _SECONDS_TO_UNWIND = 30  # then the process is ended, since NCCL may never return
 _SECONDS_BETWEEN_NOTES = 0.5
 _FIRST_KEY = 2**20  # far from the keys that tf.distribute counts up
@@ -35,19 +33,6 @@ _ERRORS = {
 _DONE = "done"
 
 
-@cache  # a process can join only once
-def worker_strategy() -> tf.distribute.MultiWorkerMirroredStrategy:
-    """Returns the strategy for the workers of `TF_CONFIG`, once all of them have started."""
-    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
-    jobs = resolver.cluster_spec().as_dict()
-    leader = "chief" if "chief" in jobs else "worker"
-    configure_coordination(jobs, leader, _SECONDS_TO_JOIN, _SECONDS_OF_SILENCE)
-    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver)
-    # Every worker has as many batches, so they need not agree on that at each step.
-    strategy.extended.experimental_enable_get_next_as_optional = False
-    return strategy
-
-
 @contextmanager
 def joined(cluster: Cluster) -> Iterator[WorkerGroup]:
     """Joins the cluster's other workers, and tells them how the block ended when it does."""
@@ -55,7 +40,7 @@ def joined(cluster: Cluster) -> Iterator[WorkerGroup]:
     log.info(f"This is worker {cluster.index} of {count}, at {own}. Waiting for the others.")
     try:
         with signals_fatal():  # Python's handlers would not run until the wait is over
-            worker_strategy()
+            worker_strategy(1)
     except RuntimeError:
         raise InputError(
             "TF_CONFIG: TensorFlow has already set up its devices in this process. "
@@ -64,7 +49,7 @@ def joined(cluster: Cluster) -> Iterator[WorkerGroup]:
     except tf.errors.OpError as error:
         raise TrainingError(
             f"The workers did not meet ({error.message.splitlines()[0]}). Start all {count} within "
-            f"{_SECONDS_TO_JOIN // 60} minutes, on ports that are free and open to each other."
+            f"{SECONDS_TO_JOIN // 60} minutes, on ports that are free and open to each other."
         ) from None
     with _Workers(cluster) as workers:
         yield workers

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfscst.distributed.private_api import change_device_pipelines
 from tfscst.features.cache import CachedFeatures
 
 _BATCHES_AHEAD = 4
@@ -61,17 +62,22 @@ def batches(
             for name, value in zip(example, values, strict=True)
         }
 
-    # Nothing here is tuned, and the tuner's thread can miss its call to stop. The end of an epoch
-    # then hangs until that thread wakes by itself.
-    options = tf.data.Options()
-    options.autotune.enabled = False
     indices = tf.data.Dataset.range(-(-len(order) // batch_size) * len(replicas.own))
-    return indices.map(load).prefetch(_BATCHES_AHEAD * len(replicas.own)).with_options(options)
+    return _untuned(indices.map(load).prefetch(_BATCHES_AHEAD * len(replicas.own)))
 
 
 def distributed(dataset: tf.data.Dataset, strategy: tf.distribute.Strategy) -> tf.data.Dataset:
-    """Hands the batches to this process's replicas in turn."""
-    # Fetching to a device brings a tuner thread that cannot be turned off. Only a GPU is worth it.
-    to_device = bool(tf.config.list_logical_devices("GPU"))
-    options = tf.distribute.InputOptions(experimental_fetch_to_device=to_device)
-    return strategy.distribute_datasets_from_function(lambda _: dataset, options)
+    """Hands the batches to this process's replicas in turn, and fetches them to their devices."""
+    change_device_pipelines(_untuned)
+    return strategy.distribute_datasets_from_function(lambda _: dataset)
+
+
+def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Turns off tf.data's tuner, which has nothing to tune here.
+
+    Its thread can miss the call to stop. The end of an epoch then hangs until the thread wakes by
+    itself, which takes up to a minute.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
