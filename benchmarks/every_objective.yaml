@@ -1,5 +1,5 @@
-# Five steps of each objective on a few of the demo's scenes, with dropout, clipping, averaging
-# and accumulation. 19 images leave the last batch uneven.
+# Five steps of each objective on a few of the demo's scenes, with dropout, clipping and
+# averaging. 19 images leave the last batch uneven.
 extends: base.yaml
 data: {path: "builtin:demo", limit: 19}
 encoder: {preset: "builtin:random", image_size: 32, grid: 2}
@@ -11,7 +11,6 @@ stages:
     objective: teacher
     epochs: 1
     batch_size: 4
-    micro_batches: 2
     learning_rate: 1e-3
     average_epochs: 1
   transformation: {<<: *five_steps, objective: transformation}

@@ -1,4 +1,4 @@
-"""Trains every objective in each precision and on several replicas, exports, and reports."""
+"""Trains each objective and family of decoders in each precision and on replicas, and exports."""
 
 import argparse
 import json
@@ -13,8 +13,6 @@ from tfscst.config.loading import load_config
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.metrics import read_records
 
-_CONFIG = Path(__file__).with_name("every_objective.yaml")
-_STAGES = load_config(_CONFIG).order
 # In a process of its own, so that this one holds no GPU memory.
 _LIST_GPUS = """
 import json
@@ -28,21 +26,33 @@ print(json.dumps([tf.config.experimental.get_device_details(it).get("device_name
 """
 
 
+class Model(NamedTuple):
+    config: Path
+    middle: int
+    """The stage at which, on a CPU, float16 takes over from bfloat16, to save compiling."""
+
+
 class Trial(NamedTuple):
     name: str
     precision: str
     distribute: str
     tolerance: float
-    """For a stage's validation loss, relative to the first trial's."""
-    on_cpu: slice = slice(None)
-    """The stages that it trains there, where compiling them all would take CI too long."""
+    """For a stage's validation loss, relative to the first trial's. A GPU's TF32 rounds too."""
+    stage_settings: tuple[str, ...] = ()
 
 
+_MODELS = {
+    "lstm": Model(Path(__file__).with_name("every_objective.yaml"), 4),
+    "transformer": Model(Path(__file__).with_name("brief_transformer.yaml"), 1),
+    "pretrained": Model(Path(__file__).with_name("brief_pretrained.yaml"), 1),
+}
+_IN_PARTS, _TWO_A_CALL = "micro_batches=2", "steps_per_execution=2"
+# Without micro-batches, one device runs the whole step as a single compiled program.
 _TRIALS = (
     Trial("one-float32", "float32", "one_device", 0),
-    Trial("replicas-float32", "float32", "mirrored", 0.005),  # a GPU's TF32 rounds too
-    Trial("one-bfloat16", "bfloat16", "one_device", 0.05, slice(4)),
-    Trial("replicas-float16", "float16", "mirrored", 0.05, slice(4, None)),
+    Trial("replicas-float32", "float32", "mirrored", 0.005, (_IN_PARTS, _TWO_A_CALL)),
+    Trial("one-bfloat16", "bfloat16", "one_device", 0.05, (_TWO_A_CALL,)),
+    Trial("replicas-float16", "float16", "mirrored", 0.05),
 )
 
 
@@ -64,22 +74,31 @@ def validation_losses(run: RunFolder) -> dict[str, float]:
     }
 
 
-def check(folder: Path, on_cpu: bool) -> dict[str, list[str]]:
-    """Returns each trial's verdicts: one for each stage, and one for the export."""
-    reference, report = RunFolder(folder / _TRIALS[0].name), {}
+def trial_settings(model: Model, trial: Trial, reference: RunFolder, on_cpu: bool) -> list[str]:
+    stages = load_config(model.config).order
+    settings = [f"precision={trial.precision}", f"distribute={trial.distribute}"]
+    settings += [f"stages.{stage}.{change}" for stage in stages for change in trial.stage_settings]
+    if on_cpu:
+        settings += ["cpu_replicas=2"]
+        first_half, second_half = stages[: model.middle], stages[model.middle :]
+        if trial.precision == "bfloat16":
+            settings += [f"order={json.dumps(first_half)}"]
+        if trial.precision == "float16":
+            start = f"{reference.path}:{first_half[-1]}"
+            settings += [f"order={json.dumps(second_half)}", f"init_from={start}"]
+    return settings
+
+
+def check(name: str, folder: Path, on_cpu: bool, changes: list[str]) -> bool:
+    """Shows a model's verdicts, for each trial and stage and for an export. Returns if all pass."""
+    model, reference = _MODELS[name], RunFolder(folder / _TRIALS[0].name)
+    stages, report = load_config(model.config).order, {}
     for trial in _TRIALS:
-        print(f"Training {trial.name}.", file=sys.stderr)
+        print(f"Training {name}: {trial.name}.", file=sys.stderr)
         run = RunFolder(folder / trial.name)
-        settings = [f"precision={trial.precision}", f"distribute={trial.distribute}"]
-        if on_cpu:
-            stages = _STAGES[trial.on_cpu]
-            settings += ["cpu_replicas=2", f"order={json.dumps(stages)}"]
-            if first := _STAGES.index(stages[0]):
-                settings += [f"init_from={reference.path}:{_STAGES[first - 1]}"]
-        error = tfscst(
-            "fit", _CONFIG, "--run-dir", run.path, *(f"--set={setting}" for setting in settings)
-        )
-        if error:
+        settings = [*trial_settings(model, trial, reference, on_cpu), *changes]
+        options = (f"--set={setting}" for setting in settings)
+        if error := tfscst("fit", model.config, "--run-dir", run.path, *options):
             report[trial.name] = [f"FAILED: {error}"]
             continue
         expected = validation_losses(reference)
@@ -88,16 +107,20 @@ def check(folder: Path, on_cpu: bool) -> dict[str, list[str]]:
             + " FAILED" * (abs(loss - expected.get(stage, 0)) > trial.tolerance * abs(loss))
             for stage, loss in validation_losses(run).items()
         }
-        report[trial.name] = [verdicts.get(stage, "") for stage in _STAGES]
-    print("Exporting.", file=sys.stderr)
+        report[trial.name] = [verdicts.get(stage, "") for stage in stages]
+    print(f"Exporting {name}.", file=sys.stderr)
     error = tfscst("export", folder / _TRIALS[-1].name, "--to", folder / "export")
-    return report | {"export of the last": [f"FAILED: {error}" if error else "ok"]}
+    report["export of the last"] = [f"FAILED: {error}" if error else "ok"]
+    show_table([name, *stages], ([trial, *report[trial]] for trial in report))
+    return not any("FAILED" in cell for cells in report.values() for cell in cells)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cpu", action="store_true", help="Use two CPU replicas as the devices.")
     parser.add_argument("--keep", type=Path, help="A new folder to keep the runs in.")
+    parser.add_argument("--only", choices=_MODELS, help="Check one model.")
+    parser.add_argument("--preset", help="Another pretrained captioner, as for decoder.preset.")
     options = parser.parse_args()
     if options.cpu:
         show("Devices: two CPU replicas. This says nothing about GPUs.")
@@ -108,13 +131,15 @@ def main() -> int:
     else:
         show("TensorFlow finds no GPU, so nothing was checked. CPU=1 checks CPU replicas instead.")
         return 0
+    show("The validation loss after a few steps of each stage must be near the first row's.")
+    changes = {"pretrained": [f"decoder.preset={options.preset}"]} if options.preset else {}
     with tempfile.TemporaryDirectory() as scratch:
-        report = check(options.keep or Path(scratch), options.cpu)
-    show("Validation loss after five steps of each stage, which must be near the first row's:")
-    show_table(["Trial", *_STAGES], ([trial, *report[trial]] for trial in report))
-    failed = any("FAILED" in cell for cells in report.values() for cell in cells)
-    show("FAILED" if failed else "All passed.")
-    return int(failed)
+        passed = [
+            check(name, Path(options.keep or scratch, name), options.cpu, changes.get(name, []))
+            for name in ([options.only] if options.only else _MODELS)
+        ]
+    show("All passed." if all(passed) else "FAILED")
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

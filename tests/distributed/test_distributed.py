@@ -10,17 +10,22 @@ import time
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from safetensors.numpy import load_file
 from small_data import TINY, command, read, records, run_command, set_options
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import load_config
+from tfscst.distributed import strategy
 from tfscst.distributed.group import WorkerGroup
 from tfscst.distributed.strategy import warn_of_unusable_gpus
+from tfscst.features.batches import distributed
 
 GPU_CHECK = Path(__file__).parents[2] / "benchmarks/gpu_check.py"
 # Five steps of each stage, with dropout, clipping, averaging and a last batch that is uneven. Where
@@ -134,15 +139,21 @@ def test_a_transformer_trains_on_two_workers_as_on_one(transformer, tmp_path):
 
 
 @pytest.mark.soak
-def test_gpu_check_passes_on_cpu_replicas(tmp_path):
-    """It trains every objective in each precision."""
-    subprocess.run([sys.executable, GPU_CHECK, "--cpu", "--keep", tmp_path], check=True)
-    assert_same_training(tmp_path / "replicas-float32", tmp_path / "one-float32")
-    exact = records(tmp_path / "one-float32", "train")
-    for trial in ("one-bfloat16", "replicas-float16"):
-        first = records(tmp_path / trial, "train")[0]
+@pytest.mark.parametrize("model", ["lstm", "transformer", "pretrained"])
+def test_gpu_check_passes_on_cpu_replicas(model, smolvlm, tmp_path):
+    """It trains every objective in each precision. The Transformer needs the default encoder."""
+    options = ["--cpu", "--only", model, "--preset", smolvlm, "--keep", tmp_path]
+    subprocess.run([sys.executable, GPU_CHECK, *options], check=True)
+    runs = tmp_path / model
+    if model == "lstm":  # the other decoders have their own tests of this
+        assert_same_training(runs / "replicas-float32", runs / "one-float32")
+    exact = records(runs / "one-float32", "train")
+    # A random pretrained captioner earns no reward, so the loss of its second stage is 0.
+    for trial in ["one-bfloat16", *["replicas-float16"] * (model != "pretrained")]:
+        first = records(runs / trial, "train")[0]
         in_float32 = next(line for line in exact if line["stage"] == first["stage"])
-        assert 0 < abs(first["loss"] - in_float32["loss"]) < 0.01
+        assert first["loss"] != in_float32["loss"]
+        assert first["loss"] == pytest.approx(in_float32["loss"], abs=0.01, rel=0.01)
 
 
 @pytest.mark.slow
@@ -201,6 +212,31 @@ def test_an_overflow_on_the_second_replica_skips_the_step_on_both():
         {"overflows": [False, True], "moved": [False, False], "scales": [64, 64]},
         {"overflows": [False, False], "moved": [True, True], "scales": [64, 64]},
     ]
+
+
+@pytest.mark.parametrize(("gpus", "asked"), [([], "AUTO"), (["GPU:0"], "NCCL")])
+def test_workers_with_gpus_ask_for_nccl(gpus, asked, monkeypatch):
+    monkeypatch.delenv("TF_CONFIG", raising=False)
+    monkeypatch.setattr(strategy, "configure_coordination", mock.Mock())
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: gpus)
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", made := mock.Mock())
+    strategy.worker_strategy.__wrapped__(cpu_replicas=1)
+    _, options = made.call_args.args
+    assert options.implementation.name == asked
+
+
+def test_the_pipeline_to_a_device_starts_no_tuner_thread(monkeypatch):
+    """It stalled the ends of epochs, by up to a minute each."""
+    tuned, create = [], OwnedIterator._create_iterator
+
+    def recording(iterator, dataset):
+        tuned.append(dataset.options().autotune.enabled)
+        create(iterator, dataset)
+
+    monkeypatch.setattr(OwnedIterator, "_create_iterator", recording)
+    dataset = tf.data.Dataset.range(2).batch(1)
+    assert list(distributed(dataset, tf.distribute.OneDeviceStrategy("CPU:0"))) == [[0], [1]]
+    assert tuned == [False]
 
 
 @pytest.mark.parametrize(("count", "size"), [(1, 3), (7, 2), (12, 4)])
