@@ -158,6 +158,7 @@ def test_gpu_check_passes_on_cpu_replicas(model, smolvlm, tmp_path):
 
 @pytest.mark.slow
 def test_two_workers_train_as_one_device_through_a_stop_and_a_death(one_device, tmp_path):
+    """After the death, each goes on with two devices."""
     run, settings = tmp_path / "worker-0/run", {"cache_dir": str(tmp_path / "cache")}
     arguments = ["fc_hsg", *set_options(HSG | settings | {"checkpoint_minutes": 1e-9})]
 
@@ -175,9 +176,9 @@ def test_two_workers_train_as_one_device_through_a_stop_and_a_death(one_device, 
         assert both[1].wait(STATED_SECONDS) == 1
     assert "Another worker died" in told(tmp_path, 1)
 
-    with workers(tmp_path, *arguments) as both:
+    with workers(tmp_path, *arguments, "--set", "cpu_replicas=2") as both:
         assert [process.wait(900) for process in both] == [0, 0]
-    assert "Resuming run on 2 workers" in told(tmp_path, 0)
+    assert "Resuming run on 2 workers, each with 2 CPU replicas" in told(tmp_path, 0)
     assert [path.name for path in (tmp_path / "worker-1").iterdir()] == ["messages"]
     assert_same_training(run, one_device)
     stages = ("transformation", "xe", "scst")

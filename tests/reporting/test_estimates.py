@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tfscst.evaluation.bleu import corpus_bleus
 from tfscst.evaluation.bootstrap import interval_of_mean
 from tfscst.evaluation.metrics import Scorer
 from tfscst.reporting.changes import find_changes
 from tfscst.reporting.estimates import group_scores, stage_estimates
-from tfscst.reporting.scores import PhotoScorer, bleu_4
 
 KEYS = {"CIDEr": "CIDEr", "BLEU-4": "Bleu_4", "ROUGE-L": "ROUGE_L"}
 
@@ -38,9 +38,9 @@ def test_gains_are_paired(evaluated):
 def test_bleu_from_counts_is_that_of_the_resampled_corpus(drawn):
     references = [["a b c d e f g", "a b c"], ["h i j k"], ["l m"]]
     captions = ["a b c d e x", "h i j k k h i j", ""]
-    counts = PhotoScorer(references).bleu_counts(captions)
+    counts = Scorer(references).by_image(captions).bleu_counts
     wanted = Scorer([references[i] for i in drawn]).scores([captions[i] for i in drawn])["Bleu_4"]
-    assert bleu_4(counts[drawn].sum(axis=0)) == pytest.approx(wanted)
+    assert corpus_bleus(counts[drawn].sum(axis=0))[-1] == pytest.approx(wanted)
 
 
 def test_groups_come_worst_first_and_small_ones_have_no_interval(evaluated):

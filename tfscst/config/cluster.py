@@ -19,6 +19,8 @@ class Cluster(NamedTuple):
     addresses: list[str]
     """Each worker's `host:port`, starting with the chief's."""
     index: int  # type: ignore[assignment]
+    cpu_replicas: int = 1
+    """The number of devices into which each worker splits its CPU."""
 
 
 class _Task(BaseModel):
@@ -50,9 +52,8 @@ def find_cluster(config: Config) -> Cluster | None:
         raise _refusal("it names several chiefs, or one address twice")
     if len(addresses) == 1:
         return None
-    if config.cpu_replicas > 1:
-        raise InputError("cpu_replicas cannot split a worker's CPU. Unset it, or unset TF_CONFIG.")
-    return Cluster(addresses, task.index + len(chiefs) * (task.type == "worker"))
+    index = task.index + len(chiefs) * (task.type == "worker")
+    return Cluster(addresses, index, config.cpu_replicas)
 
 
 def _refusal(why: str) -> InputError:

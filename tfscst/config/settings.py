@@ -43,9 +43,10 @@ class Config(Settings):
     """`auto` uses the workers of `TF_CONFIG` if it is set, and every GPU or CPU replica. The
     others stay on this machine. With a single device, all three are the same."""
     cpu_replicas: Annotated[int, Field(ge=1, le=64), Number] = 1
-    """Splits the CPU into this many devices, for trying `mirrored` without GPUs."""
+    """Splits the CPU into this many devices, for trying replicas without GPUs."""
     precision: Precision = "float32"
-    """That of the matrix products in training. `float16` comes with loss scaling."""
+    """That of the matrix products in training. `float32` is TF32 on GPUs that have it.
+    `float16` comes with loss scaling."""
     checkpoint_minutes: Positive = 10
     """Within an epoch, a checkpoint is written so often."""
     cache_dir: str | None = None

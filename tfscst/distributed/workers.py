@@ -40,7 +40,7 @@ def joined(cluster: Cluster) -> Iterator[WorkerGroup]:
     log.info(f"This is worker {cluster.index} of {count}, at {own}. Waiting for the others.")
     try:
         with signals_fatal():  # Python's handlers would not run until the wait is over
-            worker_strategy(1)
+            worker_strategy(cluster.cpu_replicas)
     except RuntimeError:
         raise InputError(
             "TF_CONFIG: TensorFlow has already set up its devices in this process. "

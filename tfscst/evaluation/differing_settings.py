@@ -49,4 +49,4 @@ def _by_key(section: BaseModel, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if isinstance(value, BaseModel):
             yield from _by_key(value, f"{prefix}{key}.")
         else:
-            yield prefix + key, value
+            yield prefix + key, section.model_dump(include={key})[key]

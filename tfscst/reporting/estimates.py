@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfscst.evaluation.bleu import corpus_bleus
 from tfscst.evaluation.bootstrap import interval, interval_of_mean, resampled_means
-from tfscst.reporting.evaluated import Evaluated, StageCaptions
-from tfscst.reporting.scores import bleu_4
+from tfscst.reporting.evaluated import Evaluated
 
 FEWEST_FOR_INTERVAL = 5
 """Resamples of fewer photos than this say nothing about the photos that were not scored."""
@@ -42,13 +42,14 @@ def stage_estimates(
     evaluated: Evaluated,
 ) -> tuple[dict[str, Estimates], dict[tuple[str, str], Estimates]]:
     """Returns each stage's scores, and their paired gains from each stage to the next."""
-    parts = np.stack([_parts(evaluated, stage) for stage in evaluated.stages], axis=1)
+    # [photos, stages, 12]: CIDEr, ROUGE-L and the counts for BLEU.
+    parts = np.stack(list(map(np.column_stack, evaluated.scores_by_photo.values())), axis=1)
     # Row 0 is the split as it is, and the other rows are its resamples.
     sums = np.concatenate([parts.sum(axis=0)[None], len(parts) * resampled_means(parts)])
     by_stage = {
         stage.stage: {
             "CIDEr": sums[:, index, 0] / len(parts),
-            "BLEU-4": bleu_4(sums[:, index, 2:]),
+            "BLEU-4": corpus_bleus(sums[:, index, 2:])[:, -1],
             "ROUGE-L": sums[:, index, 1] / len(parts),
         }
         for index, stage in enumerate(evaluated.stages)
@@ -78,14 +79,6 @@ def group_scores(evaluated: Evaluated) -> list[GroupScores]:
         members[name].append(index)
     groups = (_group_scores(evaluated, name, indices) for name, indices in members.items())
     return sorted(groups, key=lambda group: (group.cider.value, group.name))
-
-
-def _parts(evaluated: Evaluated, stage: StageCaptions) -> np.ndarray:
-    """Returns each photo's CIDEr, ROUGE-L and counts for BLEU [photos, 12]."""
-    scorer, ciders = evaluated.scorer, evaluated.ciders[stage.stage]
-    return np.column_stack(
-        [ciders, scorer.rouges(stage.captions), scorer.bleu_counts(stage.captions)]
-    )
 
 
 def _group_scores(evaluated: Evaluated, name: str, indices: list[int]) -> GroupScores:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfscst.data.examples import Example
-from tfscst.reporting.scores import PhotoScorer
+from tfscst.evaluation.metrics import Scorer, ScoresByImage
 from tfscst.runs.folder import RunFolder
 
 
@@ -54,13 +54,15 @@ class Evaluated:
         return next(stage for stage in self.stages if stage.stage == self.stage)
 
     @cached_property
-    def scorer(self) -> PhotoScorer:
-        return PhotoScorer([example.captions for example in self.examples])
+    def scores_by_photo(self) -> dict[str, ScoresByImage]:
+        """Each photo's part of the scores, by stage."""
+        scorer = Scorer([example.captions for example in self.examples])
+        return {stage.stage: scorer.by_image(stage.captions) for stage in self.stages}
 
     @cached_property
     def ciders(self) -> dict[str, np.ndarray]:
         """Each photo's CIDEr, by stage."""
-        return {stage.stage: self.scorer.ciders(stage.captions) for stage in self.stages}
+        return {stage: scores.ciders for stage, scores in self.scores_by_photo.items()}
 
     @cached_property
     def worst_first(self) -> list[int]:

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from tfscst.evaluation.bleu import SMALL, TINY
 from tfscst.rewards.tokens import ORDERS, count_true, occurrences, paired
 from tfscst.text.vocabulary import PAD
 
-# pycocoevalcap adds these to a ratio's two sides. They decide the scores of very short captions.
-_TINY, _SMALL = 1e-15, 1e-9
 _ABSENT = 1e9
 
 
@@ -40,12 +39,12 @@ class Bleu:
             added = float(self.smoothing and order > 0)
             tried = tf.maximum(length - order, 0.0)
             log_precision += tf.math.log(
-                tf.maximum(matches + added, _TINY) / tf.maximum(tried + added, _SMALL)
+                tf.maximum(matches + added, TINY) / tf.maximum(tried + added, SMALL)
             )
 
         lengths = count_true(references != PAD)
         distance = tf.where(lengths > 0, tf.abs(lengths - length), _ABSENT)
         is_closest = distance <= tf.reduce_min(distance, axis=2, keepdims=True)
         closest = tf.reduce_min(tf.where(is_closest, lengths, _ABSENT), axis=2, keepdims=True)
-        log_brevity = tf.minimum(0.0, 1 - closest / tf.maximum(length, _TINY))
+        log_brevity = tf.minimum(0.0, 1 - closest / tf.maximum(length, TINY))
         return tf.exp(log_precision / ORDERS + log_brevity)[:, :, 0]

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
+from tfscst.evaluation.rouge import BETA
 from tfscst.rewards.tokens import count_true, paired
 from tfscst.text.vocabulary import PAD
-
-_BETA = 1.2
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class RougeL:
             for ids in (captions, references)
         )
         return tf.math.divide_no_nan(
-            (1 + _BETA**2) * precision * recall, recall + _BETA**2 * precision
+            (1 + BETA**2) * precision * recall, recall + BETA**2 * precision
         )
 
 
