@@ -23,6 +23,11 @@ from tfscst.runs.metrics import read_records
 
 HERE = Path(__file__).resolve().parents[1]
 _SCORED_IMAGES = 40_000
+# Rounding decides where a stage's patience ends, and both sides must do the same work.
+_300_STEPS = [
+    f"--set=stages.{stage}={{epochs: {epochs}, patience: null}}"
+    for stage, epochs in (("xe", 25), ("scst", 5))
+]
 
 
 class Cost(NamedTuple):
@@ -76,7 +81,7 @@ def write_scored_captions(token_file: Path, results: Path, references: Path) -> 
 def prepared_jobs(data: Path, release: Path, folder: Path) -> dict[str, list[object]]:
     """Returns each job's arguments, once the release has cached features and trained a run."""
     flickr = ["--data", data / "few/flickr200.csv", "--images", data / "flickr8k/Images"]
-    ucm = ["--data", data / "few/ucm200.csv", "--images", data / "ucm"]
+    ucm = ["--data", data / "few/ucm200.csv", "--images", data / "ucm/images"]
     trained, results, references = (folder / name for name in ("ucm", "found.json", "coco.json"))
     if not references.exists():
         run(release, folder / "cache", "features", "small", *flickr)
@@ -84,7 +89,7 @@ def prepared_jobs(data: Path, release: Path, folder: Path) -> dict[str, list[obj
         write_scored_captions(data / "flickr8k/Flickr8k.token.txt", results, references)
     return {
         "caption": ["caption", trained, min((data / "flickr8k/Images").iterdir())],
-        "fit": ["fit", "small", *flickr, "--run-dir", folder / "run"],
+        "fit": ["fit", "small", *flickr, *_300_STEPS, "--run-dir", folder / "run"],
         "evaluate": ["evaluate", trained, "--beam", "auto", "--json"],
         "score": ["score", results, "--references", references, "--json"],
     }

@@ -32,7 +32,7 @@ _TASKS = {"extract": (2, 3, 1), "xe": (8, 3, 1), "scst": (8, 3, 1)}
 
 
 def write_workload(data: str, path: Path) -> PretrainedModel:
-    """Writes the first training photos' paths, image vectors and first captions. Returns the model."""
+    """Writes some training photos' paths, image vectors and first captions. Returns the model."""
     config = load_config("pretrained", {"data.path": data})
     training = load_dataset(config.data, config.cache_dir).split("train")[:_PHOTOS]
     examples, features = cached_features(training, open_source(config), cache_folder(), "train")

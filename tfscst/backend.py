@@ -28,7 +28,7 @@ def load_tensorflow() -> None:
         import keras
         import tensorflow as tf
 
-        from tfscst.distributed.function_names import name_functions_reproducibly
+        from tfscst.distributed.private_api import name_functions_reproducibly
 
         if is_first_import:
             name_functions_reproducibly()

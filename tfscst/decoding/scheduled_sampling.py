@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfscst.decoding.loop import Choice, Strategy, decode
 from tfscst.decoding.samplers import Sampler
-from tfscst.distributed.function_names import switch_case
+from tfscst.distributed.private_api import switch_case
 from tfscst.models.captions import Captions, sampling_logits
 from tfscst.models.decoder import Decoder, EncodedImage
 from tfscst.models.stepper import Stepper

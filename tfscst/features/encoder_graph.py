@@ -19,8 +19,7 @@ import tensorflow as tf
 
 import tfscst
 from tfscst.config.encoder import EncoderSettings
-from tfscst.distributed.private_api import all_layers
-from tfscst.distributed.function_names import register_functions
+from tfscst.distributed.private_api import all_layers, register_functions
 from tfscst.features.adapters import Adapter
 from tfscst.features.backbones import load_backbone
 from tfscst.features.digests import change_stamp

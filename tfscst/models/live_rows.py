@@ -11,7 +11,7 @@ from functools import partial
 
 import tensorflow as tf
 
-from tfscst.distributed.function_names import switch_case
+from tfscst.distributed.private_api import switch_case
 from tfscst.models.tensors import Nest, shape_of
 
 # The shares of the rows that are compiled, besides the whole. Each costs time to compile.

@@ -11,6 +11,7 @@ import os
 import re
 import tempfile
 import zlib
+from collections.abc import Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,8 +31,8 @@ def keep_compiled_programs() -> None:
         (kept := root / _machine_key()).mkdir(exist_ok=True)
         kept.touch()
         scratch = Path(tempfile.mkdtemp(dir=root))
-        atexit.register(keep_new_programs, scratch, kept)
         link_intact_programs(kept, scratch)
+        atexit.register(keep_new_programs, scratch, kept, old=set(scratch.iterdir()))
         quoted = json.dumps(str(scratch), ensure_ascii=False)
         # A GPU's programs would also depend on its model and driver.
         own = f"{_DIRECTORY_FLAG}={quoted} --tf_xla_persistent_cache_device_types=CPU"
@@ -50,12 +51,11 @@ def link_intact_programs(kept: Path, scratch: Path) -> None:
             files.remove(path)
 
 
-def keep_new_programs(scratch: Path, kept: Path) -> None:
+def keep_new_programs(scratch: Path, kept: Path, old: Set[Path] = frozenset()) -> None:
     """Moves the programs that TensorFlow has written to `kept`, and deletes `scratch`."""
     with suppress(OSError):
-        for path in scratch.glob("*.pb"):
-            if path.stat().st_nlink == 1:
-                path.replace(kept / f"{path.name}{_checksum(path)}")
+        for path in set(scratch.glob("*.pb")) - old:
+            path.replace(kept / f"{path.name}{_checksum(path)}")
     with suppress(OSError):
         files.remove(scratch)
 

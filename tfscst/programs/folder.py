@@ -12,6 +12,7 @@ from tfscst.config.settings import cache_folder
 from tfscst.support import files
 
 _LEAST_FREE_BYTES = 2 * 10**9
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 _KEPT_SECONDS = 30 * 86_400
 
 
@@ -26,8 +27,9 @@ def program_folder(kind: str) -> Path | None:
         root = programs_root()
         root.mkdir(0o700, parents=True, exist_ok=True)
         status = root.lstat()
-        is_private = status.st_uid == os.getuid() and stat.S_IMODE(status.st_mode) == 0o700
+        is_private = status.st_uid == os.getuid() and not status.st_mode & _OTHERS_WRITE
         if is_private and shutil.disk_usage(root).free >= _LEAST_FREE_BYTES:
+            root.chmod(0o700)  # XLA makes it anew, if it is deleted while a command runs
             (folder := root / kind).mkdir(exist_ok=True)
             for path in folder.iterdir():
                 if time.time() - path.stat().st_mtime > _KEPT_SECONDS:

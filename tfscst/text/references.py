@@ -78,9 +78,14 @@ class EncodedCaptions:
             Group(each, (int(counts[each].max()), int(lengths[each].max()))) for each in members
         ]
 
+    @cached_property
+    def longest(self) -> np.ndarray:
+        """The number of tokens in each image's longest caption."""
+        return np.maximum.reduceat(self.lengths, self.image_starts[:-1])
+
     def _padded_lengths(self) -> np.ndarray:
         """Returns the number of positions that each image's captions need."""
-        return np.maximum.reduceat(self.lengths, self.image_starts[:-1])
+        return self.longest
 
     def padded(self, images: Sequence[int], shuffle_seed: Sequence[int] = ()) -> np.ndarray:
         """Returns the ids of the given images' captions: [images, *self.shape], with padding.

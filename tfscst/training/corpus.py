@@ -78,9 +78,11 @@ class Split:
         with_regions: bool,
         teacher_states: np.ndarray | None = None,
     ) -> Iterator[Batch]:
-        """Yields batches with all the targets of these images, in the order of their groups."""
+        """Yields batches with all the targets of these images, by group and by length."""
         for group in self.targets.groups:
             if len(chosen := np.intersect1d(group.images, images)):
+                # A decoder's loop ends with its batch's longest caption.
+                chosen = chosen[np.argsort(self.targets.longest[chosen], kind="stable")]
                 size = min(len(chosen), group.images_within(captions_a_batch))
                 annotations = partial(
                     self.annotations, teacher_states=teacher_states, targets_wanted=group.shape[0]

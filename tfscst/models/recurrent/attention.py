@@ -80,4 +80,4 @@ def _scores(
         d_w = tf.reshape(d_scores, [1, -1]) @ tf.reshape(joint, [-1, joint.shape[-1]])
         return [w * tf.reduce_sum(d_sum, axis=1), w * tf.reduce_sum(d_sum, axis=2), d_w[0]]
 
-    return tf.reduce_sum(joint * w, axis=-1), gradients
+    return tf.tensordot(joint, w, axes=1), gradients
