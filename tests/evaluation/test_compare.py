@@ -168,3 +168,11 @@ def test_the_shares_of_unfinished_and_distinct_captions():
     captions = ["a dog with a", "A dog.", "a dog", ""]
     scores = Scorer([["a dog"], ["a cat"], ["a bus"], ["a car"]]).scores(captions)
     assert (scores["ends_mid_phrase"], scores["distinct_captions"]) == (1 / 4, 3 / 4)
+
+
+def test_runs_may_differ_in_a_list_of_datasets(variant, cli, tmp_path):
+    runs = variant("alone", 0), variant("mixed", 0.1)
+    config = yaml.safe_load((path := tmp_path / "mixed/config.yaml").read_text())
+    path.write_text(yaml.safe_dump(config | {"more_data": [{"path": "/other"}]}))
+    by_run = json.loads(cli("compare", *runs, "--json")[1])["settings"]["more_data"]
+    assert [[each["path"] for each in listed] for listed in by_run.values()] == [[], ["/other"]]
