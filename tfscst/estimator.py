@@ -249,6 +249,7 @@ class CaptionEstimator:
         ensemble: StrPaths = (),
         attention: StrPath | None = None,
         output: StrPath | None = None,
+        attention_weights: bool = False,
         **decoding: Any,
     ) -> Generator[dict[str, Any], None, None]:
         """Yields what `predict` returns, a few photos at a time. It works only while it is read.
@@ -256,6 +257,7 @@ class CaptionEstimator:
         Args:
             output: a `.csv`, `.jsonl` or `.json` file, which gets each caption before it is
                 yielded. If the same call was cut short, the photos that it finished are skipped.
+            attention_weights: adds a key of that name, with each word's weight for every region.
         """
         beam = decoding.get("beam")
         _check_top(
@@ -264,7 +266,8 @@ class CaptionEstimator:
         members = self._members(stage, ensemble)
         options = members[0].config.decoding.overridden(decoding, top)
         stream = PhotoStream.of(photos, any(member.config.data.features for member in members))
-        job = CaptionJob(members, stream, options, top, *map(_optional_path, (attention, output)))
+        figures, table = map(_optional_path, (attention, output))
+        job = CaptionJob(members, stream, options, top, figures, table, attention_weights)
         with explaining_memory():
             yield from job.records(self._loader)
 

@@ -1,5 +1,7 @@
 """The commands' options and exit statuses. Imports are inside the commands, so help is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -103,6 +105,9 @@ def caption(
     attention: Annotated[
         Path | None, Option(metavar="DIR", help="Draw where the model looked for each word.")
     ] = None,
+    attention_weights: Annotated[
+        bool, Option("--attention-weights", help="Add to --json each word's weights of regions.")
+    ] = False,
     stage: options.Stage = None,
     ensemble: options.Ensemble = None,
     trust_code: options.TrustCode = False,
@@ -113,12 +118,15 @@ def caption(
 
     if (is_live := "-" in photos) and len(photos) > 1:
         raise InputError("With -, the photos come from standard input. Give no others.")
+    if attention_weights and not as_json:
+        raise InputError("--attention-weights are printed only as JSON. Add --json.")
     records = tfscst.CaptionEstimator.load(model, trust_code=trust_code).stream(
         ArrivingPaths(map(os.fsdecode, sys.stdin.buffer)) if is_live else photos,
         top=top,
         stage=stage,
         ensemble=ensemble or (),
         attention=attention,
+        attention_weights=attention_weights,
         output=output,
         **options.decoding_options(context),
     )
@@ -329,6 +337,7 @@ def _run(command: Callable[..., object], name: str) -> None:
     """Runs a command, and turns an expected error into one message and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # or else Python's last search for garbage takes half a second
     try:
         command(prog_name=name)
     except (InputError, TrainingError) as error:

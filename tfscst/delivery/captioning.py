@@ -34,12 +34,15 @@ class CaptionJob:
     top: int | None
     figures: Path | None
     output: Path | None
+    attention_weights: bool = False
 
     def __post_init__(self) -> None:
         """Refuses outputs that cannot be written, or would do harm."""
         listed = list(self.stream.photos) if self.stream.count else []
         photos = [named.path for named in listed if named.path]
         if self.output:
+            if self.attention_weights:
+                raise InputError("--output has no column for --attention-weights. Choose one.")
             check_table_name(self.output, "--output")
             inputs = input_files(member.config for member in self.members)
             check_writable(self.output, "--output", chain(photos, inputs))
@@ -59,6 +62,9 @@ class CaptionJob:
         model = loader.load(self.members)
         if self.figures and not model.attends:
             raise InputError("--attention needs a decoder that attends to regions. FC does not.")
+        with_weights = self.attention_weights and model.attends
+        if self.attention_weights and not with_weights:
+            log.warning("This decoder attends to no regions, so it has no attention weights.")
         settings = loader.decoding(self.members, self.options, self.top or 1)
         from tfscst.inference.predictions import predictions
 
@@ -77,7 +83,9 @@ class CaptionJob:
             ):
                 for chunk in chunks(photos, size):
                     figures = list(map(self._figure_path, chunk)) if self.figures else None
-                    results = predictions(model, chunk, size, settings, lists_all, figures)
+                    results = predictions(
+                        model, chunk, size, settings, lists_all, figures, with_weights
+                    )
                     records = list(map(problems.record, chunk, results))
                     if output:
                         output.add(chunk, [None if "error" in each else each for each in records])

@@ -32,6 +32,7 @@ def predictions(
     settings: DecodingSettings,
     lists_all: bool,
     figures: Sequence[Path | None] | None = None,
+    with_weights: bool = False,
 ) -> list[dict[str, Any] | Unreadable]:
     """Returns what `CaptionEstimator.predict` says of each photo's captions, or why it has none.
 
@@ -39,6 +40,7 @@ def predictions(
         batch_size: repeats fill the batch to this size, so that the search is compiled once.
         lists_all: whether each record lists all of its captions under `top`.
         figures: where to draw each photo's attention.
+        with_weights: whether each record has its caption's `attention_weights`.
     """
     encoded = model.encode([named.photo for named in photos])
     results: dict[int, dict[str, Any] | Unreadable] = {
@@ -60,11 +62,17 @@ def predictions(
             replace(settings, options=settings.options.model_copy(update={"seed": 0}))
         )
         written = writer.write(features)
-        attention = writer.attention(features, [best for best, *_ in written]) if figures else None
+        best = [captions[0] for captions in written]
+        attention = writer.attention(features, best) if figures or with_weights else None
         for place, (index, captions) in enumerate(zip(readable, written, strict=False)):
             results[index] = record = _record(model, captions, settings, lists_all)
-            if attention is not None and figures and (path := figures[index]):
-                _draw(model, photos[index].photo, captions[0], attention[place], path)
+            if attention is None:
+                continue
+            by_word = _by_word(model, captions[0], attention[place])
+            if with_weights:
+                record["attention_weights"] = by_word.astype(float).round(5).tolist()
+            if figures and (path := figures[index]):
+                _draw(model, photos[index].photo, captions[0], by_word, path)
                 record["attention"] = str(path)
     return [results[index] for index in range(len(photos))]
 
@@ -92,13 +100,17 @@ def _record(
     return described[0] | flag | ({"top": described} if lists_all else {})
 
 
+def _by_word(model: TrainedModel, caption: Caption, attention: np.ndarray) -> np.ndarray:
+    from tfscst.inference.attention_figure import attention_by_word  # matplotlib loads slowly
+
+    return attention_by_word(model.tokenizer, caption, attention)
+
+
 def _draw(
-    model: TrainedModel, photo: Any, caption: Caption, attention: np.ndarray, path: Path
+    model: TrainedModel, photo: Any, caption: Caption, by_word: np.ndarray, path: Path
 ) -> None:
-    # Imported here, because matplotlib loads slowly.
-    from tfscst.inference.attention_figure import attention_by_word, draw_attention
+    from tfscst.inference.attention_figure import draw_attention
 
     encoder = model.sources[0]
     assert isinstance(encoder, Encoder)
-    words = attention_by_word(model.tokenizer, caption, attention)
-    draw_attention(photo, caption.text, words, path, encoder.settings)
+    draw_attention(photo, caption.text, by_word, path, encoder.settings)
