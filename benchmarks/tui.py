@@ -88,7 +88,7 @@ def main() -> None:
             opened = time.perf_counter()
             terminal.seconds_until("Reading", "\r")
             key = terminal.seconds_until("The epoch ended", "3")
-            terminal.seconds_until("steps of", "1")
+            terminal.seconds_until("epochs of", "1")
             print(f"{LINES:,} lines: charts in {time.perf_counter() - opened:.1f} s")
             print(f"A change of tab meanwhile: {1000 * key:.0f} ms")
             print(f"Idle in that run: {terminal.share_of_a_core():.1%} of a core")

@@ -1,3 +1,5 @@
+# For large datasets: the paper's best model, with its schedules for COCO.
+#
 # Att2all: the attended feature enters the gates, the cell input and the output layer.
 #
 #   python -m tfscst.fit configs/att2all.yaml               # the demo

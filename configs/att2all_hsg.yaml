@@ -1,4 +1,6 @@
-# Att2all with Hidden State Guidance: teacher, transformation, guided XE and guided SCST.
+# For studying Hidden State Guidance, with Att2all.
+#
+# Its stages are the teacher, transformation, guided XE and guided SCST.
 #
 #   python -m tfscst.fit configs/att2all_hsg.yaml --data PATH
 extends: hsg.yaml

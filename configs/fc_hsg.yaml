@@ -1,4 +1,6 @@
-# FC with Hidden State Guidance: teacher, transformation, guided XE and guided SCST.
+# For studying Hidden State Guidance, with FC.
+#
+# Its stages are the teacher, transformation, guided XE and guided SCST.
 #
 #   python -m tfscst.fit configs/fc_hsg.yaml --data PATH
 extends: hsg.yaml

@@ -1,4 +1,6 @@
-# SmolVLM-256M, adapted to your captions by LoRA. It is the best choice for most small datasets.
+# For few or varied captions: adapts a pretrained captioner.
+#
+# SmolVLM-256M, adapted to your captions by LoRA.
 #
 #   python -m tfscst.fit configs/pretrained.yaml --data PATH
 #

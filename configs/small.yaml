@@ -1,4 +1,6 @@
-# Att2all for a few hundred to a few thousand photos. Each stage stops when it gains no more.
+# For a few hundred to a few thousand photos with formulaic captions.
+#
+# A narrower Att2all. Each stage stops when it gains no more.
 #
 #   python -m tfscst.fit configs/small.yaml --data PATH
 #

@@ -1,4 +1,6 @@
-# A Transformer (Vaswani et al. 2017) over the image's regions, for a few thousand photos.
+# For trying a Transformer in place of an LSTM, from a few thousand photos.
+#
+# A Transformer (Vaswani et al. 2017) over the image's regions.
 #
 #   python -m tfscst.fit configs/transformer.yaml --data PATH
 #

@@ -1,3 +1,5 @@
+# For comparing with Up-Down, a larger and slower attention model.
+#
 # Up-Down (Anderson et al. 2018): an attention LSTM under a language LSTM.
 #
 #   python -m tfscst.fit configs/updown.yaml --data PATH

@@ -15,7 +15,7 @@ from tfscst.features.encoder import Encoder
 from tfscst.features.pictures import thumbnail
 from tfscst.features.preprocessing import load_photo
 from tfscst.features.source import Unreadable
-from tfscst_tui.model.previews import open_photo
+from tfscst_tui.model.photos import open_photo
 
 PLAIN, GREY = picture(), picture().convert("L")
 DEEP = np.asarray(GREY).astype("u2") * 257

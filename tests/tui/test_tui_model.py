@@ -1,5 +1,6 @@
 """What the TUI concludes from run folders and processes, and whom it signals."""
 
+import itertools
 import json
 import os
 import shutil
@@ -8,20 +9,28 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
+from filelock import FileLock
 from made_up_runs import training_record, write_run, write_status
 from small_data import read
 
 from tfscst.config.loading import load_config
 from tfscst.runs import status
 from tfscst.runs.folder import RunFolder
+from tfscst.support.errors import InputError
 from tfscst.support.events import EpochStarted, Events, StepFinished, TaskAdvanced
 from tfscst.support.signals import interruptible
-from tfscst_tui.model import processes, runs
-from tfscst_tui.model.processes import resume_trainer, start_trainer, stop_trainer
-from tfscst_tui.model.runs import RunsFolder
+from tfscst_tui.model import processes, watching
+from tfscst_tui.model.axis import Axis
+from tfscst_tui.model.deleting import delete_run
+from tfscst_tui.model.processes import Launch, resumption, start_trainer, stop_trainer
+from tfscst_tui.model.run_queue import enqueue
+from tfscst_tui.model.sweep import expand
 from tfscst_tui.model.tail import MetricsTail
+from tfscst_tui.model.watching import RunsFolder
 
+FAILING = Launch(arguments=["fc", "--data", "absent"])
 HOLD = "import sys, time; file = open(sys.argv[1], 'w'); print(flush=True); time.sleep(60)"
 
 
@@ -71,7 +80,7 @@ def test_only_the_runs_own_process_counts_and_is_signalled(tmp_path, holder):
 
 def test_another_machines_run_is_judged_by_its_heartbeat_whatever_its_clock(tmp_path, monkeypatch):
     now = [0]
-    monkeypatch.setattr(runs.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(watching.time, "monotonic", lambda: now[0])
     for name, skew in (("behind", -3600), ("ahead", 3600)):
         write_run(tmp_path / name, "running", heartbeat=time.time() + skew)
     folder = RunsFolder(tmp_path)
@@ -110,10 +119,10 @@ def test_the_time_left_covers_every_stage(tmp_path):
 
 
 def test_a_launch_starts_one_trainer_and_shows_why_it_failed(tmp_path):
-    start_trainer(RunFolder(tmp_path / "run"), ["fc", "--data", "absent"])
+    start_trainer(RunFolder(tmp_path / "run"), FAILING)
     folder, deadline = RunsFolder(tmp_path), time.time() + 60
     first = read(tmp_path / "run/.launch.json")
-    resume_trainer(RunFolder(tmp_path / "run"))
+    assert start_trainer(RunFolder(tmp_path / "run"), FAILING) is None
     assert read(tmp_path / "run/.launch.json") == first
     assert folder.read()[0].task == "Starting"
     while (run := folder.read()[0]).state == "running" and time.time() < deadline:
@@ -123,21 +132,92 @@ def test_a_launch_starts_one_trainer_and_shows_why_it_failed(tmp_path):
     assert run.cause in run.log()[-1]
 
 
-def test_a_run_does_not_choose_itself_as_the_working_folder(tmp_path, monkeypatch):
-    folders = []
-    monkeypatch.setattr(processes, "start_trainer", lambda *given: folders.append(given[-1]))
-    run = write_run(tmp_path / "run", "stopped")
+def test_a_run_chooses_neither_itself_as_the_working_folder_nor_to_be_trusted(tmp_path):
+    run, folders = write_run(tmp_path / "run", "stopped"), []
     for folder in (run, run / "previews", tmp_path):
         write_status(run, "stopped", working_folder=str(folder))
-        resume_trainer(RunFolder(run))
-    assert folders == [None, None, tmp_path]
+        folders.append(resumption(RunFolder(run)).working_folder)
+    assert folders == [None, None, str(tmp_path)]
+    (new := RunFolder(tmp_path / "new")).path.mkdir()
+    processes.record_launch(new, Launch(arguments=["fc", "--trust-code"]), 1)
+    assert resumption(new).arguments == ["fc"]
+
+
+def test_a_queue_trains_in_turn_and_skips_what_was_stopped(tmp_path):
+    enqueue({tmp_path / name: FAILING for name in "abc"}, tmp_path)
+    queue = psutil.Process(read(tmp_path / "c/.launch.json")["pid"])
+    assert states(RunsFolder(tmp_path))["c"] == "queued"
+    assert stop_trainer(RunFolder(tmp_path / "b"))
+    assert queue.wait(60) == 0
+    assert states(RunsFolder(tmp_path)) == {"a": "failed", "b": "stopped", "c": "failed"}
+    first_ended, last_began = tmp_path / "a/.launch.log", tmp_path / "c/.launch.json"
+    assert first_ended.stat().st_mtime <= last_began.stat().st_mtime
+
+
+def test_a_run_whose_queue_was_killed_has_died(tmp_path):
+    enqueue({tmp_path / "a": FAILING}, tmp_path)
+    (queue := psutil.Process(read(tmp_path / "a/.launch.json")["pid"])).kill()
+    queue.wait(10)
+    (run,) = RunsFolder(tmp_path).read()
+    assert (run.state, resumption(run.folder).arguments) == ("died", FAILING.arguments)
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        (["a.b=1, 2", "c=x"], {"-b-1": ["a.b=1", "c=x"], "-b-2": ["a.b=2", "c=x"]}),
+        (["o=[a],[a,b]"], {"-o-a": ["o=[a]"], "-o-a-b": ["o=[a,b]"]}),
+        (["p=../x,../x"], {"-p-..-x": ["p=../x"], "-p-..-x-2": ["p=../x"]}),
+        (['p="a, b"', "r={a: 1, b: 2}", "q=[a,"], {"": ['p="a, b"', "r={a: 1, b: 2}", "q=[a,"]}),
+    ],
+)
+def test_several_values_make_several_runs(given, wanted):
+    assert dict(expand(given)) == wanted
+
+
+def test_deleting_follows_no_link(tmp_path):
+    outside = write_run(tmp_path / "outside")
+    before = {path: path.read_bytes() for path in outside.rglob("*") if path.is_file()}
+    run = write_run(tmp_path / "runs/run")
+    (run / "weights").symlink_to(outside)
+    (run / ".lock").symlink_to(outside / "log.txt")
+    (tmp_path / "runs/link").symlink_to(outside)
+    for listed in RunsFolder(tmp_path / "runs").read():
+        delete_run(listed)
+    assert not list((tmp_path / "runs").iterdir())
+    assert before == {path: path.read_bytes() for path in outside.rglob("*") if path.is_file()}
+
+
+def test_deleting_spares_a_run_that_is_live_or_holds_another(tmp_path):
+    for name in ("resumed", "locked", "outer", "outer/sweep/inner"):
+        write_run(tmp_path / name, "stopped")
+    listed = {run.name: run for run in RunsFolder(tmp_path).read()}
+    write_status(tmp_path / "resumed", "running")
+    causes = {"resumed": "Stop it first", "locked": "Stop it first", "outer": "another run"}
+    with FileLock(tmp_path / "locked/.lock"):
+        for name, cause in causes.items():
+            with pytest.raises(InputError, match=cause):
+                delete_run(listed[name])
+            assert (tmp_path / name / "metrics.jsonl").exists()
+
+
+def test_an_axis_holds_its_range_between_evenly_spaced_ticks():
+    ranges = [(0, 0), (322.8, 326.7), (-0.2, -0.2), (1e-9, 3e-9), (0.3, 1), (-5, 330), (1, 10**6)]
+    for (low, high), cells, whole in itertools.product(ranges, (2, 6, 17, 150), (False, True)):
+        axis = Axis.fit(low, high, cells, 2, whole)
+        assert 0 <= axis.place(low) <= axis.place(high) <= cells
+        ticks = axis.ticks()
+        assert len({after - before for before, after in itertools.pairwise(ticks)}) <= 1
+        assert len(set(ticks.values())) == len(ticks)
+        if cells > 6 and low < high and not whole:
+            assert axis.place(high) - axis.place(low) > 0.6 * cells
 
 
 def test_a_run_resumes_while_its_stopped_trainer_is_still_exiting(tmp_path, holder, monkeypatch):
     monkeypatch.setattr(processes, "_SECONDS_TO_EXIT", 0)
     exiting = holder(tmp_path / ".launch.log")
     write_status(tmp_path, "stopped", host=socket.gethostname(), pid=exiting.pid)
-    start_trainer(RunFolder(tmp_path), ["--help"])
+    start_trainer(RunFolder(tmp_path), FAILING)
     assert read(tmp_path / ".launch.json")["pid"] != exiting.pid
 
 
@@ -145,9 +225,8 @@ def test_extraction_has_a_progress_of_its_own(tmp_path):
     progress = {"task": "Features (train)", "done": 500, "total": 2000, "seconds_left": 99}
     write_run(tmp_path / "sweep/a", "running", stage=None, progress=progress)
     (run,) = RunsFolder(tmp_path).read()
-    assert (run.name, run.stage, run.share_done, run.seconds_left) == (
+    assert (run.name, run.share_done, run.seconds_left) == (
         "sweep/a",
-        "features",
         0.25,
         99,
     )
@@ -169,7 +248,7 @@ def test_the_tail_waits_for_half_a_line_and_follows_a_resumed_file(tmp_path):
     start = line(1) + "[1]\n\x00\n" + line(2, loss=float("nan"))
     path.write_text(start + line(3)[:20])
     assert steps(tail) == [1]
-    assert tail.series["train", "loss"]["xe"].left_out == 1
+    assert tail.left_out == 1
     path.write_text(start + line(3))
     assert steps(tail) == [1, 3]
     path.write_text(start + line(4) + line(5))

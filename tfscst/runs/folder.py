@@ -196,7 +196,7 @@ class RunFolder:
                 f"{self.path} has run format {version}, and this tfscst reads up to "
                 f"{FORMAT_VERSION}. Upgrade tfscst."
             )
-        return self._read(_METADATA, RunMetadata)
+        return self.read(_METADATA, RunMetadata)
 
     def config(self) -> Config:
         config = with_released_rules(load_config(self.config_file))
@@ -212,22 +212,22 @@ class RunFolder:
 
     def vocabulary(self) -> Vocabulary:
         """Returns the decoder's words. A pretrained captioner has subwords, so it has none."""
-        stored = self._read("vocabulary.json", _Words)
+        stored = self.read("vocabulary.json", _Words)
         return Vocabulary(stored.words, stored.spellings)
 
     def words(self) -> list[str]:
-        return self._read("vocabulary.json", _Words).words
+        return self.read("vocabulary.json", _Words).words
 
     def spellings(self) -> dict[str, str]:
-        return self._read("vocabulary.json", _Words).spellings
+        return self.read("vocabulary.json", _Words).spellings
 
     def style(self) -> CaptionStyle:
-        stored = self._read("vocabulary.json", _Words)
+        stored = self.read("vocabulary.json", _Words)
         return CaptionStyle(stored.capitalized, stored.ending)
 
     def parent_scores(self) -> ParentScores | None:
         with suppress(InputError):
-            return self._read("parent.json", ParentScores)
+            return self.read("parent.json", ParentScores)
         return None
 
     def write_parent_scores(self, scores: ParentScores) -> None:
@@ -237,7 +237,7 @@ class RunFolder:
         """Returns the stages that have best weights, in order."""
         if not self.results_file.exists():
             return {}
-        return self._read(_RESULTS, _Results).stages
+        return self.read(_RESULTS, _Results).stages
 
     def write_results(self, stages: dict[str, StageResult]) -> None:
         validated = {name: result for name, result in stages.items() if result.best_scores}
@@ -287,8 +287,13 @@ class RunFolder:
 
     def previews(self, stage: str, epoch: int) -> list[Preview]:
         with suppress(InputError):
-            return self._read(f"previews/{stage}-{epoch:04}.json", _Previews).images
+            return self.read(f"previews/{stage}-{epoch:04}.json", _Previews).images
         return []
+
+    def previewed_epochs(self, stage: str) -> list[int]:
+        """Returns the epochs of a stage that have previews, in order."""
+        names = (path.stem.rpartition("-") for path in self.previews_folder.glob("*.json"))
+        return sorted(int(epoch) for name, _, epoch in names if name == stage and epoch.isdecimal())
 
     def write_validation_photos(self, photos: list[ValidationPhoto]) -> None:
         self._write_compressed("photos", {"images": photos})
@@ -308,10 +313,17 @@ class RunFolder:
         files.write_json(self.path / f"scores/{stage}-{epoch:04}.json", scores.model_dump())
 
     def image_scores(self, stage: str, epoch: int) -> ImageScores:
-        return self._read(f"scores/{stage}-{epoch:04}.json", ImageScores)
+        return self.read(f"scores/{stage}-{epoch:04}.json", ImageScores)
 
     def previews_file(self, stage: str, epoch: int) -> Path:
         return self.previews_folder / f"{stage}-{epoch:04}.json"
+
+    def read(self, name: str, model: type[_Model]) -> _Model:
+        """Returns one of the folder's JSON files, or raises `InputError` if it is no `model`."""
+        try:
+            return model.model_validate(files.read_json(self.path / name))
+        except ValidationError:
+            raise InputError(f"{self.path / name} is damaged. Restore it from a copy.") from None
 
     def _holds_other_files(self) -> bool:
         return any(not path.name.startswith(".") for path in self.path.iterdir())
@@ -325,9 +337,3 @@ class RunFolder:
             compressed = (self.path / f"validation/{name}.json.gz").read_bytes()
             return model.model_validate(json.loads(gzip.decompress(compressed)))
         return None
-
-    def _read(self, name: str, model: type[_Model]) -> _Model:
-        try:
-            return model.model_validate(files.read_json(self.path / name))
-        except ValidationError:
-            raise InputError(f"{self.path / name} is damaged. Restore it from a copy.") from None

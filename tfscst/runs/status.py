@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
+from pydantic import BaseModel, FiniteFloat
 
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
@@ -25,31 +26,56 @@ from tfscst.support.terminal import log, printable
 _HEARTBEAT_SECONDS = 2
 
 
+class TaskProgress(BaseModel):
+    task: str
+    done: int
+    total: int
+    seconds_left: FiniteFloat | None = None
+
+
+class RunStatus(BaseModel):
+    """The contents of `status.json`, which docs/runs.md describes."""
+
+    state: Literal["running", "done", "stopped", "failed"]
+    host: str
+    pid: int
+    working_folder: str | None = None
+    stage: str | None = None
+    epoch: int | None = None
+    epochs: int | None = None
+    share_done: FiniteFloat | None = None
+    seconds_left: FiniteFloat | None = None
+    progress: TaskProgress | None = None
+    error: str | None = None
+    heartbeat: FiniteFloat = 0
+
+
 class Status:
     """Tracks a run's state, position and time left, and writes them to `status.json`."""
 
     def __init__(self, run: RunFolder) -> None:
         self._path = run.status_file
-        self._fields: dict[str, Any] = {
-            "state": "running",
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "working_folder": str(Path.cwd()),
-            **dict.fromkeys(("stage", "epoch", "epochs", "share_done", "seconds_left")),
-            **dict.fromkeys(("progress", "error")),
-        }
+        self._status = RunStatus(
+            state="running",
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            working_folder=str(Path.cwd()),
+        )
         self._epochs_done, self._all_epochs = 0, 1
         self._epoch_started: float | None = None
         self._overhead = self._training_seconds = 0.0
 
     def update(self, **fields: Any) -> None:
-        self._fields = self._fields | fields
+        self._status = self._status.model_copy(update=fields)
 
     def follow(self, events: Events, config: Config) -> None:
         """Keeps the position and the time left current, for a run of the stages of `config`."""
         events.subscribe(EpochStarted, partial(self._on_epoch_started, config))
         events.subscribe(StepFinished, self._on_step_finished)
-        events.subscribe(TaskAdvanced, lambda event: self.update(progress=event._asdict()))
+        events.subscribe(TaskAdvanced, self._on_task_advanced)
+
+    def _on_task_advanced(self, event: TaskAdvanced) -> None:
+        self.update(progress=TaskProgress(**event._asdict()))
 
     def _on_epoch_started(self, config: Config, event: EpochStarted) -> None:
         stage, epoch = event
@@ -75,7 +101,8 @@ class Status:
 
     def write(self) -> None:
         with suppress(OSError):  # a full disk is reported by the writes that matter
-            files.write_json(self._path, {**self._fields, "heartbeat": round(time.time(), 3)})
+            heartbeat = {"heartbeat": round(time.time(), 3)}
+            files.write_json(self._path, self._status.model_dump() | heartbeat)
 
 
 @contextmanager
@@ -123,11 +150,16 @@ def reporting(run: RunFolder) -> Iterator[Status]:
         status.write()
 
 
+def read_status(run: RunFolder) -> RunStatus | None:
+    """Returns the run's status, or None if that is absent or damaged."""
+    with suppress(InputError):
+        return run.read(run.status_file.name, RunStatus)
+    return None
+
+
 def last_state(run: RunFolder) -> str | None:
     """Returns the state in `status.json`, such as `done`, or None if that cannot be read."""
-    with suppress(InputError, KeyError, TypeError):
-        return str(files.read_json(run.status_file)["state"])
-    return None
+    return status.state if (status := read_status(run)) else None
 
 
 class _LogFile(logging.Handler):

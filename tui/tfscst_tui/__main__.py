@@ -1,6 +1,7 @@
 """The `tfscst-tui` command."""
 
 import argparse
+import gc
 import sys
 import termios
 from pathlib import Path
@@ -18,9 +19,12 @@ def main() -> None:
         parser.error("this needs a terminal. Over SSH, use ssh -t.")
     if not all(termios.tcgetwinsize(sys.stdout)):  # as in some containers
         termios.tcsetwinsize(sys.stdout, (24, 80))
+    gc.disable()  # the imports make many objects and no garbage, so collecting only delays them
     from tfscst_tui.app import TfscstApp
 
     app = TfscstApp(folder)
+    gc.freeze()
+    gc.enable()
     app.run()
     sys.exit(app.return_code)
 

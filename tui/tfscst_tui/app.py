@@ -1,4 +1,4 @@
-"""The app: it reads the folder of runs every second or two, and hands that to the top screen."""
+"""The app: it reads the folder of runs every second or two, and the screens follow that."""
 
 import asyncio
 from collections.abc import Iterable
@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
+from textual.reactive import var
 from textual.screen import Screen
 
-from tfscst_tui.model.runs import Run, RunsFolder
-from tfscst_tui.screens.base import WatchingScreen
-from tfscst_tui.screens.dialogs import Help
+import tfscst_tui.widgets.photo  # noqa: F401  (it must query the terminal before the app starts)
+from tfscst_tui.model.run import Run
+from tfscst_tui.model.watching import RunsFolder
 from tfscst_tui.screens.runs import RunsScreen
 
 _POLL_SECONDS = 1.5
@@ -25,26 +26,27 @@ class TfscstApp(App[None]):
     CSS_PATH = "app.tcss"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (140, "-wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("a", "command_palette", "Actions"),
         Binding("question_mark", "help", "Help", tooltip="Show the keys, and what the states mean"),
         Binding("t", "toggle_dark", "Light or dark", show=False, tooltip="Switch the theme"),
         Binding("q", "quit", "Quit"),
     ]
 
+    runs: var[list[Run]] = var(list)
+
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder, self._reading = RunsFolder(folder), asyncio.Lock()
-        self.runs: list[Run] = self._folder.read()
+        self.set_reactive(TfscstApp.runs, self._folder.read())
 
     def get_default_screen(self) -> Screen[Any]:
-        return RunsScreen(self._folder.root, self.runs)
+        return RunsScreen(self._folder.root)
 
     def on_mount(self) -> None:
         for name, theme in self.available_themes.items():
             if theme.ansi:  # shading and charts need real colours
                 self.unregister_theme(name)
         self.set_interval(_POLL_SECONDS, self.action_poll)
-        self.theme_changed_signal.subscribe(self, self._show_soon)
-        self.screen_change_signal.subscribe(self, self._show_soon)
 
     def action_poll(self) -> None:
         """Starts reading the runs again, unless the previous reading is still under way."""
@@ -52,25 +54,23 @@ class TfscstApp(App[None]):
             self.run_worker(self._poll())
 
     def action_help(self) -> None:
+        from tfscst_tui.screens.dialogs import Help  # its widgets would delay the first paint
+
         self.push_screen(Help())
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         """Adds the active keys that have a tooltip to the command palette."""
-        for node, binding, is_enabled, tooltip in screen.active_bindings.values():
-            if is_enabled and tooltip and node in (screen, self):
+        by_action = {
+            each.binding.action: each for each in reversed(screen.active_bindings.values())
+        }
+        for node, binding, is_enabled, tooltip in by_action.values():
+            if is_enabled and tooltip and binding.action != "command_palette":
                 action = partial(self.run_action, binding.action, node)
-                yield SystemCommand(binding.description, tooltip, action)
+                yield SystemCommand(
+                    f"{binding.description} ({self.get_key_display(binding)})", tooltip, action
+                )
         yield from super().get_system_commands(screen)
 
     async def _poll(self) -> None:
         async with self._reading:
             self.runs = await asyncio.to_thread(self._folder.read)  # a shared disk can be slow
-        self._show()
-
-    def _show_soon(self, _: object) -> None:
-        self.call_after_refresh(self._show)
-
-    def _show(self) -> None:
-        screen = self.screen_stack[-1] if self.screen_stack else None
-        if isinstance(screen, WatchingScreen) and screen.is_mounted and screen.is_running:
-            screen.show(self.runs)

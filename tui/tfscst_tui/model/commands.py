@@ -2,51 +2,72 @@
 
 import asyncio
 import sys
-from asyncio.subprocess import DEVNULL, PIPE
+from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Self
+
+from tfscst.support.errors import InputError
+
+_LONGEST_LINE = 2**24
+_ERROR = "Error: "
+
+OnMessage = Callable[[str], object]
 
 
-class Outcome(NamedTuple):
-    """The result of a command: its standard output, and its error if it failed."""
+class Command:
+    """A running `tfscst` command, whose notes and warnings are passed to `on_message`."""
 
-    output: str
-    error: str | None
-    """The reason why the command failed, or None if it succeeded."""
+    def __init__(self, process: Process, on_message: OnMessage) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        self._process, self.input, self.output = process, process.stdin, process.stdout
+        self._last_message = asyncio.create_task(_relay(process.stderr, on_message))
 
+    @classmethod
+    async def start(cls, arguments: Sequence[str], on_message: OnMessage) -> Self:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "tfscst", *arguments),
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            limit=_LONGEST_LINE,
+        )
+        return cls(process, on_message)
 
-async def run_command(
-    arguments: Sequence[str], on_message: Callable[[str], object] = lambda _: None
-) -> Outcome:
-    """Runs `tfscst` with `arguments`, passing each line of its standard error to `on_message`.
+    async def wait(self) -> None:
+        """Waits for the command to end, and raises `InputError` with the reason if it failed."""
+        message, status = await asyncio.shield(self._last_message), await self._process.wait()
+        if status > 0 and message:
+            raise InputError(message.removeprefix(_ERROR))
+        if status:
+            raise InputError(f"It ended with status {status}.")
 
-    Cancelling the coroutine terminates the process.
-    """
-    process = await asyncio.create_subprocess_exec(
-        sys.executable,
-        "-m",
-        "tfscst",
-        *arguments,
-        stdin=DEVNULL,
-        stdout=PIPE,
-        stderr=PIPE,
-        limit=2**24,
-    )
-    assert process.stdout and process.stderr
-    output, last_message = asyncio.ensure_future(process.stdout.read()), ""
-    try:
-        async for line in process.stderr:
-            if message := line.decode(errors="replace").strip():
-                on_message(last_message := message)
-        status, text = await process.wait(), (await output).decode(errors="replace")
-    finally:
-        output.cancel()
+    async def end(self) -> None:
+        """Ends the command, unless it has ended. It sends no more messages."""
+        self._last_message.cancel()
+        self.input.close()
         with suppress(ProcessLookupError):
-            process.terminate()
-    error = (
-        last_message.removeprefix("Error: ")
-        if status > 0 and last_message
-        else f"It ended with status {status}."
-    )
-    return Outcome(text, error if status else None)
+            self._process.kill()  # commands write atomically, and TensorFlow is slow to exit
+        await self._process.wait()
+
+
+async def run_command(arguments: Sequence[str], on_message: OnMessage = lambda _: None) -> str:
+    """Returns a command's standard output, or raises `InputError`. Cancelling ends the command."""
+    command = await Command.start(arguments, on_message)
+    try:
+        output = await command.output.read()
+        await command.wait()
+    finally:
+        await command.end()
+    return output.decode(errors="replace")
+
+
+async def _relay(stream: asyncio.StreamReader, on_message: OnMessage) -> str:
+    """Passes on each line that is not an error, and returns the last line."""
+    last = ""
+    async for line in stream:
+        if message := line.decode(errors="replace").strip():
+            last = message
+            if not message.startswith(_ERROR):
+                on_message(message)
+    return last

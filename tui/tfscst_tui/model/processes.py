@@ -4,17 +4,18 @@ import enum
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
+from pydantic import BaseModel, Field
 
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.status import RunStatus, read_status
 from tfscst.support import files
+from tfscst.support.errors import InputError
 from tfscst.support.importing import runs_around
-from tfscst_tui.model.reading import as_list, read_object
 
 # A trainer writes no status until TensorFlow has loaded. These two files cover that time.
 LAUNCH, LAUNCH_LOG = ".launch.json", ".launch.log"
@@ -22,98 +23,130 @@ _TRUST = "--trust-code"
 _SECONDS_TO_EXIT = 5  # TensorFlow takes a moment after the last status
 
 
+class Launch(BaseModel):
+    """A request to train a run, and the process that carries it out."""
+
+    arguments: list[str]
+    """Those of `fit`."""
+    working_folder: str | None = None
+    """Where the trainer looks for the user's modules and relative paths."""
+    host: str = Field(default_factory=socket.gethostname)
+    pid: int = 0
+    queue_log: str | None = None
+    """While the run waits for its turn, `pid` is its queue's, which holds this file open."""
+    heartbeat_before: float | None = None
+    """The last heartbeat of any earlier trainer. The launch is over once there is another."""
+    stopped: bool = False
+
+
 class Absence(enum.Enum):
-    """The reason why `find_trainer` returned no process."""
+    """The reason why `find_process` returned no process."""
 
     GONE = "it has ended, or its id is now another process's"
     UNKNOWN = "it is another machine's or another user's"
 
 
-def find_trainer(run: RunFolder, record: Mapping[str, Any]) -> psutil.Process | Absence:
-    """Returns the trainer process that a status or launch `record` names, or why there is none.
+def read_launch(run: RunFolder) -> Launch | None:
+    with suppress(InputError):
+        return run.read(LAUNCH, Launch)
+    return None
 
-    Process ids are reused, so the process must have the run's lock or launch log open for writing.
+
+def record_launch(run: RunFolder, launch: Launch, pid: int, queue_log: Path | None = None) -> None:
+    """Notes in the run's folder that the process `pid` has taken on the launch."""
+    status = read_status(run)
+    record = Launch(
+        arguments=launch.arguments,
+        working_folder=launch.working_folder or str(Path.cwd()),
+        pid=pid,
+        queue_log=str(queue_log) if queue_log else None,
+        heartbeat_before=status.heartbeat if status else None,
+    )
+    files.write_json(run.path / LAUNCH, record.model_dump())
+
+
+def find_process(record: RunStatus | Launch, held: Sequence[Path]) -> psutil.Process | Absence:
+    """Returns the process that `record` names, or why there is none.
+
+    Process ids are reused, so the process must have one of the files `held` open for writing.
     """
-    pid = record.get("pid")
-    if record.get("host") != socket.gethostname() or not isinstance(pid, int) or pid <= 0:
+    if record.host != socket.gethostname() or record.pid <= 0:
         return Absence.UNKNOWN
-    run_files = {str(path.resolve()) for path in (run.lock_file, run.path / LAUNCH_LOG)}
     try:
-        process = psutil.Process(pid)
+        process = psutil.Process(record.pid)
         open_for_writing = {
             file.path for file in process.open_files() if getattr(file, "mode", "w") != "r"
         }
-    except (psutil.NoSuchProcess, OverflowError):
+        is_holding = any(str(path.resolve()) in open_for_writing for path in held)
+    except (psutil.NoSuchProcess, OverflowError, ValueError):
         return Absence.GONE
     except (psutil.AccessDenied, OSError):
         return Absence.UNKNOWN
-    return process if run_files & open_for_writing else Absence.GONE
+    return process if is_holding else Absence.GONE
 
 
-def start_trainer(run: RunFolder, arguments: Sequence[str], folder: Path | None = None) -> None:
+def find_trainer(run: RunFolder, record: RunStatus | Launch) -> psutil.Process | Absence:
+    """Returns the run's trainer that `record` names, or why there is none."""
+    return find_process(record, (run.lock_file, run.path / LAUNCH_LOG))
+
+
+def live_trainer(run: RunFolder) -> psutil.Process | None:
+    """Returns the process of this machine and user that trains the run, if there is one."""
+    for record in (read_status(run), read_launch(run)):
+        if record and isinstance(trainer := find_trainer(run, record), psutil.Process):
+            return trainer
+    return None
+
+
+def start_trainer(run: RunFolder, launch: Launch) -> subprocess.Popen[bytes] | None:
     """Starts `fit` in its own session, out of reach of the terminal's hang-up and Ctrl-C.
 
-    Does nothing if the run is already being trained.
-
-    Args:
-        folder: The trainer's working folder, where it looks for the user's modules.
+    Returns None if the run is already being trained.
     """
-    if trainer := _live_trainer(run):
-        status = read_object(run.status_file)
-        if status.get("pid") != trainer.pid or status.get("state") == "running":
-            return  # the key was pressed twice
+    if trainer := live_trainer(run):
+        status = read_status(run)
+        if not status or status.pid != trainer.pid or status.state == "running":
+            return None  # the key was pressed twice
         psutil.wait_procs([trainer], _SECONDS_TO_EXIT)
     run.path.mkdir(parents=True, exist_ok=True)
     run.stop_request.unlink(missing_ok=True)
     with (run.path / LAUNCH_LOG).open("wb") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", "tfscst.fit", *arguments],
+            [sys.executable, "-m", "tfscst.fit", *launch.arguments],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            cwd=folder,
+            cwd=launch.working_folder,
             start_new_session=True,
         )
-    record = {
-        "host": socket.gethostname(),
-        "pid": process.pid,
-        "arguments": list(arguments),
-        "working_folder": str(folder or Path.cwd()),
-        "heartbeat_before": read_object(run.status_file).get("heartbeat"),
-    }
-    files.write_json(run.path / LAUNCH, record)
+    record_launch(run, launch, process.pid)
+    return process
 
 
-def resume_trainer(run: RunFolder) -> None:
-    """Resumes a run. One that ended before it was initialized repeats its original launch."""
-    record = read_object(run.status_file) or read_object(run.path / LAUNCH)
+def resumption(run: RunFolder) -> Launch:
+    """Returns the launch that resumes a run. One that was never initialized repeats its first."""
+    launch = read_launch(run)
     arguments = [str(run.config_file.absolute()), "--run-dir", str(run.path.absolute())]
-    if not run.exists():
-        arguments = [str(each) for each in as_list(record.get("arguments")) if each != _TRUST]
+    if launch and not run.exists():
+        arguments = [argument for argument in launch.arguments if argument != _TRUST]
     # The record may be a stranger's, and Python imports from its working folder.
-    folder = Path(str(record.get("working_folder")))
+    record = read_status(run) or launch
+    folder = Path(record.working_folder or "") if record else Path()
     is_usable = folder.is_absolute() and folder.is_dir() and not runs_around(folder)
-    start_trainer(run, arguments, folder if is_usable else None)
+    return Launch(arguments=arguments, working_folder=str(folder) if is_usable else None)
 
 
 def stop_trainer(run: RunFolder) -> bool:
-    """Stops a run by a signal if possible, or else by a stop file. Returns True for a signal."""
+    """Stops a run, or takes it off its queue. Returns False if it could only leave a stop file."""
     # A trainer that is still starting cannot record that it was stopped.
-    if launch := read_object(run.path / LAUNCH):
-        files.write_json(run.path / LAUNCH, launch | {"stopped": True})
-    if trainer := _live_trainer(run):
+    if launch := read_launch(run):
+        files.write_json(run.path / LAUNCH, launch.model_dump() | {"stopped": True})
+    if trainer := live_trainer(run):
         with suppress(psutil.Error):
             trainer.terminate()  # psutil checks again that the id was not reused
             return True
     run.stop_request.touch()
-    return False
-
-
-def _live_trainer(run: RunFolder) -> psutil.Process | None:
-    for path in (run.status_file, run.path / LAUNCH):
-        if isinstance(trainer := find_trainer(run, read_object(path)), psutil.Process):
-            return trainer
-    return None
+    return bool(launch and launch.queue_log)
 
 
 def is_run(folder: Path) -> bool:

@@ -1,34 +1,17 @@
 """Reads files that may be absent, half written or damaged."""
 
-import json
-import math
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
+
+from tfscst.support.errors import InputError
+
+Stamp = tuple[int, int] | None
+_Value = TypeVar("_Value")
 
 
-def read_object(path: Path) -> dict[str, Any]:
-    """Returns the JSON object in a file, or an empty dictionary if it cannot be read as one."""
-    try:
-        return as_object(json.loads(path.read_bytes()))
-    except (OSError, ValueError, RecursionError):
-        return {}
-
-
-def as_object(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def as_number(value: Any) -> float | None:
-    """Returns `value` if it is a finite number, or else None."""
-    return value if isinstance(value, int | float) and math.isfinite(value) else None
-
-
-def stamp(path: Path) -> tuple[int, int] | None:
+def stamp(path: Path) -> Stamp:
     """Returns a file's modification time and size, to detect changes, or None if it is absent."""
     try:
         status = path.stat()
@@ -47,14 +30,23 @@ def last_lines(path: Path, most_bytes: int = 100_000) -> list[str]:
         return []
 
 
-class WatchedObject:
-    """A JSON file that is read again only when it has changed."""
+class WatchedFile(Generic[_Value]):
+    """A file that `parse` reads again only when it has changed.
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._value = path, dict[str, Any]()
-        self.stamp: tuple[int, int] | None = None
+    Attributes:
+        value: the result of the last `read`. It is None if the file is absent or damaged.
+    """
 
-    def read(self) -> dict[str, Any]:
-        if (current_stamp := stamp(self._path)) != self.stamp:
-            self.stamp, self._value = current_stamp, read_object(self._path)
-        return self._value
+    def __init__(self, path: Path, parse: Callable[[], _Value | None]) -> None:
+        self._path, self._parse = path, parse
+        self.stamp: Stamp = None
+        self.value: _Value | None = None
+
+    def read(self) -> _Value | None:
+        if (current := stamp(self._path)) != self.stamp:
+            try:
+                self.value = self._parse()
+            except (InputError, OSError):
+                self.value = None
+            self.stamp = current
+        return self.value

@@ -1,14 +1,14 @@
 """Follows `metrics.jsonl`, reading each byte once."""
 
 import json
+import math
 import os
 from array import array
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
-
-from tfscst_tui.model.reading import as_number, as_object
 
 _BYTES_AT_ONCE = 100_000
 _PARSED_BYTES = 4_000_000  # of a longer backlog, only a share of the training records is parsed
@@ -20,19 +20,18 @@ Key = tuple[str, str]
 
 @dataclass
 class Series:
-    """The values of one metric in one stage, and the steps at which they were recorded."""
+    """The values of one metric in one stage, and the step and epoch of each."""
 
     steps: "array[float]" = field(default_factory=lambda: array("d"))
     values: "array[float]" = field(default_factory=lambda: array("d"))
-    left_out: int = 0
-    """The number of values that were left out because they were NaN or infinite."""
+    epochs: "array[float]" = field(default_factory=lambda: array("d"))
 
 
 class MetricsTail:
-    """Collects a growing `metrics.jsonl` into series. `version` rises whenever it reads more."""
+    """Collects a growing `metrics.jsonl` into series."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self.bytes_read, self.version = path, 0, 0
+        self._path, self.bytes_read = path, 0
         self._clear()
 
     def advance(self) -> bool:
@@ -47,8 +46,11 @@ class MetricsTail:
         self.series: dict[Key, dict[str, Series]] = defaultdict(lambda: defaultdict(Series))
         """The series of each metric, by stage."""
         self.stage_starts: dict[str, float] = {}
-        self._offset, self._last_bytes, self._step, self._stride = 0, b"", 0.0, 0
-        self.version += 1
+        self.epoch_ends: list[float] = []
+        """The last step of each validated epoch, over all stages."""
+        self.last_step, self.left_out = 0.0, 0
+        """`left_out` counts the values that were NaN or infinite."""
+        self._offset, self._last_bytes, self._stride = 0, b"", 0
 
     def _read(self, file: BinaryIO) -> bool:
         file.seek(self._offset - len(self._last_bytes))
@@ -65,35 +67,33 @@ class MetricsTail:
         whole_lines = chunk[: chunk.rfind(b"\n") + 1] or (chunk if has_more else b"")
         for index, line in enumerate(whole_lines.splitlines()):
             if index % stride == 0 or b'"train"' not in line:
-                self._add(_parse(line))
+                with suppress(ValueError, KeyError, TypeError, OverflowError, RecursionError):
+                    self._add(json.loads(line))  # a damaged line is skipped
         self._offset += len(whole_lines)
         recent_bytes = self._last_bytes + whole_lines[-_REMEMBERED_BYTES:]
         self._last_bytes = recent_bytes[-_REMEMBERED_BYTES:]
         self._stride = stride if has_more else 0
-        self.version += bool(whole_lines)
         return has_more
 
     def _add(self, record: dict[str, Any]) -> None:
-        kind, stage, step = record.get("kind"), record.get("stage"), as_number(record.get("step"))
-        if kind not in ("train", "validation") or not isinstance(stage, str) or step is None:
+        kind, stage = record["kind"], str(record["stage"])
+        step, epoch = int(record["step"]), int(record["epoch"])
+        if kind not in ("train", "validation"):
             return
-        self.stage_starts.setdefault(stage, self._step)
-        self._step = step
+        self.stage_starts.setdefault(stage, self.last_step)
+        self.last_step = float(step)
+        if kind == "validation" and epoch:
+            self.epoch_ends.append(step)
         # SCST's loss gets its own chart, because its scale would flatten the cross-entropy curve.
         if kind == "train" and "reward" in record:
             record["surrogate"] = record.pop("loss", None)
         for name, value in record.items():
-            if isinstance(value, float | int):
+            if not isinstance(value, float):
+                continue
+            if math.isfinite(value):
                 series = self.series[kind, name][stage]
-                if as_number(value) is None:
-                    series.left_out += 1
-                else:
-                    series.steps.append(step)
-                    series.values.append(value)
-
-
-def _parse(line: bytes) -> dict[str, Any]:
-    try:
-        return as_object(json.loads(line))
-    except (ValueError, RecursionError):
-        return {}
+                series.epochs.append(epoch)
+                series.steps.append(step)
+                series.values.append(value)
+            else:
+                self.left_out += 1

@@ -1,106 +1,201 @@
-"""The actions on a run that the list of runs and a run's own screen share."""
+"""The actions on runs that the list of runs and a run's own screen share."""
 
-from collections.abc import Callable
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual.binding import Binding, BindingType
+from textual.notifications import SeverityLevel
+from textual.reactive import var
 from textual.screen import Screen
 
+from tfscst.runs.folder import RunFolder
+from tfscst.support.errors import InputError, some
 from tfscst.support.terminal import printable
-from tfscst_tui.model.processes import resume_trainer, stop_trainer
-from tfscst_tui.model.runs import Run
-from tfscst_tui.screens.dialogs import Confirm, PathPicker
-from tfscst_tui.screens.jobs import CaptionJob, Job
+from tfscst_tui.model.deleting import delete_run
+from tfscst_tui.model.processes import Launch, read_launch, resumption, start_trainer, stop_trainer
+from tfscst_tui.model.run import Run
+from tfscst_tui.model.run_queue import enqueue
 
-_ALLOWED: dict[str, Callable[[Run], bool]] = {
-    "stop": lambda run: run.state == "running",
-    "resume": lambda run: run.state not in ("running", "done"),
-    **dict.fromkeys(("evaluate", "export", "caption"), lambda run: run.best_cider is not None),
+if TYPE_CHECKING:
+    from tfscst_tui.model.form import NewRun
+
+_ONE_CHANGE_AT_A_TIME = threading.Lock()  # or a key that is pressed twice starts two trainers
+# These apply to each of the targets that allows them.
+_ON_ANY: dict[str, Callable[[Run], bool]] = {
+    "stop": lambda run: run.is_live,
+    "resume": lambda run: not run.is_live and run.state != "done",
+    "delete": lambda run: not run.is_live,
+}
+_ON_ONE: dict[str, Callable[[Run], object]] = {
+    "clone": lambda run: run.metadata,
+    **dict.fromkeys(("fine_tune", "try_photos", "job"), lambda run: run.kept),
 }
 
 
 class WatchingScreen(Screen[None]):
-    """A screen that receives the runs after each poll, and has keys that act on one of them."""
+    """A screen that follows the app's `runs`, and has keys that act on some of them.
+
+    The dialogs are imported when they are first opened, so that they do not delay the first paint.
+    """
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("s", "stop", "Stop", tooltip="Stop the run, with a checkpoint"),
+        Binding("s", "stop", "Stop", tooltip="Stop the run with a checkpoint, or unqueue it"),
         Binding("r", "resume", "Resume", tooltip="Resume the run from its last checkpoint"),
-        Binding("c", "caption", "Caption", tooltip="Caption a photo of your choice with the run"),
-        Binding("e", "evaluate", "Evaluate", tooltip="Score the run on its validation split"),
-        Binding("x", "export", "Export", tooltip="Export the run for TF Serving"),
+        *(
+            Binding(key, action, name, show=False, tooltip=tooltip)
+            for key, action, name, tooltip in (
+                ("c", "try_photos", "Try photos", "Caption a photo or a folder of your choice"),
+                ("e", "job('evaluate')", "Evaluate", "Score the run on a split or other data"),
+                ("h", "job('report')", "Report", "Write an HTML page with every photo's caption"),
+                ("p", "job('pack')", "Pack", "Write a small folder to hand over"),
+                ("x", "job('export')", "Export", "Export the run for TF Serving"),
+                ("N", "clone", "Clone", "Start a new run from this one's settings"),
+                ("f", "fine_tune", "Fine-tune", "Start a new run from this one's weights"),
+                ("D,delete", "delete", "Delete", "Delete the run's folder, after a confirmation"),
+            )
+        ),
     ]
-    _enabled_keys: object = None
-    _photo_folder = Path()
+
+    available: var[set[str]] = var(set, bindings=True)
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
 
     @property
     def run(self) -> Run | None:
-        """The run that the keys act on."""
+        """The run that the keys for one run act on."""
+        raise NotImplementedError
+
+    @property
+    def targets(self) -> Sequence[Run]:
+        """The runs that stopping, resuming and deleting act on."""
         raise NotImplementedError
 
     def show(self, runs: list[Run]) -> None:
         """Updates the screen with the latest state of every run in the folder."""
         raise NotImplementedError
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in _ALLOWED or bool(self.run and _ALLOWED[action](self.run))
+    def on_mount(self) -> None:
+        self.watch(self.app, "runs", self.show)
 
     def update_keys(self) -> None:
-        """Refreshes the footer if the actions that are available have changed."""
-        enabled_keys = self.run is None, [self.check_action(action, ()) for action in _ALLOWED]
-        if enabled_keys != self._enabled_keys:
-            self._enabled_keys = enabled_keys
-            self.refresh_bindings()
+        """Has the footer redrawn if the actions that are available have changed."""
+        self.available = {name for name in (*_ON_ANY, *_ON_ONE) if self.check_action(name, ())}
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in _ON_ANY:
+            return bool(self._targets_of(action))
+        return action not in _ON_ONE or bool(self.run and _ON_ONE[action](self.run))
 
     def action_stop(self) -> None:
-        def stop(run: Run) -> str:
-            is_signalled = stop_trainer(run.folder)
+        def stop() -> str:
+            elsewhere = [run for run in runs if not stop_trainer(run.folder)]
             return (
-                f"{run.name} is stopping."
-                if is_signalled
-                else f"Asked {run.host} to stop {run.name}."
+                f"Asked {_names(elsewhere)} to stop." if elsewhere else f"Stopping {_names(runs)}."
             )
 
-        if run := self.run:
-            question = f"Stop {run.name}? It writes a checkpoint first, and can be resumed."
-            self.app.push_screen(
-                Confirm(question, "Stop"),
-                lambda yes: self.attempt(lambda: stop(run)) if yes else None,
-            )
+        runs = self._targets_of("stop")
+        question = f"Stop {_names(runs)}? A run writes a checkpoint first, and can be resumed."
+        self._confirm(question, "Stop", stop)
 
     def action_resume(self) -> None:
-        def resume(run: Run) -> str:
-            resume_trainer(run.folder)
-            return f"{run.name} is resuming."
+        runs = self._targets_of("resume")
+        was_queued = any((launch := read_launch(run.folder)) and launch.queue_log for run in runs)
+        launches = {run.path: resumption(run.folder) for run in runs}
+        self.attempt(lambda: self._start(launches, was_queued))
 
-        if run := self.run:
-            self.attempt(lambda: resume(run))
+    def action_delete(self) -> None:
+        def delete() -> str:
+            for run in runs:
+                delete_run(run)
+            return f"Deleted {_names(runs)}."
 
-    def action_evaluate(self) -> None:
-        if run := self.run:
-            self.app.push_screen(Job(f"Evaluate {run.name}", ["evaluate", run.argument]))
+        runs = self._targets_of("delete")
+        names = ", ".join(
+            run.name + " (only the link to it)" * run.path.is_symlink() for run in runs
+        )
+        question = f"Delete {names}? Weights, checkpoints and all else in a run's folder are lost."
+        self._confirm(question, "Delete", delete)
 
-    def action_export(self) -> None:
-        if run := self.run:
-            self.app.push_screen(Job(f"Export {run.name}", ["export", run.argument]))
+    def action_job(self, name: str) -> None:
+        from tfscst_tui.model.jobs import JOBS
+        from tfscst_tui.screens.jobs import JobDialog
 
-    def action_caption(self) -> None:
-        def caption(photo: Path | None) -> None:
-            if run and photo:
-                WatchingScreen._photo_folder = photo.parent
-                self.app.push_screen(CaptionJob(run, photo))
+        if self.run:
+            self.app.push_screen(JobDialog(JOBS[name](self.run)))
 
-        if run := self.run:
-            self.app.push_screen(
-                PathPicker("Choose a photo", self._photo_folder, folders=False), caption
-            )
+    def action_clone(self) -> None:
+        self.open_form(self.run)
+
+    def action_fine_tune(self) -> None:
+        self.open_form(self.run, fine_tunes=True)
+
+    def open_form(self, origin: Run | None = None, fine_tunes: bool = False) -> None:
+        """Opens the form for new runs, which may start from the run `origin`."""
+        from tfscst_tui.model.configs import Template
+        from tfscst_tui.screens.launch import LaunchForm
+
+        try:
+            template = Template.of(origin, fine_tunes) if origin else None
+        except InputError as error:
+            self.tell(error, is_error=True)
+        else:
+            self.app.push_screen(LaunchForm(self.folder, template), self.launch)
+
+    def launch(self, new_runs: "list[NewRun] | None") -> None:
+        if new_runs:
+            launches = {each.path: Launch(arguments=each.arguments) for each in new_runs}
+            self.attempt(lambda: self._start(launches))
+
+    def tell(self, message: object, is_error: bool = False) -> None:
+        severity: SeverityLevel = "error" if is_error else "information"
+        self.app.notify(
+            printable(message), markup=False, severity=severity, timeout=8 if is_error else 3
+        )
 
     def attempt(self, change: Callable[[], str]) -> None:
-        """Calls `change`, shows the message that it returns or its error, and polls the runs."""
-        try:
-            self.notify(printable(change()), markup=False, timeout=3)
-        except OSError as error:
-            self.notify(
-                printable(f"{error.filename}: {error.strerror}"), severity="error", markup=False
-            )
-        self.call_later(self.app.run_action, "poll")
+        """Calls `change` in a thread, shows its message or its error, and polls the runs."""
+
+        def alone() -> str:
+            with _ONE_CHANGE_AT_A_TIME:
+                return change()
+
+        async def call() -> None:
+            try:
+                self.tell(await asyncio.to_thread(alone))
+            except InputError as error:
+                self.tell(error, is_error=True)
+            except OSError as error:
+                self.tell(f"{error.filename}: {error.strerror}", is_error=True)
+            await app.run_action("poll")
+
+        app = self.app
+        app.run_worker(call())  # the app's, as the change may close this screen
+
+    def _targets_of(self, action: str) -> list[Run]:
+        return list(filter(_ON_ANY[action], self.targets))
+
+    def _confirm(self, question: str, verb: str, change: Callable[[], str]) -> None:
+        from tfscst_tui.screens.dialogs import Confirm
+
+        self.app.push_screen(
+            Confirm(question, verb), lambda yes: self.attempt(change) if yes else None
+        )
+
+    def _start(self, launches: dict[Path, Launch], in_turn: bool = False) -> str:
+        """Starts one run at once, and queues several. Returns a message that says so."""
+        names = some([path.name for path in launches])
+        if in_turn or len(launches) > 1:
+            enqueue(launches, self.folder)
+            return f"Queued {names}. The queue goes on if you quit."
+        for path, launch in launches.items():
+            start_trainer(RunFolder(path), launch)
+        return f"Starting {names}. It goes on if you quit."
+
+
+def _names(runs: Sequence[Run]) -> str:
+    return some([run.name for run in runs])

@@ -12,9 +12,10 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Button, DirectoryTree, Input, Static
+from textual.widgets import Button, DirectoryTree, Input, Markdown, Static
 
 from tfscst.support.files import absolute, user_path
+from tfscst.support.terminal import printable
 from tfscst_tui.widgets import text
 
 
@@ -29,7 +30,7 @@ class Confirm(ModalScreen[bool]):
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
-            yield Static(text.plain(self._question))
+            yield VerticalScroll(Static(text.plain(self._question)), can_focus=False)
             with Horizontal(classes="buttons"):
                 yield Button("Cancel (n)", action="screen.dismiss(False)", compact=True)
                 yield Button(
@@ -42,7 +43,7 @@ class _Tree(DirectoryTree):
         return (path for path in paths if not path.name.startswith("."))
 
     def process_label(self, label: str | Text) -> Text:
-        return text.plain(label or ".")
+        return Text(printable(label or "."))
 
 
 class PathPicker(ModalScreen[Path | None]):
@@ -55,7 +56,7 @@ class PathPicker(ModalScreen[Path | None]):
         Binding("ctrl+s", "choose"),
     ]
 
-    def __init__(self, title: str, start: Path, folders: bool) -> None:
+    def __init__(self, title: str, start: Path, folders: bool = True) -> None:
         super().__init__()
         self._title, self._folders = title, folders
         self._tree = _Tree(next(filter(_is_folder, (start, *start.parents, Path()))))
@@ -63,6 +64,7 @@ class PathPicker(ModalScreen[Path | None]):
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = self._title
+            dialog.border_subtitle = "enter opens a folder" + ", ^s chooses it" * self._folders
             yield Input(
                 placeholder="Type a path, or press ↓ to browse", compact=True, select_on_focus=False
             )
@@ -108,8 +110,6 @@ class Help(ModalScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [("escape,q,question_mark", "dismiss")]
 
     def compose(self) -> ComposeResult:
-        from textual.widgets import Markdown  # its parser would delay the first paint
-
         with VerticalScroll(classes="dialog") as dialog:
             dialog.border_title, dialog.border_subtitle = "Help", "↑↓ scroll, esc closes"
             yield Markdown(files("tfscst_tui").joinpath("help.md").read_text("utf-8"))

@@ -1,83 +1,59 @@
-"""Dialogs that run a `tfscst` command in the background and show its output."""
+"""The dialog that takes a command's options, runs it in the background and shows its output."""
 
-import json
 import shlex
-from collections.abc import Sequence
-from pathlib import Path
-from typing import ClassVar
 
-from rich.text import Text
-from textual import work
+from textual import on, work
 from textual.app import ComposeResult
-from textual.binding import BindingType
-from textual.containers import Horizontal, Vertical, VerticalScroll
-from textual.screen import ModalScreen
-from textual.widgets import Button, Static
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.widgets import Input, Select, Static
 
+from tfscst.support.errors import InputError
 from tfscst_tui.model.commands import run_command
-from tfscst_tui.model.runs import Run
+from tfscst_tui.model.jobs import Job
+from tfscst_tui.screens.forms import FormDialog
 from tfscst_tui.widgets import text
-from tfscst_tui.widgets.photo import Photo
 
 
-class Job(ModalScreen[None]):
-    """Runs a command and shows its messages and result. Closing the dialog ends the command."""
+class JobDialog(FormDialog[None]):
+    """Runs a job, as often as it is submitted. Closing the dialog ends the command."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss")]
+    def __init__(self, job: Job) -> None:
+        super().__init__(job.title, "Run", job.fields)
+        self._job = job
 
-    def __init__(self, title: str, arguments: Sequence[str]) -> None:
-        super().__init__()
-        self._title, self._arguments = title, list(arguments)
-        self._command = text.plain("$ " + shlex.join(["tfscst", *arguments]))
+    def compose_outcome(self) -> ComposeResult:
+        yield Static(id="command")
+        yield VerticalScroll(Static(id="result"), Static(id="messages"), id="outcome")
 
-    def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog") as dialog:
-            dialog.border_title = text.plain(self._title)
-            yield from self._compose_header()
-            with VerticalScroll():
-                yield Static("Working…", id="result")
-                yield Static(self._command, id="messages")
-            with Horizontal(classes="buttons"):
-                yield Button("Cancel (esc)", action="screen.dismiss", compact=True)
+    def command(self) -> str:
+        return shlex.join(["tfscst", *self._job.arguments(self.values)])
 
-    def _compose_header(self) -> ComposeResult:
-        """Yields the widgets that a subclass shows above the result."""
-        yield from ()
+    @on(Input.Changed)
+    @on(Select.Changed)
+    def _show_command(self) -> None:
+        self.query_one("#command", Static).update(text.plain(f"$ {self.command()}"))
 
-    def _format_output(self, output: str) -> Text:
-        return text.lines(text.plain(line.rstrip()) for line in output.splitlines() if line.strip())
+    def action_submit(self) -> None:
+        self._run()
 
-    @work
-    async def on_mount(self) -> None:
+    @work(exclusive=True)
+    async def _run(self) -> None:
         messages, result = self.query_one("#messages", Static), self.query_one("#result", Static)
-        lines = [self._command]
+        lines: list[Content] = []
 
         def note(message: str) -> None:
-            if not message.startswith("Error: "):
-                lines.append(text.plain(message))
-                messages.update(text.lines(lines))
+            lines.append(text.plain(message))
+            messages.update(text.lines(lines))
 
-        output, error = await run_command(self._arguments, note)
-        result.set_class(bool(error), "error")
-        result.update(text.plain(error) if error else self._format_output(output))
-        self.query_one(Button).label = "Close (esc)"
-
-
-class CaptionJob(Job):
-    """Captions one photo with a run, and shows the photo above the caption."""
-
-    def __init__(self, run: Run, photo: Path) -> None:
-        argument = str(photo.absolute() if str(photo).startswith("-") else photo)
-        super().__init__(
-            f"{photo.name}, by {run.name}", ["caption", run.argument, argument, "--json"]
-        )
-        self._photo = photo
-
-    def _compose_header(self) -> ComposeResult:
-        yield (photo := Photo())
-        self.call_after_refresh(photo.show, self._photo)
-
-    def _format_output(self, output: str) -> Text:
-        return text.lines(
-            text.plain(result["text"] or "(empty)", "bold") for result in json.loads(output)
-        )
+        messages.update()
+        result.update(text.plain("Working… Closing this cancels it.", text.ACCENT))
+        try:
+            output = await run_command(self._job.arguments(self.values), note)
+        except (InputError, ValueError) as error:  # an impossible argument raises the latter
+            result.update(text.plain(error, text.ERROR))
+        else:
+            first, *rest = [line.rstrip() for line in output.splitlines() if line.strip()] or [""]
+            result.update(
+                text.plain("✓ ", "$text-success") + text.lines(map(text.plain, [first, *rest]))
+            )

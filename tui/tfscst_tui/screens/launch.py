@@ -1,204 +1,188 @@
-"""The form that launches a run. It shows what `fit` would refuse, before anything starts."""
+"""The form for new runs. It shows what `fit` would refuse, before anything starts."""
 
 import asyncio
-import json
+import shlex
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar
 
-from rich.text import Text
 from textual import on, work
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.content import Content
 from textual.css.query import NoMatches
-from textual.screen import ModalScreen
-from textual.widgets import Button, Input, Label, Select, Static
+from textual.widgets import Input, Select, Static
 
-from tfscst.config.loading import shipped_names
 from tfscst.config.settings import Config
 from tfscst.support.errors import InputError
-from tfscst.support.files import user_path
 from tfscst.support.terminal import printable
-from tfscst_tui.model.commands import Outcome, run_command
-from tfscst_tui.model.form import USUAL, Form, data_arguments
+from tfscst_tui.model.configs import DEMO_CONFIG, Template, shipped_purposes
+from tfscst_tui.model.datasets import DatasetReport, DatasetReports
+from tfscst_tui.model.fields import NO, YES, Field
+from tfscst_tui.model.form import Form, NewRun
 from tfscst_tui.screens.dialogs import PathPicker
+from tfscst_tui.screens.forms import Choice, FormDialog, labelled
 from tfscst_tui.widgets import text
+from tfscst_tui.widgets.stage_fields import StageFields
 
 _TYPING_SECONDS = 0.3
 _OWN_FILE = "Your own YAML file…"
-_FIELDS = {
-    "data": ("Dataset", "Annotation file or folder. Empty: the demo"),
-    "images": ("Photos", "Their folder, if it is not found"),
-    "name": ("Name", ""),
-    "seed": ("Seed", ""),
-    "others": ("Other", "Any setting: decoder.units=256 'order=[xe]'"),
-}
+_NAME_WIDTH = 16
 
 
-class Launch(ModalScreen[Form | None]):
-    """The dialog for a new run. It is dismissed with a checked `Form`, or None if cancelled."""
+class LaunchForm(FormDialog[list[NewRun]]):
+    """The dialog for new runs, which it returns once they have passed the checks.
 
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "dismiss(None)"),
-        Binding("ctrl+s", "start"),
-        Binding("ctrl+o", "browse"),
-        Binding("ctrl+y", "copy"),
-        Binding("down", "app.focus_next"),
-        Binding("up", "app.focus_previous"),
-    ]
+    Args:
+        runs: the folder in which they will be made.
+        template: a run to clone or to fine-tune, in place of a choice of config.
+    """
 
-    def __init__(self, runs: Path) -> None:
-        super().__init__()
-        self._runs, self._order = runs, list[str]()
-        self._typed_values: dict[str, str] = {}
-        self._dataset_outcomes: dict[tuple[str, ...], Outcome] = {}
+    def __init__(self, runs: Path, template: Template | None = None) -> None:
+        self._runs, self._template, self._purposes = runs, template, shipped_purposes()
+        self._reports, self._stages = DatasetReports(), StageFields()
+        self._proposed: str | None = DEMO_CONFIG  # None once the user has chosen a config
+        title = "New run"
+        if template:
+            title = f"{'Fine-tune' if template.fine_tunes else 'Clone'} {template.run.name}"
+        super().__init__(title, "Start", self._fields(template))
 
-    def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog") as dialog:
-            dialog.border_title = "New run"
-            with VerticalScroll(can_focus=False):
-                with Horizontal(classes="field"):
-                    yield Label("Config")
-                    yield Select(_choices(), value="att2all", allow_blank=False, compact=True)
-                for name, (label, hint) in _FIELDS.items():
-                    if name == "others":
-                        yield Vertical(id="stages")
-                    with Horizontal(classes="field"):
-                        yield Label(label)
-                        yield Input(id=name, placeholder=hint, compact=True)
-                        if name in ("data", "images"):
-                            yield _browse_button(name)
-                    if name == "images":
-                        yield Static(id="dataset")
-            yield Static(id="verdict")
-            with Horizontal(classes="buttons"):
-                yield Button("Copy command (^y)", action="screen.copy", compact=True)
-                yield Button("Cancel (esc)", action="screen.dismiss(None)", compact=True)
-                yield Button("Start (^s)", "primary", action="screen.start", compact=True)
+    def _fields(self, template: Template | None) -> list[Field]:
+        hint = (
+            f"Empty: {template.config.data.path}"
+            if template
+            else "Annotation file or folder. Empty: the demo"
+        )
+        fields = [
+            Field("data", "Dataset", hint, is_path=True),
+            Field("images", "Photos", "Their folder, if it is not found", is_path=True),
+        ]
+        if not template:
+            fields.append(Field("config", "Config", value=DEMO_CONFIG, choices=self._configs()))
+        elif template.fine_tunes and not template.config.is_demo:
+            choices = [("Train on it too, so that it is not forgotten", YES), ("Leave it out", NO)]
+            fields.append(Field("old_data", "Old dataset", value=YES, choices=choices))
+        return [
+            *fields,
+            Field("name", "Name"),
+            Field("seed", "Seed"),
+            Field("others", "Other", "Any setting. A list queues runs: decoder.units=128,256"),
+        ]
 
-    def action_start(self) -> None:
+    def _configs(self, *user_files: str) -> list[tuple[str, str]]:
+        shipped = [
+            (f"{name:{_NAME_WIDTH}} {purpose}", name) for name, purpose in self._purposes.items()
+        ]
+        return [*((path, path) for path in user_files), *shipped, (_OWN_FILE, _OWN_FILE)]
+
+    def compose_fields(self) -> ComposeResult:
+        for name, row in self.rows.items():
+            yield from [self._stages] * (name == "others")
+            yield row
+            if name in ("images", "config"):
+                yield Static(id=f"about-{name}", classes="about")
+
+    def compose_outcome(self) -> ComposeResult:
+        yield Static(id="verdict")
+
+    def on_mount(self) -> None:
+        self._check()
+
+    def command(self) -> str | None:
+        with suppress(InputError, OSError, ValueError):
+            return "\n".join(map(_command, self._form().new_runs()))
+        return None
+
+    def action_submit(self) -> None:
         self._check(then_start=True)
 
-    def action_copy(self) -> None:
-        with suppress(InputError):
-            self.app.copy_to_clipboard(self._form().command())
-            self.notify("The command is on the clipboard.", timeout=2)
-
-    def action_browse(self, name: str | None = None) -> None:
-        """Opens a path picker that fills the field `name`, which is `data` or `images`."""
-        name = name or ("images" if self.focused and self.focused.id == "images" else "data")
-        field = self.query_one(f"#{name}", Input)
-
-        def fill(path: Path | None) -> None:
-            field.value = str(path) if path else field.value
-
-        self.app.push_screen(
-            PathPicker(_FIELDS[name][0], user_path(field.value), folders=True), fill
-        )
-
-    @on(Select.Changed)
+    @on(Select.Changed, "#config")
     def _choose_config(self, event: Select.Changed) -> None:
         def add(path: Path | None) -> None:
-            select = self.query_one(Select)
-            select.set_options(_choices(*([str(path)] if path else [])))
-            select.value = str(path) if path else "att2all"
+            choice = self.query_one("#config", Choice)
+            choice.set_options(labelled(self._configs(*([str(path)] if path else []))))
+            choice.value = str(path) if path else DEMO_CONFIG
 
+        if event.value != self._proposed:
+            self._proposed = None
         if event.value == _OWN_FILE:
             self.app.push_screen(PathPicker("Config", Path(), folders=False), add)
-        else:
-            self._check()
 
     @on(Input.Changed)
+    @on(Select.Changed)
     def _check_soon(self) -> None:
         self._check()
 
-    @on(Input.Submitted)
-    def _next_field(self) -> None:
-        self.focus_next()
-
     @work(exclusive=True)
     async def _check(self, then_start: bool = False) -> None:
-        """Checks the form once typing pauses, or at once if the run is to start when it passes."""
+        """Checks the form once typing pauses, or at once if the runs are then to start."""
         await asyncio.sleep(0 if then_start else _TYPING_SECONDS)
         with suppress(NoMatches):  # the form may close at an await, before this is cancelled
-            await self._show_verdict(then_start)
+            verdict = self.query_one("#verdict", Static)
+            try:
+                new_runs = await self._checked_runs()
+            except (InputError, OSError, ValueError) as error:  # the last two: an impossible path
+                verdict.update(text.plain(str(error).removeprefix("--set: "), text.ERROR))
+                return
+            verdict.update(_verdict(new_runs or []))
+            if new_runs and then_start:
+                self.dismiss(new_runs)
 
-    async def _show_verdict(self, then_start: bool) -> None:
-        """Shows the form's error or its command. With `then_start`, a valid form is submitted."""
-        verdict = self.query_one("#verdict", Static)
+    async def _checked_runs(self) -> list[NewRun] | None:
+        """Fills in what follows from the fields. Returns None if that changed the config."""
+        if not self.values["data"] and self._propose(DEMO_CONFIG):
+            return None
+        defaults = self._form().defaults()
+        await self._stages.show(defaults)
+        form = self._form()
+        self.query_one("#seed", Input).placeholder = str(defaults.seed)
+        self.query_one("#name", Input).placeholder = printable(form.free_name())
+        report = await self._describe_dataset(defaults)
+        if report and self._propose(report.recommended.config):
+            return None
+        for about in self.query("#about-config").results(Static):
+            notes = self._purposes.get(form.config), report and report.advice(form.config)
+            about.update(text.lines(map(text.plain, filter(None, notes))))
+        return await asyncio.to_thread(form.new_runs)
+
+    async def _describe_dataset(self, config: Config) -> DatasetReport | None:
+        about = self.query_one("#about-images", Static)
+        about.update("Reading…")
         try:
-            await self._show_defaults(self._form(with_usual=False).resolve())
-            form = self._form()
-            await self._check_dataset(form.resolve())
-        except (InputError, OSError, ValueError) as error:  # an impossible path raises the last two
-            verdict.add_class("error").update(text.plain(str(error).removeprefix("--set: ")))
-            return
-        verdict.remove_class("error").update(text.plain(f"$ {form.command()}"))
-        self.query_one("#name", Input).placeholder = printable(form.run_dir.name)
-        if then_start:
-            self.dismiss(form)
+            report = await self._reports.of(config)
+        except InputError:
+            about.update()
+            raise
+        demo = "The demo: generated scenes and captions, and a small model."
+        about.update(text.plain(report.summary() if report else demo))
+        return report
 
-    def _form(self, with_usual: bool = True) -> Form:
-        typed = {
-            field.name or "seed": field.value.strip()
-            for field in self.query("#stages Input, #seed").results(Input)
-        }
-        data, images, name, others = (
-            self.query_one(selector, Input).value.strip()
-            for selector in ("#data", "#images", "#name", "#others")
+    def _propose(self, config: str) -> bool:
+        """Chooses a config, unless the user has. Returns whether that changed the choice."""
+        if self._template or self._proposed in (None, config):
+            return False
+        self._proposed = self.query_one("#config", Choice).value = config
+        return True
+
+    def _form(self) -> Form:
+        values, template = self.values, self._template
+        return Form(
+            self._runs,
+            str(Path(template.run.argument, "config.yaml")) if template else values["config"],
+            values["data"],
+            values["images"],
+            values["name"],
+            {"seed": values["seed"], **self._stages.values},
+            values["others"],
+            template,
+            values.get("old_data") == YES,
         )
-        config = str(self.query_one(Select).value)
-        return Form(self._runs, config, data, images, name, typed if with_usual else {}, others)
-
-    async def _show_defaults(self, config: Config) -> None:
-        """Gives each stage a row of fields, which show the config's values while empty."""
-        stages = self.query_one("#stages")
-        if config.order != self._order:
-            self._order = config.order
-            self._typed_values |= {str(field.name): field.value for field in stages.query(Input)}
-            rows = [Horizontal(Label(), *map(Label, USUAL.values()), classes="field")]
-            for name in config.order:
-                keys = (f"stages.{name}.{setting}" for setting in USUAL)
-                fields = (
-                    Input(self._typed_values.get(key), name=key, compact=True) for key in keys
-                )
-                rows.append(Horizontal(Label(name), *fields, classes="field"))
-            await stages.remove_children()
-            await stages.mount_all(rows)
-        self.query_one("#seed", Input).placeholder = str(config.seed)
-        for field in stages.query(Input):
-            _, name, key = str(field.name).split(".")
-            field.placeholder = f"{getattr(config.stages[name], key):g}"
-
-    async def _check_dataset(self, config: Config) -> None:
-        """Shows a summary of the dataset, or raises `InputError` if it cannot be trained on."""
-        summary = self.query_one("#dataset", Static)
-        if not (arguments := data_arguments(config)):
-            summary.update("The demo: generated scenes and captions, and a small model.")
-            return
-        summary.update("Reading…")
-        outcome = self._dataset_outcomes.get(tuple(arguments)) or await run_command(arguments)
-        output, error = outcome
-        if error:
-            summary.update()
-            raise InputError(error)
-        self._dataset_outcomes[tuple(arguments)], report = outcome, json.loads(output)
-        splits = ", ".join(f"{name} {count:,}" for name, count in report["splits"].items())
-        skipped = f" Skipped {len(report['skipped']):,}." * bool(report["skipped"])
-        counts = (
-            f"{report['images']:,} images ({splits}), {report['captions']:,} captions.{skipped}"
-        )
-        summary.update(text.plain(" ".join([f"{report['layout']}: {counts}", *report["notes"]])))
-        if not {"train", "val"} <= report["splits"].keys():
-            raise InputError("Training needs a train split with at least two captioned photos.")
 
 
-def _browse_button(field: str) -> Button:
-    button = Button("Browse (^o)", action=f"screen.browse('{field}')", compact=True)
-    button.can_focus = False
-    return button
+def _command(new_run: NewRun) -> str:
+    return shlex.join(["tfscst", "fit", *new_run.arguments])
 
 
-def _choices(*user_files: str) -> list[tuple[Text, str]]:
-    return [(text.plain(name), name) for name in (*user_files, *shipped_names(), _OWN_FILE)]
+def _verdict(new_runs: list[NewRun]) -> Content:
+    if len(new_runs) < 2:
+        return text.lines(text.plain(f"$ {_command(each)}") for each in new_runs)
+    heading = text.plain(f"Queues {len(new_runs)} runs, one after another: ", f"bold {text.ACCENT}")
+    return heading + text.line(", ".join(each.path.name for each in new_runs))

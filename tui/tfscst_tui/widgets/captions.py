@@ -1,155 +1,217 @@
-"""A validation photo, its references, and what each stage wrote for it."""
+"""Every validation photo, with its references and what each stage wrote for it."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from rich.console import Group, RenderableType
-from rich.table import Table
-from rich.text import Text
-from textual.app import ComposeResult
+from textual import work
 from textual.binding import Binding, BindingType
-from textual.color import Color
-from textual.containers import Horizontal, Vertical, VerticalScroll
-from textual.widgets import Button, Static
+from textual.content import Content
+from textual.reactive import var
 
+from tfscst.runs.captions import RewardedCaption, StageEpoch
+from tfscst.support.errors import InputError
 from tfscst.text.characters import join_characters
-from tfscst_tui.model.previews import (
-    Caption,
-    Preview,
-    StageEpoch,
-    epochs_to_compare,
-    previewed_epochs,
-    read_previews,
+from tfscst_tui.model.captioner import Captioner, Model
+from tfscst_tui.model.gallery import (
+    Entry,
+    Gallery,
+    Written,
+    read_gallery,
+    validated_epochs,
+    validation_options,
 )
-from tfscst_tui.model.runs import Run
+from tfscst_tui.model.run import Run
 from tfscst_tui.widgets import text
-from tfscst_tui.widgets.photo import Photo
+from tfscst_tui.widgets.browser import Browser, styled_words
+from tfscst_tui.widgets.table import Column, Order, Table
 
-_DEEPEST_SHADE = 0.65
-
-
-class _Arrow(Button, can_focus=False):
-    def __init__(self, label: str, photos: int, epochs: int) -> None:
-        super().__init__(label, compact=True)
-        self.steps = photos, epochs
+_DEEPEST_SHADE = 65  # percent
+_WIDEST_NAME = 20
 
 
-class Captions(Vertical, can_focus=True):
-    """Shows one preview photo's captions at a chosen epoch, beside the other stages' best."""
+class Captions(Browser[Entry]):
+    """Lists the photos at one epoch, the worst first, beside the other stages' kept epochs."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right", "step(1, 0)", "Photo", key_display="←→"),
-        Binding("left", "step(-1, 0)", show=False),
-        Binding("down", "step(0, 1)", "Epoch", key_display="↑↓"),
-        Binding("up", "step(0, -1)", show=False),
-        Binding("pagedown", "page(1)", show=False),
-        Binding("pageup", "page(-1)", show=False),
+        Binding("right_square_bracket", "step(1)", "Epoch", key_display="[ ]"),
+        Binding("left_square_bracket", "step(-1)", show=False),
+        Binding("z", "stage", "Stage", tooltip="Go to the kept epoch of the stage before"),
     ]
 
-    def __init__(self, run: Run) -> None:
-        super().__init__()
-        self._run, self._photo_index, self._drawn_key = run, 0, object()
-        self._chosen: StageEpoch | None = None  # None follows the latest epoch
+    chosen: var[StageEpoch | None] = var(None, init=False)
+    """None follows the kept epoch."""
+    gallery: var[Gallery | None] = var(None, init=False)
 
-    def compose(self) -> ComposeResult:
-        with Horizontal(classes="steps"):
-            for name, (photos, epochs) in (("photo", (1, 0)), ("epoch", (0, 1))):
-                yield _Arrow("◀", -photos, -epochs)
-                yield Static(id=f"which-{name}")
-                yield _Arrow("▶", photos, epochs).add_class(f"next-{name}")
-        with Horizontal():
-            yield Photo()
-            with VerticalScroll(can_focus=False):
-                yield Static(id="captions")
+    def __init__(self, run: Run, captioner: Captioner) -> None:
+        super().__init__(run, captioner, Table(self.photo_of, _searched))
 
-    def on_button_pressed(self, event: Button.Pressed) -> None:
-        if isinstance(event.button, _Arrow):
-            self.action_step(*event.button.steps)
+    def on_mount(self) -> None:
+        self.watch(self.table, "selected", self._attend_again, init=False)
 
-    def action_step(self, photos: int, epochs: int) -> None:
-        """Moves by a number of photos and a number of epochs, either of which may be negative."""
-        self._photo_index += photos
-        if epochs and (available := previewed_epochs(self._run)):
-            latest = len(available) - 1
-            current = available.index(self._chosen) if self._chosen in available else latest
-            target = current + epochs
-            self._chosen = available[max(0, target)] if target < latest else None
-        self.show(self._run)
+    def watch_run(self, before: Run, run: Run) -> None:
+        if before.results != run.results or not self.gallery:
+            self.watch_chosen()
 
-    def action_page(self, pages: int) -> None:
-        self.query_one(VerticalScroll).scroll_relative(y=pages * (self.size.height - 4))
+    @work(exclusive=True, group="gallery")
+    async def watch_chosen(self) -> None:
+        epoch = self.chosen or self.run.kept
+        gallery = await asyncio.to_thread(read_gallery, self.run, epoch) if epoch else Gallery()
+        if self.is_running:
+            self.gallery = gallery
 
-    def show(self, run: Run) -> None:
-        """Redraws the captions if the run's results, the selection or the theme has changed."""
-        self._run = run
-        key = (run.stages, self._photo_index, self._chosen, self.app.theme)
-        if key == self._drawn_key:
+    def watch_gallery(self, before: Gallery | None, gallery: Gallery) -> None:
+        self.table.columns = columns = _columns(gallery)
+        if not (before and before.entries and before.has_every_photo == gallery.has_every_photo):
+            self.table.order = Order(columns[1].title)
+        self.table.rows = gallery.entries
+        self.redraw()
+
+    def watch_word(self, before: int | None, word: int | None) -> None:
+        if (before is None) != (word is None):
+            self._attend()
+
+    def _attend_again(self) -> None:
+        self._attend()
+
+    def action_step(self, step: int) -> None:
+        epochs, current = validated_epochs(self.run), self.chosen or self.run.kept
+        if current in epochs and 0 <= (index := epochs.index(current) + step) < len(epochs):
+            self.chosen = epochs[index]
+
+    def action_stage(self) -> None:
+        if current := self.chosen or self.run.kept:
+            kept = self.run.kept_epochs
+            stages = [epoch.stage for epoch in kept]
+            self.chosen = kept[stages.index(current.stage) - 1] if current.stage in stages else None
+
+    @work(exclusive=True, group="attention")
+    async def _attend(self) -> None:
+        """Asks the chosen stage's kept weights, the only ones that a run has, where they look."""
+        self.answer, self.notice, entry = None, Content(), self.table.selected
+        if self.word is None or not (entry and self.gallery and self.gallery.chosen):
             return
-        self._drawn_key, available = key, previewed_epochs(run)
-        chosen = self._chosen if self._chosen in available else next(reversed(available), None)
-        images = read_previews(run, chosen) if chosen else []
-        self.set_class(not images, "empty")
-        if not (chosen and images):
-            self.query_one("#captions", Static).update("Captions appear after the first epoch.")
-            return
-        index = self._photo_index % len(images)
-        preview = images[index]
-        by_epoch = {
-            epoch: other
-            for epoch in epochs_to_compare(run, chosen, available)
-            for other in read_previews(run, epoch)
-            if other.photo == preview.photo
-        }
-        photo_label = f"{index + 1}/{len(images)} {Path(preview.photo).name}"
-        self.query_one("#which-photo", Static).update(text.plain(photo_label))
-        self.query_one("#which-epoch", Static).update(
-            text.plain(f"{chosen.stage} epoch {chosen.epoch}")
+        stage = self.gallery.chosen.stage
+        model = Model.of(self.run, stage, validation_options(self.run, stage))
+        waiting = "Looking…" if self.captioner.has_loaded(model) else "Loading the model…"
+        self.notice = text.plain(waiting, text.ACCENT)
+        try:
+            answer = await self.captioner.caption(model, Path(entry.photo))
+            if answer.error:
+                raise InputError(f"The photo cannot be read: {answer.error}")
+        except InputError as error:
+            self.notice = text.plain(error, text.ERROR)
+        else:
+            self.answer, self.notice = answer, Content()
+
+    def photo_of(self, row: Entry) -> str:
+        return row.photo
+
+    def status(self) -> Content:
+        if not ((gallery := self.gallery) and gallery.chosen and gallery.entries):
+            return Content("Captions appear after the first epoch." if gallery else "Reading…")
+        count = text.counted(
+            len(gallery.entries), "photo" if gallery.has_every_photo else "preview"
         )
-        self.query_one(Photo).show(preview.photo)
-        self.query_one("#captions", Static).update(Group(*self._parts(preview, chosen, by_epoch)))
+        parts = [f"{len(self.table.shown):,} of " * bool(self.table.words) + count]
+        if other := gallery.compared_with:
+            parts.append(f"change from {self.run.stage_label(other.stage)} {other.epoch}")
+        facts = text.line(" · ".join(parts), text.MUTED)
+        return text.spaced(text.line(self.run.epoch_label(gallery.chosen), "bold"), facts)
 
-    def _parts(
-        self, preview: Preview, chosen: StageEpoch, by_epoch: dict[StageEpoch, Preview]
-    ) -> Iterator[RenderableType]:
-        """Yields each epoch's heading and captions, the key to the shading, and the references."""
-        captions = [
-            caption for shown in by_epoch.values() for caption in (shown.greedy, shown.sample)
-        ]
-        losses = (loss or 0 for caption in captions for loss in caption.state_losses)
-        largest_loss = max(losses, default=0)
-        best = {(stage.name, stage.best_epoch) for stage in self._run.stages}
-        for epoch, shown in by_epoch.items():
-            style = f"bold {text.colour(self.app, 'text-primary')}" if epoch == chosen else "bold"
-            heading = f"{epoch.stage}, epoch {epoch.epoch}" + " (its best)" * (epoch in best)
-            yield text.plain(heading, style)
-            yield self._table([("greedy", shown.greedy), ("sample", shown.sample)], largest_loss)
-            yield ""
-        if largest_loss:
-            scale = (self._shaded(" ", step / 7, 1) for step in range(8))
-            yield Text.assemble(("State loss 0 ", "dim"), *scale, (f" {largest_loss:.3g}\n", "dim"))
-        yield Text("References" + " (generated)" * self._run.is_demo, "bold")
-        yield from (text.plain(" ".join(reference.split())) for reference in preview.references)
+    def details(self, row: Entry) -> list[Content]:
+        assert self.gallery and self.gallery.chosen
+        chosen = self.gallery.chosen
+        previews = [each.preview for each in row.by_epoch.values() if each.preview]
+        captions = [caption for each in previews for caption in (each["greedy"], each["sample"])]
+        largest = max((max(each.get("state_losses") or [0]) for each in captions), default=0)
+        parts: list[Content] = []
+        if self.answer and self.answer.caption != row.written.caption:
+            heading = f"{self.run.stage_label(chosen.stage)}, with the kept weights"
+            parts += [text.line(heading, f"bold {text.ACCENT}"), self.pointed_caption(self.answer)]
+        for epoch in sorted(row.by_epoch, key=lambda epoch: epoch != chosen):
+            parts += self._epoch_lines(epoch, row.by_epoch[epoch], epoch == chosen, largest)
+        if largest:
+            scale = ((" ", shade) for shade in _shades(range(8), 7))
+            parts.append(Content.assemble("State loss 0 ", *scale, f" {largest:.3g}"))
+        parts.append(text.plain("References" + " (generated)" * self.run.is_demo, "bold"))
+        return parts + [text.plain(" ".join(reference.split())) for reference in row.references]
 
-    def _table(self, rows: Sequence[tuple[str, Caption]], largest_loss: float) -> Table:
-        table = Table.grid(padding=(0, 1))
-        table.add_column(style="dim", no_wrap=True, min_width=6)
-        table.add_column(justify="right", no_wrap=True, min_width=4)
-        table.add_column(overflow="fold")
-        for label, (words, reward, losses) in rows:
-            caption, rest = Text(), join_characters(" ".join(words))
-            for word, loss in zip(words, [*losses, *[None] * len(words)], strict=False):
-                gap, _, rest = rest.partition(word)
-                caption += Text(gap) + self._shaded(word, loss, largest_loss)
-            reward_text = "-" if reward is None else f"{reward:.2f}"
-            table.add_row(label, reward_text, caption or Text("(empty)", "dim"))
-        return table
+    def _epoch_lines(
+        self, epoch: StageEpoch, written: Written, is_chosen: bool, largest_loss: float
+    ) -> Iterator[Content]:
+        facts = f"reward {text.score(written.score)}"
+        if written.confidence is not None:
+            facts = f"CIDEr {text.score(written.score)}, conf. {text.percent(written.confidence)}"
+        title = text.line(self.run.epoch_label(epoch), f"bold {text.ACCENT * is_chosen}")
+        yield text.spaced(title, text.plain(facts, text.MUTED))
+        preview = written.preview
+        if is_chosen and self.answer and self.answer.caption == written.caption:
+            yield self.pointed_caption(self.answer)
+        elif preview and preview["greedy"]["caption"] == written.caption:
+            yield _shaded(preview["greedy"], largest_loss)
+        else:
+            yield styled_words(written.caption, ())
+        if preview:
+            label = text.plain(
+                f"A sample, of reward {text.score(preview['sample']['reward'])}: ", text.MUTED
+            )
+            yield label + _shaded(preview["sample"], largest_loss)
+        yield Content()
 
-    def _shaded(self, word: str, loss: float | None, largest_loss: float) -> Text:
-        """Returns a word on a background whose depth of colour shows its state loss."""
-        if not (loss and largest_loss):
-            return text.plain(word)
-        background = Color.parse(text.colour(self.app, "background"))
-        error = Color.parse(text.colour(self.app, "error"))
-        shade = background.blend(error, _DEEPEST_SHADE * loss / largest_loss)
-        return text.plain(word, f"on {shade.hex6}")
+
+def _shades(losses: Sequence[float], largest: float) -> list[str]:
+    """Returns backgrounds whose depth of colour shows HSG's state losses."""
+    return [f"on $error {round(_DEEPEST_SHADE * loss / (largest or 1))}%" for loss in losses]
+
+
+def _shaded(caption: RewardedCaption, largest_loss: float) -> Content:
+    return styled_words(caption["caption"], _shades(caption.get("state_losses", []), largest_loss))
+
+
+def _searched(entry: Entry) -> str:
+    captions = (join_characters(written.caption) for written in entry.by_epoch.values())
+    return " ".join([Path(entry.photo).name, *captions, *entry.references])
+
+
+def _columns(gallery: Gallery) -> list[Column[Entry]]:
+    """Returns the columns, which sort the worst, most changed and least confident first."""
+    longest = max((len(Path(entry.photo).name) for entry in gallery.entries), default=0)
+    columns: list[Column[Entry]] = [
+        Column(
+            "Photo",
+            lambda row, width: text.shortened(Path(row.photo).name, width),
+            lambda row: row.photo,
+            min(max(6, longest), _WIDEST_NAME),
+        ),
+        Column(
+            "CIDEr" if gallery.has_every_photo else "Reward",
+            lambda row, _: text.score(row.written.score),
+            lambda row: row.written.score,
+            7,
+            right=True,
+        ),
+        Column(
+            "Change",
+            lambda row, _: text.score(row.change, "+"),
+            lambda row: row.change and -abs(row.change),
+            7,
+            right=True,
+        ),
+        Column(
+            "Conf.",
+            lambda row, _: text.percent(row.written.confidence),
+            lambda row: row.written.confidence,
+            6,
+            right=True,
+        ),
+        Column(
+            "Caption",
+            lambda row, _: join_characters(row.written.caption),
+            lambda row: row.written.caption,
+            share=1,
+        ),
+    ]
+    absent = {"Change": not gallery.compared_with, "Conf.": not gallery.has_every_photo}
+    return [column for column in columns if not absent.get(column.title)]

@@ -1,151 +1,186 @@
-"""Live charts of one run or of several: as many as fit, a page at a time."""
+"""Live charts of one run or of several: as many as fit, or one at full size."""
 
 import asyncio
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
-from rich.text import Text
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Grid, Vertical
+from textual.content import Content
+from textual.reactive import var
 from textual.widgets import Static
-from textual_plot import HiResMode, PlotWidget
 
-from tfscst_tui.model.charts import Chart, charts_of, points
-from tfscst_tui.model.runs import Run
+from tfscst_tui.model.charts import Chart, View, charts_of
+from tfscst_tui.model.run import Run
 from tfscst_tui.model.tail import MetricsTail
 from tfscst_tui.widgets import text
+from tfscst_tui.widgets.legend import Legend
+from tfscst_tui.widgets.plot import Plot
 
-_MOST_COLUMNS, _MOST_ROWS, _LEAST_WIDTH, _LEAST_HEIGHT = 3, 2, 58, 15
-_ON_DARK = ("#5fafff", "#ffaf5f", "#87d787", "#ff87af", "#d7afff", "#5fd7d7", "#d7d75f", "#bcbcbc")
-_ON_LIGHT = ("#005fd7", "#af5f00", "#008700", "#d7005f", "#8700d7", "#008787", "#878700", "#585858")
-_BOUNDARY = "#808080"
+_MOST_COLUMNS, _MOST_ROWS, _LEAST_WIDTH, _LEAST_HEIGHT = 3, 2, 52, 8
+_SMOOTHINGS = (1, 5, 25, 125)
 _SECONDS_FOR_KEYS = 0.005  # a pause between chunks of metrics, in which key presses are handled
 
 
-class Plot(PlotWidget, can_focus=False):
-    """One chart, with the training step on its x axis and a vertical line between stages."""
-
-    def on_mount(self) -> None:
-        self.margin_top, self.margin_bottom, self.margin_left = 0, 1, 7
-
-    def draw(self, chart: Chart, tails: Sequence[MetricsTail], colours: Sequence[str]) -> None:
-        self.clear()
-        title, left_out, drawn = Text(chart.title, "bold"), 0, []
-        lines = [(tail, measure) for tail in tails for measure in chart.measures]
-        for index, (tail, measure) in enumerate(lines):
-            colour, latest_value = colours[index % len(colours)], ""
-            for series in tail.series.get(measure.key, {}).values():
-                left_out += series.left_out
-                if series.values:
-                    steps, values = points(series, max(20, self.size.width))
-                    drawn.append(self._line(steps, values * measure.scale, colour))
-                    latest_value = f" {series.values[-1] * measure.scale:.4g}"
-            if len(tails) == 1:
-                title.append(f"  {measure.label}{latest_value}", f"not bold {colour}")
-        if len(tails) > 1:
-            title.append(f": {chart.measures[0].label}")
-        self._set_limits(np.concatenate(drawn or [np.zeros((2, 1))], axis=1))
-        self.border_title, self.border_subtitle = title, self._mark_stages(tails, left_out)
-
-    def _line(self, steps: np.ndarray, values: np.ndarray, colour: str) -> np.ndarray:
-        """Draws one line, and returns its points as an array of shape [2, points]."""
-        if len(steps) == 1:
-            self.scatter(steps, values, marker="•", marker_style=colour)
-        else:
-            self.plot(steps, values, line_style=colour, hires_mode=HiResMode.BRAILLE)
-        return np.stack([steps, values])
-
-    def _set_limits(self, drawn: np.ndarray) -> None:
-        low, high = drawn[1].min(), drawn[1].max()
-        margin = max(0.05 * (high - low), 0.01 * abs(high), 0.001)
-        room = 1 + 3 / max(20, self.size.width)  # for the last tick's label
-        self.set_xlimits(0, room * max(drawn[0].max(), 1))
-        self.set_ylimits(low - margin, high + margin)
-        self._last_step = drawn[0].max()
-
-    def _mark_stages(self, tails: Sequence[MetricsTail], left_out: int) -> Text:
-        """Draws the boundaries between the stages, and returns a subtitle that names them."""
-        starts = {(step, name) for tail in tails for name, step in tail.stage_starts.items()}
-        shown = sorted(start for start in starts if start[0] < self._last_step)
-        for step in {step for step, _ in shown if step}:
-            self.add_v_line(step, _BOUNDARY)
-        names = " │ ".join(dict.fromkeys(name for _, name in shown))
-        return text.plain(f"{left_out:,} NaN left out · " * bool(left_out) + f"steps of {names}")
-
-
 class Charts(Vertical, can_focus=True):
-    """A grid of the charts of one or more runs, in as many pages as they need."""
+    """The page of charts that holds the chosen one, whose exact values are in the legend."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("right", "turn(1)", "More charts", key_display="←→"),
-        Binding("left", "turn(-1)", show=False),
+        Binding("right", "move(1)", "Cursor", key_display="←→"),
+        Binding("left", "move(-1)", show=False),
+        Binding("shift+right", "move(1, 8)", show=False),
+        Binding("shift+left", "move(-1, 8)", show=False),
+        Binding("down", "choose(1)", "Chart", key_display="↑↓"),
+        Binding("up", "choose(-1)", show=False),
+        Binding("pagedown", "turn(1)", show=False),
+        Binding("pageup", "turn(-1)", show=False),
+        Binding("enter", "enlarge", "Full", tooltip="Show one chart at full size, or all"),
+        Binding("z", "zoom", "Zoom", tooltip="Zoom to the next stage"),
+        Binding("m", "smooth", "Smooth", tooltip="Smooth the training records more"),
+        Binding(
+            "u", "units", "Axis", show=False, tooltip="Count the x axis in steps, or in epochs"
+        ),
+        Binding("escape", "undo", show=False),
     ]
+
+    runs: var[Sequence[Run]] = var(())
+    view = var(View(), init=False)
+    charts: var[Sequence[Chart] | None] = var(None)
+    """It is None until the records have been read."""
+    chosen = var("")
+    """The chosen chart's title."""
+    cursor: var[float | None] = var(None)
+    is_full_size = var(False)
 
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__()
-        self._names = [run.name for run in runs]
-        self.tails = [MetricsTail(run.folder.metrics_file) for run in runs]
-        self._page, self._drawn_key = 0, object()
-        self.is_reading = True
+        self._tails = [MetricsTail(run.folder.metrics_file) for run in runs]
+        self._plots = [Plot() for _ in range(_MOST_COLUMNS * _MOST_ROWS)]
 
     def compose(self) -> ComposeResult:
-        yield Static(classes="legend")
-        with Grid():
-            yield from (Plot(allow_pan_and_zoom=False) for _ in range(_MOST_COLUMNS * _MOST_ROWS))
+        yield Static(classes="status")
+        yield Grid(*self._plots)
+        yield Legend()
+
+    def on_mount(self) -> None:
+        for name in ("charts", "chosen", "cursor", "is_full_size"):
+            self.watch(self, name, self._lay_out, init=False)
 
     def on_resize(self) -> None:
-        self.call_after_refresh(self._draw)
+        self._lay_out()
 
-    def on_click(self) -> None:
-        self.action_turn(1)
-
-    def action_turn(self, pages: int) -> None:
-        self._page += pages
-        self._draw()
-
-    @work(exclusive=True, group="metrics")
-    async def follow(self) -> None:
-        """Reads the runs' new records in the background, and then redraws the charts."""
-        for tail in self.tails:
+    @work(exclusive=True)
+    async def watch_runs(self) -> None:
+        """Reads the runs' new records in the background."""
+        for tail in self._tails:
             while tail.advance():
                 await asyncio.sleep(_SECONDS_FOR_KEYS)
-        self.is_reading = False
-        if self.is_running:
-            self._draw()
+        for run in self.runs:
+            run.config.read()
+        if self.runs and self.is_running:
+            self.watch_view()
 
-    def _draw(self) -> None:
-        key = (
-            [tail.version for tail in self.tails],
-            self._page,
-            self.size,
-            self.app.theme,
-            self.is_reading,
-        )
-        if key == self._drawn_key or not self.size:
-            return
-        self._drawn_key, charts = key, [] if self.is_reading else charts_of(self.tails)
-        columns = max(1, min(_MOST_COLUMNS, self.size.width // _LEAST_WIDTH))
-        rows = max(1, min(_MOST_ROWS, self.size.height // _LEAST_HEIGHT))
-        if len(charts) <= rows * (columns - 1):
-            columns = max(1, -(-len(charts) // rows))
-        pages = max(1, -(-len(charts) // (columns * rows)))
-        self._page %= pages
-        shown = charts[self._page * columns * rows :][: columns * rows]
-        grid, colours = self.query_one(Grid), _ON_DARK if self.app.current_theme.dark else _ON_LIGHT
+    def watch_view(self) -> None:
+        self.charts = charts_of(self.runs, self._tails, self.view)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "undo":
+            return self.cursor is not None or self.is_full_size
+        return action == "zoom" or self.charts != []
+
+    def action_move(self, direction: int, cells: float = 0.5) -> None:
+        for plot in self._plots:
+            if plot.is_chosen and plot.chart:
+                least = cells * plot.x_axis(plot.chart).per_cell
+                self.cursor = plot.chart.moved(self.cursor, direction, least)
+
+    def action_choose(self, charts: int) -> None:
+        if self.charts:
+            self.chosen = self.charts[(self._place + charts) % len(self.charts)].title
+
+    def action_turn(self, pages: int) -> None:
+        if self.charts:
+            columns, rows = self._shape
+            firsts = self.charts[:: columns * rows]
+            self.chosen = firsts[(self._place // (columns * rows) + pages) % len(firsts)].title
+
+    def action_enlarge(self) -> None:
+        self.is_full_size = not self.is_full_size
+
+    def action_zoom(self) -> None:
+        stages = [None, *self._stages]
+        current = stages.index(self.view.stage) if self.view.stage in stages else 0
+        # The last stage comes first, as it is the one that the others flatten.
+        self.cursor, self.view = None, self.view._replace(stage=stages[current - 1])
+
+    def action_smooth(self) -> None:
+        following = _SMOOTHINGS[(_SMOOTHINGS.index(self.view.smoothing) + 1) % len(_SMOOTHINGS)]
+        self.view = self.view._replace(smoothing=following)
+
+    def action_units(self) -> None:
+        self.cursor, self.view = None, self.view._replace(by_epoch=not self.view.by_epoch)
+
+    def action_undo(self) -> None:
+        """Removes the cursor, or else leaves the full size."""
+        self.is_full_size &= self.cursor is not None
+        self.cursor = None
+
+    def on_plot_pointed(self, event: Plot.Pointed) -> None:
+        self.chosen, self.cursor = event.chart.title, event.x
+
+    @property
+    def _stages(self) -> list[str]:
+        return list(dict.fromkeys(stage for tail in self._tails for stage in tail.stage_starts))
+
+    @property
+    def _place(self) -> int:
+        """The index of the chosen chart, or 0 if this view lacks it."""
+        titles = [chart.title for chart in self.charts or ()]
+        return titles.index(self.chosen) if self.chosen in titles else 0
+
+    @property
+    def _legend_height(self) -> int:
+        return max(2, min(len(self._tails), self.size.height // 4))
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        """The number of columns and rows of charts on a page."""
+        if self.is_full_size:
+            return 1, 1
+        count, height = len(self.charts or ()), self.size.height - self._legend_height - 1
+        rows = max(1, min(_MOST_ROWS, (height + 2) // _LEAST_HEIGHT, count))
+        columns = min(_MOST_COLUMNS, max(2, self.size.width // _LEAST_WIDTH), -(-count // rows))
+        return max(1, columns), rows
+
+    def _lay_out(self) -> None:
+        charts, (columns, rows) = self.charts or (), self._shape
+        first = self._place - self._place % (columns * rows)
+        page, chosen = charts[first:][: columns * rows], charts[self._place] if charts else None
+        grid, legend = self.query_one(Grid), self.query_one(Legend)
         grid.styles.grid_size_columns, grid.styles.grid_size_rows = columns, rows
-        for index, plot in enumerate(self.query(Plot)):
-            plot.display = index < len(shown)
-            if plot.display:
-                plot.call_after_refresh(plot.draw, shown[index], self.tails, colours)
-        self.query_one(".legend", Static).update(self._legend(bool(charts), pages, colours))
+        for index, plot in enumerate(self._plots):
+            plot.chart = page[index] if index < len(page) else None
+            plot.display, plot.is_chosen = bool(plot.chart), plot.chart is chosen
+            plot.cursor = self.cursor
+        legend.chart, legend.cursor, legend.styles.height = chosen, self.cursor, self._legend_height
+        self.query_one(".status", Static).update(self._status(), layout=False)
 
-    def _legend(self, has_charts: bool, pages: int, colours: Sequence[str]) -> Text:
-        if not has_charts:
-            return Text("Reading…" if self.is_reading else "Charts appear with the first steps.")
-        parts = [Text(f"Page {self._page + 1} of {pages}", "dim")] * (pages > 1)
-        for index, name in enumerate(self._names if len(self._names) > 1 else ()):
-            parts.append(text.plain(f"━ {name}", colours[index % len(colours)]))
-        return Text("   ").join(parts)
+    def _status(self) -> Content:
+        if not self.charts:
+            return Content(
+                "Reading…" if self.charts is None else "Charts appear with the first steps."
+            )
+        view, left_out = self.view, sum(tail.left_out for tail in self._tails)
+        stages = (
+            " or ".join(dict.fromkeys(run.stage_label(stage) for run in self.runs))
+            for stage in ([view.stage] if view.stage else self._stages)
+        )
+        parts = [
+            f"Chart {self._place + 1}/{len(self.charts)}",
+            f"{'epochs' if view.by_epoch else 'steps'} of {' ┊ '.join(stages)}",
+            f"smoothed over {view.smoothing} records" * (view.smoothing > 1),
+            f"{left_out:,} NaN left out" * bool(left_out),
+        ]
+        return text.line(" · ".join(filter(None, parts)), text.MUTED)

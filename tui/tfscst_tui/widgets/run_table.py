@@ -1,79 +1,109 @@
 """The list of runs."""
 
+import asyncio
+import re
 from pathlib import Path
+from typing import get_args
 
-from rich.text import Text
-from textual.coordinate import Coordinate
-from textual.widgets import DataTable
+from textual import work
+from textual.content import Content
+from textual.reactive import reactive
 
-from tfscst_tui.model.runs import Run
+from tfscst_tui.model.run import Run, State
 from tfscst_tui.widgets import text
+from tfscst_tui.widgets.table import Column, Table
 
-_WIDTHS = {"State": 9, "Stage": 11, "Progress": 13, "Left": 6, "CIDEr": 5}
-_PADDING, _SCROLLBAR, _BAR = 2, 1, 8
+_BAR, _LEAST_WIDTH_FOR_BARS = 8, 110
 
 
-class RunTable(DataTable[Text]):
-    """A table with a row for each run. `marked` holds the paths of the runs to overlay."""
+class RunTable(Table[Run]):
+    """A table with a row for each run."""
+
+    marks: reactive[tuple[Path, ...]] = reactive(())
+    """The paths of the marked runs, in the order of marking."""
 
     def __init__(self) -> None:
-        super().__init__(cursor_type="row")
-        self.marked: set[Path] = set()
-        self._runs: list[Run] = []
-        self._drawn_layout: object = None
+        super().__init__(lambda run: run.path, _searched)
 
     @property
-    def selected(self) -> Run | None:
-        return self._runs[self.cursor_row] if self._runs else None
-
-    def on_resize(self) -> None:
-        self.show(self._runs)
-
-    def show(self, runs: list[Run]) -> None:
-        """Redraws only the rows that changed, and keeps the cursor on its run."""
-        paths = [run.path for run in runs]
-        self.marked &= set(paths)
-        layout = paths, self.size.width, self.app.theme, set(self.marked)
-        if layout == self._drawn_layout:
-            for row, (old, new) in enumerate(zip(self._runs, runs, strict=True)):
-                for column, cell in enumerate(self._cells(new) if new != old else ()):
-                    self.update_cell_at(Coordinate(row, column), cell)
-        else:
-            selected = self.selected
-            self._rebuild(runs)
-            if selected and selected.path in paths:
-                self.move_cursor(row=paths.index(selected.path))
-        self._runs, self._drawn_layout = runs, layout
-
-    def select(self, path: Path) -> None:
-        if path in (paths := [run.path for run in self._runs]):
-            self.move_cursor(row=paths.index(path))
+    def marked(self) -> list[Run]:
+        return [run for path in self.marks for run in self.rows if run.path == path]
 
     def toggle_mark(self) -> None:
         if run := self.selected:
-            self.marked ^= {run.path}
-            self.show(self._runs)
-            self.move_cursor(row=self.cursor_row + 1)
+            others = tuple(path for path in self.marks if path != run.path)
+            self.marks = others if run.path in self.marks else (*others, run.path)
+            self.cursor += 1
 
-    def _rebuild(self, runs: list[Run]) -> None:
-        self.clear(columns=True)
-        spare = self.size.width - sum(_WIDTHS.values()) - _PADDING * (len(_WIDTHS) + 1) - _SCROLLBAR
-        extra_for_stage = min(10, max(0, spare - 40))
-        self._name_width = max(10, spare - extra_for_stage)
-        self.add_column("  Run", width=self._name_width)
-        for label, width in _WIDTHS.items():
-            self.add_column(label, width=width + extra_for_stage * (label == "Stage"))
-        self.add_rows(map(self._cells, runs))
+    def on_mount(self) -> None:
+        for name in ("shown", "scroll_y"):
+            self.watch(self, name, self._read_configs_soon, init=False)
 
-    def _cells(self, run: Run) -> list[Text]:
-        name, room = text.plain(run.name), self._name_width - 2
-        if len(name) > room:  # names differ most at their ends
-            name = Text.assemble(name[: room // 2], "…", name[room // 2 + 1 - room :])
-        return [
-            Text.assemble("◆ " if run.path in self.marked else "  ", name),
-            text.state(self.app, run),
-            text.plain(run.stage),
-            text.bar(self.app, run.share_done, _BAR),
-            Text(text.duration(run.seconds_left), justify="right"),
-            Text(text.score(run.best_cider), justify="right"),
+    def on_resize(self) -> None:
+        progress: list[Column[Run]] = [
+            Column("Done", lambda run, _: text.bar(run.share_done, _BAR), _share_order, _BAR + 5),
+            Column("Left", _left_cell, lambda run: run.seconds_left, 6, right=True),
         ]
+        if self.size.width < _LEAST_WIDTH_FOR_BARS:
+            progress = [Column("Progress", _left_or_share_cell, _share_order, 9, right=True)]
+        self.columns = [
+            Column("  Run", self._name_cell, lambda run: _natural_order(run.name), share=1),
+            Column("State", lambda run, _: text.state(run), _state_order, 9),
+            Column("Stage", _stage_cell, lambda run: run.position or None, 25),
+            *progress,
+            Column("CIDEr", _cider_cell, _cider_order, 7, right=True),
+        ]
+        self._read_configs_soon()
+
+    def _read_configs_soon(self) -> None:
+        self.call_after_refresh(self._read_configs)
+
+    @work(exclusive=True)
+    async def _read_configs(self) -> None:
+        """Reads the baselines' names, which take too long to read for every run, or at first."""
+        configs = [run.config for run in self.rows_in_view]
+        await asyncio.to_thread(lambda: [config.read() for config in configs])
+        self.refresh()
+
+    def _name_cell(self, run: Run, width: int) -> Content:
+        mark = text.plain("◆ " if run.path in self.marks else "  ", text.ACCENT)
+        return mark + text.shortened(run.name, width - 2)
+
+
+def _searched(run: Run) -> str:
+    return " ".join([run.name, run.state, run.position, run.status.host if run.status else ""])
+
+
+def _stage_cell(run: Run, width: int) -> Content:
+    return text.shortened(run.position or "features" * (run.share_done is not None), width)
+
+
+def _left_cell(run: Run, _: int) -> str:
+    return text.duration(run.seconds_left)
+
+
+def _left_or_share_cell(run: Run, _: int) -> str:
+    return text.duration(run.seconds_left) or text.percent(run.share_done)
+
+
+def _cider_cell(run: Run, _: int) -> Content:
+    letter = f" {run.validation_set}" * bool(run.validation_set and run.cider is not None)
+    return Content.assemble(text.score(run.cider), (letter, text.WARNING))
+
+
+def _natural_order(name: str) -> list[str]:
+    """Puts `run-2` before `run-10`."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def _state_order(run: Run) -> int:
+    return get_args(State).index(run.state)
+
+
+def _share_order(run: Run) -> float | None:
+    return None if run.share_done is None else -run.share_done
+
+
+def _cider_order(run: Run) -> tuple[str, float] | None:
+    """Ranks only scores on the same validation photos against each other."""
+    return None if run.cider is None else (run.validation_set, -run.cider)

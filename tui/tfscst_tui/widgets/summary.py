@@ -1,50 +1,69 @@
 """The selected run at a glance, beside or below the list."""
 
-from rich import box
-from rich.console import Group
-from rich.table import Table
-from rich.text import Text
-from textual.widgets import Static
+from pathlib import Path
 
-from tfscst_tui.model.runs import Run
+from textual.content import Content
+from textual.reactive import reactive
+from textual.widget import Widget
+
+from tfscst_tui.model.run import Run
 from tfscst_tui.widgets import text
 
-_SCORES = {"CIDEr": "CIDEr", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L"}
+_SCORES = {"CIDEr": "CIDEr", "Bleu_4": "BLEU-4"}
 _LINES_ABOVE_THE_LOG = 10
 
 
-class Summary(Static):
-    """Shows a run's state and best scores, and the end of its log if there is room."""
+class Summary(Widget):
+    """Shows a run's state and kept scores, and the end of its log if there is room."""
 
-    _drawn_key: object = None
+    run: reactive[Run | None] = reactive(None)
 
-    def show(self, run: Run) -> None:
-        if (key := (run, self.size, self.app.theme)) == self._drawn_key:
-            return
-        self._drawn_key, self.border_title = key, text.plain(run.name)
-        facts = [f"on {run.host}"] * bool(run.host) + ["demo: generated scenes"] * run.is_demo
-        heading = Text("  ").join([text.state(self.app, run), text.plain(", ".join(facts), "dim")])
-        activity = text.activity(self.app, run)
-        if (room := self.size.height - len(run.stages) - _LINES_ABOVE_THE_LOG) <= 0:
-            best = [
-                f"{stage.name} {text.score(stage.scores['CIDEr'])}"
-                for stage in run.stages
-                if "CIDEr" in stage.scores
-            ]
-            scores = text.plain(f"Best CIDEr: {', '.join(best)}" if best else "")
-            self.update(text.lines(filter(None, [heading, activity, scores])))
-            return
-        log = text.lines(text.plain(line, "dim") for line in run.log()[-room:])
-        log.no_wrap, log.overflow = True, "ellipsis"
-        self.update(Group(heading, activity, _stage_table(run) if run.stages else "", log))
+    def watch_run(self, run: Run | None) -> None:
+        self.border_title = text.line(run.name if run else "")
+
+    def render(self) -> Content:
+        if not (run := self.run):
+            return text.plain("No run has these words. Press esc to see all.", text.MUTED)
+        parts = [text.spaced(text.state(run), _facts(run)), text.activity(run)]
+        if run.validation_set and run.kept:
+            note = f"Only runs marked {run.validation_set} were scored on the same photos."
+            parts.append(text.plain(note, text.WARNING))
+        if (room := self.size.height - len(run.results) - _LINES_ABOVE_THE_LOG) <= 0:
+            return text.lines(filter(None, [*parts[:2], _kept_scores(run), *parts[2:]]))
+        log = (text.line(line, text.MUTED) for line in run.log()[-room:])
+        blocks = [
+            text.lines(filter(None, parts)),
+            _stage_table(run) if run.results else None,
+            text.lines(text.fitted(line, self.size.width) for line in log),
+        ]
+        return Content("\n\n").join(filter(None, blocks))
 
 
-def _stage_table(run: Run) -> Table:
-    table = Table("Stage", box=box.SIMPLE_HEAD, pad_edge=False)
-    for label in ("Best epoch", "Loss", *_SCORES.values()):
-        table.add_column(label, justify="right")
-    for stage in run.stages:
-        loss = f"{stage.scores['loss']:.3f}" if "loss" in stage.scores else ""
-        scores = (text.score(stage.scores.get(key)) for key in _SCORES)
-        table.add_row(text.plain(stage.name), f"{stage.best_epoch}/{stage.epochs}", loss, *scores)
-    return table
+def _facts(run: Run) -> Content:
+    facts = []
+    if config := run.config.read():
+        data = (
+            "the demo's generated scenes" if config.is_demo else Path(config.data.path or "").name
+        )
+        facts.append(f"{config.decoder.kind} on {data}")
+        facts += [f"from {Path(config.init_from).name}"] if config.init_from else []
+    facts += [f"host {run.status.host}"] if run.status else []
+    return text.line(", ".join(facts), text.MUTED)
+
+
+def _kept_scores(run: Run) -> Content:
+    scores = [
+        f"{run.stage_label(stage)} {text.score(run.cider_of(stage))} at epoch {epoch}"
+        for stage, epoch in run.kept_epochs
+    ]
+    return text.plain(f"CIDEr: {', '.join(scores)}" if scores else "")
+
+
+def _stage_table(run: Run) -> Content:
+    rows = [["Stage", "Kept epoch", "Loss", *_SCORES.values()]]
+    for name, result in run.results.items():
+        best = result.best_scores or {}
+        loss = f"{best['loss']:.3f}" if "loss" in best else ""
+        scores = (text.score(best.get(key)) for key in _SCORES)
+        rows.append([run.stage_label(name), f"{result.best_epoch}/{result.epochs}", loss, *scores])
+    return text.table(rows)

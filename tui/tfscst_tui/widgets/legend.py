@@ -1,0 +1,53 @@
+"""The exact values of the chosen chart's lines, at the cursor or at the kept epoch."""
+
+from textual.content import Content
+from textual.reactive import reactive
+from textual.widget import Widget
+
+from tfscst_tui.model.charts import Chart, Line
+from tfscst_tui.widgets import text
+from tfscst_tui.widgets.plot import colour_of
+
+_VALUE_WIDTH, _PLACE_WIDTH = 10, 42
+
+
+class Legend(Widget):
+    """Has a row for each line. If there are too many, they share rows and lose their places."""
+
+    chart: reactive[Chart | None] = reactive(None)
+    cursor: reactive[float | None] = reactive(None)
+
+    def render(self) -> Content:
+        (width, height), chart = self.size, self.chart
+        if not (chart and height):
+            return Content()
+        columns = -(-len(chart.lines) // height)
+        width //= columns
+        names = [_name(line) if chart.is_overlay else line.measure.label for line in chart.lines]
+        room = width - _VALUE_WIDTH - 5 - _PLACE_WIDTH * (columns == 1)
+        name_width = max(10, min(room, max(map(len, names))))
+        entries = [
+            text.fitted(self._entry(line, name, name_width, columns == 1), width)
+            for line, name in zip(chart.lines, names, strict=True)
+        ]
+        return text.lines(Content().join(entries[row::height]) for row in range(height))
+
+    def _entry(self, line: Line, name: str, name_width: int, with_place: bool) -> Content:
+        point, colour = line.point_at(self.cursor), colour_of(line, self)
+        entry = Content.assemble(
+            ("━ ", colour),
+            text.fitted(text.shortened(name, name_width, colour), name_width),
+            text.fitted(
+                text.plain(f"{point.value:.6g}" if point else "-", "bold"), _VALUE_WIDTH, True
+            ),
+        )
+        if not (point and with_place):
+            return entry
+        place = line.run.epoch_label(point.epoch)
+        if line.measure.kind == "train":
+            place = f"{line.run.stage_label(point.epoch.stage)} epoch {point.epoch.epoch}"
+        return text.spaced(entry, text.line(f"{place}, step {point.step:,}", text.MUTED))
+
+
+def _name(line: Line) -> str:
+    return f"{line.run.name} {line.run.validation_set}".rstrip()

@@ -1,0 +1,167 @@
+"""Photos of the user's choice, which one warm process captions as they are added."""
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from textual import work
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.reactive import var
+
+from tfscst.data.photos import list_photos
+from tfscst.support.errors import InputError
+from tfscst_tui.model.captioner import Answer, Candidate, Captioner, Model
+from tfscst_tui.model.fields import Values, as_options
+from tfscst_tui.model.run import Run
+from tfscst_tui.widgets import text
+from tfscst_tui.widgets.browser import Browser
+from tfscst_tui.widgets.table import Column, Table
+
+
+class Tried(NamedTuple):
+    """A photo, and its caption once there is one."""
+
+    photo: Path
+    answer: Answer | None = None
+
+
+class Trial(Browser[Tried]):
+    """Lists the tried photos, the latest first. Other options caption them all again."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("c", "screen.try_photos", "Add photos"),
+        Binding("d", "screen.decoding", "Decoding", tooltip="Choose the stage, beam or sampling"),
+    ]
+
+    options: var[Values] = var(dict, init=False)
+    """The stage and the decoding options."""
+    answers: var[Mapping[Path, Answer | None]] = var(dict, init=False)
+
+    def __init__(self, run: Run, captioner: Captioner) -> None:
+        super().__init__(run, captioner, Table(self.photo_of, _searched))
+
+    def on_mount(self) -> None:
+        self.table.columns = _COLUMNS
+        self.watch(self.table, "selected", self._show_answer, init=False)
+
+    @work(group="warming")
+    async def warm_up(self) -> None:
+        """Loads the model while the user is still choosing."""
+        await self.captioner.warm_up(self._model())
+
+    @work(group="listing")
+    async def add(self, path: Path) -> None:
+        """Captions a photo, or every photo in a folder."""
+        config = self.run.config.read()
+        try:
+            photos = await asyncio.to_thread(
+                list_photos, [path], bool(config and config.data.features)
+            )
+        except (InputError, OSError) as error:
+            self.notice = text.plain(error, text.ERROR)
+            return
+        earlier = {photo: answer for photo, answer in self.answers.items() if photo not in photos}
+        self.answers = dict.fromkeys(photos) | earlier
+        self.table.select(str(next(iter(photos), "")))
+        self._caption_the_rest()
+
+    def watch_options(self) -> None:
+        self.answers = dict.fromkeys(self.answers)
+        self._caption_the_rest()
+        self.redraw()
+
+    def watch_run(self) -> None:
+        self.redraw()
+
+    def watch_answers(self) -> None:
+        self.table.rows = [Tried(*pair) for pair in self.answers.items()]
+
+    @work(exclusive=True, group="captioning")
+    async def _caption_the_rest(self) -> None:
+        model = self._model()
+        self.notice = text.plain(
+            "Loading the model…" * (not self.captioner.has_loaded(model) and bool(self.answers)),
+            text.ACCENT,
+        )
+        try:
+            while waiting := [photo for photo, answer in self.answers.items() if not answer]:
+                chosen = self.table.selected  # which goes first
+                photo = chosen.photo if chosen and not chosen.answer else waiting[0]
+                answer = await self.captioner.caption(model, photo)
+                self.answers, self.notice = {**self.answers, photo: answer}, Content()
+        except InputError as error:
+            self.notice = text.plain(error, text.ERROR)
+
+    def _model(self) -> Model:
+        assert self.run.kept
+        return Model.of(self.run, self.options.get("stage", self.run.kept.stage), self.options)
+
+    def _show_answer(self, row: Tried | None) -> None:
+        self.answer = row.answer if row else None
+
+    def photo_of(self, row: Tried) -> str:
+        return str(row.photo)
+
+    def status(self) -> Content:
+        if not (kept := self.run.kept):
+            return Content("Photos can be tried after the first epoch.")
+        options = dict(self.options)
+        stage = self.run.stage_label(options.pop("stage", kept.stage))
+        done = sum(map(bool, self.answers.values()))
+        count = f"{done:,} of " * (done < len(self.answers)) + text.counted(
+            len(self.answers), "photo"
+        )
+        return text.spaced(
+            text.line(" ".join([stage, *as_options(options)]), "bold"),
+            text.plain(
+                count if self.answers else "Press c to add a photo or a folder.", text.MUTED
+            ),
+        )
+
+    def details(self, row: Tried) -> list[Content]:
+        parts = [text.line(row.photo.name, "bold")]
+        if not (answer := row.answer):
+            return parts
+        if answer.error:
+            return [*parts, text.plain(f"It cannot be read: {answer.error}", text.ERROR)]
+        parts += [self.pointed_caption(answer), text.plain(_facts(answer), text.MUTED)]
+        if answer.unfamiliar:
+            warning = "The photo is unlike the training photos, so distrust its caption."
+            parts.append(text.plain(warning, text.WARNING))
+        for other in answer.top[1:]:
+            parts += [Content(), text.plain(other.text), text.plain(_facts(other), text.MUTED)]
+        return parts
+
+
+def _facts(candidate: Candidate) -> str:
+    confidence = text.percent(candidate.confidence)
+    return (
+        f"{confidence} confident, " * bool(confidence)
+        + f"log probability {candidate.log_probability:.2f}"
+    )
+
+
+def _caption(row: Tried) -> str:
+    return (row.answer.error or row.answer.text) if row.answer else "…"
+
+
+def _confidence(row: Tried) -> float | None:
+    return row.answer.confidence if row.answer else None
+
+
+def _searched(row: Tried) -> str:
+    return f"{row.photo.name} {_caption(row)}"
+
+
+_COLUMNS: list[Column[Tried]] = [
+    Column(
+        "Photo",
+        lambda row, width: text.shortened(row.photo.name, width),
+        lambda row: row.photo,
+        share=1,
+    ),
+    Column("Conf.", lambda row, _: text.percent(_confidence(row)), _confidence, 6, right=True),
+    Column("Caption", lambda row, _: _caption(row), _caption, share=3),
+]
