@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor
 from torch_product import large_product
+from transformers import AutoModelForImageTextToText, AutoProcessor
 from worker import Arrays, Side, Work, serve
 
 _ADAPTED = r".*text_model.*\.(q|k|v|o|gate|up|down)_proj"
