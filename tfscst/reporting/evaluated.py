@@ -11,6 +11,7 @@ import numpy as np
 from tfscst.data.examples import Example
 from tfscst.evaluation.metrics import Scorer, ScoresByImage
 from tfscst.runs.folder import RunFolder
+from tfscst.support.terminal import muted
 
 
 @dataclass
@@ -56,7 +57,8 @@ class Evaluated:
     @cached_property
     def scores_by_photo(self) -> dict[str, ScoresByImage]:
         """Each photo's part of the scores, by stage."""
-        scorer = Scorer([example.captions for example in self.examples])
+        with muted():  # whoever computed `scores` has given its warnings
+            scorer = Scorer([example.captions for example in self.examples])
         return {stage.stage: scorer.by_image(stage.captions) for stage in self.stages}
 
     @cached_property
