@@ -44,14 +44,12 @@ class SharedFunction:
 
     def each(self, batches: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
         """Yields each batch with its result, in order."""
-        if self._replicas == 1:
-            yield from ((batch, self(batch)) for batch in batches)
-            return
         remaining = iter(batches)
         while group := list(islice(remaining, self._replicas)):
             # Repeats fill the last group, so that it needs no program of its own.
             filled = (group * self._replicas)[: self._replicas]
-            yield from zip(group, self._together(filled), strict=False)
+            results = self._together(filled) if len(group) > 1 else [self(group[0])]
+            yield from zip(group, results, strict=False)
 
     def _on_each_replica(self, batches: Sequence[Any]) -> Sequence[Any]:
         by_replica = self._strategy.experimental_distribute_values_from_function(
