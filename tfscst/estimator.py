@@ -292,7 +292,7 @@ class CaptionEstimator:
         _check_top(top, WIDEST_BEAM)
         if any(decoding.get(key) for key in ("sample", "temperature", "top_p")):
             raise InputError("An export always searches, so it takes no option of sampling.")
-        members = self._members(stage, ensemble)
+        members = [member.for_export() for member in self._members(stage, ensemble)]
         options = members[0].config.decoding.overridden({"beam": beam, **decoding, "sample": 0})
         base = user_path(to) if to else Path("saved_models", members[0].export_name)
         check_writable(base / "version", "--to")

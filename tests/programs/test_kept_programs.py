@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import keras
 import keras_hub
 import numpy as np
 import pytest
 
+from tfscst import CaptionEstimator
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features import encoder_graph
 from tfscst.features.encoder import Encoder
@@ -94,6 +96,15 @@ def test_bfloat16_features_are_close_and_cached_apart(tmp_path):
     exact, rounded = open_encoder(preset), open_encoder(preset, precision="bfloat16")
     assert rounded.identity == exact.identity | {"precision": "bfloat16"}
     assert 0 < np.abs(regions(rounded) - regions(exact)).max() < 0.02 * regions(exact).max()
+
+
+def test_bfloat16_is_left_out_of_exports_and_needs_one_size(trained):
+    (member,) = CaptionEstimator.load(trained)._members(None, ())
+    rounded = member.config.encoder.model_copy(update={"precision": "bfloat16"})
+    changed = replace(member, config=member.config.model_copy(update={"encoder": rounded}))
+    assert changed.for_export().config == member.config
+    with pytest.raises(ValueError, match="set an image_size"):
+        EncoderSettings(precision="bfloat16", image_size=None)
 
 
 def test_a_folder_that_others_can_write_to_is_not_used(built):

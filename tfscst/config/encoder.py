@@ -33,3 +33,9 @@ class EncoderSettings(Settings):
         if self.pixel_range and self.pixel_rules == 1:
             raise ValueError("pixel_range needs pixel_rules: 2")
         return self
+
+    @model_validator(mode="after")
+    def _precision_applies(self) -> Self:
+        if self.precision == "bfloat16" and not self.image_size:
+            raise ValueError("precision: bfloat16 is compiled for one size, so set an image_size")
+        return self

@@ -31,6 +31,7 @@ class ModelLoader:
         key = (
             features,
             [(member.name, member.stage, member.result.best_epoch) for member in members],
+            [member.config.encoder for member in members],
         )
         if self._loaded is None or self._loaded[0] != key:
             self._loaded = None  # which frees its memory for the next

@@ -75,7 +75,8 @@ class Encoder(Source):
     @cached_property
     def encode_pixels(self) -> SharedFunction:
         """The `network`, compiled for each device."""
-        if self.settings.precision == "bfloat16" and not _has_bfloat16():
+        is_bfloat16 = self.settings.precision == "bfloat16"
+        if is_bfloat16 and not _has_bfloat16():
             log.warning(
                 "This device has no bfloat16 instructions, so encoder.precision: float32 is faster."
             )
@@ -84,7 +85,8 @@ class Encoder(Source):
             self.network,
             self._strategy,
             input_signature=[tf.TensorSpec([None, side, side, 3])],
-            jit_compile=self._graph.facts.uses_xla,
+            # Some of TensorFlow's own kernels for bfloat16 are a hundred times slower on a CPU.
+            jit_compile=is_bfloat16 or self._graph.facts.uses_xla,
         )
 
     @cached_property

@@ -61,6 +61,11 @@ class ModelRef:
         )
         return cls(name, config, _UNTRAINED, StageResult(monitor="CIDEr"), Vocabulary([]))
 
+    def for_export(self) -> Self:
+        """Returns the model with a float32 encoder. Without XLA, bfloat16 can be extremely slow."""
+        encoder = self.config.encoder.model_copy(update={"precision": "float32"})
+        return replace(self, config=self.config.model_copy(update={"encoder": encoder}))
+
     def all_stages(self) -> list[Self]:
         """Returns each stage of its run that can caption, in order."""
         results = self.run.results() if self.run else {self.stage: self.result}
