@@ -18,7 +18,7 @@ from statistics import median
 
 import psutil
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/helpers"))
 
 from made_up_runs import training_record, write_run
 
