@@ -17,8 +17,8 @@ class EncoderSettings(Settings):
     grid: Annotated[int, Field(ge=1, le=64), Number] = 8
     """The last feature map is pooled to this many regions a side."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """That of the encoder's matrix products. `bfloat16` is only for devices that have instructions
-    for it, and its features are cached apart."""
+    """The number type of the encoder's matrix products. `bfloat16` is only for devices that have
+    instructions for it, and its features are cached apart."""
     pixel_range: tuple[float, float] | None = None
     """The values of black and white in photos of more than 8 bits, such as `[0, 4095]`. Unset: a
     new run measures its dataset, and keeps the result."""

@@ -103,10 +103,11 @@ def name_functions_reproducibly() -> None:
 
 
 def switch_case(index: tf.Tensor, branches: Sequence[Callable[[], Any]]) -> Any:
-    """Is `tf.switch_case`, for branches that take no shape from a tensor made outside them.
+    """Calls `tf.switch_case`, and spares XLA a slow search for constants in the branches.
 
     XLA's compiler would ask whether each input of the branches is a constant. It finds out by
     interpreting all the ops that lead to that input, matrix products too, which can take minutes.
+    Without that search, a branch cannot take a shape from a tensor that was made outside it.
     """
     results = tf.switch_case(index, branches)
     if tf.inside_function():

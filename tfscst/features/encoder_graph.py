@@ -9,7 +9,6 @@ import json
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -113,9 +112,9 @@ class EncoderGraph:
         packages = {type(layer).__module__.split(".")[0] for layer in all_layers(adapter.network)}
         if self._folder and packages.issubset(_KNOWN_PACKAGES):
             with suppress(OSError):
+                key = _as_array(self._key())
                 for name, arrays in self._just_built.items():
-                    keyed = {**arrays, _KEY: _as_array(self._key())}
-                    write_arrays(self._folder / self._file_name(name), keyed)
+                    write_arrays(self._folder / self._file_name(name), {**arrays, _KEY: key})
 
     def _file_name(self, part: str) -> str:
         return f"{files.json_digest(self._settings.model_dump(include=_TRACED_SETTINGS))}.{part}"
@@ -153,11 +152,19 @@ def _traced(adapter: Adapter, scaling: PixelScaling) -> Arrays:
     return inputs | {_GRAPH: _as_array(_with_own_names(graph.as_graph_def()).SerializeToString())}
 
 
+def all_nodes(graph: tf.compat.v1.GraphDef) -> list[tf.compat.v1.NodeDef]:
+    """Returns the nodes of a graph, including those inside its functions."""
+    return [
+        *graph.node,
+        *(node for function in graph.library.function for node in function.node_def),
+    ]
+
+
 def _with_own_names(graph: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
     """Renames the graph's functions, whose names are unique only in the process that traced it."""
     functions, ending = graph.library.function, uuid.uuid4().hex
     names = {function.signature.name for function in functions}
-    for node in chain(graph.node, *(function.node_def for function in functions)):
+    for node in all_nodes(graph):
         for attribute in node.attr.values():
             for called in (attribute.func, *attribute.list.func):
                 if called.name in names:

@@ -23,7 +23,10 @@ _MOST_BYTES = 100_000_000  # all of which are checked at each start
 
 
 def keep_compiled_programs() -> None:
-    """Call this before TensorFlow is imported. A user's own `TF_XLA_FLAGS` for it come first."""
+    """Has XLA load and save its programs in the cache. Call it before TensorFlow is imported.
+
+    It does nothing if the user's `TF_XLA_FLAGS` already name a folder for them.
+    """
     flags = os.environ.get("TF_XLA_FLAGS", "")
     if _DIRECTORY_FLAG in flags or not (root := program_folder("xla")):
         return
@@ -52,7 +55,7 @@ def link_intact_programs(kept: Path, scratch: Path) -> None:
 
 
 def keep_new_programs(scratch: Path, kept: Path, old: Set[Path] = frozenset()) -> None:
-    """Moves the programs that TensorFlow has written to `kept`, and deletes `scratch`."""
+    """Moves the programs in `scratch` to `kept`, except the `old` ones, and deletes `scratch`."""
     with suppress(OSError):
         for path in set(scratch.glob("*.pb")) - old:
             path.replace(kept / f"{path.name}{_checksum(path)}")

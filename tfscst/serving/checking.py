@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from tfscst.features.encoder_graph import all_nodes
 from tfscst.features.levels import PixelRange
 from tfscst.features.pictures import thumbnail
 from tfscst.features.source import Photo, Source
@@ -99,14 +100,6 @@ def check_export(folder: Path, trial: Trial) -> None:
                 f"The export's {name} agrees with the run on only {agreeing} of {_TRIED} images, "
                 "so it was not published."
             )
-
-
-def all_nodes(graph: Any) -> list[Any]:
-    """Returns the nodes of a `GraphDef`, including those inside its functions."""
-    return [
-        *graph.node,
-        *(node for function in graph.library.function for node in function.node_def),
-    ]
 
 
 def _check_ops(graph: Any) -> None:

@@ -12,11 +12,12 @@ from tensorflow_serving.apis import prediction_log_pb2
 from tfscst.config.decoding import DecodingSettings
 from tfscst.distributed.private_api import parse_saved_model
 from tfscst.evaluation.signature import signature
+from tfscst.features.encoder_graph import all_nodes
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.source import Unreadable
 from tfscst.inference.trained import TrainedModel
 from tfscst.runs.model_refs import ModelRef
-from tfscst.serving.checking import Trial, all_nodes, check_export, make_trial
+from tfscst.serving.checking import Trial, check_export, make_trial
 from tfscst.serving.pixels import DECODED_SUFFIXES
 from tfscst.serving.signatures import Signatures
 from tfscst.support import files

@@ -10,7 +10,7 @@ from tfscst.models.recurrent.products import step_product
 from tfscst.models.sized_layer import SizedLayer
 from tfscst.models.tensors import IMPOSSIBLE
 
-_MOST_WIDENING = 2
+_MOST_WIDENING = 2  # regions are projected in advance if that at most doubles their size
 
 
 class Regions(NamedTuple):
