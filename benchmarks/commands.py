@@ -1,7 +1,7 @@
 """Compares the CPU time of whole commands with a release's: `make bench-commands`.
 
-Each command runs twice on each side, in turns. The sides share a cache that holds the features, so
-a first call differs from a second only by the programs that tfscst keeps.
+Each command runs several times on each side, in turns. The sides share a cache that holds the
+features, so a first call differs from the later ones only by the programs that tfscst keeps.
 """
 
 import argparse
@@ -111,6 +111,7 @@ def main() -> None:
     parser.add_argument("--release", type=Path, required=True, help="an earlier tfscst's checkout")
     parser.add_argument("--only", type=re.compile, default="", help="a pattern of the jobs to run")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the features and the run")
+    parser.add_argument("--calls", type=int, default=4, help="how often each side runs each job")
     options = parser.parse_args()
     sides = {"release": options.release.resolve(), "now": HERE}
     with tempfile.TemporaryDirectory() as temporary:
@@ -119,17 +120,17 @@ def main() -> None:
         for job in filter(options.only.search, jobs):
             for programs in folder.glob("cache/programs-*"):
                 shutil.rmtree(programs)
-            for call in ("first", "second"):
+            for call in range(1, options.calls + 1):
                 costs = {}
                 for side, checkout in sides.items():
                     shutil.rmtree(folder / "run", ignore_errors=True)
                     cost = costs[side] = run(checkout, folder / "cache", *jobs[job])
                     print(
-                        f"{job:9}{call:7}{side:8}{cost.cpu_seconds:6.1f} CPU s {cost.seconds:6.1f}"
+                        f"{job:9}{call:<3}{side:8}{cost.cpu_seconds:6.1f} CPU s {cost.seconds:6.1f}"
                         f" s {cost.peak_gb:5.2f} GB  {outcome(job, cost, folder)}"
                     )
                 share = costs["now"].cpu_seconds / costs["release"].cpu_seconds
-                print(f"{job:9}{call:7}share   {share:6.2f}", flush=True)
+                print(f"{job:9}{call:<3}share   {share:6.2f}", flush=True)
 
 
 if __name__ == "__main__":
