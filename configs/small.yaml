@@ -15,6 +15,7 @@ stages:
     decay: {factor: 1}
     scheduled_sampling: {increase: 0}
     average_epochs: 1
+    validation_loss_images: 100
   scst:
     epochs: 10
     patience: 3
@@ -24,3 +25,4 @@ stages:
     baseline: leave_one_out
     temperature: 0.6
     average_epochs: 1
+    validation_loss_images: 100

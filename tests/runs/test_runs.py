@@ -12,10 +12,12 @@ from small_data import TINY, contents, last_weights, read, records, write_colour
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tfscst import CaptionEstimator, InputError, TrainingError
+from tfscst.config.loading import load_config
 from tfscst.runs.arrays import read_arrays
 from tfscst.runs.checkpoints import latest_checkpoint, save_checkpoint
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.metrics import read_records
+from tfscst.runs.resuming import check_resume
 from tfscst.runs.state import StageResult, TrainingState
 from tfscst.text.vocabulary import EOS, FIRST_WORD
 from tfscst.training import executions
@@ -257,6 +259,19 @@ def test_resuming_as_something_else_is_refused(run_copy, tmp_path, changes, mess
     with pytest.raises(InputError, match=message):
         fit(run_copy, data, **changes)
     assert contents(run_copy) == before
+
+
+def test_the_loss_may_be_measured_on_fewer_images_unless_it_chooses_the_best_epoch(trained, guided):
+    """`small` sets this, and its command must go on resuming the runs that began without it."""
+
+    def changes(folder, stage):
+        run, key = RunFolder(folder), f"stages.{stage}.validation_loss_images"
+        config = load_config(run.config_file, {key: 3})
+        return check_resume(run, latest_checkpoint(run).state, config)
+
+    assert changes(trained, "xe") == {"stages.xe.validation_loss_images": (None, 3)}
+    with pytest.raises(InputError, match="validation_loss_images is None there and 3 here"):
+        changes(guided, "teacher")
 
 
 @pytest.mark.slow

@@ -29,6 +29,7 @@ _SHAPES_THE_WEIGHTS = (
     "decoder.units",
     "decoder.standardize",
     "decoder.word_prior",
+    "decoder.global_feature",
     "decoder.layers",
     "decoder.encoder_layers",
     "decoder.heads",
@@ -110,7 +111,12 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
     ]
     changes = _changes(with_released_rules(state.config), config)
     # A pretrained captioner may move. Its weights are compared instead.
-    compared = {key: change for key, change in changes.items() if key != "decoder.preset"}
+    free = {"decoder.preset"} | {
+        f"stages.{name}.validation_loss_images"
+        for name in begun
+        if state.stages[name].monitor != "loss"
+    }
+    compared = {key: change for key, change in changes.items() if key not in free}
     if refused := describe_changes(compared, fixed):
         raise InputError(
             f"{run.path} was trained with other settings: {refused}. Choose another --run-dir, "
