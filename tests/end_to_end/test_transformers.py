@@ -1,4 +1,4 @@
-"""The pretrained captioner against transformers. `make conformance` builds that environment."""
+"""SmolVLM and SigLIP against transformers. `make conformance` builds that environment."""
 
 import os
 import subprocess
@@ -9,10 +9,13 @@ import pytest
 
 from tfscst import CaptionEstimator
 from tfscst.config.decoders import PretrainedSettings
+from tfscst.config.encoder import EncoderSettings
 from tfscst.features.backbones import load_backbone
+from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
 from tfscst.pretrained.model import PretrainedModel
 from tfscst.runs.model_refs import ModelRef
+from tfscst.support.hub import local_folder
 
 PYTHON = os.environ.get("TFSCST_TRANSFORMERS_PYTHON")
 SCRIPT = Path(__file__).parents[1] / "helpers/run_transformers.py"
@@ -53,3 +56,17 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
         np.testing.assert_allclose(vectors[0], theirs[f"vectors_{index}"], atol=1e-3)
         logits = decoder({"mean": mean, "regions": vectors, "targets": ids[None, None]})
         np.testing.assert_allclose(logits[0, 0], theirs[f"logits_{index}"], atol=1e-3)
+
+
+def test_siglips_pixels_patches_and_pooled_embedding(real_data, tmp_path):
+    preset, output = "hf://google/siglip-base-patch16-224", tmp_path / "answers.npz"
+    encoder = Encoder(EncoderSettings(preset=preset, grid=14))
+    photos = sorted(real_data.glob("full-size/*.jpg"))[:2]
+    arguments = SCRIPT.with_name("run_siglip.py"), local_folder(preset), output, *photos
+    subprocess.run([PYTHON, *map(str, arguments)], check=True)
+    theirs = np.load(output)
+    for photo, levels in zip(photos, theirs["levels"], strict=True):
+        assert np.abs(load_photo(photo, 224, encoder.resize) - levels).mean() < 0.01
+    mean, regions = encoder.encode_pixels(theirs["levels"])
+    for found, name in ((mean, "pooled"), (regions, "patches")):
+        np.testing.assert_allclose(found, theirs[name], rtol=2e-3, atol=2e-3)  # they are float16

@@ -13,15 +13,17 @@ from tfscst.distributed.private_api import read_backbone_class
 from tfscst.features.adapters import ADAPTERS, Adapter, ConvNetAdapter, StackedResNetAdapter
 from tfscst.features.demo_network import DEMO_SCALING, build_demo_network
 from tfscst.features.scaling import PixelScaling
+from tfscst.features.siglip import SigLIPAdapter
 from tfscst.features.smolvlm import SmolVLMAdapter
-from tfscst.pretrained.architecture import is_pretrained_captioner
+from tfscst.pretrained.architecture import SMOLVLM_TYPES, model_type
 from tfscst.support import hub
 from tfscst.support.errors import InputError, is_out_of_memory
 
-_FAMILIES = ADAPTERS | {"SmolVLM": SmolVLMAdapter}
+# keras-hub has no converter for these, so they load from transformers' format alone.
+_BY_MODEL_TYPE = {"siglip": SigLIPAdapter, **dict.fromkeys(SMOLVLM_TYPES, SmolVLMAdapter)}
 _ADVICE = (
-    f"The supported families are {', '.join(_FAMILIES)}. "
-    "Try hf://facebook/dinov2-small or hf://timm/resnet50.a1_in1k."
+    f"The supported families are {', '.join(ADAPTERS)}, and in transformers' format SigLIP and "
+    "SmolVLM. Try hf://facebook/dinov2-small or hf://timm/resnet50.a1_in1k."
 )
 _IF_DAMAGED = (
     "Its family is supported, so a file may be missing or damaged. Copy the model again, or delete "
@@ -55,22 +57,25 @@ def load_backbone(settings: EncoderSettings) -> tuple[Adapter, PixelScaling]:
 
 
 def _choose_adapter(folder: Path, settings: EncoderSettings) -> type[Adapter]:
-    """Returns the adapter for a preset's config. A user's subclass gets that of its base class."""
-    names = ["SmolVLM"]
-    if not is_pretrained_captioner(folder):
-        classes = read_backbone_class(folder).__mro__
-        names = [base.__name__.removesuffix("Backbone") for base in classes]
-    family = next((name for name in names if name in _FAMILIES), None)
-    if family is None:
-        raise InputError(
-            f"encoder.preset: '{settings.preset}' is of the {names[0] or 'Backbone'} family, "
-            f"which is not supported as an encoder. {_ADVICE}"
-        )
+    """Returns the adapter for a preset's config."""
+    if (family := model_type(folder)) not in _BY_MODEL_TYPE:
+        family = _keras_hub_family(folder, settings.preset)
     if settings.layers != "stacked":
-        return _FAMILIES[family]
+        return (ADAPTERS | _BY_MODEL_TYPE)[family]
     if family != "ResNet":
         raise _not_a_resnet(settings.preset)
     return StackedResNetAdapter
+
+
+def _keras_hub_family(folder: Path, preset: str) -> str:
+    """Returns a key of `ADAPTERS`. A user's subclass has the family of its base class."""
+    names = [base.__name__.removesuffix("Backbone") for base in read_backbone_class(folder).__mro__]
+    if family := next((name for name in names if name in ADAPTERS), None):
+        return family
+    raise InputError(
+        f"encoder.preset: '{preset}' is of the {names[0] or 'Backbone'} family, which is not "
+        f"supported as an encoder. {_ADVICE}"
+    )
 
 
 def _not_a_resnet(preset: str) -> InputError:

@@ -1,6 +1,7 @@
 """Brings a photo to an encoder's size, a strip at a time. Pixels run from 0 to 255."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -84,12 +85,12 @@ def _bilinear(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     return tf.image.resize(pixels, size, antialias=True)
 
 
-def _lanczos(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+def _as_pillow(kernel: str, pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     """Resizes as Pillow does: the width and then the height, each rounded to 8 bits."""
     for length in (size[1], size[0]):
         # As one column with many channels, the other axis is not filtered, which is much faster.
         column = tf.reshape(tf.transpose(pixels, [1, 0, 2]), [tf.shape(pixels)[1], 1, -1])
-        column = tf.image.resize(column, [length, 1], "lanczos3", antialias=True)
+        column = tf.image.resize(column, [length, 1], kernel, antialias=True)
         pixels = tf.reshape(tf.saturate_cast(column + 0.5, tf.uint8), [length, -1, 3])
     return pixels
 
@@ -101,9 +102,10 @@ def _through_tiled_size(shape: tf.Tensor, size: tf.Tensor) -> list[tf.Tensor]:
 
 
 BILINEAR = Resize(_bilinear, tf.float32, 1, lambda _, size: [size])
-AS_FOR_SMOLVLM = Resize(_lanczos, tf.uint8, 0, _through_tiled_size)
+BICUBIC = Resize(partial(_as_pillow, "bicubic"), tf.uint8, 0, lambda _, size: [size])
+AS_FOR_SMOLVLM = Resize(partial(_as_pillow, "lanczos3"), tf.uint8, 0, _through_tiled_size)
 """Resizes twice, as the publisher's processor does: first to the size that it could tile.
 
 Resizing once would change the pixels by one level in 255, and the image vectors by up to 10%.
 """
-RESIZE_METHODS = {"bilinear": BILINEAR, "smolvlm": AS_FOR_SMOLVLM}
+RESIZE_METHODS = {"bilinear": BILINEAR, "bicubic": BICUBIC, "smolvlm": AS_FOR_SMOLVLM}

@@ -13,7 +13,7 @@ from tfscst.support.errors import InputError
 from tfscst.support.files import read_json
 from tfscst.support.hub import CONFIG_FILE
 
-_MODEL_TYPES = ("idefics3", "smolvlm")
+SMOLVLM_TYPES = ("idefics3", "smolvlm")
 _ADVICE = "Try hf://HuggingFaceTB/SmolVLM-256M-Instruct, or another model of the SmolVLM family."
 
 
@@ -79,17 +79,11 @@ class Architecture(BaseModel):
         return self.vision_config.image_size // self.vision_config.patch_size // self.scale_factor
 
 
-def is_pretrained_captioner(folder: Path) -> bool:
-    """Returns whether the folder's `config.json` is that of a model of the SmolVLM family."""
-    return _model_type(folder) in _MODEL_TYPES
-
-
 def read_architecture(folder: Path, name: str) -> Architecture:
     """Reads the folder's `config.json`, and refuses other kinds of model under their `name`."""
     if not (folder / CONFIG_FILE).is_file():
         raise InputError(f"'{name}' is not a model's folder: it has no {CONFIG_FILE}. {_ADVICE}")
-    if not is_pretrained_captioner(folder):
-        kind = _model_type(folder) or "unknown"
+    if (kind := model_type(folder)) not in SMOLVLM_TYPES:
         raise InputError(f"'{name}' is not a supported captioner: its type is {kind}. {_ADVICE}")
     try:
         return Architecture.model_validate(read_json(folder / CONFIG_FILE))
@@ -102,6 +96,7 @@ def read_architecture(folder: Path, name: str) -> Architecture:
         ) from None
 
 
-def _model_type(folder: Path) -> object:
+def model_type(folder: Path) -> str:
+    """Returns the `model_type` in the folder's `config.json`, which transformers writes."""
     config = read_json(path) if (path := folder / CONFIG_FILE).is_file() else None
-    return config.get("model_type") if isinstance(config, dict) else None
+    return str(config.get("model_type", "unknown")) if isinstance(config, dict) else "unknown"

@@ -2,54 +2,26 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
-import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16, in which the weights are published)
-import numpy as np
-import safetensors
-
 from tfscst.config.preflight import check_preset
 from tfscst.pretrained.architecture import read_architecture
+from tfscst.pretrained.weights import PublishedWeights
 from tfscst.support import hub
-from tfscst.support.errors import InputError, is_out_of_memory
-from tfscst.support.files import json_digest, read_json
+from tfscst.support.files import json_digest
 from tfscst.text.subwords import SubwordTokenizer
 
-_WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 _TOKENIZER, _PREPROCESSOR = "tokenizer.json", "preprocessor_config.json"
 
 
-class PretrainedModel:
-    """A model's folder, in transformers' format. Tensors are read as they are asked for.
-
-    Args:
-        name: what messages call the model.
-
-    Attributes:
-        shapes: the shape of each tensor, by the publisher's name for it.
-    """
+class PretrainedModel(PublishedWeights):
+    """A captioner's weights, with its `architecture` and its `tokenizer`."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        self.folder, self.name = folder, name
-        # The hub's cache would hand back the same files, which lie two levels above a snapshot.
-        is_cached = name.startswith(hub.HUB_PREFIX)
-        self._remedy = (
-            f"Delete {folder.parents[1]}, and try again." if is_cached else "Copy it anew."
-        )
         self.architecture = read_architecture(folder, name)
-        self.shapes: dict[str, tuple[int, ...]] = {}
-        self._files: dict[str, Path] = {}
-        with self._reading(_SHARD_INDEX) as index:
-            shards = read_json(index)["weight_map"].values() if index.exists() else [_WEIGHTS]
-        for shard in set(shards):
-            with self._reading(shard) as path, safetensors.safe_open(path, "numpy") as file:
-                for tensor in file.keys():  # noqa: SIM118  (it is no dictionary)
-                    self.shapes[tensor] = tuple(file.get_slice(tensor).get_shape())
-                    self._files[tensor] = path
+        super().__init__(folder, name)
         with self._reading(_TOKENIZER) as path:
             self.tokenizer = SubwordTokenizer(path, self.architecture.text_config.vocab_size)
         with self._reading(_PREPROCESSOR) as path:
@@ -73,27 +45,3 @@ class PretrainedModel:
         for tensor in sorted(self.shapes):
             digest.update(self._stored(tensor).tobytes())
         return digest.hexdigest()[:32]
-
-    def tensor(self, name: str, shape: Sequence[int]) -> np.ndarray:
-        """Returns a tensor as float32, having checked that it has the shape that is needed."""
-        if (found := self.shapes.get(name)) != tuple(shape):
-            raise InputError(
-                f"The weights of '{self.name}' don't fit its config.json: {name} is "
-                f"{found or 'absent'}, not {tuple(shape)}. {self._remedy}"
-            )
-        return self._stored(name).astype(np.float32)
-
-    def _stored(self, name: str) -> np.ndarray:
-        # An open file's pages would count towards the process's memory.
-        with safetensors.safe_open(self._files[name], "numpy") as file:
-            return file.get_tensor(name)
-
-    @contextmanager
-    def _reading(self, file: str) -> Iterator[Path]:
-        try:
-            yield self.folder / file
-        except Exception as error:  # safetensors and tokenizers raise errors of their own
-            if is_out_of_memory(error):
-                raise
-            problem = f"damaged ({error})" if (self.folder / file).exists() else "missing"
-            raise InputError(f"The {file} of '{self.name}' is {problem}. {self._remedy}") from None

@@ -1,0 +1,130 @@
+"""SigLIP's image encoder (Zhai et al. 2023), from a model in transformers' format.
+
+keras-hub has the layers but no converter, so the publisher's tensors are assigned here.
+"""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfscst.config.encoder import EncoderSettings
+from tfscst.features.adapters import Adapter
+from tfscst.features.pooling import adaptive_mean_pool
+from tfscst.features.scaling import PixelScaling, read_processor_scaling
+from tfscst.pretrained.architecture import VisionSizes
+from tfscst.pretrained.weights import PublishedWeights
+from tfscst.support.files import read_json
+from tfscst.support.hub import CONFIG_FILE
+
+_VISION = "vision_model"
+# A config leaves out the sizes that equal transformers' defaults.
+_DEFAULT_SIZES = {"hidden_size": 768, "num_attention_heads": 12, "patch_size": 16}
+
+
+class SigLIPAdapter(Adapter):
+    """The mean feature is the embedding that SigLIP matches with text. Regions average patches."""
+
+    resize = "bicubic"
+    uses_xla = True
+
+    @classmethod
+    def load_network(cls, folder: Path, settings: EncoderSettings) -> keras.Model:
+        config = read_json(folder / CONFIG_FILE).get("vision_config", {})
+        weights = PublishedWeights(folder, settings.preset)
+        siglip = load_siglip(VisionSizes(**_DEFAULT_SIZES | config), weights, _VISION)
+        _load_head(siglip.head, weights, f"{_VISION}.head")
+        return keras.Model(siglip.input["images"], [siglip.output, siglip.post_layer_norm.output])
+
+    @classmethod
+    def load_scaling(cls, folder: Path) -> PixelScaling:
+        return read_processor_scaling(folder)
+
+    @property
+    def size(self) -> int:
+        return self.network.outputs[0].shape[-1]
+
+    def features(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        pooled, patches = self.network(pixels, training=False)
+        side = round(patches.shape[1] ** 0.5)
+        patches = tf.reshape(patches, [-1, side, side, self.size])
+        return pooled, adaptive_mean_pool(patches, self.settings.grid)
+
+
+def load_siglip(sizes: VisionSizes, weights: PublishedWeights, path: str) -> keras.Model:
+    """Returns keras-hub's encoder with the tensors under `path`. Its pooling head gets none."""
+    from keras_hub.models import SigLIPVisionEncoder  # slow to import
+
+    siglip = SigLIPVisionEncoder(
+        sizes.patch_size,
+        sizes.hidden_size,
+        sizes.num_hidden_layers,
+        sizes.num_attention_heads,
+        sizes.intermediate_size,
+        layer_norm_epsilon=sizes.layer_norm_eps,
+        image_shape=(sizes.image_size, sizes.image_size, 3),
+        dtype="float32",
+    )
+    siglip.post_layer_norm.epsilon = sizes.layer_norm_eps  # keras-hub fixes this one
+    size, patches = sizes.hidden_size, siglip.embedding.patch_embedding
+    shape = (size, 3, sizes.patch_size, sizes.patch_size)
+    kernel = weights.tensor(f"{path}.embeddings.patch_embedding.weight", shape)
+    patches.kernel.assign(kernel.transpose(2, 3, 1, 0))
+    _load(patches.bias, weights, f"{path}.embeddings.patch_embedding.bias")
+    positions = siglip.embedding.position_embedding.embeddings
+    _load(positions, weights, f"{path}.embeddings.position_embedding.weight")
+
+    for index, layer in enumerate(siglip.encoder_layers):
+        name, attention = f"{path}.encoder.layers.{index}", layer.self_attn
+        _load_norm(layer.layer_norm1, weights, f"{name}.layer_norm1")
+        load_dense(attention.query_dense, weights, f"{name}.self_attn.q_proj", size)
+        load_dense(attention.key_dense, weights, f"{name}.self_attn.k_proj", size)
+        load_dense(attention.value_dense, weights, f"{name}.self_attn.v_proj", size)
+        load_dense(attention.output_dense, weights, f"{name}.self_attn.out_proj", size)
+        _load_norm(layer.layer_norm2, weights, f"{name}.layer_norm2")
+        _load_mlp(layer.mlp, weights, f"{name}.mlp")
+    _load_norm(siglip.post_layer_norm, weights, f"{path}.post_layernorm")
+    return siglip
+
+
+def load_dense(layer: keras.Layer, weights: PublishedWeights, name: str, inputs: int) -> None:
+    """Gives a dense layer of so many `inputs` the matrix and any bias under `name`."""
+    outputs = layer.kernel.shape.num_elements() // inputs
+    bias = None if layer.bias is None else weights.tensor(f"{name}.bias", (outputs,))
+    _assign_dense(layer, weights.tensor(f"{name}.weight", (outputs, inputs)), bias)
+
+
+def _load_head(head: keras.Layer, weights: PublishedWeights, name: str) -> None:
+    """Loads the attention pooling, whose three projections are stored as one."""
+    size, attention = head.hidden_dim, head.attention
+    matrices = np.split(weights.tensor(f"{name}.attention.in_proj_weight", (3 * size, size)), 3)
+    biases = np.split(weights.tensor(f"{name}.attention.in_proj_bias", (3 * size,)), 3)
+    layers = attention.query_dense, attention.key_dense, attention.value_dense
+    for layer, matrix, bias in zip(layers, matrices, biases, strict=True):
+        _assign_dense(layer, matrix, bias)
+    load_dense(attention.output_dense, weights, f"{name}.attention.out_proj", size)
+    _load(head.probe, weights, f"{name}.probe")
+    _load_norm(head.layer_norm, weights, f"{name}.layernorm")
+    _load_mlp(head.mlp, weights, f"{name}.mlp")
+
+
+def _load_mlp(mlp: keras.Layer, weights: PublishedWeights, name: str) -> None:
+    load_dense(mlp.fc1, weights, f"{name}.fc1", mlp.hidden_dim)
+    load_dense(mlp.fc2, weights, f"{name}.fc2", mlp.intermediate_dim)
+
+
+def _load_norm(norm: keras.Layer, weights: PublishedWeights, name: str) -> None:
+    _load(norm.gamma, weights, f"{name}.weight")
+    _load(norm.beta, weights, f"{name}.bias")
+
+
+def _load(weight: keras.Variable, weights: PublishedWeights, name: str) -> None:
+    weight.assign(weights.tensor(name, weight.shape))
+
+
+def _assign_dense(layer: keras.Layer, matrix: np.ndarray, bias: np.ndarray | None) -> None:
+    """Assigns a matrix [outputs, inputs]. The layer's kernel may split either axis by head."""
+    layer.kernel.assign(matrix.T.reshape(layer.kernel.shape))
+    if bias is not None:
+        layer.bias.assign(bias.reshape(layer.bias.shape))
