@@ -149,10 +149,12 @@ class CaptionEstimator:
         config = with_origins_pixel_range(_with_found_features(config, dataset))
         config = with_pixel_range(config, dataset)
         load_tensorflow()
-        from tfscst.features.extraction import cached_splits, open_source
+        from tfscst.features.extraction import cached_splits, cached_views, open_source
 
         splits = {name: dataset.split(name) for name in ("train", "val")}
-        cached = cached_splits(splits, open_source(config), cache_folder(config.cache_dir))
+        source, cache = open_source(config), cache_folder(config.cache_dir)
+        cached = cached_splits(splits, source, cache)
+        cached_views(cached["train"], source, cache)
         return {name: len(usable) for name, (usable, _) in cached.items()}
 
     @explaining_memory()

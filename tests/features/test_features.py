@@ -26,9 +26,9 @@ class CountingEncoder(Encoder):
         super().__init__(EncoderSettings(preset="builtin:random", image_size=32, grid=grid))
         self.encoded = []
 
-    def encode_files(self, photos):
-        self.encoded += photos
-        return super().encode_files(photos)
+    def encode_examples(self, examples):
+        self.encoded += [example.photo for example in examples]
+        return super().encode_examples(examples)
 
 
 @pytest.fixture

@@ -19,6 +19,12 @@ class EncoderSettings(Settings):
     precision: Literal["float32", "bfloat16"] = "float32"
     """The number type of the encoder's matrix products. `bfloat16` is only for devices that have
     instructions for it, and its features are cached apart."""
+    augment: bool = False
+    """Also cache flipped and turned views of the training photos, and train on another one each
+    epoch. It is for photos with no fixed "up", whose captions never say "left" or "top"."""
+    views: Literal[2, 4, 8] = 8
+    """The views of a photo with `augment`: 2 are itself and its mirror image, 4 add those upside
+    down, and 8 add the quarter turns. Each takes as much time and disk as the first."""
     pixel_range: tuple[float, float] | None = None
     """The values of black and white in photos of more than 8 bits, such as `[0, 4095]`. Unset: a
     new run measures its dataset, and keeps the result."""

@@ -72,6 +72,13 @@ class Config(Settings):
             raise ValueError("each dataset needs a path, as in [{path: data/old}]")
         return more
 
+    @field_validator("encoder")
+    @classmethod
+    def _has_photos_to_turn(cls, encoder: EncoderSettings, info: ValidationInfo) -> EncoderSettings:
+        if encoder.augment and "data" in info.data and info.data["data"].features:
+            raise ValueError("augment needs photos, and not ready-made features. Set it to false")
+        return encoder
+
     @field_validator("decoder")
     @classmethod
     def _has_one_encoder(cls, decoder: DecoderSettings, info: ValidationInfo) -> DecoderSettings:

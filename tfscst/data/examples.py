@@ -38,6 +38,8 @@ class Example:
     """The photo's URL, without its scheme and fragment, if the annotations give one."""
     lost: str | None = None
     """The reason why the photo cannot be used, or None if it can."""
+    view: int = 0
+    """Which of the photo's flips and quarter turns is encoded. View 0 is the photo as it is."""
 
 
 @dataclass

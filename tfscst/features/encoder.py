@@ -20,6 +20,7 @@ from tfscst.features.photo_keys import photo_keys
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.resizing import RESIZE_METHODS
 from tfscst.features.source import Encoded, Photo, Source, Unreadable
+from tfscst.features.views import turned, view_key
 from tfscst.support.events import Events
 from tfscst.support.terminal import log
 
@@ -50,6 +51,7 @@ class Encoder(Source):
         self.size, self.resize = facts.size, RESIZE_METHODS[facts.resize]
         self.locations = self.usual_regions = settings.grid**2
         self.weights_digest = facts.weights_digest
+        self.views = settings.views if settings.augment else 1
         side = settings.image_size
         if not side:  # padding would change the features of photos at their own sizes
             self.batch_size = 1
@@ -105,12 +107,20 @@ class Encoder(Source):
     ) -> list[str | Unreadable]:
         photos = [example.photo for example in examples]
         keys = photo_keys(file_digests(photos, cache_root, events), self.settings, cache_root)
-        return [keys.get(photo) or Unreadable("it cannot be opened") for photo in photos]
+        return [
+            view_key(keys[example.photo], example.view)
+            if example.photo in keys
+            else Unreadable("it cannot be opened")
+            for example in examples
+        ]
 
     def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
-        return self.encode_files([example.photo for example in examples])
+        return self._encode_views([(example.photo, example.view) for example in examples])
 
     def encode_files(self, photos: Sequence[Photo]) -> Iterator[Encoded | Unreadable]:
+        return self._encode_views([(photo, 0) for photo in photos])
+
+    def _encode_views(self, photos: Sequence[tuple[Photo, int]]) -> Iterator[Encoded | Unreadable]:
         batch_size = self.batch_size * max(1, len(self._devices))
         with ThreadPoolExecutor(_DECODING_THREADS) as pool:
             upcoming = pool.map(self._load, photos[:batch_size])
@@ -128,15 +138,18 @@ class Encoder(Source):
         for _, (means, regions) in self.encode_pixels.each(batches):
             yield from zip(means.numpy(), regions.numpy(), strict=True)
 
-    def _load(self, photo: Photo) -> np.ndarray | Unreadable:
-        """Returns the photo's pixels [height, width, 3], or the reason it cannot be read."""
+    def _load(self, photo_and_view: tuple[Photo, int]) -> np.ndarray | Unreadable:
+        """Returns the view's pixels [height, width, 3], or the reason it cannot be read."""
+        photo, view = photo_and_view
 
         def warn(doubt: str) -> None:
-            log.warning(f"{photo if isinstance(photo, Path) else 'A photo in memory'}: {doubt}.")
+            name = photo if isinstance(photo, Path) else "A photo in memory"
+            if not view:  # once is enough
+                log.warning(f"{name}: {doubt}.")
 
         try:
             side = self.settings.image_size or OWN_SIZE
-            return load_photo(photo, side, self.resize, self.settings, warn)
+            return turned(load_photo(photo, side, self.resize, self.settings, warn), view)
         except Unreadable as problem:
             return problem
 

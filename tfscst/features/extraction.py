@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,24 @@ def cached_splits(
     return {split: usable(split) for split in splits}
 
 
+def cached_views(
+    usable: Usable,
+    source: Source,
+    cache_root: Path,
+    workers: WorkerGroup = ALONE,
+    events: Events | None = None,
+) -> CachedFeatures:
+    """Returns the features of all examples in view 0, then of all in view 1, and so on."""
+    examples, features = usable
+    if source.views == 1:
+        return features
+    views = [replace(example, view=view) for view in range(source.views) for example in examples]
+    kept, features = cached_splits({"train": views}, source, cache_root, workers, events)["train"]
+    if len(kept) < len(views):
+        raise InputError("Some photos changed while they were encoded. Run the command again.")
+    return features
+
+
 def _only_unreadable(
     missing: Mapping[str, Example], source: Source, cache: FeatureCache
 ) -> dict[str, str]:
@@ -203,7 +222,8 @@ def _extract(
         pending = [(digest, examples[digest]) for digest in examples if digest not in cached]
         if pending:
             size = readable_size(_estimated_bytes(len(pending), source))
-            log.info(f"Extracting features of {len(pending):,} photos ({size}).")
+            what = "views of photos" if any(example.view for _, example in pending) else "photos"
+            log.info(f"Extracting features of {len(pending):,} {what} ({size}).")
             with progress("Features", len(pending), events=events) as bar:
                 for start in range(0, len(pending), _PHOTOS_PER_SHARD):
                     cache.add_shard(encode(pending[start : start + _PHOTOS_PER_SHARD]))

@@ -13,7 +13,7 @@ from tfscst.data.run_datasets import for_tokenizer
 from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
-from tfscst.features.extraction import cached_splits
+from tfscst.features.extraction import cached_splits, cached_views
 from tfscst.features.source import Source
 from tfscst.inference.confidence import distances, summarize
 from tfscst.models.decoder import Decoder
@@ -95,6 +95,8 @@ class Corpus:
     tokenizer: Tokenizer
     training: Split
     validation: Split
+    training_views: CachedFeatures
+    """What `cached_views` returns for the training images."""
 
     @classmethod
     def load(
@@ -125,7 +127,14 @@ class Corpus:
             return Split(examples, features, Targets(captions, tokenizer), references)
 
         training = split("train", None)
-        return cls(tokenizer, training, split("val", training.references))
+        views = cached_views(usable["train"], source, cache, workers, events)
+        return cls(tokenizer, training, split("val", training.references), views)
+
+    def training_features(self, epoch: int) -> CachedFeatures:
+        """Returns one view of each training image. Each epoch takes the image's next view."""
+        images = np.arange(count := len(self.training))
+        views = (images + epoch) % (len(self.training_views) // count)
+        return self.training_views.part((views * count + images).tolist())
 
     @property
     def examples(self) -> list[Example]:

@@ -115,14 +115,10 @@ class StageTrainer:
 
     def _fit(self, epoch: int, schedules: Scores) -> None:
         """Trains what is left of an epoch. A stop signal takes effect between two executions."""
-        context, state, seed = (
-            self._context,
-            self._context.state,
-            (self._context.config.seed, epoch),
-        )
-        order = np.random.default_rng(seed).permutation(self._images)[state.images_done :]
+        context, state = self._context, self._context.state
+        order = self._order(epoch)[state.images_done :]
         count = context.strategy.num_replicas_in_sync
-        dataset = self._batches(order, seed, Replicas(count, context.workers.share(count)))
+        dataset = self._batches(order, epoch, Replicas(count, context.workers.share(count)))
         steps = math.ceil(len(order) / self._batch_size)
         done = self._steps_per_epoch - steps
         durations: list[float] = []
@@ -169,26 +165,26 @@ class StageTrainer:
             context.writer.keep_captions(self._name, epoch, captions, by_image, previews)
         if self._recipe.variance_batches:
             # The same images after every epoch. A small dataset gives some of them twice.
-            seed, count = (context.config.seed, 0), self._recipe.variance_batches * self._batch_size
-            order = np.resize(np.random.default_rng(seed).permutation(self._images), count)
-            measure = partial(self._variance.measure, self._batches(order, seed, Replicas()))
+            order = np.resize(self._order(0), self._recipe.variance_batches * self._batch_size)
+            measure = partial(self._variance.measure, self._batches(order, 0, Replicas()))
             scores["gradient_variance"] = context.workers.from_chief(measure)
         return scores, calibration
 
-    def _batches(
-        self, order: np.ndarray, seed: tuple[int, int], replicas: Replicas
-    ) -> tf.data.Dataset:
-        """Returns batches of the training images in `order`. `seed` shuffles their captions."""
-        split, teacher = self._context.corpus.training, self._teacher
+    def _order(self, epoch: int) -> np.ndarray:
+        return np.random.default_rng((self._context.config.seed, epoch)).permutation(self._images)
+
+    def _batches(self, order: np.ndarray, epoch: int, replicas: Replicas) -> tf.data.Dataset:
+        """Returns the training images in `order`, with an epoch's views and order of captions."""
+        corpus, teacher = self._context.corpus, self._teacher
         states = teacher.training_states if teacher and self._stage.needs_teacher else None
         return batches(
-            split.features,
+            corpus.training_features(epoch),
             order,
             self._batch_size,
             self._recipe.reads_regions(self._decoder),
             partial(
-                split.annotations,
-                shuffle_seed=seed,
+                corpus.training.annotations,
+                shuffle_seed=(self._context.config.seed, epoch),
                 teacher_states=states,
                 targets_wanted=self._recipe.targets_wanted,
             ),
