@@ -280,6 +280,15 @@ class GuidedPolicyGradientStage(PolicyGradientSettings):
     """HSG: policy gradient on a reward, less that distance."""
     guidance: Weight = 0.0003
     """λ in `guided_policy_gradient`."""
+    centre_penalty: bool = False
+    """Take from a word's state penalty the mean of the image's other samples. That adds no bias,
+    and keeps a large λ from drowning the reward in noise."""
+
+    @model_validator(mode="after")
+    def _has_samples_to_centre(self) -> Self:
+        if self.centre_penalty and self.samples < 2:
+            raise ValueError("centre_penalty compares an image's samples. Set samples to 2 or more")
+        return self
 
 
 GuidedStage = GuidedCrossEntropyStage | GuidedPolicyGradientStage

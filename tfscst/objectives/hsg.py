@@ -45,10 +45,13 @@ class Guidance:
     Args:
         teacher: a trained decoder from `as_teacher`. Its weights never change.
         weight: λ.
+        centre_penalty: in policy gradient, take from each token's charge what the image's other
+            samples are charged at that position. The gradient stays unbiased, and varies less.
     """
 
     teacher: Decoder
     weight: float
+    centre_penalty: bool = False
     POLICY_LOGS: ClassVar = ("state_loss", "state_penalty", "state_share")
 
     def __post_init__(self) -> None:
@@ -70,11 +73,13 @@ class Guidance:
         batch, samples, scored = episode.batch, episode.samples, episode.scored
         states = state_losses(episode.decoder, self.teacher, batch, samples, scored.hidden)
         penalty = self.weight * tf.stop_gradient(states.from_each_token_on())
+        if self.centre_penalty:
+            penalty -= mean_of_other_samples(penalty, samples.mask)
         charges = penalty * scored.log_probs * samples.sampled_mask
         losses = tf.reduce_sum(charges, -1) + self.weight * tf.reduce_sum(states.values, -1)
 
         token_weights = samples.sampled_mask * image_weights(batch)
-        charged = Mean.of(penalty, token_weights)
+        charged = Mean.of(tf.abs(penalty), token_weights)
         earned = Mean.of(tf.abs(episode.advantage), token_weights)
         share = Mean(charged.total, charged.total + earned.total)
         logs = {"state_loss": states.mean(batch), "state_penalty": charged, "state_share": share}
@@ -114,6 +119,16 @@ def state_losses(
         tf.concat([first * exists, later * captions.mask], axis=-1),
         tf.concat([exists, captions.mask], axis=-1),
     )
+
+
+def mean_of_other_samples(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """Returns, for each token, the mean of `values` over the other samples that reach its position.
+
+    Tensors are [images, samples, positions]. A sample is left out of its own mean, or else this
+    would depend on its tokens, and could not serve as their baseline.
+    """
+    total, count = (tf.reduce_sum(part, 1, keepdims=True) - part for part in (values * mask, mask))
+    return tf.math.divide_no_nan(total, count)
 
 
 def squared_distance(hidden: tf.Tensor, target: tf.Tensor) -> tf.Tensor:

@@ -63,8 +63,11 @@ class SelfCritical(Objective):
         updates: int = 1,
         ratio_clip: float = 0.2,
     ) -> None:
-        if (baseline == "leave_one_out" or scale_advantage) and samples < 2:
-            raise ValueError("leave_one_out and scale_advantage need two samples or more.")
+        is_centred = guidance is not None and guidance.centre_penalty
+        if (baseline == "leave_one_out" or scale_advantage or is_centred) and samples < 2:
+            raise ValueError(
+                "leave_one_out, scale_advantage and centre_penalty need two samples or more."
+            )
         if kl < 0 or updates < 1 or ratio_clip <= 0:
             raise ValueError("Give kl of 0 or more, updates of 1 or more, and ratio_clip above 0.")
         self.reward, self.max_length, self.updates = reward, max_length, updates

@@ -176,4 +176,6 @@ def _matrices(layer: keras.Layer) -> list[keras.Variable]:
 
 
 def _guidance(stage: Any, teacher: Decoder | None) -> Guidance | None:
-    return Guidance(teacher, stage.guidance) if teacher and stage.needs_teacher else None
+    if not (teacher and stage.needs_teacher):
+        return None
+    return Guidance(teacher, stage.guidance, **stage.model_dump(include={"centre_penalty"}))
