@@ -157,6 +157,19 @@ def test_gpu_check_passes_on_cpu_replicas(model, smolvlm, tmp_path):
 
 
 @pytest.mark.slow
+def test_two_workers_with_two_devices_each_train_as_one_device(one_device, tmp_path):
+    with workers(tmp_path, "fc_hsg", *set_options(HSG | {"cpu_replicas": 2})) as both:
+        assert [process.wait(900) for process in both] == [0, 0]
+    assert "on 2 workers, each with 2 CPU replicas" in told(tmp_path, 0)
+    assert [path.name for path in (tmp_path / "worker-1").iterdir()] == ["messages"]
+    assert_same_training(tmp_path / "worker-0/run", one_device)
+    stages = ("transformation", "xe", "scst")
+    weights = [load_file(one_device / f"weights/{stage}.safetensors") for stage in stages]
+    for before, after in pairwise(weights):  # each stage moves them far beyond the tolerance
+        assert max(abs(after[name] - before[name]).max() for name in before) > 50e-5
+
+
+@pytest.mark.soak
 def test_two_workers_train_as_one_device_through_a_stop_and_a_death(one_device, tmp_path):
     """After the death, each goes on with two devices."""
     run, settings = tmp_path / "worker-0/run", {"cache_dir": str(tmp_path / "cache")}
@@ -179,12 +192,7 @@ def test_two_workers_train_as_one_device_through_a_stop_and_a_death(one_device, 
     with workers(tmp_path, *arguments, "--set", "cpu_replicas=2") as both:
         assert [process.wait(900) for process in both] == [0, 0]
     assert "Resuming run on 2 workers, each with 2 CPU replicas" in told(tmp_path, 0)
-    assert [path.name for path in (tmp_path / "worker-1").iterdir()] == ["messages"]
     assert_same_training(run, one_device)
-    stages = ("transformation", "xe", "scst")
-    weights = [load_file(one_device / f"weights/{stage}.safetensors") for stage in stages]
-    for before, after in pairwise(weights):  # each stage moves them far beyond the tolerance
-        assert max(abs(after[name] - before[name]).max() for name in before) > 50e-5
 
 
 @pytest.mark.soak

@@ -71,6 +71,7 @@ def test_another_transformers_weights_are_refused(transformer, colours, tmp_path
         CaptionEstimator("transformer", tmp_path, overrides=TINY_TRANSFORMER | changes).fit(colours)
 
 
+@pytest.mark.soak
 def test_a_decoder_with_an_integer_state_and_a_list_of_layers(colours, tmp_path):
     own = {"decoder.kind": "tiny_models:UsersStack", "decoder.dropout": 0.1}
     estimator = CaptionEstimator("fc", tmp_path / "run", overrides=TINY | UNTIL_LEARNT | own)

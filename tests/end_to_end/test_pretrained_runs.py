@@ -116,7 +116,7 @@ def test_the_length_limit_grows_for_scripts_of_many_tokens(smolvlm, colours, tmp
     assert (limit(tmp_path / "a.csv", {"decoder.max_length": 9}), limit(colours, {})) == (9, 40)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_stopped_run_resumes_to_the_same_weights(adapted, settings, colours, tmp_path, stop_at):
     """The KL term's starting adapters must come from the checkpoint."""
     overrides = settings | {"init_from": f"{adapted}:xe", "order": ["scst"]}
@@ -153,7 +153,7 @@ def test_an_export_has_merged_adapters_and_writes_the_runs_text(adapted, colours
     assert [text.decode() for text in answer["text"]] == [*wanted, ""]
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_the_published_model_captions_a_photo_with_no_training(tmp_path, cli):
     picture = Image.new("RGB", (300, 300), "white")
     ImageDraw.Draw(picture).ellipse((60, 60, 240, 240), "red")

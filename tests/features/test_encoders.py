@@ -344,7 +344,7 @@ def test_only_extreme_sizes_are_changed(tmp_path, own, used):
     assert load_photo(write_noise(tmp_path / "photo.png", *own), OWN_SIZE).shape == (*used, 3)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_fc_15k_has_15360_values_of_which_the_last_are_fc_2ks(tmp_path):
     preset = write_resnet(tmp_path / "resnet", blocks=[3, 4, 23, 3], widths=[64, 128, 256, 512])
     photo, means = write_noise(tmp_path / "photo.png", 40, 70), {}

@@ -202,6 +202,7 @@ def test_the_report_gives_no_caption_scores_for_the_teacher(guided, tmp_path, cl
     assert [cells[name] for name in STAGES] == [4, 4, 9, 9]
 
 
+@pytest.mark.soak
 def test_a_teacher_serves_other_runs_and_they_outlive_it(guided, colours, tmp_path):
     first = shutil.copytree(guided, tmp_path / "first")
     second, third = tmp_path / "second", tmp_path / "third"
