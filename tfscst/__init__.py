@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tfscst.estimator import CaptionEstimator as CaptionEstimator
     from tfscst.models.decoder import Decoder as Decoder
     from tfscst.models.decoder import Step as Step
+    from tfscst.models.recurrent.aoa import AoA as AoA
     from tfscst.models.recurrent.att2all import Att2all as Att2all
     from tfscst.models.recurrent.att2in import Att2in as Att2in
     from tfscst.models.recurrent.fc import FC as FC
@@ -55,6 +56,7 @@ _WITH_TENSORFLOW = {
     "Att2in": "models.recurrent.att2in",
     "Att2all": "models.recurrent.att2all",
     "UpDown": "models.recurrent.updown",
+    "AoA": "models.recurrent.aoa",
     "Transformer": "models.transformer.decoder",
     "as_teacher": "models.recurrent.teacher",
     "as_student": "models.recurrent.student",

@@ -167,14 +167,16 @@ def check_scst(kind, use_xla=False):
     )
 
 
-def check_by_enumeration(kind, baseline="greedy", guided=False, use_xla=False, **options):
+def check_by_enumeration(
+    kind, baseline="greedy", guided=False, use_xla=False, centre_penalty=False, **options
+):
     """Weights every caption's gradient by its probability, and compares with the exact gradient.
 
-    Each caption is one image of a batch. For `leave_one_out`, each of the 1,600 pairs is.
+    Each caption is one image of a batch. Where samples are compared, each of 1,600 pairs is.
     """
     decoder, teacher = student_and_teacher(kind, 7) if guided else (tiny(kind, 7), None)
     words = every_caption()
-    if baseline == "leave_one_out":
+    if baseline == "leave_one_out" or centre_penalty:
         words = np.concatenate([np.repeat(words, 40, axis=1), np.tile(words, (1, 40, 1))], axis=2)
     _, count, samples = words.shape
     image = {**features(1), "references": padded([[[4, 6, EOS], [5, 5, 4, EOS]]], 4)}
@@ -193,7 +195,7 @@ def check_by_enumeration(kind, baseline="greedy", guided=False, use_xla=False, *
 
     given = {"forced": words, "example_id": same_dropout, "weight": probabilities()[:, 0].numpy()}
     assert given["weight"].sum() == pytest.approx(1, abs=1e-5)
-    guidance = Guidance(teacher, LAMBDA) if guided else None
+    guidance = Guidance(teacher, LAMBDA, centre_penalty) if guided else None
     objective = SelfCritical(
         made_up_reward, 3, samples, 0.8, guidance, baseline=baseline, **options
     )

@@ -3,13 +3,15 @@
 Here, tensors of words are [positions, images, rows].
 """
 
+from functools import partial
 from itertools import product
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
-from tfscst import FC, Att2all, Att2in, Captioner, Decoder, Step, Transformer, UpDown
+from tfscst import FC, AoA, Att2all, Att2in, Captioner, Decoder, Step, Transformer, UpDown
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import encode
 from tfscst.models.dropout import TokenDropout, with_dropout
@@ -124,19 +126,22 @@ class Bigrams(Decoder):
         return output
 
 
-LSTMS = (FC, Att2in, Att2all, UpDown)
+LSTMS = (FC, Att2in, Att2all, UpDown, AoA)
 SHIPPED = (*LSTMS, Transformer)
 EVERY_KIND = (*SHIPPED, TinyPretrained, UsersGRU, UsersStack)
 TRANSFORMER_SIZES = {"layers": 2, "encoder_layers": 1, "heads": 2, "feedforward_units": 7}
+_SIZES = {Transformer: TRANSFORMER_SIZES, AoA: {"heads": 2}}
+WITH_OPTIONS = [
+    pytest.param(partial(FC, global_feature=True), id="FC+"),
+    pytest.param(partial(Att2all, global_feature=True, drop_attended=True), id="Att2all+"),
+]
 
 
 def tiny(kind, words=9, dropout=0.25, seed=0, role=lambda decoder: decoder, **options):
     """No weight is left at zero or one, where a term that is missing would not show."""
-    options = (
-        TRANSFORMER_SIZES | options
-        if isinstance(kind, type) and issubclass(kind, Transformer)
-        else options
-    )
+    for family, sizes in _SIZES.items():
+        if isinstance(kind, type) and issubclass(kind, family):
+            options = sizes | options
     decoder = role(kind(words, FEATURE_SIZE, REGIONS, UNITS, dropout, **options))
     rng = np.random.default_rng(seed)
     for weight in decoder.weights:

@@ -20,6 +20,7 @@ from gradient_checks import (
 )
 from tiny_models import (
     LSTMS,
+    WITH_OPTIONS,
     UsersGRU,
     as_captions,
     as_tensors,
@@ -53,7 +54,7 @@ from tfscst.objectives.hsg import StateLosses
 from tfscst.text.vocabulary import EOS, PAD
 
 
-@pytest.mark.parametrize("kind", [*LSTMS, UsersGRU])
+@pytest.mark.parametrize("kind", [*LSTMS, *WITH_OPTIONS, UsersGRU])
 def test_the_expected_gradient_is_the_exact_gradient_of_the_guided_objective(kind):
     check_by_enumeration(kind, guided=True, use_xla=kind is UpDown)
 
@@ -78,6 +79,36 @@ def test_the_enumeration_catches(owner, name, fault, monkeypatch):
     monkeypatch.setattr(owner, name, lambda *arguments: fault(right(*arguments)))
     with pytest.raises(AssertionError, match="Mismatched elements"):
         check_by_enumeration(FC, guided=True)
+
+
+def test_a_centred_penalty_has_no_bias():
+    check_by_enumeration(FC, guided=True, centre_penalty=True)
+
+
+def test_a_mean_that_includes_the_sample_itself_would_have_one(monkeypatch):
+    monkeypatch.setattr(
+        hsg, "mean_of_other_samples", lambda values, _: tf.reduce_mean(values, 1, keepdims=True)
+    )
+    with pytest.raises(AssertionError, match="Mismatched elements"):
+        check_by_enumeration(FC, guided=True, centre_penalty=True)
+
+
+def test_a_penalty_is_centred_on_the_other_samples_that_are_as_long():
+    mask = tf.constant([[[1.0, 1, 1], [1, 1, 0], [1, 0, 0]]])
+    penalty = tf.constant([[[9.0, 5, 1], [4, 2, 0], [1, 0, 0]]])
+    means = hsg.mean_of_other_samples(penalty, mask) * mask
+    assert means.numpy().tolist() == [[[2.5, 2, 0], [5, 5, 0], [6.5, 0, 0]]]
+
+
+def test_equal_samples_pay_no_centred_penalty_and_one_sample_is_refused():
+    student, teacher = student_and_teacher(FC)
+    student.dropout, guidance = 0, Guidance(teacher, LAMBDA, centre_penalty=True)
+    words = padded([[[5, 7, EOS]] * 2] * 3, 4).transpose(2, 0, 1)
+    objective = SelfCritical(made_up_reward, 4, 2, guidance=guidance)
+    _, means = training_gradients(student, objective, BATCH | {"forced": words})
+    assert float(means["state_penalty"].total) < 1e-5 < float(means["state_loss"].total)
+    with pytest.raises(ValueError, match="centre_penalty need two samples"):
+        SelfCritical(made_up_reward, 4, 1, guidance=guidance)
 
 
 def test_a_word_is_charged_for_the_states_that_have_read_it_and_no_others():

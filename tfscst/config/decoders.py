@@ -8,8 +8,14 @@ from tfscst.config.values import Count, Number, Settings, Whole
 from tfscst.support.errors import suggest
 from tfscst.support.importing import is_import_path
 
-DECODER_KINDS = ("fc", "att2in", "att2all", "updown", "transformer", "pretrained")
+DECODER_KINDS = ("fc", "att2in", "att2all", "updown", "aoa", "transformer", "pretrained")
 LONGEST_CAPTION = 512
+# Other kinds ignore these, so that a config which sets one still serves for every kind.
+_OPTIONS_BY_KIND = {
+    "fc": {"global_feature"},
+    "att2in": {"global_feature"},
+    "att2all": {"global_feature", "drop_attended"},
+}
 _DropoutRate = Annotated[float, Field(ge=0, lt=1), Number]
 _Length = Annotated[int, Field(ge=1, le=LONGEST_CAPTION), Number]
 
@@ -20,8 +26,8 @@ class DecoderSettings(Settings):
     supports_hsg: ClassVar[bool] = True
 
     kind: str = "att2all"
-    """`fc`, `att2in`, `att2all`, `updown`, `transformer`, `pretrained`, or your own class as
-    `module:name`."""
+    """`fc`, `att2in`, `att2all`, `updown`, `aoa`, `transformer`, `pretrained`, or your own class
+    as `module:name`."""
     units: Count = 512
     """The size of the hidden state, the embeddings and the attention."""
     dropout: _DropoutRate = 0.5
@@ -30,6 +36,12 @@ class DecoderSettings(Settings):
     """Centre and scale features by the training split's statistics, kept with the weights."""
     word_prior: bool = False
     """Add the log of each word's training frequency to its logit, which speeds up learning."""
+    global_feature: bool = False
+    """Every step also reads the image's mean feature. `updown` always does, and your own class
+    decides for itself."""
+    drop_attended: bool = False
+    """Dropout also acts on the attended feature's path to the output layer, which only `att2all`
+    has."""
     max_length: _Length = 20
     """The most words in a caption. One of this length has no EOS, and XE cuts longer references."""
 
@@ -47,22 +59,16 @@ class DecoderSettings(Settings):
 
     def keyword_arguments(self) -> dict[str, Any]:
         """Returns what the decoder's class takes beyond the five arguments of every `Decoder`."""
-        return {}
+        return self.model_dump(include=_OPTIONS_BY_KIND.get(self.kind, set()))
 
 
-class TransformerSettings(DecoderSettings):
-    supports_hsg = False
+class MultiHeadSettings(DecoderSettings):
+    """What AoA and the Transformer have."""
 
-    dropout: _DropoutRate = 0.1
-    """As for every decoder, and also on the inputs and on each sublayer's result."""
-    layers: Count = 3
-    """The number of decoder layers."""
     encoder_layers: Whole = 1
     """The number of layers of self-attention among the image's regions."""
     heads: Count = 8
     """The number of attention heads, which must divide `units`."""
-    feedforward_units: Count | None = None
-    """The inner size of the feed-forward networks. Unset: 4 × `units`."""
 
     @model_validator(mode="after")
     def _heads_divide_units(self) -> Self:
@@ -71,7 +77,18 @@ class TransformerSettings(DecoderSettings):
         return self
 
     def keyword_arguments(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"kind", "units", "dropout", "max_length"})
+        return self.model_dump(exclude={"kind", "units", "dropout", "max_length", "drop_attended"})
+
+
+class TransformerSettings(MultiHeadSettings):
+    supports_hsg = False
+
+    dropout: _DropoutRate = 0.1
+    """As for every decoder, and also on the inputs and on each sublayer's result."""
+    layers: Count = 3
+    """The number of decoder layers."""
+    feedforward_units: Count | None = None
+    """The inner size of the feed-forward networks. Unset: 4 × `units`."""
 
 
 class PretrainedSettings(DecoderSettings):
@@ -97,7 +114,7 @@ class PretrainedSettings(DecoderSettings):
 
     @model_validator(mode="after")
     def _leaves_the_sizes_to_the_preset(self) -> Self:
-        if changed := self.changed("units", "standardize", "word_prior"):
+        if changed := self.changed("units", "standardize", "word_prior", "global_feature"):
             raise ValueError(
                 f"{changed[0]} does not apply to a pretrained captioner. Leave it out, or start "
                 "from the config `pretrained`"
@@ -107,6 +124,7 @@ class PretrainedSettings(DecoderSettings):
 
 SETTINGS_BY_FAMILY = {
     "any": DecoderSettings,
+    "aoa": MultiHeadSettings,
     "transformer": TransformerSettings,
     "pretrained": PretrainedSettings,
 }
@@ -119,6 +137,7 @@ def _family(settings: Any) -> str:
 
 AnyDecoderSettings = Annotated[
     Annotated[DecoderSettings, Tag("any")]
+    | Annotated[MultiHeadSettings, Tag("aoa")]
     | Annotated[TransformerSettings, Tag("transformer")]
     | Annotated[PretrainedSettings, Tag("pretrained")],
     Discriminator(_family),

@@ -3,6 +3,7 @@
 from tfscst.config.decoders import DecoderSettings, PretrainedSettings, without_hsg
 from tfscst.config.stages import Role
 from tfscst.models.decoder import Decoder
+from tfscst.models.recurrent.aoa import AoA
 from tfscst.models.recurrent.att2all import Att2all
 from tfscst.models.recurrent.att2in import Att2in
 from tfscst.models.recurrent.fc import FC
@@ -21,6 +22,7 @@ DECODERS: dict[str, type[Decoder]] = {
     "att2in": Att2in,
     "att2all": Att2all,
     "updown": UpDown,
+    "aoa": AoA,
     "transformer": Transformer,
 }
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from gradient_checks import REFERENCES
 from tiny_models import LSTMS, UNITS, as_tensors, features, tiny
 
-from tfscst import FC, Att2all, Att2in, UpDown, as_student, as_teacher
+from tfscst import FC, AoA, Att2all, Att2in, UpDown, as_student, as_teacher
 from tfscst.decoding.rollout import Rollout, generate
 from tfscst.models.weights import named_weights, values_of
 from tfscst.text.vocabulary import BOS, EOS, PAD, UNKNOWN
@@ -54,10 +54,36 @@ def updown_logits(w, mean, regions, caption, h):
     return np.array(logits)
 
 
-def paper_logits(kind, w, mean, regions, caption, h):
+def gated_attention(w, name, query, regions):
+    """Huang et al. 2019, with two heads."""
+    by_head = (
+        np.split(vectors @ w[f"{name}.to_{part}.kernel"], 2, axis=-1)
+        for part, vectors in (("query", query), ("key", regions), ("value", regions))
+    )
+    heads = [softmax(k @ q / len(q) ** 0.5) @ v for q, k, v in zip(*by_head, strict=True)]
+    W, b = (w[f"{name}.to_gate_and_information.{part}"] for part in ("kernel", "bias"))
+    gate, information = np.split(np.concatenate([query, *heads]) @ W + b, 2)
+    return sigmoid(gate) * information
+
+
+def aoa_logits(w, mean, regions, caption, h):
+    A = np.maximum(regions @ w["from_regions.kernel"] + w["from_regions.bias"], 0)
+    A = A + [gated_attention(w, "refiners.0", region, A) for region in A]
+    A = (A - A.mean(1, keepdims=True)) / A.std(1, keepdims=True)
+    A = A * w["refiner_norms.0.gamma"] + w["refiner_norms.0.beta"]
+    pooled = A.mean(0) + (mean @ w["from_mean.kernel"] if "from_mean.kernel" in w else 0)
+    lstm, (m, c), logits = lstm_weights(w, "lstm", "from_context"), np.zeros((2, UNITS)), []
+    for word in [BOS, *caption[:-1]]:
+        h, m = standard_lstm(*lstm, [pooled + c, w["embedding.table"][word]], h, m)
+        c = gated_attention(w, "attention", h, A)
+        logits.append(c @ w["to_logits.kernel"] + w["to_logits.bias"])
+    return np.array(logits)
+
+
+def paper_logits(kind, global_feature, w, mean, regions, caption, h):
     """Rennie et al. 2017, section 2, with I_t as the weighted sum of the regions themselves."""
-    if kind is UpDown:
-        return updown_logits(w, mean, regions, caption, h)
+    if kind in (UpDown, AoA):
+        return (aoa_logits if kind is AoA else updown_logits)(w, mean, regions, caption, h)
     W_x = np.split(w["lstm.from_input.kernel"], 5, axis=1)
     W_h = np.split(w["lstm.from_hidden.kernel"], 5, axis=1)
     b = np.split(w["lstm.from_input.bias"], 5)
@@ -68,18 +94,21 @@ def paper_logits(kind, w, mean, regions, caption, h):
         return sigmoid(o) * np.tanh(c), c
 
     c = np.zeros(UNITS)
-    if kind is FC:
+    if kind is FC and not global_feature:
         h, c = lstm(mean @ w["image_embedding.kernel"], h, c)
     logits = []
     for word in [BOS, *caption[:-1]]:
         x, to_output = w["embedding.table"][word], 0
-        if kind is FC:
+        if kind is FC and global_feature:
+            h, c = lstm(x, h, c, np.split(mean @ w["image_embedding.kernel"], 5))
+        elif kind is FC:
             h, c = lstm(x, h, c)
         else:
             keys = regions @ w["attention.to_key.kernel"] + w["attention.to_key.bias"]
             a = np.tanh(keys + h @ w["attention.to_query.kernel"]) @ w["attention.score"]
             I_t = softmax(a + w["attention.location_bias"][: len(regions)]) @ regions
-            terms = list((I_t @ w["attention.to_value.kernel"]).reshape(-1, UNITS))
+            of_mean = mean @ w["from_mean.kernel"] if global_feature else 0
+            terms = list((I_t @ w["attention.to_value.kernel"] + of_mean).reshape(-1, UNITS))
             if kind is Att2in:
                 h, c = lstm(x, h, c, [0, 0, 0, *terms])
             else:
@@ -110,10 +139,19 @@ def encoded(w, regions, captions):
     return np.max(finals, axis=0)
 
 
-@pytest.mark.parametrize("is_student", [False, True])
-@pytest.mark.parametrize("kind", LSTMS)
-def test_the_decoding_loop_computes_the_papers_equations(kind, is_student):
-    decoder, batch = tiny(kind, role=as_student) if is_student else tiny(kind), features(3)
+@pytest.mark.parametrize(
+    ("kind", "is_student", "global_feature"),
+    [
+        *((kind, is_student, False) for kind in LSTMS for is_student in (False, True)),
+        *((kind, True, True) for kind in LSTMS if kind is not UpDown),
+    ],
+)
+def test_the_decoding_loop_computes_the_papers_equations(kind, is_student, global_feature):
+    options = {"global_feature": True} if global_feature else {}
+    decoder, batch = (
+        tiny(kind, **options | ({"role": as_student} if is_student else {})),
+        features(3),
+    )
     words = np.random.default_rng(1).integers(3, 9, (5, 3, 2), np.int32)
     rollout = Rollout(2, 5, prefix=tf.constant(words.transpose(1, 2, 0)), traced_rows=2)
     trace = generate(decoder, decoder.begin(as_tensors(batch)), rollout).trace
@@ -123,7 +161,7 @@ def test_the_decoding_loop_computes_the_papers_equations(kind, is_student):
     for image, row in np.ndindex(3, 2):
         mean, regions = images[image]
         h = transformed(w, mean) if is_student else np.zeros(UNITS * (1 + (kind is UpDown)))
-        expected = paper_logits(kind, w, mean, regions, words[:, image, row], h)
+        expected = paper_logits(kind, global_feature, w, mean, regions, words[:, image, row], h)
         np.testing.assert_allclose(logits[:, image, row], expected, atol=2e-5)
 
 
@@ -143,9 +181,10 @@ def test_the_teacher_starts_from_all_of_an_images_references(kind):
         np.testing.assert_allclose(state[0], expected, atol=2e-5)
 
 
-def test_dropout_masks_the_hidden_state_but_not_the_attended_feature():
-    decoder = tiny(Att2all)
+@pytest.mark.parametrize("drop_attended", [False, True])
+def test_dropout_masks_the_attended_feature_only_if_asked(drop_attended):
+    decoder = tiny(Att2all, drop_attended=drop_attended)
     hidden, attended = tf.ones([1, 1, UNITS]), tf.fill([1, 1, UNITS], 2.0)
-    expected = 2 * decoder.to_logits.kernel.numpy().sum(axis=0)
+    expected = (0 if drop_attended else 2) * decoder.to_logits.kernel.numpy().sum(axis=0)
     logits = decoder.logits((hidden, attended), tf.zeros([1, 1, UNITS]))
     np.testing.assert_allclose(logits[0, 0], expected, atol=1e-5)

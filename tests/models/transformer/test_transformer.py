@@ -16,7 +16,7 @@ from tfscst.models.weights import named_weights, values_of
 from tfscst.text.vocabulary import BOS, EOS
 
 
-def numpy_log_probs(w, regions, caption, encoder_layers):
+def numpy_log_probs(w, mean, regions, caption, encoder_layers):
     """Returns one caption's log probabilities, computing each head and each prefix on its own."""
 
     def dense(name, x):
@@ -51,6 +51,8 @@ def numpy_log_probs(w, regions, caption, encoder_layers):
     memory = norm("encoder", memory)
 
     x = w["embedding.embeddings"][[BOS, *caption[:-1]]] * np.sqrt(UNITS)
+    if "from_mean.kernel" in w:
+        x += dense("from_mean", mean)
     for position, i in np.ndindex(len(x), UNITS // 2):
         angle = position / 10_000 ** (2 * i / UNITS)
         x[position, 2 * i : 2 * i + 2] += np.sin(angle), np.cos(angle)
@@ -65,17 +67,19 @@ def numpy_log_probs(w, regions, caption, encoder_layers):
     return np.log(softmax(logits))[np.arange(len(caption)), caption]
 
 
-@pytest.mark.parametrize("encoder_layers", [0, 2])
-def test_the_parallel_pass_computes_the_papers_equations(encoder_layers):
-    decoder, batch = tiny(Transformer, encoder_layers=encoder_layers), features(3)
+@pytest.mark.parametrize(("encoder_layers", "global_feature"), [(0, True), (2, False)])
+def test_the_parallel_pass_computes_the_papers_equations(encoder_layers, global_feature):
+    decoder = tiny(Transformer, encoder_layers=encoder_layers, global_feature=global_feature)
+    batch = features(3)
     words = np.random.default_rng(1).integers(3, 9, (5, 3, 2), np.int32)
     found = decoder.score(decoder.begin(as_tensors(batch)), as_captions(words)).log_probs
 
     w = {name: value.astype("f8") for name, value in values_of(named_weights(decoder)).items()}
     regions = (batch["regions"] - w["standardize_regions.centre"]) * w["standardize_regions.scale"]
+    mean = (batch["mean"] - w["standardize_mean.centre"]) * w["standardize_mean.scale"]
     for image, row in np.ndindex(3, 2):
         real = regions[image, : batch["region_count"][image]]
-        wanted = numpy_log_probs(w, real, words[:, image, row], encoder_layers)
+        wanted = numpy_log_probs(w, mean[image], real, words[:, image, row], encoder_layers)
         np.testing.assert_allclose(found[image, row], wanted, rtol=1e-5, atol=1e-5)
 
 

@@ -1,6 +1,8 @@
 """Att2all (Rennie et al. 2017, section 2): Att2in, with the attended feature also entering the
 three gates and the output layer."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfscst.models.decoder import Step
@@ -11,9 +13,18 @@ from tfscst.models.tensors import Nest
 
 
 class Att2all(Att2in):
-    """An LSTM that reads the attended feature everywhere. It takes `Decoder`'s arguments."""
+    """An LSTM that reads the attended feature everywhere.
+
+    Args:
+        drop_attended: let dropout act on the attended feature's term in the output layer, too.
+        *args, **kwargs: those of `Att2in`.
+    """
 
     image_terms = MaxoutLSTM.GATES + MaxoutLSTM.CELL_INPUTS + 1
+
+    def __init__(self, *args: Any, drop_attended: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._drops_attended = drop_attended
 
     def step(self, image: Regions, state: Nest, word: tf.Tensor) -> Step:
         hidden, cell = state
@@ -24,4 +35,5 @@ class Att2all(Att2in):
 
     def logits(self, output: Nest, keep: tf.Tensor) -> tf.Tensor:
         hidden, to_output = output
+        to_output = to_output * keep if self._drops_attended else to_output
         return self.to_logits(hidden * keep + to_output)  # s_t = W_s (h_t + W_o I_t)

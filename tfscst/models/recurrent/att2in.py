@@ -12,22 +12,33 @@ from tfscst.models.tensors import Nest
 
 
 class Att2in(RecurrentDecoder):
-    """An LSTM whose cell input reads the attended feature. It takes `Decoder`'s arguments."""
+    """An LSTM whose cell input reads the attended feature.
+
+    Args:
+        global_feature: add a projection of the mean feature wherever the attended feature enters.
+        *args, **kwargs: those of `Decoder`.
+    """
 
     attends = True
     image_terms = MaxoutLSTM.CELL_INPUTS
     """How many vectors of `units` are computed from the attended feature."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, global_feature: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.embedding = WordEmbedding(self.words, self.units, name="embedding")
         outputs = self.image_terms * self.units
         self.attention = Attention(self.feature_size, self.units, outputs, self.locations)
         self.lstm = MaxoutLSTM(self.units, name="lstm")
         self.to_logits = Linear(self.units, self.words, name="to_logits")
+        self.from_mean = (
+            Linear(self.feature_size, outputs, name="from_mean") if global_feature else None
+        )
 
     def prepare(self, features: Features) -> Regions:
-        return self.attention.prepare(features.regions, features.mask)
+        regions = self.attention.prepare(features.regions, features.mask)
+        if self.from_mean is None:
+            return regions
+        return regions._replace(global_term=self.from_mean(features.mean)[:, None])
 
     def embed(self, words: tf.Tensor) -> tf.Tensor:
         return self.lstm.from_input(self.embedding(words))

@@ -1,4 +1,7 @@
-"""FC (Rennie et al. 2017, section 2): the image is the first word."""
+"""FC (Rennie et al. 2017, section 2): the image is the first word.
+
+In the FC of HSG's paper (Wu and Mooney 2019), every step reads the image beside its word instead.
+"""
 
 from typing import Any
 
@@ -11,14 +14,22 @@ from tfscst.models.tensors import Nest
 
 
 class FC(RecurrentDecoder):
-    """An LSTM that reads the mean feature once, before BOS. It takes `Decoder`'s arguments."""
+    """An LSTM that reads the mean feature once, before BOS.
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    Args:
+        global_feature: read the mean feature at every step instead.
+        *args, **kwargs: those of `Decoder`.
+    """
+
+    def __init__(self, *args: Any, global_feature: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._reads_at_every_step = global_feature
         self.embedding = WordEmbedding(self.words, self.units, name="embedding")
-        self.image_embedding = Linear(self.feature_size, self.units, name="image_embedding")
+        outputs = (MaxoutLSTM.GATES + MaxoutLSTM.CELL_INPUTS if global_feature else 1) * self.units
+        self.image_embedding = Linear(self.feature_size, outputs, name="image_embedding")
         self.lstm = MaxoutLSTM(self.units, name="lstm")
-        self.lstm.lengthen_memory()  # it sees the image only once
+        if not global_feature:
+            self.lstm.lengthen_memory()  # it sees the image only once
         self.to_logits = Linear(self.units, self.words, name="to_logits")
 
     def prepare(self, features: Features) -> tf.Tensor:
@@ -28,10 +39,14 @@ class FC(RecurrentDecoder):
         return self.lstm.from_input(self.embedding(words))
 
     def start(self, image: tf.Tensor, hidden: tf.Tensor) -> Nest:
-        return self.lstm(self.lstm.from_input(image[:, None]), hidden, tf.zeros_like(hidden))
+        state = hidden, tf.zeros_like(hidden)
+        if self._reads_at_every_step:
+            return state
+        return self.lstm(self.lstm.from_input(image[:, None]), *state)
 
     def step(self, image: tf.Tensor, state: Nest, word: tf.Tensor) -> Step:
-        hidden, cell = self.lstm(word, *state)
+        drive = word + image[:, None] if self._reads_at_every_step else word
+        hidden, cell = self.lstm(drive, *state)
         return Step((hidden, cell), output=hidden, hidden=hidden)
 
     def logits(self, output: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:

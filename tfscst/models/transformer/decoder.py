@@ -31,6 +31,8 @@ class Memory(NamedTuple):
     """Each layer's keys and values of the regions: [images, heads, regions, size]."""
     is_region: tf.Tensor
     """[images, regions], false for padding."""
+    global_term: tf.Tensor
+    """What is added to every token's embedding: [images, 1, 1, units]."""
 
 
 class Cache(NamedTuple):
@@ -52,6 +54,7 @@ class Transformer(Decoder):
         encoder_layers: the number of layers of self-attention among the regions. It may be 0.
         heads: the number of attention heads, which must divide `units`.
         feedforward_units: the feed-forward networks' inner size. The default is 4 × `units`.
+        global_feature: add a projection of the mean feature to every token's embedding.
         **kwargs: the other arguments of `Decoder`.
     """
 
@@ -70,6 +73,7 @@ class Transformer(Decoder):
         encoder_layers: int = 1,
         heads: int = 8,
         feedforward_units: int | None = None,
+        global_feature: bool = False,
         **kwargs: Any,
     ) -> None:
         if units % heads:
@@ -87,6 +91,7 @@ class Transformer(Decoder):
         self.decoder = [DecoderLayer(*sizes, f"decoder_{index}") for index in range(layers)]
         self.decoder_norm = layer_norm(units, "decoder_norm")
         self.to_logits = dense(units, words, "to_logits")
+        self.from_mean = dense(feature_size, units, "from_mean") if global_feature else None
 
     def prepare(self, features: Features, dropout: Dropout | None = None) -> Memory:
         dropout = dropout or Dropout()
@@ -95,7 +100,11 @@ class Transformer(Decoder):
             x = layer(x, features.mask, dropout=dropout)
         x = self.encoder_norm(x)
         by_layer = tuple(layer.cross_attention.keys_and_values(x) for layer in self.decoder)
-        return Memory(by_layer, features.mask)
+        mean = features.mean[:, None, None]
+        global_term = (
+            tf.zeros_like(mean[..., :1]) if self.from_mean is None else self.from_mean(mean)
+        )
+        return Memory(by_layer, features.mask, global_term)
 
     def embed(self, words: tf.Tensor) -> tf.Tensor:
         return self.embedding(words) * math.sqrt(self.units)
@@ -145,7 +154,7 @@ class Transformer(Decoder):
 
         Returns their hidden states, each layer's cache, and the last layer's attention to regions.
         """
-        x = dropout(x + position_encoding(positions, self.units), self.dropout)
+        x = dropout(x + position_encoding(positions, self.units) + image.global_term, self.dropout)
         new_caches = []
         for layer, cache, regions in zip(self.decoder, caches, image.by_layer, strict=True):
             x, cache, attention = layer(

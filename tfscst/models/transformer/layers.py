@@ -48,12 +48,35 @@ def position_encoding(positions: tf.Tensor, units: int) -> tf.Tensor:
     return tf.where(tf.equal(unit % 2, 0), tf.sin(angles), tf.cos(angles))
 
 
+def split_heads(vectors: tf.Tensor, heads: int) -> tf.Tensor:
+    """Maps [..., length, units] to [..., heads, length, units of a head]."""
+    *leading, units = shape_of(vectors)
+    return tf.einsum("...khd->...hkd", tf.reshape(vectors, [*leading, heads, units // heads]))
+
+
+def attend_by_head(
+    queries: tf.Tensor, memory: KeysAndValues, visible: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the heads' results [..., queries, units], and mean weights [..., queries, keys].
+
+    Args:
+        queries: [..., queries, units].
+        visible: which keys each query may read. It broadcasts to [..., queries, keys].
+    """
+    heads, _, head_units = memory.keys.shape[-3:]
+    by_head = split_heads(queries, heads) / math.sqrt(head_units)
+    scores = mixed(partial(tf.einsum, "...hqd,...hkd->...hqk"), by_head, memory.keys)
+    weights = tf.nn.softmax(tf.where(visible[..., None, :, :], scores, IMPOSSIBLE))
+    attended = mixed(partial(tf.einsum, "...hqk,...hkd->...qhd"), weights, memory.values)
+    return tf.reshape(attended, shape_of(queries)), tf.reduce_mean(weights, axis=-3)
+
+
 class MultiHeadAttention(SizedLayer):
     """Scaled dot-product attention, whose keys and values are computed apart and can be kept."""
 
     def __init__(self, units: int, heads: int, name: str) -> None:
         super().__init__(name=name)
-        self.heads, self.head_units = heads, units // heads
+        self.heads = heads
         self.to_query = dense(units, units, "to_query")
         self.to_key = dense(units, units, "to_key")
         self.to_value = dense(units, units, "to_value")
@@ -62,28 +85,15 @@ class MultiHeadAttention(SizedLayer):
 
     def keys_and_values(self, sources: tf.Tensor) -> KeysAndValues:
         """Projects what is attended to, [..., keys, units]."""
-        return KeysAndValues(self._split(self.to_key(sources)), self._split(self.to_value(sources)))
+        keys, values = self.to_key(sources), self.to_value(sources)
+        return KeysAndValues(split_heads(keys, self.heads), split_heads(values, self.heads))
 
     def call(
         self, inputs: tf.Tensor, memory: KeysAndValues, visible: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the result [..., queries, units], and the mean weights [..., queries, keys].
-
-        Args:
-            inputs: [..., queries, units].
-            visible: which keys each query may read. It broadcasts to [..., queries, keys].
-        """
-        queries = self._split(self.to_query(inputs)) / math.sqrt(self.head_units)
-        scores = mixed(partial(tf.einsum, "...hqd,...hkd->...hqk"), queries, memory.keys)
-        weights = tf.nn.softmax(tf.where(visible[..., None, :, :], scores, IMPOSSIBLE))
-        attended = mixed(partial(tf.einsum, "...hqk,...hkd->...qhd"), weights, memory.values)
-        outputs = self.to_output(tf.reshape(attended, shape_of(inputs)))
-        return outputs, tf.reduce_mean(weights, axis=-3)
-
-    def _split(self, vectors: tf.Tensor) -> tf.Tensor:
-        """Maps [..., length, units] to [..., heads, length, units of a head]."""
-        by_head = tf.reshape(vectors, [*shape_of(vectors)[:-1], self.heads, self.head_units])
-        return tf.einsum("...khd->...hkd", by_head)
+        """Takes inputs [..., queries, units], and returns what `attend_by_head` does."""
+        attended, weights = attend_by_head(self.to_query(inputs), memory, visible)
+        return self.to_output(attended), weights
 
 
 class FeedForward(SizedLayer):
