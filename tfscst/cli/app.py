@@ -268,7 +268,7 @@ def compare(
         from tfscst.evaluation.curves import draw_curves
 
         draw_curves(comparison.groups, figure)
-    show_comparison(comparison.as_json(), as_json)
+    show_comparison(comparison.summary(), as_json)
     if figure or not as_json:
         log.info(
             f"The curves are in {figure}." if figure else "For curves, add --figure curves.png"

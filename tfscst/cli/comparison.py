@@ -1,11 +1,18 @@
 """Prints the tables of `tfscst compare`."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfscst.cli.printing import METRIC_NAMES, cells, show, show_json, show_table
+from tfscst.evaluation.comparison_summary import (
+    ComparisonSummary,
+    Difference,
+    GroupSummary,
+    StageSummary,
+    difference_cells,
+    setting_text,
+)
 
 _COLUMNS = {
     **{key: METRIC_NAMES[key] for key in ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")},
@@ -14,11 +21,9 @@ _COLUMNS = {
 }
 _MOST_NAMED = 3  # the commonest value of a setting lists no more runs than this
 
-Rows = Sequence[Mapping[str, Any]]
 
-
-def show_comparison(comparison: Mapping[str, Any], as_json: bool) -> None:
-    """Prints the result of `Comparison.as_json`, as tables or as JSON."""
+def show_comparison(comparison: ComparisonSummary, as_json: bool) -> None:
+    """Prints a comparison, as tables or as JSON."""
     if as_json:
         show_json(comparison)
         return
@@ -38,7 +43,7 @@ def show_comparison(comparison: Mapping[str, Any], as_json: bool) -> None:
         show(f"{group['group']}  {group['signature']}")
 
 
-def _show_runs(runs: Rows, keys: Sequence[str]) -> None:
+def _show_runs(runs: Sequence[StageSummary], keys: Sequence[str]) -> None:
     show("Validation scores ×100, at each stage's best epoch:")
     rows = (
         [
@@ -52,12 +57,12 @@ def _show_runs(runs: Rows, keys: Sequence[str]) -> None:
     show_table(["Run and stage", "Seed", "Epoch", *(_COLUMNS[key] for key in keys)], rows)
 
 
-def _show_seeds(groups: Rows, keys: Sequence[str]) -> None:
+def _show_seeds(groups: Sequence[GroupSummary], keys: Sequence[str]) -> None:
     show("Mean ± standard deviation, over runs that differ only in seed:")
     rows = []
     for group in groups:
-        pairs = zip(cells(group["mean"], keys), cells(group["deviation"], keys), strict=True)
-        scores = (mean and f"{mean} ± {deviation}" for mean, deviation in pairs)
+        pairs = zip(cells(group["mean"], keys), cells(group["deviation"] or {}, keys), strict=True)
+        scores = (f"{mean} ± {deviation}" if mean else "" for mean, deviation in pairs)
         rows.append([group["group"], len(group["seeds"]), *scores])
     show_table(["Runs and stage", "Seeds", *(_COLUMNS[key] for key in keys)], rows)
 
@@ -68,8 +73,7 @@ def _show_settings(settings: Mapping[str, Mapping[str, Any]]) -> None:
     for key, by_run in settings.items():
         by_value = defaultdict(list)
         for run, value in by_run.items():
-            written = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            by_value[written].append(run)
+            by_value[setting_text(value)].append(run)
         by_rarity = sorted(by_value.items(), key=lambda item: len(item[1]))
         for index, (written, runs) in enumerate(by_rarity):
             is_rest = index == len(by_rarity) - 1 and len(runs) > _MOST_NAMED
@@ -78,19 +82,14 @@ def _show_settings(settings: Mapping[str, Mapping[str, Any]]) -> None:
     show_table(["Setting", "Value", "Runs"], rows)
 
 
-def _show_gains(gains: Rows) -> None:
+def _show_gains(gains: Sequence[Difference]) -> None:
     show("Each stage's gain in CIDEr over the stage before it, by a paired bootstrap:")
-    rows = ([gain["group"], gain["against"], *_difference_cells(gain)] for gain in gains)
+    rows = ([gain["group"], gain["against"], *difference_cells(gain)] for gain in gains)
     show_table(["Runs and stage", "Over", "Gain", "95% interval"], rows)
 
 
-def _show_differences(differences: Rows) -> None:
+def _show_differences(differences: Sequence[Difference]) -> None:
     against, images = differences[0]["against"], differences[0]["images"]
     show(f"CIDEr against {against}, by a paired bootstrap over {images:,} images:")
-    rows = ([difference["group"], *_difference_cells(difference)] for difference in differences)
+    rows = ([difference["group"], *difference_cells(difference)] for difference in differences)
     show_table(["Runs and stage", "Difference", "95% interval"], rows)
-
-
-def _difference_cells(difference: Mapping[str, Any]) -> list[str]:
-    interval = " to ".join(f"{100 * end:+.1f}" for end in difference["interval"])
-    return [f"{100 * difference['difference']:+.1f}", interval]

@@ -25,7 +25,7 @@ _SHOWN_IMAGES, _SHOWN_REFERENCES = 4, 3
 
 def show_run(run: "RunFolder") -> None:
     """Prints each stage's best captions of a few validation images, and its best scores."""
-    from tfscst.evaluation.signature import signature_of
+    from tfscst.evaluation.signature import validation_signature
     from tfscst.runs.stage_refs import StageRef
 
     results, is_demo = run.results(), run.metadata().demo
@@ -39,7 +39,7 @@ def show_run(run: "RunFolder") -> None:
     is_pretrained = bool(run.metadata().base_model) and not run.config().init_from
     _show_stages(results, shows_start=is_pretrained)
     for name in captioners:
-        show(f"{name}: {signature_of([StageRef(run, name)])}")
+        show(f"{name}: {validation_signature(StageRef(run, name))}")
     if parent := run.parent_scores():
         before, after = (readable_score("CIDEr", each) for each in (parent.before, parent.after))
         show(

@@ -12,9 +12,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tfscst.evaluation.bootstrap import interval_of_mean
+from tfscst.evaluation.comparison_summary import (
+    ComparisonSummary,
+    Difference,
+    GroupSummary,
+    StageSummary,
+)
 from tfscst.evaluation.differing_settings import differing_settings
 from tfscst.evaluation.run_search import open_stages
-from tfscst.evaluation.signature import signature_of
+from tfscst.evaluation.signature import validation_signature
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.stage_refs import StageRef, open_captioner, split_stage
 from tfscst.runs.status import last_state
@@ -60,7 +66,7 @@ class Group:
             log.warning(f"{shorter} repeats the start of {longer}, so it is left out of the means.")
             self.by_seeds[seeds] = longer
 
-    def name(self, others: Sequence[StageRef]) -> None:
+    def set_label(self, others: Sequence[StageRef]) -> None:
         """Sets `label` to a pattern such as `runs/fc-*:scst`, unless it fits one of `others`."""
         first, *rest = self.stage_refs
         paths = [str(stage_ref.run.path) for stage_ref in self.stage_refs]
@@ -91,14 +97,14 @@ class Comparison:
     groups: list[Group]
     reference: Group
 
-    def as_json(self) -> dict[str, Any]:
+    def summary(self) -> ComparisonSummary:
         others = (group for group in self.groups if group is not self.reference)
-        differences = (_difference(group, self.reference) for group in others)
+        comparable = (group for group in others if _check_same_images(group, self.reference))
         steps = ((group, _preceding(group, self.groups)) for group in self.groups)
         return {
             "runs": list(map(_describe_stage_ref, self.stage_refs)),
             "groups": list(map(_describe_group, self.groups)),
-            "differences": list(filter(None, differences)),
+            "differences": [_difference(group, self.reference) for group in comparable],
             "gains": [_difference(group, before) for group, before in steps if before],
             "settings": differing_settings(self.stage_refs),
         }
@@ -126,7 +132,7 @@ def compare(names: Sequence[str | Path], against: str | None = None) -> Comparis
     for stage_ref, recipe, seeds in recipes:
         groups.setdefault(recipe, Group(recipe)).add(seeds, stage_ref)
     for group in groups.values():
-        group.name([stage_ref for stage_ref, recipe, _ in recipes if recipe != group.recipe])
+        group.set_label([stage_ref for stage_ref, recipe, _ in recipes if recipe != group.recipe])
     reference = groups[_recipe(anchor)[0]]
     while not against and (before := _preceding(reference, groups.values())):
         reference = before
@@ -161,18 +167,20 @@ def _lineage(stage_ref: StageRef, children: tuple[Path, ...]) -> tuple[list[Any]
     stages: list[Any] = [
         config.stages[name].model_dump(exclude={"variance_batches"}) for name in names
     ]
-    earlier: tuple[list[Any], tuple[int, ...]] = [config.init_from] if config.init_from else [], ()
+    earlier_stages: list[Any] = [config.init_from] if config.init_from else []
+    earlier_seeds: tuple[int, ...] = ()
     if config.init_from and path not in children:
         with suppress(InputError):  # the earlier run may have been deleted
             folder, stage = split_stage(config.init_from)
             run = RunFolder.open(folder)
-            earlier = _lineage(StageRef(run, run.trained_stage(stage)), (*children, path))
+            origin = StageRef(run, run.trained_stage(stage))
+            earlier_stages, earlier_seeds = _lineage(origin, (*children, path))
             if run.metadata().dataset != stage_ref.run.metadata().dataset:
-                earlier[0].append(run.metadata().dataset)
-    return earlier[0] + stages, earlier[1] + (config.seed,) * len(stages)
+                earlier_stages.append(run.metadata().dataset)
+    return earlier_stages + stages, earlier_seeds + (config.seed,) * len(stages)
 
 
-def _describe_stage_ref(stage_ref: StageRef) -> dict[str, Any]:
+def _describe_stage_ref(stage_ref: StageRef) -> StageSummary:
     result = stage_ref.result
     return {
         "run": str(stage_ref.run.path),
@@ -180,12 +188,12 @@ def _describe_stage_ref(stage_ref: StageRef) -> dict[str, Any]:
         "seed": stage_ref.run.config().seed,
         "epochs": result.epochs,
         "best_epoch": result.best_epoch,
-        "scores": result.best_scores,
-        "signature": signature_of([stage_ref]),
+        "scores": result.best_scores or {},
+        "signature": validation_signature(stage_ref),
     }
 
 
-def _describe_group(group: Group) -> dict[str, Any]:
+def _describe_group(group: Group) -> GroupSummary:
     runs = list(map(_describe_stage_ref, group.stage_refs))
     metrics = [key for key in runs[0]["scores"] if all(key in run["scores"] for run in runs)]
     scores = {key: [run["scores"][key] for run in runs] for key in metrics}
@@ -199,15 +207,20 @@ def _describe_group(group: Group) -> dict[str, Any]:
     }
 
 
-def _difference(group: Group, reference: Group) -> dict[str, Any] | None:
-    """Returns the gain in CIDEr over `reference`, or None if their validation images differ."""
-    (images, ciders), (reference_images, reference_ciders) = group.by_image, reference.by_image
+def _check_same_images(group: Group, reference: Group) -> bool:
+    """Returns whether two groups were validated on the same images, and warns if they were not."""
+    (images, _), (reference_images, _) = group.by_image, reference.by_image
     if images != reference_images:
         log.warning(
             f"{group.label} and {reference.label} were validated on different images, so their "
             "scores cannot be compared."
         )
-        return None
+    return images == reference_images
+
+
+def _difference(group: Group, reference: Group) -> Difference:
+    """Returns the gain in CIDEr over `reference`, which has the same validation images."""
+    (_, ciders), (_, reference_ciders) = group.by_image, reference.by_image
     return {
         "group": group.label,
         "against": reference.label,

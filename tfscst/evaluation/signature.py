@@ -6,7 +6,7 @@ from importlib.metadata import version
 from tfscst.config.stages import Stage
 from tfscst.runs.stage_refs import StageRef
 
-_OF_TRAINING = ("reward", "reward-eos", "baseline")
+_TRAINING_FIELDS = ("reward", "reward-eos", "baseline")
 
 
 def signature(
@@ -25,7 +25,7 @@ def signature(
     fields = {
         "tokenizer": tokenizer,
         "score-eos": "no",
-        **dict(zip(_OF_TRAINING, training, strict=True)),
+        **dict(zip(_TRAINING_FIELDS, training, strict=True)),
         "beam": beam or "?",
         **({"decoding": decoding} if decoding else {}),
         **({"ensemble": len(stages)} if len(stages) > 1 else {}),
@@ -34,7 +34,7 @@ def signature(
     return "|".join(f"{name}={value}" for name, value in fields.items())
 
 
-def signature_of(members: Sequence[StageRef], beam: int | None = None) -> str:
-    """Returns the line for trained runs. The default beam is the one that validated the first."""
-    stages = [member.settings for member in members]
-    return signature(stages, beam or stages[0].validation_beam, members[0].run.metadata().tokenizer)
+def validation_signature(stage_ref: StageRef) -> str:
+    """Returns the line for the scores of a stage's own validation."""
+    stage = stage_ref.settings
+    return signature([stage], stage.validation_beam, stage_ref.run.metadata().tokenizer)

@@ -3,10 +3,15 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tfscst.evaluation.comparison_summary import (
+    ComparisonSummary,
+    GroupSummary,
+    difference_cells,
+    setting_text,
+)
 from tfscst_tui.model.commands import OnMessage, run_command
-from tfscst_tui.model.configs import setting_text
 from tfscst_tui.model.run import Run
 
 
@@ -25,7 +30,7 @@ async def compare(runs: Sequence[Run], on_warning: OnMessage) -> list[Section]:
         f"--against={first.argument}",
         *(run.argument for run in runs),
     ]
-    result = json.loads(await run_command(arguments, on_warning))
+    result: ComparisonSummary = json.loads(await run_command(arguments, on_warning))
     for run in runs:
         run.config.read()
     by_path = {run.argument: run for run in runs}
@@ -38,44 +43,43 @@ async def compare(runs: Sequence[Run], on_warning: OnMessage) -> list[Section]:
     return [section for section in sections if len(section.rows) > 1]
 
 
-def _label(group: Mapping[str, Any], by_path: Mapping[str, Run]) -> str:
+def _label(group: GroupSummary, by_path: Mapping[str, Run]) -> str:
     """Names a stage of one run, or of runs that differ only in their seeds."""
-    first, *others = runs = [by_path[path] for path in group["runs"]]
-    stage = group["group"].rpartition(":")[2].split()[0]
+    runs = [by_path[path] for path in group["runs"]]
+    stage = group["group"].rpartition(":")[2].split()[0]  # a label may end in a count, as "+2"
     name = os.path.commonprefix([run.name for run in runs])  # noqa: RUF071
-    return f"{name}{f'* ({len(runs)} seeds)' if others else ''} {first.stage_label(stage)}"
+    seeds = f"* ({len(runs)} seeds)" if len(runs) > 1 else ""
+    return f"{name}{seeds} {runs[0].stage_label(stage)}"
 
 
 def _scores(
-    result: Mapping[str, Any], labels: Mapping[str, str], first: Run, by_path: Mapping[str, Run]
+    result: ComparisonSummary, labels: Mapping[str, str], first: Run, by_path: Mapping[str, Run]
 ) -> Section:
     differences = {each["group"]: each for each in result["differences"]}
     rows = [["Run and stage", "CIDEr", "Difference", "95% interval"]]
     for group in result["groups"]:
-        spread = f" ± {100 * group['deviation']['CIDEr']:.1f}" if group["deviation"] else ""
+        deviation = group["deviation"]
+        spread = f" ± {100 * deviation['CIDEr']:.1f}" if deviation else ""
         is_alike = by_path[group["runs"][0]].validation_set == first.validation_set
         cells = ["", "" if is_alike else "other photos"]
         if difference := differences.get(group["group"]):
-            cells = _cells(difference)
+            cells = difference_cells(difference)
         rows.append([labels[group["group"]], f"{100 * group['mean']['CIDEr']:.1f}{spread}", *cells])
-    against = [f", against {labels[each['against']]}" for each in result["differences"][:1]]
-    return Section(f"CIDEr ×100 of the kept epochs{''.join(against)}", rows)
+    title = "CIDEr ×100 of the kept epochs"
+    if differences:
+        title += f", against {labels[result['differences'][0]['against']]}"
+    return Section(title, rows)
 
 
-def _gains(result: Mapping[str, Any], labels: Mapping[str, str]) -> Section:
-    rows = [[labels[gain["group"]], *_cells(gain)] for gain in result["gains"]]
+def _gains(result: ComparisonSummary, labels: Mapping[str, str]) -> Section:
+    rows = [[labels[gain["group"]], *difference_cells(gain)] for gain in result["gains"]]
     return Section("Gain over the stage before", [["Run and stage", "Gain", "95% interval"], *rows])
 
 
-def _settings(result: Mapping[str, Any], by_path: Mapping[str, Run]) -> Section:
+def _settings(result: ComparisonSummary, by_path: Mapping[str, Run]) -> Section:
     rows = [["Setting", *(run.name for run in by_path.values())]]
     for key, values in result["settings"].items():
         rows.append(
             [key, *(setting_text(values[path]) if path in values else "" for path in by_path)]
         )
     return Section("Settings that differ", rows)
-
-
-def _cells(difference: Mapping[str, Any]) -> list[str]:
-    interval = " to ".join(f"{100 * end:+.1f}" for end in difference["interval"])
-    return [f"{100 * difference['difference']:+.1f}", interval]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tfscst.config.loading import load_config, shipped_folder, shipped_names
 from tfscst.config.settings import Config
 from tfscst.data.readers.base import READING_OPTIONS
+from tfscst.evaluation.comparison_summary import setting_text
 from tfscst.runs.resuming import flatten
 from tfscst_tui.model.run import Run
 
@@ -32,11 +33,6 @@ def settings_of(config: Config) -> dict[str, str]:
     unused = {name for name in config.stages if name not in config.order}
     settings = flatten(config.model_dump(exclude={"stages": unused}))
     return {key: setting_text(value) for key, value in settings.items()}
-
-
-def setting_text(value: Any) -> str:
-    """Writes a setting's value as `--set` takes it."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 class Template(NamedTuple):
