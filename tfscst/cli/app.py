@@ -134,7 +134,7 @@ def caption(
         if as_json:
             captions.show_as_json(records, is_live)
         elif output:
-            deque(records, maxlen=0)
+            deque(records, maxlen=0)  # reading the records writes the file
         else:
             captions.show_as_lines(records)
     if output:

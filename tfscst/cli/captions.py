@@ -21,16 +21,18 @@ def show_as_lines(records: Records) -> None:
         if "error" in record:  # a program that gave this path waits for its line
             print(printable(record["image_id"]), "", sep="\t", flush=True)
             continue
-        ranked_by = ["score" if "score" in record else "log_probability"] * ("top" in record)
+        is_list, ranked_by = "top" in record, "score" if "score" in record else "log_probability"
         shows_confidence = "confidence" in record and sys.stdout.isatty()
-        if ranked_by and not has_header:
-            print("image", "caption", *ranked_by, *["confidence"] * shows_confidence, sep="\t")
+        if is_list and not has_header:
+            confidence = ["confidence"] if shows_confidence else []
+            print("image", "caption", ranked_by, *confidence, sep="\t")
             has_header = True
         for caption in record.get("top", [record]):
             cells = [printable(record["image_id"]), printable(caption["text"])]
-            cells += [f"{caption[key]:.3f}" for key in ranked_by]
+            if is_list:
+                cells.append(f"{caption[ranked_by]:.3f}")
             if shows_confidence:
-                cells.append(f"{caption['confidence']:.0%}{' confident' * (not ranked_by)}")
+                cells.append(f"{caption['confidence']:.0%}" + ("" if is_list else " confident"))
             print(*cells, sep="\t", flush=True)
 
 
@@ -40,13 +42,13 @@ def show_as_json(records: Records, as_lines: bool) -> None:
         for record in records:
             print(json.dumps(record), flush=True)
         return
-    opening = "["
+    has_begun = False
     try:
         for record in records:
-            print(opening, json.dumps(record), sep="", end="", flush=True)
-            opening = ", "
+            print(", " if has_begun else "[", json.dumps(record), sep="", end="", flush=True)
+            has_begun = True
     finally:
-        if opening != "[":
+        if has_begun:
             print("]")
-    if opening == "[":
+    if not has_begun:
         print("[]")

@@ -21,7 +21,9 @@ def differing_settings(stage_refs: Sequence[StageRef]) -> dict[str, dict[str, An
         by_run[str(stage_ref.run.path)].append(stage_ref)
     values: dict[str, dict[str, Any]] = defaultdict(dict)
     for run, of_run in by_run.items():
-        settings = _applied(of_run[0].run.config(), [stage_ref.stage for stage_ref in of_run])
+        settings = _applied_settings(
+            of_run[0].run.config(), [stage_ref.stage for stage_ref in of_run]
+        )
         for key, value in settings.items():
             values[key][run] = value
     return {key: of_runs for key, of_runs in values.items() if _differ(*of_runs.values())}
@@ -31,7 +33,8 @@ def _differ(first: Any, *others: Any) -> bool:
     return any(other != first for other in others)
 
 
-def _applied(config: Config, stages: Sequence[str]) -> dict[str, Any]:
+def _applied_settings(config: Config, stages: Sequence[str]) -> dict[str, Any]:
+    """Returns, by dotted key, the settings that had an effect on the given stages."""
     order = config.order[: max(map(config.order.index, stages)) + 1]
     settings = dict(_by_key(config)) | {"order": order}
     del settings["stages"]

@@ -80,6 +80,7 @@ class Scorer:
         return scores
 
     def cider_by_image(self, captions: Sequence[str]) -> list[float]:
+        """Returns each image's CIDEr, without the time that the other metrics take."""
         sentences = list(map(tokenize, captions))
         return self._cider.by_image(
             self._ngrams.overlaps(sentences), lengths_of(sentences)

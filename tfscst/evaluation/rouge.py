@@ -14,7 +14,9 @@ def rouge_l(caption: Sentence, references: Sequence[Sentence]) -> float:
     common = list(_longest_common_subsequences(caption, references))
     precision = max(common) / len(caption)
     recall = max(size / len(reference) for size, reference in zip(common, references, strict=True))
-    return precision and (1 + BETA**2) * precision * recall / (recall + BETA**2 * precision)
+    if not precision:
+        return 0.0
+    return (1 + BETA**2) * precision * recall / (recall + BETA**2 * precision)
 
 
 def _longest_common_subsequences(

@@ -43,11 +43,12 @@ def _stages_of(path: str | Path, stage: str | None) -> list[StageRef]:
     """Returns a run's stages, having read every file that a comparison needs of them."""
     run = open_repaired(path)
     results = run.results()
-    able = [name for name, result in results.items() if result.can_caption]
-    if not (stages := [run.captioning_stage(stage)] if stage else able):
+    captioners = [name for name, result in results.items() if result.can_caption]
+    if not (stages := [run.captioning_stage(stage)] if stage else captioners):
         log.warning(f"{run.path} has no scores yet, and is left out.")
         return []
-    run.config(), run.words()
+    run.config()
+    run.words()
     for name in stages:
         run.image_scores(name, results[name].best_epoch or 0)
     return [StageRef(run, name) for name in stages]

@@ -52,6 +52,7 @@ def learning_charts(evaluated: Evaluated) -> list[Chart]:
 
 
 def _chart(title: str, curves: dict[StageRef, Curve]) -> Chart:
+    """Places the stages' curves end to end, on axes with round ticks."""
     values = [value for curve in curves.values() for value in curve.values()]
     locator = MaxNLocator(4, steps=[1, 2, 5, 10])
     levels = locator.tick_values(*locator.nonsingular(min(values), max(values)))

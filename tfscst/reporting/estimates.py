@@ -10,7 +10,7 @@ from tfscst.evaluation.bleu import corpus_bleus
 from tfscst.evaluation.bootstrap import interval, interval_of_mean, resampled_means
 from tfscst.reporting.evaluated import Evaluated
 
-FEWEST_FOR_INTERVAL = 5
+_FEWEST_FOR_INTERVAL = 5
 """Resamples of fewer photos than this say nothing about the photos that were not scored."""
 
 
@@ -31,11 +31,13 @@ class GroupScores(NamedTuple):
     name: str
     photos: int
     cider: Estimate
-    """That of the chosen stage."""
+    """The mean CIDEr of the chosen stage."""
     ciders: dict[str, float]
-    """By stage."""
+    """The mean CIDEr of each stage."""
     confidence: float | None
+    """The mean confidence of the chosen stage's captions."""
     unfamiliar: int | None
+    """The number of photos that are unlike the training photos."""
 
 
 def stage_estimates(
@@ -60,7 +62,7 @@ def stage_estimates(
     }
 
     def estimates(scores: dict[str, np.ndarray]) -> Estimates:
-        has_interval = len(parts) >= FEWEST_FOR_INTERVAL
+        has_interval = len(parts) >= _FEWEST_FOR_INTERVAL
         return {
             name: Estimate(float(values[0]), interval(values[1:]) if has_interval else None)
             for name, values in scores.items()
@@ -83,7 +85,7 @@ def group_scores(evaluated: Evaluated) -> list[GroupScores]:
 
 def _group_scores(evaluated: Evaluated, name: str, indices: list[int]) -> GroupScores:
     ciders = evaluated.ciders[evaluated.stage][indices]
-    spread = interval_of_mean(ciders) if len(indices) >= FEWEST_FOR_INTERVAL else None
+    spread = interval_of_mean(ciders) if len(indices) >= _FEWEST_FOR_INTERVAL else None
     confidences, unfamiliar = evaluated.chosen.confidences, evaluated.unfamiliar
     return GroupScores(
         name,

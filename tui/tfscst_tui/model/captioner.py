@@ -55,23 +55,23 @@ class Captioner:
         self._on_warning = on_warning
         self._model: Model | None = None
         self._command: Command | None = None
-        self._turn, self._owes_an_answer = asyncio.Lock(), False
+        self._lock, self._owes_an_answer = asyncio.Lock(), False
 
     def has_loaded(self, model: Model) -> bool:
         return model == self._model
 
     async def warm_up(self, model: Model) -> None:
         """Starts loading a model, and does not wait for it."""
-        async with self._turn:
+        async with self._lock:
             await self._command_for(model)
 
     async def caption(self, model: Model, photo: Path) -> Answer:
         """Returns a photo's caption, or raises `InputError` if the model cannot be used."""
         if b"\n" in (line := os.fsencode(photo.absolute())):
             return Answer(error="its name has a line break")
-        async with self._turn:
+        async with self._lock:
             command = await self._command_for(model)
-            if self._owes_an_answer:  # to a caller that was cancelled
+            if self._owes_an_answer:  # a cancelled caller left its answer unread
                 await self._next_answer(command)
             command.input.write(line + b"\n")
             self._owes_an_answer = True
@@ -91,7 +91,7 @@ class Captioner:
         return self._command
 
     def _relay(self, message: str) -> None:
-        if message.startswith("Warning: --"):  # those about a photo are in its answer too
+        if message.startswith("Warning: --"):  # a warning about a photo is in its answer too
             self._on_warning(message)
 
     async def _next_answer(self, command: Command) -> Answer:

@@ -142,19 +142,21 @@ class Chart:
 def charts_of(runs: Sequence[Run], tails: Sequence[MetricsTail], view: View) -> list[Chart]:
     """Returns the charts for which any of the runs has values."""
     is_overlay = len(runs) > 1
-    starts = [_x(tail, np.array([*tail.stage_starts.values()][1:]), view) for tail in tails]
+    starts = [
+        _x_of_steps(tail, np.array([*tail.stage_starts.values()][1:]), view) for tail in tails
+    ]
     longest = max(starts, key=len)
     agree = all(np.array_equal(each, longest[: len(each)]) for each in starts)
     charts = []
     for title, measures in _CHARTS.items():
-        pairs = [
-            (run, tail, each)
+        sources = [
+            (run, tail, measure)
             for run, tail in zip(runs, tails, strict=True)
-            for each in measures[: 1 if is_overlay else None]
+            for measure in (measures[:1] if is_overlay else measures)
         ]
         lines = [
             Line(run, measure, colour, stretches)
-            for colour, (run, tail, measure) in enumerate(pairs)
+            for colour, (run, tail, measure) in enumerate(sources)
             if (stretches := list(_stretches(run, tail, measure, view)))
         ]
         if lines:
@@ -166,22 +168,26 @@ def charts_of(runs: Sequence[Run], tails: Sequence[MetricsTail], view: View) -> 
 def _stretches(run: Run, tail: MetricsTail, measure: Measure, view: View) -> Iterator[Stretch]:
     for stage, series in tail.series.get((measure.kind, measure.key), {}).items():
         values = np.array(series.values) * measure.scale
-        if view.stage in (None, stage) and len(values) and _informs(run, stage, measure, values):
+        if (
+            view.stage in (None, stage)
+            and len(values)
+            and _is_informative(run, stage, measure, values)
+        ):
             steps = np.array(series.steps)
             smoothed = _moving_average(values, view.smoothing if measure.kind == "train" else 1)
             epochs = np.array(series.epochs)
-            yield Stretch(stage, _x(tail, steps, view), values, smoothed, epochs, steps)
+            yield Stretch(stage, _x_of_steps(tail, steps, view), values, smoothed, epochs, steps)
 
 
-def _informs(run: Run, stage: str, measure: Measure, values: np.ndarray) -> bool:
+def _is_informative(run: Run, stage: str, measure: Measure, values: np.ndarray) -> bool:
     """Returns False for a measure that the stage's settings fix, whatever the model learns."""
     if measure.key == "baseline_reward":  # leave-one-out's mean is that of the rewards
         return not (run.baseline(stage) or "").startswith(("leave_one_out", "none"))
     return measure.key != "reward_spread" or bool(values.any())  # one sample has no spread
 
 
-def _x(tail: MetricsTail, steps: np.ndarray, view: View) -> np.ndarray:
-    """Returns the steps' places on the x axis."""
+def _x_of_steps(tail: MetricsTail, steps: np.ndarray, view: View) -> np.ndarray:
+    """Returns the steps' places on the x axis, whose origin is the start of what is shown."""
     steps = np.append(steps, tail.stage_starts.get(view.stage or "", 0))
     if view.by_epoch:
         ends = [0, *tail.epoch_ends]
@@ -193,11 +199,9 @@ def _x(tail: MetricsTail, steps: np.ndarray, view: View) -> np.ndarray:
 
 def _moving_average(values: np.ndarray, window: int) -> np.ndarray:
     """Averages each value with its neighbours. The window narrows at the ends, to stay centred."""
+    if window <= 1:
+        return values
     places = np.arange(len(values))
     reach = np.minimum(window // 2, np.minimum(places, places[::-1]))
     sums = np.concatenate([[0], np.cumsum(values)])
-    return (
-        (sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1)
-        if window > 1
-        else values
-    )
+    return (sums[places + reach + 1] - sums[places - reach]) / (2 * reach + 1)

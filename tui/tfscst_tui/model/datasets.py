@@ -27,7 +27,7 @@ class DatasetReport(BaseModel):
     def summary(self) -> str:
         splits = ", ".join(f"{name} {count:,}" for name, count in self.splits.items())
         counts = f"{self.layout}: {self.images:,} images ({splits}), {self.captions:,} captions."
-        skipped = [f"Skipped {len(self.skipped):,}."] * bool(self.skipped)
+        skipped = [f"Skipped {len(self.skipped):,}."] if self.skipped else []
         return " ".join([counts, *skipped, *self.notes])
 
     def advice(self, chosen: str) -> str:
@@ -49,7 +49,7 @@ class DatasetReports:
 
     async def of(self, config: Config) -> DatasetReport | None:
         """Returns None for the demo, and raises `InputError` if the data cannot be trained on."""
-        if not (arguments := tuple(data_arguments(config) or ())):
+        if not (arguments := tuple(data_arguments(config))):
             return None
         if arguments not in self._reports:
             report = DatasetReport.model_validate(json.loads(await run_command(arguments)))

@@ -20,11 +20,11 @@ def delete_run(run: Run) -> None:
         InputError: if the run is live, or holds another run or the working folder.
     """
     path, lock_file = run.path.absolute(), run.folder.lock_file
-    is_live = InputError(f"{run.name} is running or queued. Stop it first.")
+    live_error = InputError(f"{run.name} is running or queued. Stop it first.")
     if not is_run(path):
         raise InputError(f"{run.name} is no longer a run.")
     if run.is_live or RunWatcher(path, run.name).read().is_live:  # it may have resumed since
-        raise is_live
+        raise live_error
     if path.is_symlink():
         path.unlink()
         return
@@ -38,4 +38,4 @@ def delete_run(run: Run) -> None:
         with nullcontext() if lock_file.is_symlink() else FileLock(lock_file, blocking=False):
             shutil.rmtree(path)
     except Timeout:
-        raise is_live from None
+        raise live_error from None

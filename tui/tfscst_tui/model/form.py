@@ -116,10 +116,10 @@ class Form:
             raise InputError(f"Other settings: {str(error).lower()}.") from None
 
 
-def data_arguments(config: Config) -> list[str] | None:
-    """Returns the `tfscst` arguments that check the config's last dataset, or None for the demo."""
+def data_arguments(config: Config) -> list[str]:
+    """Returns the `tfscst` arguments that check the config's last dataset, or [] for the demo."""
     if config.is_demo and not config.more_data:
-        return None
+        return []
     data = [config.data, *config.more_data][-1]
     options = {"images": data.images, "features": config.data.features}
     flags = [f"--{name}={path}" for name, path in options.items() if path]

@@ -10,6 +10,7 @@ from tfscst.support.errors import InputError
 from tfscst_tui.model.fields import NO
 from tfscst_tui.model.run import Run
 
+# The value that turns off each decoding option, which validation does without.
 _TURNS_OFF = {
     "beam_groups": "1",
     "length_penalty": "0",
@@ -35,9 +36,9 @@ class Entry(NamedTuple):
     photo: str
     references: list[str]
     written: Written
-    """That of the chosen epoch."""
+    """What the chosen epoch wrote."""
     change: float | None
-    """Its score, less that of the epoch which it is compared with."""
+    """The chosen epoch's score, minus that of the epoch which it is compared with."""
     by_epoch: dict[StageEpoch, Written]
 
 
@@ -66,17 +67,24 @@ def read_gallery(run: Run, chosen: StageEpoch) -> Gallery:
     run.config.read()
     folder, every_epoch = run.folder, validated_epochs(run)
     compared_with = _compared_with(run, chosen, every_epoch)
-    wanted = {chosen, compared_with, *(each for each in run.kept_epochs if each[0] != chosen.stage)}
+    wanted = {
+        chosen,
+        compared_with,
+        *(each for each in run.kept_epochs if each.stage != chosen.stage),
+    }
     previews = {
         epoch: {preview["photo"]: preview for preview in folder.previews(*epoch)}
         for epoch in every_epoch
         if epoch in wanted
     }
     photos = folder.validation_photos()
-    written = {epoch: _of_all(folder, epoch, photos, few) for epoch, few in previews.items()}
+    written = {
+        epoch: _written_for_every_photo(folder, epoch, photos, few)
+        for epoch, few in previews.items()
+    }
     if not (has_every_photo := bool(written.get(chosen))):
         photos = list(previews.get(chosen, {}).values())
-        written = {epoch: _of_previews(few) for epoch, few in previews.items()}
+        written = {epoch: _written_for_previews(few) for epoch, few in previews.items()}
     entries = []
     for photo in photos:
         path = photo["photo"]
@@ -95,7 +103,7 @@ def _compared_with(run: Run, chosen: StageEpoch, epochs: list[StageEpoch]) -> St
     return next((epoch for epoch in candidates if epoch != chosen), None)
 
 
-def _of_all(
+def _written_for_every_photo(
     folder: RunFolder,
     epoch: StageEpoch,
     photos: list[ValidationPhoto],
@@ -112,7 +120,7 @@ def _of_all(
     return {}
 
 
-def _of_previews(previews: dict[str, Preview]) -> dict[str, Written]:
+def _written_for_previews(previews: dict[str, Preview]) -> dict[str, Written]:
     return {
         path: Written(preview["greedy"]["caption"], preview["greedy"]["reward"], None, preview)
         for path, preview in previews.items()

@@ -27,7 +27,7 @@ class Launch(BaseModel):
     """A request to train a run, and the process that carries it out."""
 
     arguments: list[str]
-    """Those of `fit`."""
+    """The command-line arguments of `fit`."""
     working_folder: str | None = None
     """Where the trainer looks for the user's modules and relative paths."""
     host: str = Field(default_factory=socket.gethostname)

@@ -9,6 +9,7 @@ from tfscst.support.errors import InputError
 
 Stamp = tuple[int, int] | None
 _Value = TypeVar("_Value")
+_TAIL_BYTES = 100_000
 
 
 def stamp(path: Path) -> Stamp:
@@ -20,14 +21,15 @@ def stamp(path: Path) -> Stamp:
     return status.st_mtime_ns, status.st_size
 
 
-def last_lines(path: Path, most_bytes: int = 100_000) -> list[str]:
-    """Returns the lines in a file's last `most_bytes`, or an empty list if it cannot be read."""
+def last_lines(path: Path) -> list[str]:
+    """Returns the lines in a file's last 100 kB, or an empty list if it cannot be read."""
     try:
         with path.open("rb") as file:
-            start = file.seek(max(0, file.seek(0, os.SEEK_END) - most_bytes))
-            return file.read(most_bytes).decode(errors="replace").splitlines()[bool(start) :]
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines = file.read(_TAIL_BYTES).decode(errors="replace").splitlines()
     except OSError:
         return []
+    return lines[1:] if start else lines  # the first may have lost its beginning
 
 
 class WatchedFile(Generic[_Value]):

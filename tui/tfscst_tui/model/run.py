@@ -19,7 +19,8 @@ State = Literal["running", "queued", "stopped", "failed", "died", "done"]
 
 def baseline_of(stage: Stage) -> str | None:
     """Returns a policy-gradient stage's baseline, as a score's signature names it."""
-    return stage.describe_training()[2] if stage.reward_names else None
+    _, _, baseline = stage.describe_training()
+    return baseline if stage.reward_names else None
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Run:
     status: RunStatus | None
     results: Mapping[str, StageResult]
     stamps: tuple[Stamp, ...]
-    """Those of the logs and the records."""
+    """The stamps of the logs and the metrics, so that a snapshot differs when they grow."""
     task: str = ""
     """What a running trainer is doing now."""
     share_done: float | None = None

@@ -48,8 +48,9 @@ class MetricsTail:
         self.stage_starts: dict[str, float] = {}
         self.epoch_ends: list[float] = []
         """The last step of each validated epoch, over all stages."""
-        self.last_step, self.left_out = 0.0, 0
-        """`left_out` counts the values that were NaN or infinite."""
+        self.last_step = 0.0
+        self.left_out = 0
+        """The number of values that were NaN or infinite."""
         self._offset, self._last_bytes, self._stride = 0, b"", 0
 
     def _read(self, file: BinaryIO) -> bool:

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from tfscst_tui.model.form import NewRun
 
 _ONE_CHANGE_AT_A_TIME = threading.Lock()  # or a key that is pressed twice starts two trainers
-# These apply to each of the targets that allows them.
-_ON_ANY: dict[str, Callable[[Run], bool]] = {
+# Each action has a test of whether a run allows it.
+_ACTIONS_ON_TARGETS: dict[str, Callable[[Run], bool]] = {
     "stop": lambda run: run.is_live,
     "resume": lambda run: not run.is_live and run.state != "done",
     "delete": lambda run: not run.is_live,
 }
-_ON_ONE: dict[str, Callable[[Run], object]] = {
+_ACTIONS_ON_ONE_RUN: dict[str, Callable[[Run], object]] = {
     "clone": lambda run: run.metadata,
     **dict.fromkeys(("fine_tune", "try_photos", "job"), lambda run: run.kept),
 }
@@ -84,12 +84,18 @@ class WatchingScreen(Screen[None]):
 
     def update_keys(self) -> None:
         """Has the footer redrawn if the actions that are available have changed."""
-        self.available = {name for name in (*_ON_ANY, *_ON_ONE) if self.check_action(name, ())}
+        self.available = {
+            name
+            for name in (*_ACTIONS_ON_TARGETS, *_ACTIONS_ON_ONE_RUN)
+            if self.check_action(name, ())
+        }
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action in _ON_ANY:
+        if action in _ACTIONS_ON_TARGETS:
             return bool(self._targets_of(action))
-        return action not in _ON_ONE or bool(self.run and _ON_ONE[action](self.run))
+        return action not in _ACTIONS_ON_ONE_RUN or bool(
+            self.run and _ACTIONS_ON_ONE_RUN[action](self.run)
+        )
 
     def action_stop(self) -> None:
         def stop() -> str:
@@ -160,13 +166,13 @@ class WatchingScreen(Screen[None]):
     def attempt(self, change: Callable[[], str]) -> None:
         """Calls `change` in a thread, shows its message or its error, and polls the runs."""
 
-        def alone() -> str:
+        def change_under_lock() -> str:
             with _ONE_CHANGE_AT_A_TIME:
                 return change()
 
         async def call() -> None:
             try:
-                self.tell(await asyncio.to_thread(alone))
+                self.tell(await asyncio.to_thread(change_under_lock))
             except InputError as error:
                 self.tell(error, is_error=True)
             except OSError as error:
@@ -174,10 +180,10 @@ class WatchingScreen(Screen[None]):
             await app.run_action("poll")
 
         app = self.app
-        app.run_worker(call())  # the app's, as the change may close this screen
+        app.run_worker(call())  # the worker is the app's, as the change may close this screen
 
     def _targets_of(self, action: str) -> list[Run]:
-        return list(filter(_ON_ANY[action], self.targets))
+        return list(filter(_ACTIONS_ON_TARGETS[action], self.targets))
 
     def _confirm(self, question: str, verb: str, change: Callable[[], str]) -> None:
         from tfscst_tui.screens.dialogs import Confirm

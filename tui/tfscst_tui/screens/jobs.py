@@ -53,7 +53,5 @@ class JobDialog(FormDialog[None]):
         except (InputError, ValueError) as error:  # an impossible argument raises the latter
             result.update(text.plain(error, text.ERROR))
         else:
-            first, *rest = [line.rstrip() for line in output.splitlines() if line.strip()] or [""]
-            result.update(
-                text.plain("✓ ", "$text-success") + text.lines(map(text.plain, [first, *rest]))
-            )
+            printed = (text.plain(line.rstrip()) for line in output.splitlines() if line.strip())
+            result.update(text.plain("✓ ", text.SUCCESS) + text.lines(printed))

@@ -75,7 +75,8 @@ class LaunchForm(FormDialog[list[NewRun]]):
 
     def compose_fields(self) -> ComposeResult:
         for name, row in self.rows.items():
-            yield from [self._stages] * (name == "others")
+            if name == "others":
+                yield self._stages
             yield row
             if name in ("images", "config"):
                 yield Static(id=f"about-{name}", classes="about")

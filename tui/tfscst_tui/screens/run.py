@@ -25,9 +25,9 @@ from tfscst_tui.widgets.run_log import RunLog
 from tfscst_tui.widgets.settings import Settings
 from tfscst_tui.widgets.trial import Trial
 
-_OF_ONE = ("Charts", "Captions", "Log", "Settings", "Try photos")
-_OF_SEVERAL = ("Charts", "Differences")
-_LOG, _TRIAL = _OF_ONE.index("Log"), _OF_ONE.index("Try photos")
+_TABS_OF_ONE = ("Charts", "Captions", "Log", "Settings", "Try photos")
+_TABS_OF_SEVERAL = ("Charts", "Differences")
+_LOG, _TRIAL = _TABS_OF_ONE.index("Log"), _TABS_OF_ONE.index("Try photos")
 
 
 class RunScreen(WatchingScreen):
@@ -40,7 +40,7 @@ class RunScreen(WatchingScreen):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss", "Back", tooltip="Go back to the list of runs"),
-        *(Binding(str(tab + 1), f"tab({tab})", show=False) for tab in range(len(_OF_ONE))),
+        *(Binding(str(tab + 1), f"tab({tab})", show=False) for tab in range(len(_TABS_OF_ONE))),
     ]
 
     runs: var[Sequence[Run]] = var((), init=False)
@@ -49,7 +49,7 @@ class RunScreen(WatchingScreen):
     def __init__(self, folder: Path, runs: Sequence[Run], tries_photos: bool = False) -> None:
         super().__init__(folder)
         self.set_reactive(RunScreen.runs, runs)
-        self._titles = _OF_ONE if self.run else _OF_SEVERAL
+        self._titles = _TABS_OF_ONE if self.run else _TABS_OF_SEVERAL
         self._tries_photos, self._captioner = tries_photos, Captioner(self.tell)
         self._tabs: dict[int, Widget] = {}
         self._gone: list[str] = []

@@ -87,8 +87,10 @@ class RunsScreen(WatchingScreen):
         self.update_keys()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action in ("demo", "mark"):
-            return bool(self._table.rows) == (action == "mark")
+        if action == "demo":
+            return not self._table.rows
+        if action == "mark":
+            return bool(self._table.rows)
         return super().check_action(action, parameters)
 
     @on(RunTable.Opened)

@@ -24,8 +24,8 @@ class Browser(Vertical, Generic[Row]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("right", "word(1)", "Word", key_display="←→", priority=True),
         Binding("left", "word(-1)", show=False, priority=True),
-        Binding("shift+down", "read_on(1)", show=False),
-        Binding("shift+up", "read_on(-1)", show=False),
+        Binding("shift+down", "scroll_details(1)", show=False),
+        Binding("shift+up", "scroll_details(-1)", show=False),
         Binding("escape", "word(0)", show=False),
     ]
 
@@ -81,7 +81,7 @@ class Browser(Vertical, Generic[Row]):
         else:
             self.word = (self.word + step) % count if self.word is not None and count else 0
 
-    def action_read_on(self, pages: int) -> None:
+    def action_scroll_details(self, pages: int) -> None:
         scroll = self.query_one(VerticalScroll)
         scroll.scroll_relative(y=pages * (scroll.size.height - 1), animate=False)
 
@@ -89,8 +89,10 @@ class Browser(Vertical, Generic[Row]):
         row, photo = self.table.selected, self.query_one(Photo)
         weights = self.answer.attention_weights if self.answer else []
         photo.path = None if row is None else self.photo_of(row)
-        photo.weights = weights[self.word] if self.word is not None and weights[self.word :] else ()
-        parts = [self.notice] * bool(self.notice) + ([] if row is None else self.details(row))
+        word = self.word
+        photo.weights = weights[word] if word is not None and word < len(weights) else ()
+        parts = [self.notice] if self.notice else []
+        parts += [] if row is None else self.details(row)
         self.set_class(not self.table.rows, "empty")
         self.query_one(".status", Static).update(self.status(), layout=False)
         self.query_one(".details", Static).update(text.lines(parts))
@@ -106,7 +108,7 @@ class Browser(Vertical, Generic[Row]):
 
     def _choose(self, before: Row | None, row: Row | None) -> None:
         if before is None or row is None or self.photo_of(before) != self.photo_of(row):
-            self.word = self.word and 0
+            self.word = None if self.word is None else 0
             self.query_one(VerticalScroll).scroll_home(animate=False)
         self.redraw()
 

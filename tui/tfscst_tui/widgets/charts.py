@@ -124,8 +124,10 @@ class Charts(Vertical, can_focus=True):
 
     def action_undo(self) -> None:
         """Removes the cursor, or else leaves the full size."""
-        self.is_full_size &= self.cursor is not None
-        self.cursor = None
+        if self.cursor is None:
+            self.is_full_size = False
+        else:
+            self.cursor = None
 
     def on_plot_pointed(self, event: Plot.Pointed) -> None:
         self.chosen, self.cursor = event.chart.title, event.x

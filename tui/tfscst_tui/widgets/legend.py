@@ -34,12 +34,11 @@ class Legend(Widget):
 
     def _entry(self, line: Line, name: str, name_width: int, with_place: bool) -> Content:
         point, colour = line.point_at(self.cursor), colour_of(line, self)
+        value = text.plain(f"{point.value:.6g}" if point else "-", "bold")
         entry = Content.assemble(
             ("━ ", colour),
             text.fitted(text.shortened(name, name_width, colour), name_width),
-            text.fitted(
-                text.plain(f"{point.value:.6g}" if point else "-", "bold"), _VALUE_WIDTH, True
-            ),
+            text.fitted(value, _VALUE_WIDTH, right=True),
         )
         if not (point and with_place):
             return entry

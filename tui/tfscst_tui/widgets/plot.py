@@ -19,7 +19,8 @@ _ON_DARK = ("#5fafff", "#ffaf5f", "#87d787", "#ff87af", "#d7afff", "#5fd7d7", "#
 _ON_LIGHT = ("#005fd7", "#af5f00", "#008700", "#d7005f", "#8700d7", "#008787", "#878700", "#585858")
 _FAINT = "$foreground 30%"
 _LEFT, _RIGHT = 8, 2  # the cells beside the lines, for the ticks' labels
-_LEAST_X_GAP, _ROWS_A_TICK = 7, 8
+_LEAST_X_GAP = 7
+_ROWS_A_WIDER_GAP = 16  # with so many more rows, the y axis's ticks are one row further apart
 
 
 def colour_of(line: Line, widget: Widget) -> str:
@@ -62,7 +63,8 @@ class Plot(Widget):
             for stretch in line.stretches
         ]
         values, rows = np.concatenate([y for _, _, y in drawn]), height - 2
-        y_axis = Axis.fit(values.min(), values.max(), rows, 2 + rows // _ROWS_A_TICK // 2, False)
+        least_y_gap = 2 + rows // _ROWS_A_WIDER_GAP
+        y_axis = Axis.fit(values.min(), values.max(), rows, least_y_gap, whole=False)
         self._draw_frame(canvas, chart, x_axis, y_axis)
         for line, x, y in drawn:
             canvas.line(_LEFT + x_axis.place(x), 1 + y_axis.place(y), colour_of(line, self))

@@ -27,7 +27,7 @@ class StageFields(Vertical):
     def __init__(self) -> None:
         super().__init__()
         self._rows: dict[str, _StageRow] = {}
-        """Those of stages that have left the order are hidden, and keep what was typed."""
+        """The rows of stages that have left the order are hidden, and keep what was typed."""
 
     @property
     def values(self) -> dict[str, str]:

@@ -115,13 +115,13 @@ class Table(ScrollView, Generic[Row], can_focus=True):
         rows = list(self.rows)
         for word in self.words.casefold().split():
             rows = [row for row in rows if word in self._searched(row).casefold()]
-        for column in (each for each in self.columns if each.title == self.order.column):
+        if column := next((each for each in self.columns if each.title == self.order.column), None):
             known = [row for row in rows if column.order(row) is not None]
             unknown = [row for row in rows if column.order(row) is None]
             rows = sorted(known, key=column.order, reverse=self.order.is_reversed) + unknown
         self.shown = rows[::-1] if self.order == Order(None, True) else rows
         self.virtual_size = Size(0, len(rows) + 1)
-        self.cursor = self.cursor
+        self.cursor = self.cursor  # so that `validate_cursor` keeps it within the rows
         self.selected = self.shown[self.cursor] if rows else None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:

@@ -7,12 +7,13 @@ from textual.content import Content
 from tfscst.support.terminal import printable
 from tfscst_tui.model.run import Run, State
 
-MUTED, ACCENT, WARNING, ERROR = "$foreground 60%", "$text-primary", "$text-warning", "$text-error"
+MUTED, ACCENT = "$foreground 60%", "$text-primary"
+SUCCESS, WARNING, ERROR = "$text-success", "$text-warning", "$text-error"
 _WIDEST_CELLS = (60, 26)  # in a table's first column, and in the others
 _STATES: dict[State, tuple[str, str]] = {
     "running": ("●", ACCENT),
     "queued": ("○", MUTED),
-    "done": ("✓", "$text-success"),
+    "done": ("✓", SUCCESS),
     "stopped": ("■", WARNING),
     "failed": ("✗", ERROR),
     "died": ("✗", ERROR),

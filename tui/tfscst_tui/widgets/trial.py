@@ -81,13 +81,11 @@ class Trial(Browser[Tried]):
     @work(exclusive=True, group="captioning")
     async def _caption_the_rest(self) -> None:
         model = self._model()
-        self.notice = text.plain(
-            "Loading the model…" * (not self.captioner.has_loaded(model) and bool(self.answers)),
-            text.ACCENT,
-        )
+        must_load = self.answers and not self.captioner.has_loaded(model)
+        self.notice = text.plain("Loading the model…" if must_load else "", text.ACCENT)
         try:
             while waiting := [photo for photo, answer in self.answers.items() if not answer]:
-                chosen = self.table.selected  # which goes first
+                chosen = self.table.selected  # the selected photo is captioned first
                 photo = chosen.photo if chosen and not chosen.answer else waiting[0]
                 answer = await self.captioner.caption(model, photo)
                 self.answers, self.notice = {**self.answers, photo: answer}, Content()
@@ -137,10 +135,8 @@ class Trial(Browser[Tried]):
 
 def _facts(candidate: Candidate) -> str:
     confidence = text.percent(candidate.confidence)
-    return (
-        f"{confidence} confident, " * bool(confidence)
-        + f"log probability {candidate.log_probability:.2f}"
-    )
+    likelihood = f"log probability {candidate.log_probability:.2f}"
+    return f"{confidence} confident, {likelihood}" if confidence else likelihood
 
 
 def _caption(row: Tried) -> str:
