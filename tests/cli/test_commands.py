@@ -107,6 +107,13 @@ def test_features_fills_the_cache_that_cache_lists(cli, colours, tmp_path, monke
     assert re.search(r"builtin:random +32 +2 +25 ", cli("cache")[1])
 
 
+def test_the_estimated_size_of_features_counts_each_view_of_a_training_photo(cli, colours):
+    options = set_options({"encoder.augment": True, "encoder.views": 4, "encoder.grid": 2})
+    found = json.loads(cli("data", colours, "--json", *options)[1])
+    cached = 4 * found["splits"]["train"] + found["splits"]["val"]
+    assert found["feature_bytes"] == cached * 5 * 384 * 2
+
+
 def test_an_unfinished_twin_is_pointed_out(run_copy, tmp_path, monkeypatch, messages):
     monkeypatch.chdir(tmp_path)
     Path("runs").mkdir()
