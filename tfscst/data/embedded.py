@@ -1,11 +1,10 @@
 """Writes photos that come as bytes, inside Parquet files or records, to files under the cache."""
 
-import hashlib
 import re
 from pathlib import Path
 
 from tfscst.data.names import photo_path
-from tfscst.support.files import atomic
+from tfscst.support.files import atomic, bytes_digest
 
 _UNSAFE = re.compile(r"[^\w .,()+@=-]|^[. ]|[. ]$")
 _LONGEST_NAME_BYTES = 150
@@ -18,7 +17,7 @@ def store_photo(content: bytes, name: str, split: str, cache_root: Path | None) 
     without a `name` is named by its hash and `split`: as with any two files, identical ones in two
     splits then give a warning. Without `cache_root`, nothing is written, and the path is relative.
     """
-    digest = hashlib.sha256(content).hexdigest()[:32]
+    digest = bytes_digest(content)
     suffix = ".png" if content.startswith(b"\x89PNG") else ".jpg"
     name = photo_path(name).name or "-".join(filter(None, (digest, split))) + suffix
     name = name.encode(errors="replace")[-_LONGEST_NAME_BYTES:].decode(errors="ignore")

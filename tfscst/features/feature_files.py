@@ -1,7 +1,6 @@
 """Reads features that were made elsewhere: NumPy files, and bottom-up-attention TSV."""
 
 import base64
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -99,8 +98,7 @@ def list_rows(path: Path, cache_root: Path) -> list[StoredFeatures]:
         for line in file:
             name = line[:1000].partition(b"\t")[0].decode("utf-8-sig", "replace").strip()
             if name and name != _TSV_COLUMNS[0]:
-                digest = hashlib.sha256(line).hexdigest()[:32]
-                rows.append(StoredFeatures(name, path, offset, digest))
+                rows.append(StoredFeatures(name, path, offset, files.bytes_digest(line)))
             bar.advance((offset + len(line)) // _MEGABYTE - offset // _MEGABYTE)
             offset += len(line)
     listing = [(row.name, row.offset, row.digest) for row in rows]

@@ -1,12 +1,10 @@
 """Lets threads share a fixed amount of memory."""
 
-import ctypes
-import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+from tfscst.support.allocator import release_freed_memory
 
 
 class MemoryBudget:
@@ -18,7 +16,7 @@ class MemoryBudget:
 
     @contextmanager
     def reserve(self, needed_bytes: int) -> Iterator[None]:
-        """Holds so many bytes during the block, within which no more may be reserved."""
+        """Holds `needed_bytes` during the block. Reserving again inside the block may deadlock."""
         share = min(needed_bytes, self._total)
         with self._changed:
             self._changed.wait_for(lambda: self._free >= share)
@@ -26,8 +24,8 @@ class MemoryBudget:
         try:
             yield
         finally:
-            if _LIBC and 4 * share > self._total:
-                _LIBC.malloc_trim(0)  # glibc would keep what was freed, for that thread alone
+            if 4 * share > self._total:
+                release_freed_memory()
             with self._changed:
                 self._free += share
                 self._changed.notify_all()

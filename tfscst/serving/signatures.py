@@ -130,13 +130,18 @@ class Signatures:
             features[suffix] = batch
         return features, ok
 
+    def _for_members(self, features: dict[str, Batch]) -> list[Batch]:
+        """Returns the features that each decoder reads. Several may share one source."""
+        return [features[self._suffixes[source]] for source in self._model.sources]
+
     def _best(self, features: dict[str, Batch], ok: tf.Tensor) -> Tensors:
-        batches = [features[self._suffixes[source]] for source in self._model.sources]
+        """Returns the outputs for each image's best caption, each of shape [batch]."""
+        batches = self._for_members(features)
         outputs = self._outputs(batches, self._one.best(batches), ok)
         return {name: values[:, 0] for name, values in outputs.items()}
 
     def _n_best(self, features: dict[str, Batch], ok: tf.Tensor) -> Tensors:
-        batches = [features[self._suffixes[source]] for source in self._model.sources]
+        batches = self._for_members(features)
         captions = self._several.best(batches)
         outputs = self._outputs(batches, captions, ok)
         if (attention := self._several.attention(batches, captions)) is not None:

@@ -184,11 +184,17 @@ def remove_partial_files(folder: Path) -> None:
         remove(path)
 
 
+def bytes_digest(content: bytes) -> str:
+    """Returns the first 32 hexadecimal digits of the content's SHA-256."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def file_digest(path: Path) -> str:
+    """Returns the `bytes_digest` of a file, without holding the whole file in memory."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def json_digest(value: Any) -> str:
     """Returns a hash of a JSON value that does not depend on the order of its keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return bytes_digest(json.dumps(value, sort_keys=True).encode())
