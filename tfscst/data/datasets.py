@@ -7,17 +7,17 @@ from pathlib import Path
 
 from tfscst.config.data import DataSettings
 from tfscst.config.settings import DEMO_DATA, cache_folder
-from tfscst.data.duplicates import PhotoFiles
+from tfscst.data.duplicates import DuplicateFinder
 from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
 from tfscst.data.layouts import Opened, Part, dataset_root, detect_layout
 from tfscst.data.locating import locate_photos, skip_confused_urls
 from tfscst.data.names import split_of_folder
-from tfscst.data.readers.base import LAYOUT_OPTIONS, NEEDED_SPLITS, Fit, Record, unless_unneeded
+from tfscst.data.readers.base import LAYOUT_OPTIONS, NEEDED_SPLITS, Fit, Record, skip_if_unreadable
 from tfscst.data.readers.collecting import collect
 from tfscst.data.split_lists import apply_split_lists, warn_of_unused_lists
-from tfscst.data.splits import assign_splits, in_order
+from tfscst.data.splits import assign_splits, sort_and_limit
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, json_digest
 from tfscst.support.garbage import without_garbage_collection
@@ -42,13 +42,13 @@ def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Datase
         if not reads_photos:
             for example in dataset.examples:
                 example.lost = None
-        photos = PhotoFiles(
+        finder = DuplicateFinder(
             example for example in dataset.examples if reads_photos and not example.lost
         )
         dataset.set_lost_aside()
-        assign_splits(dataset, photos)
+        assign_splits(dataset, finder)
         # Missing photos count towards the limit, so that it does not distort their share.
-        kept = in_order(dataset.listed, settings.limit, settings.limit_by)
+        kept = sort_and_limit(dataset.listed, settings.limit, settings.limit_by)
     if settings.caption_limit:
         for example in (example for example in kept if example.split == "train"):
             # Choose by hash, because files often list an image's captions alphabetically.
@@ -147,14 +147,14 @@ def _read_and_locate(
 def _read_parts(parts: Sequence[Part]) -> tuple[list[list[Example]], list[Skipped]]:
     """Returns each part's examples that have captions, and everything that was left out.
 
-    Beside the splits that training needs, another may have no captions.
+    If there is a training or validation file, another split, such as `test`, may have no captions.
     """
     is_trainable = any(part.split in ("train", "val") for part in parts)
     examples_by_part, all_skipped = [], []
     for part in parts:
         split, (file, contents) = part.split if is_trainable else None, part.shards[0]
         records = chain.from_iterable(map(_records_of, part.shards))
-        examples, skipped = collect(unless_unneeded(records, split, file.name))
+        examples, skipped = collect(skip_if_unreadable(records, split, file.name))
         if not examples and split in NEEDED_SPLITS:
             why = "{}: {}".format(*skipped[0]) if skipped else "it has no rows"
             raise InputError(

@@ -11,7 +11,7 @@ from tfscst.support.files import file_digest
 _SAMPLE_BYTES = 1024
 
 
-class PhotoFiles:
+class DuplicateFinder:
     """Indexes examples by the size of their photo, and marks empty or absent photos as `lost`."""
 
     def __init__(self, examples: Iterable[Example]) -> None:

@@ -27,9 +27,8 @@ def data_settings(
     folders = _as_paths(images) or []
     if len(folders) > 1 and len(folders) != len(paths):
         raise InputError("Give one --images for all of the datasets, or one for each --data.")
-    first = {"path": paths[:1], "images": folders[:1]}
     overrides = data_overrides(
-        features=features, **{key: one[0] for key, one in first.items() if one}
+        path=paths[0] if paths else None, images=folders[0] if folders else None, features=features
     )
     more = [{"path": path} for path in paths[1:]]
     for settings, folder in zip(more, folders[1:], strict=False):
@@ -38,9 +37,11 @@ def data_settings(
 
 
 def _as_paths(given: object) -> list[str] | None:
-    """Returns no, one or several paths as a list, or None for anything else."""
-    if given is None or isinstance(given, str | PathLike):
-        return [] if given is None else [str(given)]
+    """Returns the given paths as a list, which is empty for None. Returns None for records."""
+    if given is None:
+        return []
+    if isinstance(given, str | PathLike):
+        return [str(given)]
     if isinstance(given, list | tuple) and given and isinstance(given[0], str | PathLike):
         return list(map(str, given))
     return None

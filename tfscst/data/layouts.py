@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,8 +67,10 @@ class Part(NamedTuple):
     @property
     def notes(self) -> list[str]:
         """What there is to tell the user about the files, once they have been read."""
-        joined = [f"{len(self.shards)} files like {self.path.name} are read as one."]
-        return joined * (len(self.shards) > 1) + [n for file, _ in self.shards for n in file.notes]
+        notes = [note for file, _ in self.shards for note in file.notes]
+        if len(self.shards) > 1:
+            notes.insert(0, f"{len(self.shards)} files like {self.path.name} are read as one.")
+        return notes
 
 
 def detect_layout(path: Path, settings: DataSettings, cache_root: Path | None) -> list[Part]:
@@ -76,11 +79,10 @@ def detect_layout(path: Path, settings: DataSettings, cache_root: Path | None) -
     There are several parts if each split has its own file, or each folder its own `metadata` file.
     Photos inside the files will be written under `cache_root`, unless that is None.
     """
+    new_file = partial(AnnotationFile, settings=settings, cache_root=cache_root)
     if os.path.isdir(path):  # noqa: PTH112  # `Path.is_dir` raises on an impossible name
-        return _parts_in(Folder(path), lambda path: AnnotationFile(path, settings, cache_root))
-    return [
-        Part([open_annotations(AnnotationFile(path, settings, cache_root))], split_of_file(path))
-    ]
+        return _parts_in(Folder(path), new_file)
+    return [Part([open_annotations(new_file(path))], split_of_file(path))]
 
 
 def open_annotations(file: AnnotationFile) -> Opened:

@@ -38,7 +38,7 @@ class _Place(NamedTuple):
 
 
 def locate_photos(
-    examples: Sequence[Example], roots: Sequence[Folder], split: str | None, is_given: bool
+    examples: Sequence[Example], roots: Sequence[Folder], split: str | None, is_root_given: bool
 ) -> list[str]:
     """Makes each example's `photo` absolute, or marks it as `lost`. Returns notes for the user.
 
@@ -48,10 +48,10 @@ def locate_photos(
 
     Args:
         split: The split of the annotation file, for examples that name none.
-        is_given: Whether the user named the root, which then wins over absolute paths.
+        is_root_given: Whether the user named the root, which then wins over absolute paths.
     """
     tails = _usable_tails(examples)
-    prefers_tails = is_given and examples[0].photo.is_absolute()
+    prefers_tails = is_root_given and examples[0].photo.is_absolute()
     tails = {**tails, _WHOLE: ()} if prefers_tails else {_WHOLE: (), **tails}
     by_split = defaultdict(list)
     for example in examples:

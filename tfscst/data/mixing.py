@@ -16,7 +16,8 @@ def load_datasets(
 ) -> Dataset:
     """Loads one dataset, or several as one.
 
-    If only the first names a folder of `images`, that serves any whose photos are not found.
+    If only the first names a folder of `images`, each dataset's photos are looked for in its own
+    folder first, and then in that one.
     """
     if not more:
         return load_dataset(first, cache_dir)
@@ -54,7 +55,8 @@ def load_datasets(
 def _load_part(settings: DataSettings, shared_images: str | None, cache_dir: str | None) -> Dataset:
     def load(images: str | None) -> Dataset:
         dataset = load_dataset(settings.model_copy(update={"images": images}), cache_dir)
-        require_photos(dataset, ["train", "val"])  # in the mixture, a small one's loss would hide
+        # Checked here, since a small dataset's missing photos would go unnoticed in the mixture.
+        require_photos(dataset, ["train", "val"])
         return dataset
 
     if shared_images:

@@ -59,8 +59,9 @@ def _stored_records(records: Records, cache_root: Path) -> Iterator[dict[str, An
     for name, rows in by_split.items():
         for index, record in enumerate(rows if isinstance(rows, Iterable) else [rows]):
             if not isinstance(record, Mapping):
+                of_split = f" of {name!r}" if name else ""
                 raise InputError(
-                    f"Record {index}{f' of {name!r}' * bool(name)} is {record!r:.60}, not a "
+                    f"Record {index}{of_split} is {record!r:.60}, not a "
                     f"dictionary such as {_EXAMPLE}. Give a list of those, or a mapping from each "
                     'split to one; a DataFrame has `.to_dict("records")`.'
                 )
@@ -94,7 +95,7 @@ def _stored(value: Any, split: str, cache_root: Path) -> Any:
 
 
 def _encoded(image: Image.Image) -> bytes:
-    """Encodes an image without loss, and with the EXIF orientation that it has yet to be given."""
+    """Encodes an image without loss. Its EXIF orientation is kept, and not applied."""
     buffer, exif = io.BytesIO(), Image.Exif()
     if orientation := image.getexif().get(ExifTags.Base.Orientation):
         exif[ExifTags.Base.Orientation] = orientation

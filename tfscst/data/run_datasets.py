@@ -34,9 +34,10 @@ def training_data(config: Config) -> Dataset:
     require_photos(dataset, ["train", "val"])
     dataset.split("train")  # raises if there is no such split
     if "val" not in dataset.split_sizes():
+        in_groups = ", also in data.group_by" if config.data.group_by else ""
         raise InputError(
             f"{dataset.source}: training needs at least two captioned photos that differ"
-            f"{', also in data.group_by' * bool(config.data.group_by)}. Add more."
+            f"{in_groups}. Add more."
         )
     for note in dataset.notes:
         log.info(note)
@@ -94,7 +95,7 @@ def evaluation_data(
 
 
 def for_tokenizer(examples: Sequence[Example], metadata: RunMetadata | None) -> list[Example]:
-    """Returns the examples with captions that give the tokens which a run has learned."""
+    """Returns the examples, with captions rewritten to split as in the run's tokenizer version."""
     if not metadata or (version := metadata.tokenizer_version) == treebank.VERSION:
         return list(examples)
     return [
@@ -106,9 +107,9 @@ def for_tokenizer(examples: Sequence[Example], metadata: RunMetadata | None) -> 
 
 
 def input_files(configs: Iterable[Config], dataset: Dataset | None = None) -> Iterator[str | Path]:
-    """Yields what a command reads, or its models were trained on, and so must never write over.
+    """Yields the paths that no output may replace: the models' training data, and `dataset`.
 
-    It reads the configs' datasets, so take from it only if an output file exists already.
+    Iterating loads the configs' datasets, which is slow. Do so only if the output file exists.
     """
     for config in configs:
         yield from filter(
@@ -127,14 +128,14 @@ def input_files(configs: Iterable[Config], dataset: Dataset | None = None) -> It
 
 def check_same_data(run: RunFolder, dataset: Dataset) -> None:
     """Raises `InputError` unless the dataset and tokenizer are those that the run began with."""
-    if (version := run.metadata().tokenizer_version) > treebank.VERSION:
+    metadata = run.metadata()
+    if (version := metadata.tokenizer_version) > treebank.VERSION:
         raise InputError(
             f"{run.path} was trained with version {version} of the tokenizer, and this tfscst has "
             f"{treebank.VERSION}. Upgrade tfscst."
         )
-    trained_on = run.metadata().dataset
     digests = dataset.digests()
-    if differing := [split for split in digests if digests[split] != trained_on[split]]:
+    if differing := [split for split in digests if digests[split] != metadata.dataset[split]]:
         raise InputError(
             f"{run.path} was trained on other data: the {' and '.join(differing)} photos or "
             f"captions of {dataset.source} differ. Choose another --run-dir; to start from this "

@@ -22,8 +22,9 @@ _ReadTexts = Callable[[Sequence[Path]], list[str]]
 def lists_in(folder: Folder) -> dict[str, str]:
     """Returns the split of each file in `folder` whose name makes it a list of that split.
 
-    Either the name ends in the split, as `Flickr_8k.devImages.txt` does. Or, since `latest.txt` is
-    no test split, it differs from another's in just the split, as `coco5ktrain_ids.txt` may.
+    Names that end in a split, such as `Flickr_8k.devImages.txt`, are preferred. Otherwise names
+    must differ from each other in just the split, as `coco5ktrain_ids.txt` and `coco5kval_ids.txt`
+    do. That keeps `latest.txt` from being taken for a test split.
     """
     names = folder.files_ending(*_SUFFIXES)
     matches = filter(None, map(_LIST_NAME.fullmatch, names))

@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from tfscst.data.duplicates import PhotoFiles
+from tfscst.data.duplicates import DuplicateFinder
 from tfscst.data.examples import Dataset, Example, Skipped
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import json_digest
@@ -18,7 +18,7 @@ _FEWEST_VALIDATION_IMAGES = 2  # CIDEr is zero on a single image
 Group = list[Example]
 
 
-def assign_splits(dataset: Dataset, photos: PhotoFiles) -> None:
+def assign_splits(dataset: Dataset, finder: DuplicateFinder) -> None:
     """Gives every example a split, and warns of leaks between the splits.
 
     If the data names no splits, all of it is for training. Otherwise examples without a split are
@@ -40,9 +40,9 @@ def assign_splits(dataset: Dataset, photos: PhotoFiles) -> None:
 
     groups = _groups_by_name(dataset.listed)
     if any(example.split == "val" for example in dataset.listed):
-        duplicates = photos.duplicates(_spans_splits)
+        duplicates = finder.duplicates(_spans_splits)
     else:
-        duplicates = photos.duplicates(lambda _: True)
+        duplicates = finder.duplicates(lambda _: True)
         _hold_out_validation(dataset, [*duplicates, *groups.values()])
         if together := [group for group in duplicates if not _spans_splits(group)]:
             log.warning(f"Identical photos are kept in one split: {_name_pairs(together)}.")
@@ -53,7 +53,7 @@ def assign_splits(dataset: Dataset, photos: PhotoFiles) -> None:
         log.warning(f"The data's own splits divide groups of data.group_by: {some(divided)}.")
 
 
-def in_order(examples: list[Example], limit: int | None, limit_by: str) -> list[Example]:
+def sort_and_limit(examples: list[Example], limit: int | None, limit_by: str) -> list[Example]:
     """Returns the examples sorted by split and path, with at most `limit` of each split.
 
     Sorting makes training independent of the order of the annotations' rows. The limit keeps a

@@ -1,5 +1,6 @@
 """What all formats share: the file that is being read, and the records that come out of it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from pathlib import Path
@@ -15,6 +16,7 @@ COLUMN_OPTIONS = ("image_column", "caption_column", "split_column", "group_by")
 LAYOUT_OPTIONS = (*COLUMN_OPTIONS, "sheet")
 READING_OPTIONS = (*LAYOUT_OPTIONS, "encoding")
 NEEDED_SPLITS = (None, "train", "val")
+"""The splits whose captions must be readable. None stands for data that names no split."""
 
 
 class Fit(IntEnum):
@@ -62,17 +64,19 @@ def best_of(candidates: Iterable[Contents]) -> Contents:
     """Returns the first of the candidates that fit best. It stops at one that is sure."""
     best = Contents("", Fit.NO)
     for candidate in candidates:
-        if candidate.fit > best.fit and (best := candidate).fit == Fit.SURE:
-            break
+        if candidate.fit == Fit.SURE:
+            return candidate
+        if candidate.fit > best.fit:
+            best = candidate
     return best
 
 
-def unless_unneeded(
+def skip_if_unreadable(
     records: Iterable[Record | Skipped], split: str | None, where: str
 ) -> Iterable[Record | Skipped]:
-    """Returns one split's records. If they cannot be read and training needs none, it skips them.
+    """Returns one split's records, or a single `Skipped` if they cannot be read.
 
-    Many datasets withhold their test captions.
+    Many datasets withhold their test captions. For `NEEDED_SPLITS`, the error is raised instead.
     """
     if split in NEEDED_SPLITS:
         return records
@@ -129,7 +133,10 @@ def check_length(caption: str, where: str) -> None:
 def as_text(value: Any) -> str:
     """Returns a cell or JSON value as stripped text: `123` for `123.0`, blank for None or NaN."""
     if isinstance(value, float):
-        value = int(value) if value.is_integer() else None if value != value else value
+        if math.isnan(value):
+            return ""
+        if value.is_integer():
+            return str(int(value))
     return "" if value is None else str(value).strip()
 
 

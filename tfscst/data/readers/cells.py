@@ -54,13 +54,18 @@ def photo_in(cell: Any) -> tuple[str, bytes | None] | Unusable:
 def parsed(cell: Any) -> Any:
     """Returns the list that a cell spells out as Python, NumPy or JSON would, or else the cell."""
     if isinstance(cell, str) and "[" in cell and _LIST_OF_TEXT.fullmatch(cell.strip()):
-        # NumPy writes no commas, and only JSON knows the escape `\/`.
-        source = _QUOTED.sub(lambda m: m[1].replace("\\/", "/") + "," * (m[2] is not None), cell)
+        source = _QUOTED.sub(_as_python_item, cell)
         errors = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
         with suppress(*errors), warnings.catch_warnings(action="ignore"):  # of unknown escapes
             # The round trip joins the two halves in which JSON writes an emoji.
             return json.loads(json.dumps(ast.literal_eval(source.strip())))
     return cell
+
+
+def _as_python_item(quoted: re.Match[str]) -> str:
+    """Adds the comma that NumPy omits between items, and undoes JSON's escape of a slash."""
+    text, gap_before_next = quoted.groups()
+    return text.replace("\\/", "/") + ("" if gap_before_next is None else ",")
 
 
 def are_token_lists(cells: Iterable[Any], shortest: int = 3) -> bool:
@@ -105,16 +110,21 @@ def _first_answer(turns: list[Any]) -> list[str | Unusable | None]:
     answers = [turn for turn in turns if isinstance(turn, dict) and _speaker(turn) in _ANSWERERS]
     if not answers:
         return [Unusable("the conversation has no answer from gpt or assistant")]
-    later = [Unusable("only the conversation's first answer is read")] * (len(answers) > 1)
-    answer = next(answers[0][key] for key in _SPEECH_KEYS if key in answers[0])
-    return [*captions_in(answer), *later]
+    captions = captions_in(next(answers[0][key] for key in _SPEECH_KEYS if key in answers[0]))
+    if len(answers) > 1:
+        captions.append(Unusable("only the conversation's first answer is read"))
+    return captions
 
 
 def _speaker(turn: dict[str, Any]) -> str:
-    """Returns who speaks in a turn, or blank if it is none. `{user, assistant}` is an answer."""
+    """Returns who speaks in a turn of a conversation, or blank if `turn` is not one.
+
+    A turn with the keys `user` and `assistant` holds both sides, and counts as the assistant's.
+    """
     if not any(key in turn for key in _SPEECH_KEYS):
         return ""
-    return as_text(turn.get("from") or turn.get("role") or "assistant" * ("user" in turn)).lower()
+    default = "assistant" if "user" in turn else ""
+    return as_text(turn.get("from") or turn.get("role") or default).lower()
 
 
 def _is_flat_list(cell: Any) -> bool:

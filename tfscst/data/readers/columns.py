@@ -26,8 +26,12 @@ _CAPTION = (
     r"(description|comment|alttext|alt|annotation)s?\d*",
     r"conversations?|messages|txt|tokens|sentencesraw",
 )
-_MADE = "(pred(icted|iction)?|gen(erated|eration)?|hyp(othes[ie]s)?|candidate|output|response)s?"
-_PREDICTION = (rf"(model|caption|text)?{_MADE}(caption|text|sentence)?s?|model(caption|answer)",)
+_GENERATED = (
+    "(pred(icted|iction)?|gen(erated|eration)?|hyp(othes[ie]s)?|candidate|output|response)s?"
+)
+_PREDICTION = (
+    rf"(model|caption|text)?{_GENERATED}(caption|text|sentence)?s?|model(caption|answer)",
+)
 _REFERENCE = (r"(ref|gt|gold|ground|true|target|label).*",)
 _SPLIT = ("split",)
 _PERHAPS_SPLIT = (r".*split.*|(data|sub)?set|partition|phase|fold|\d+",)
@@ -46,7 +50,14 @@ class Columns(NamedTuple):
 
     @property
     def used(self) -> list[int]:
-        indices = {self.photo, *self.captions, *self[2:]}
+        indices = {
+            self.photo,
+            *self.captions,
+            self.split,
+            self.image_id,
+            self.group,
+            self.file_name,
+        }
         return sorted(index for index in indices if index is not None)
 
 

@@ -17,7 +17,7 @@ from tfscst.data.readers.base import (
     Record,
     Unusable,
     best_of,
-    unless_unneeded,
+    skip_if_unreadable,
 )
 from tfscst.data.readers.cells import captions_in, names_a_photo, parsed
 from tfscst.data.readers.coco import open_coco, open_karpathy
@@ -27,7 +27,7 @@ from tfscst.support.errors import InputError
 from tfscst.support.files import explaining_json, with_unique_keys
 
 _MOST_KEYS, _KEYS_JUDGED = 1_000, 50
-_MOST_BROKEN_LINES = 1_000  # the decoder counts the lines before each
+_MOST_BROKEN_LINES = 1_000  # each costs time, since its error counts the lines before it
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{)')
 _NOT_A_SEPARATOR = re.compile(r"[^\s,]")
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -115,7 +115,8 @@ def _open_records(file: AnnotationFile, records: list[tuple[str, Any]]) -> Conte
 def _open_wrapped(file: AnnotationFile, value: dict[str, Any]) -> Contents:
     """Opens an object that holds one list of records, or that is itself the only record."""
     keys = list(islice((key for key in value if _holds_records(value[key])), 2))
-    for key in keys if len(keys) == 1 else ():
+    if len(keys) == 1:
+        (key,) = keys
         names = dict.fromkeys(
             name for item in value[key] if isinstance(item, dict) for name in item
         )
@@ -132,7 +133,7 @@ def _open_splits(file: AnnotationFile, value: dict[str, Any]) -> Contents:
     def records() -> Iterator[Record | Skipped]:
         for key, contents in by_key.items():
             split = split_of_folder(key) or key
-            for record in unless_unneeded(contents.records, split, f"{file.name}, key {key!r}"):
+            for record in skip_if_unreadable(contents.records, split, f"{file.name}, key {key!r}"):
                 if isinstance(record, Record) and not record.split:
                     record = record._replace(split=split)
                 yield record

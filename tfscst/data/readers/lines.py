@@ -1,4 +1,4 @@
-"""A photo and its caption on each line, with only a space between: Flickr's token file, and kin."""
+"""Lines of a photo's name or id, a space or tab, and a caption, as in Flickr's token file."""
 
 import re
 from collections.abc import Iterator

@@ -116,7 +116,8 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
     sheet.reset_dimensions()  # some programs write wrong ones
     for number, row in enumerate(islice(sheet.iter_rows(), _MOST_ROWS), start=1):
         cells = list(map(_value, row[:_MOST_COLUMNS]))
-        cells += [_PAST_THE_LIMIT] * any(cell.value is not None for cell in row[_MOST_COLUMNS:])
+        if any(cell.value is not None for cell in row[_MOST_COLUMNS:]):
+            cells.append(_PAST_THE_LIMIT)
         if any(cell is not None for cell in cells):
             yield number, cells
 
