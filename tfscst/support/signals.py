@@ -1,4 +1,4 @@
-"""Context managers that choose what signals to stop do. They act only in the main thread."""
+"""Context managers that set what Ctrl-C and SIGTERM do. They act only in the main thread."""
 
 import signal
 import threading

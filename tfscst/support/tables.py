@@ -33,8 +33,10 @@ def row_bytes(path: Path, row: Row, is_first: bool) -> bytes:
     """Returns what a row adds to the file `path`. The first one also opens the table."""
     match path.suffix.lower():
         case ".csv":
-            # Without a byte order mark, Excel reads CSV in the system's code page.
-            text = ("\ufeff" + _csv_line(row.keys())) * is_first + _csv_line(row.values())
+            text = _csv_line(row.values())
+            if is_first:
+                # Without a byte order mark, Excel reads CSV in the system's code page.
+                text = "\ufeff" + _csv_line(row.keys()) + text
         case ".json":
             text = f"{'[' if is_first else ','}\n{_as_json(row)}"
         case _:
@@ -44,7 +46,9 @@ def row_bytes(path: Path, row: Row, is_first: bool) -> bytes:
 
 def closing_bytes(path: Path, is_empty: bool) -> bytes:
     """Returns what follows the last row."""
-    return b"[" * is_empty + b"\n]\n" if path.suffix.lower() == ".json" else b""
+    if path.suffix.lower() != ".json":
+        return b""
+    return b"[\n]\n" if is_empty else b"\n]\n"
 
 
 def _csv_line(values: Iterable[Any]) -> str:

@@ -108,7 +108,8 @@ class Progress:
         position = TaskAdvanced(self._task, self._done, self._total, seconds_left)
         self._events.emit(position)
         if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._last_line, total = now, f"{self._total:,}" if self._total else "?"
+            self._last_line = now
+            total = f"{self._total:,}" if self._total else "?"
             log.info(f"{self._task}: {self._done:,}/{total}  {note}")
         return position
 

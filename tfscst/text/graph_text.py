@@ -66,7 +66,10 @@ class ByteGraphText:
         return tf.strings.strip(tf.strings.regex_replace(text, self._spaces, " "))
 
     def for_people(self, ids: tf.Tensor) -> tf.Tensor:
-        """Rewards ignore case and punctuation, so policy gradient lets those drift."""
+        """Returns the text with the training captions' capital and full stop.
+
+        Rewards ignore case and punctuation, so policy gradient lets the model's own drift.
+        """
         text = self.as_scored(ids)
         if self._style.capitalized:
             first = tf.strings.substr(text, 0, 1, unit="UTF8_CHAR")

@@ -11,7 +11,8 @@ from tfscst.text.tokenizer import SpecialTokens, Tokenizer
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import WORD_TOKENS, Vocabulary
 
-# An image is outsized past these, if it also has several times what the median image has.
+# An image is outsized if its number of captions, or of tokens in a caption, is above both the limit
+# here and `_GROWTH` times the median image's.
 _ALWAYS_USUAL_CAPTIONS, _ALWAYS_USUAL_TOKENS = 8, 64
 _GROWTH = 4
 

@@ -19,11 +19,9 @@ SPACES = r"[ \t\n\r\f\v]+"
 
 # SmolVLM's chat template, for one photo that is not split into tiles.
 _BEFORE_IMAGE = "<|im_start|>User:<fake_token_around_image><global-img>"
-_AFTER_IMAGE, _END, _BEFORE_ANSWER = (
-    "<fake_token_around_image>",
-    "<end_of_utterance>",
-    "\nAssistant:",
-)
+_AFTER_IMAGE = "<fake_token_around_image>"
+_END = "<end_of_utterance>"
+_BEFORE_ANSWER = "\nAssistant:"
 _PAD, _UNKNOWN = "<|im_end|>", "<|endoftext|>"
 # Datasets such as Flickr8k write "a dog ." for "a dog.", which the model would have to learn.
 _SPACE_BEFORE_STOP = re.compile(r" (?=[,.]( |$))")
@@ -91,7 +89,7 @@ class SubwordTokenizer:
         return ByteGraphText(self.token_bytes, SPACES, style)
 
     def _ids(self, text: str, is_plain_text: bool = False) -> list[int]:
-        """In plain text, the name of a special token such as `<image>` is only so many letters."""
+        """Encodes text. With `is_plain_text`, a name such as `<image>` is not a special token."""
         return self._tokenizer.encode(
             text, add_special_tokens=False, encode_special_tokens=is_plain_text
         ).ids
@@ -99,9 +97,11 @@ class SubwordTokenizer:
     @cached_property
     def token_bytes(self) -> list[bytes]:
         """The bytes that each id stands for. Special tokens have none."""
-        byte_of, table = {character: byte for byte, character in byte_alphabet().items()}, {}
-        for token, index in self.vocabulary.items():
-            table[index] = bytes(byte_of[character] for character in token)
+        byte_of = {character: byte for byte, character in byte_alphabet().items()}
+        table = {
+            index: bytes(byte_of[character] for character in token)
+            for token, index in self.vocabulary.items()
+        }
         return [table.get(index, b"") for index in range(self._size)]
 
 

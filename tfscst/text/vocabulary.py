@@ -1,8 +1,9 @@
 """The words that a model can read and write, and their ids."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
@@ -37,22 +38,24 @@ class Vocabulary:
 
     @classmethod
     def from_counts(cls, counts: Counter[str], min_count: int = 5) -> "Vocabulary":
-        """Returns a vocabulary of the words seen `min_count` times, or fewer for small data."""
+        """Returns a vocabulary of the words seen at least `min_count` times.
+
+        The threshold is lowered if those words cover under 80% of the text, as in small datasets.
+        """
         # Captions from other tools may hold `<unk>`, which a decoder must not learn to write.
         counts = Counter({word: counts[word] for word in counts.keys() - set(_SPECIAL_NAMES)})
         if not counts:
             raise InputError("The training captions hold no words. Check the annotation file.")
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
-        uncovered = _LEAST_COVERAGE * counts.total()
-        for word in ranked:
-            if (uncovered := uncovered - counts[word]) <= 0:
-                break
-        if counts[word] < min_count:
+        needed = _LEAST_COVERAGE * counts.total()
+        covered = list(accumulate(counts[word] for word in ranked))
+        rarest_needed = ranked[bisect_left(covered, needed)]
+        if counts[rarest_needed] < min_count:
             log.warning(
                 f"Words seen {min_count} times cover under {_LEAST_COVERAGE:.0%} of the captions, "
-                f"so the threshold is lowered to {counts[word]}."
+                f"so the threshold is lowered to {counts[rarest_needed]}."
             )
-            min_count = counts[word]
+            min_count = counts[rarest_needed]
         return cls([word for word in ranked if counts[word] >= min_count])
 
     def __len__(self) -> int:
@@ -81,7 +84,8 @@ class Vocabulary:
 
     def scorer_words(self, ids: Iterable[int]) -> list[str]:
         """Returns the caption's words, which are its tokens."""
-        return [self._tokens[token] for token in takewhile(lambda at: at not in (EOS, PAD), ids)]
+        before_end = takewhile(lambda token: token not in (EOS, PAD), ids)
+        return [self._tokens[token] for token in before_end]
 
     def graph_text(self, style: CaptionStyle = NO_STYLE) -> GraphText:
         """Returns a decoder of ids that runs inside a TensorFlow graph."""
