@@ -41,7 +41,7 @@ def file_digests(
 
 
 def remember(memo_file: Path, memo: object) -> None:
-    """Writes a memo if it can. One only saves time, so a read-only cache does without."""
+    """Writes a memo, and ignores a failure such as a read-only cache. Memos only save time."""
     with suppress(OSError):
         files.write_json(memo_file, memo)
 

@@ -70,11 +70,11 @@ def range_doubt(extent: Extent, pixel_range: PixelRange | None) -> str | None:
     black, white = used = pixel_range or guess_range(extent)
     width = white - black
     if extent.high - black <= NEARLY_BLACK * width:
-        problem = f"so it is nearly black in the range {written(used)}"
+        problem = f"so it is nearly black in the range {format_range(used)}"
     elif extent.high > white + width or extent.low < min(0, black - width / 2):
-        problem = f"so much of it lies outside the range {written(used)}"
+        problem = f"so much of it lies outside the range {format_range(used)}"
     elif not pixel_range and used not in CLEAR_RANGES:
-        problem = f"and its range was guessed to be {written(used)}"
+        problem = f"and its range was guessed to be {format_range(used)}"
     else:
         return None
     return (
@@ -94,7 +94,7 @@ def to_levels(values: np.ndarray, pixel_range: PixelRange) -> np.ndarray:
     return np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).astype(np.uint8)
 
 
-def written(pixel_range: PixelRange) -> str:
+def format_range(pixel_range: PixelRange) -> str:
     """Returns a range as a config gives it, such as `[0, 4095]`."""
     return "[{:g}, {:g}]".format(*pixel_range)
 

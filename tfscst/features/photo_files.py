@@ -32,14 +32,14 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 
 MOST_PIXELS, LONGEST_SIDE = 150_000_000, 1_000_000
 STRIP_PIXELS = 2**19
-"""A decoded photo is converted and resized so many pixels at a time."""
+"""A decoded photo is converted and resized this many pixels at a time."""
 DAMAGED = "it is truncated or damaged"
 UPRIGHT = 1
 
 _BUDGET = MemoryBudget(400_000_000)  # for all the photos that the process decodes at once
 # These are bytes a pixel, at the peak of decoding a plain JPEG or any other file, and of resizing.
 _JPEG_BYTES, _OTHER_BYTES, _STRIP_BYTES = 4, 16, 64
-# Beyond so many pixels, the usual way to decode a format would take over a gigabyte.
+# Beyond this many pixels, the usual way to decode a format would take over a gigabyte.
 _HUGE_PIXELS, _HUGE_PROGRESSIVE_PIXELS = 50_000_000, 80_000_000
 _LOADING = threading.Lock()  # a caller may give one Pillow image twice
 
@@ -54,7 +54,7 @@ class Header(NamedTuple):
     is_deep: bool
     """Whether its values have more than 8 bits, and `decode_bands` gives them all."""
     has_bands: bool
-    """Whether `decode_bands` reads it. So it does a TIFF whose fourth band may not be alpha."""
+    """Whether `decode_bands` reads it: it is deep, or a TIFF whose bands Pillow may misread."""
     needed_bytes: int
     """Roughly the memory that decoding takes."""
     orientation: int = UPRIGHT
@@ -261,7 +261,7 @@ def _tiff_header(file: BinaryIO) -> Header | None:
         if needs_band_reader(page := tiff.pages.first):
             height, width = page.imagelength, page.imagewidth
             needed = _OTHER_BYTES * height * width + page.nbytes
-            orientation = _valid(page.tags.valueof(ExifTags.Base.Orientation))
+            orientation = _valid_orientation(page.tags.valueof(ExifTags.Base.Orientation))
             return Header("TIFF", height, width, page.bitspersample > 8, True, needed, orientation)
     return None
 
@@ -286,8 +286,8 @@ def _pillow_header(image: ImageFile.ImageFile) -> Header:
 
 
 def _orientation(exif: Image.Exif) -> int:
-    return _valid(exif.get(ExifTags.Base.Orientation))
+    return _valid_orientation(exif.get(ExifTags.Base.Orientation))
 
 
-def _valid(orientation: object) -> int:
+def _valid_orientation(orientation: object) -> int:
     return int(orientation) if isinstance(orientation, int) and 1 <= orientation <= 8 else UPRIGHT

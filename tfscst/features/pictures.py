@@ -48,7 +48,7 @@ def read_picture(photo: Photo, header: Header, settings: EncoderSettings) -> Pic
             doubt_if_dark="it is nearly black. If it has more than 8 bits, save it as a TIFF or a "
             "PNG, to which encoder.pixel_range applies"
         )
-    if settings.pixel_rules == 1 and (as_before := _by_first_rules(photo, header)):
+    if settings.pixel_rules == 1 and (as_before := _by_rules_1(photo, header)):
         return as_before
     return _from_bands(*photo_files.decode_bands(photo, header), header.is_deep, settings)
 
@@ -124,7 +124,7 @@ def _from_bands(
     return Picture(height, width, crop, orientation, (doubt, bands.doubt))
 
 
-def _by_first_rules(photo: Photo, header: Header) -> Picture | None:
+def _by_rules_1(photo: Photo, header: Header) -> Picture | None:
     """Reads a photo with bands as `pixel_rules: 1` does. Returns None if those cannot read it."""
     try:
         image, orientation = photo_files.decode_image(photo, header)
@@ -137,13 +137,13 @@ def _by_first_rules(photo: Photo, header: Header) -> Picture | None:
             doubts=(f"its last band was taken for transparency. {remedy} if it is a measurement",)
         )
     if photo_files.is_deep_grey(image):
-        picture = picture._replace(crop=_first_rules_grey(image))
+        picture = picture._replace(crop=_grey_by_rules_1(image))
     return picture._replace(
         doubt_if_dark=f"it is nearly black. {remedy}, and encoder.pixel_range if need be"
     )
 
 
-def _first_rules_grey(image: Image.Image) -> Crop:
+def _grey_by_rules_1(image: Image.Image) -> Crop:
     """Keeps the high byte of 16 bits, and scales other values by a white above the highest."""
     if image.mode.startswith("I;16"):
         return lambda *place: (np.atleast_3d(np.asarray(_part(image, *place))) >> 8).astype("u1")

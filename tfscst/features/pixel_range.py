@@ -1,4 +1,4 @@
-"""Settles one `encoder.pixel_range` for a dataset, so that dark photos stay dark."""
+"""Chooses one `encoder.pixel_range` for a dataset, so that dark photos stay dark."""
 
 import math
 from collections import defaultdict
@@ -12,9 +12,9 @@ from tfscst.features.levels import (
     CLEAR_RANGES,
     Extent,
     extent_of,
+    format_range,
     guess_range,
     joint_extent,
-    written,
 )
 from tfscst.features.source import Unreadable
 from tfscst.support.errors import some
@@ -43,7 +43,7 @@ def with_pixel_range(config: Config, dataset: Dataset) -> Config:
         return config
     extent = joint_extent(list(extents.values()))
     black, white = pixel_range = guess_range(extent)
-    settled = f"encoder.pixel_range is {written(pixel_range)}"
+    settled = f"encoder.pixel_range is {format_range(pixel_range)}"
     if pixel_range in CLEAR_RANGES:
         log.info(f"{settled} for the photos of more than 8 bits.")
     else:

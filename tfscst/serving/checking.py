@@ -18,8 +18,9 @@ from tfscst.serving.loaded_export import LoadedExport
 from tfscst.serving.signatures import Signatures
 from tfscst.support.errors import InputError, TrainingError, some
 
-_TRIED, _DECODED_SIDE = 8, 128
-_LEAST_AGREEMENT, _TOLERANCE = 0.75, 0.05  # rounding can turn a near tie between two words
+_TRIAL_IMAGES, _DECODED_SIDE = 8, 128
+_LEAST_AGREEMENT = 0.75  # a share of the images, since rounding can turn a near tie between words
+_TOLERANCE = 0.05  # in a caption's log probability
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
@@ -36,8 +37,8 @@ def make_trial(
     model: TrainedModel, signatures: Signatures, photos: Sequence[Path], scratch: Path
 ) -> Trial:
     """Returns a trial on some of the run's own `photos`, and some made up in `scratch`."""
-    rng, photos = np.random.default_rng(0), list(photos[: _TRIED - 2])
-    while len(photos) < _TRIED:
+    rng, photos = np.random.default_rng(0), list(photos[: _TRIAL_IMAGES - 2])
+    while len(photos) < _TRIAL_IMAGES:
         photos.append(scratch / f"{len(photos)}.{'png' if len(photos) % 2 else 'jpg'}")
         blots = Image.fromarray(rng.integers(0, 256, (3, 4, 3), np.uint8))
         blots.resize((128, 96), Image.Resampling.BICUBIC).save(photos[-1])
@@ -48,7 +49,7 @@ def make_trial(
             return padded_features(
                 [result for result in results if isinstance(result, tuple)], source
             )
-        sizes = [source.locations or 2 + index for index in range(_TRIED)]
+        sizes = [source.locations or 2 + index for index in range(_TRIAL_IMAGES)]
         regions = [rng.random((count, source.size)).astype("f2") for count in sizes]
         return padded_features([(rows.mean(axis=0), rows) for rows in regions], source)
 
@@ -95,14 +96,17 @@ def check_export(folder: Path, trial: Trial) -> None:
             caption.decode() == wanted.text and abs(score - wanted.log_probability) < _TOLERANCE
             for (caption, score), wanted in zip(pairs, expected, strict=True)
         )
-        if agreeing < _LEAST_AGREEMENT * _TRIED or not answers["n_best"]["ok"][:, 0].all():
+        if agreeing < _LEAST_AGREEMENT * _TRIAL_IMAGES:
             raise TrainingError(
-                f"The export's {name} agrees with the run on only {agreeing} of {_TRIED} images, "
-                "so it was not published."
+                f"The export's {name} agrees with the run on only {agreeing} of {_TRIAL_IMAGES} "
+                "images, so it was not published."
             )
+    if not answers["n_best"]["ok"][:, 0].all():
+        raise TrainingError("The export's n_best fails on some images, so it was not published.")
 
 
 def _check_ops(graph: Any) -> None:
+    """Refuses a graph that calls Python or needs XLA."""
     nodes = all_nodes(graph)
     refused = {node.op for node in nodes} & _PYTHON_OPS
     if any("_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b for node in nodes):

@@ -91,7 +91,7 @@ def _save(functions: dict[str, Any], folder: Path) -> None:
     for node in all_nodes(saved.meta_graphs[0].graph_def):
         node.ClearField("device")
     path.write_bytes(saved.SerializeToString())
-    (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and of the earlier bytes
+    (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and now out of date
 
 
 def _write_warm_up(trial: Trial, path: Path) -> None:
@@ -107,14 +107,20 @@ def _write_warm_up(trial: Trial, path: Path) -> None:
 
 
 def _own_photos(member: ModelRef) -> list[Path]:
+    """Returns the run's previewed photos that are still readable, in formats that exports read."""
+
     def is_readable(photo: Path) -> bool:
         try:
             load_photo(photo, OWN_SIZE)
         except Unreadable:
             return False
-        return photo.suffix.lower() in DECODED_SUFFIXES
+        return True
 
-    return list(filter(is_readable, member.previewed_photos))
+    return [
+        photo
+        for photo in member.previewed_photos
+        if photo.suffix.lower() in DECODED_SUFFIXES and is_readable(photo)
+    ]
 
 
 def _warn_of_formats(member: ModelRef) -> None:

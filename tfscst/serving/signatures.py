@@ -27,7 +27,7 @@ class Signatures:
 
     Args:
         settings: how `serving_default` and `from_features` search.
-        top: how many captions `n_best` lists. Its beam is at least so wide.
+        top: how many captions `n_best` lists. Its beam is at least that wide.
 
     Attributes:
         pixel_range: the values of black and white in `from_pixels`. It is None, and there is no
@@ -47,14 +47,15 @@ class Signatures:
         }
         self.pixel_range = ranges.pop() if len(ranges) == 1 else None
         self._suffixes = {
-            source: f"_{at}" * (len(sources) > 1) for at, source in enumerate(sources)
+            source: f"_{index}" if len(sources) > 1 else "" for index, source in enumerate(sources)
         }
 
     def functions(self) -> dict[str, Any]:
         """Returns a concrete function for each signature's name."""
         # As functions of their own, the parts that signatures share are traced and stored once.
-        encoded, best = (tf.function(part, autograph=False) for part in (self._encoded, self._best))
-        of_features = self._feature_specs(), self._given
+        encoded = tf.function(self._features_of_photos, autograph=False)
+        best = tf.function(self._best, autograph=False)
+        of_features = self._feature_specs(), self._features_as_given
         main = of_features
         if self.reads_photos:
             main = {"image_bytes": tf.TensorSpec([None], tf.string)}, encoded
@@ -94,7 +95,8 @@ class Signatures:
             specs |= {name + self._suffixes[source]: spec for name, spec in own.items()}
         return specs
 
-    def _encoded(self, inputs: Tensors) -> _Features:
+    def _features_of_photos(self, inputs: Tensors) -> _Features:
+        """Encodes a request's `image_bytes`, or its `pixels`, with each source."""
         features: dict[str, Batch] = {}
         ok = True
         for source, suffix in self._suffixes.items():
@@ -106,7 +108,8 @@ class Signatures:
             ok &= was_read
         return features, ok
 
-    def _given(self, inputs: Tensors) -> _Features:
+    def _features_as_given(self, inputs: Tensors) -> _Features:
+        """Checks a request's features, and puts zeros in place of padding and non-finite values."""
         features: dict[str, Batch] = {}
         ok = True
         for suffix in self._suffixes.values():
@@ -141,6 +144,7 @@ class Signatures:
         return {name: values[:, 0] for name, values in outputs.items()}
 
     def _n_best(self, features: dict[str, Batch], ok: tf.Tensor) -> Tensors:
+        """Returns the outputs for each image's best captions, each of shape [batch, top, ...]."""
         batches = self._for_members(features)
         captions = self._several.best(batches)
         outputs = self._outputs(batches, captions, ok)
@@ -170,6 +174,7 @@ def _traced(
     prepare: Callable[[Tensors], _Features],
     answer: Callable[..., Tensors],
 ) -> Any:
+    """Returns the concrete function of `answer(*prepare(inputs))`, with inputs named as `specs`."""
     function = tf.function(lambda **inputs: answer(*prepare(inputs)), autograph=False)
     named = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in specs.items()}
     return function.get_concrete_function(**named)
