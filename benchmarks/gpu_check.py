@@ -22,7 +22,8 @@ import tensorflow as tf
 from tfscst.distributed.strategy import warn_of_unusable_gpus
 if not (gpus := tf.config.list_physical_devices("GPU")):
     warn_of_unusable_gpus()
-print(json.dumps([tf.config.experimental.get_device_details(it).get("device_name") for it in gpus]))
+details = map(tf.config.experimental.get_device_details, gpus)
+print(json.dumps([gpu.get("device_name") for gpu in details]))
 """
 
 
@@ -43,6 +44,7 @@ class Trial(NamedTuple):
 
 _MODELS = {
     "lstm": Model(Path(__file__).with_name("every_objective.yaml"), 4),
+    "aoa": Model(Path(__file__).with_name("brief_aoa.yaml"), 1),
     "transformer": Model(Path(__file__).with_name("brief_transformer.yaml"), 1),
     "pretrained": Model(Path(__file__).with_name("brief_pretrained.yaml"), 1),
 }
