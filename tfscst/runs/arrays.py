@@ -13,7 +13,7 @@ from tfscst.support import files
 from tfscst.support.errors import InputError
 
 Arrays = Mapping[str, np.ndarray]
-_FORMAT_1 = {"format": "1"}
+_METADATA_OF_FORMAT_1 = {"format": "1"}
 
 
 def write_arrays(path: Path, arrays: Arrays) -> None:
@@ -37,7 +37,7 @@ def is_intact(path: Path) -> bool:
 def is_of_format_1(path: Path) -> bool:
     """Returns whether an intact file is of run format 1, which stored no hash in it."""
     with safetensors.safe_open(path, "numpy") as file:
-        return bool(file.metadata() == _FORMAT_1)
+        return bool(file.metadata() == _METADATA_OF_FORMAT_1)
 
 
 def _intact_arrays(path: Path) -> Arrays | None:

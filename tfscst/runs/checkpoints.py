@@ -1,7 +1,6 @@
 """Saves checkpoints atomically, and verifies them on loading."""
 
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -64,32 +63,29 @@ def save_checkpoint(
 
 
 def latest_checkpoint(run: RunFolder) -> Checkpoint | None:
-    """Returns the newest intact checkpoint, or None if the run has not saved one yet.
+    """Returns the checkpoint to resume from, or None if the run has not saved one yet.
 
     Newer, damaged checkpoints are renamed to `.damaged`. Raises `InputError` if the run has trained
     but no checkpoint is intact.
     """
-    damaged: list[Path] = []
-    for folder in reversed(_folders(run)):
-        if (state := _verified_state(folder)) is None:
-            damaged.append(folder)
-            continue
-        for newer in damaged:
-            log.warning(f"The checkpoint {newer} is damaged, so {folder.name} is used.")
+    folders = _folders(run)
+    if checkpoint := find_intact_checkpoint(run):
+        for newer in folders[folders.index(checkpoint.folder) + 1 :]:
+            log.warning(f"The checkpoint {newer} is damaged, so {checkpoint.folder.name} is used.")
             files.remove(newer.with_suffix(".damaged"))
             newer.rename(newer.with_suffix(".damaged"))
-        return Checkpoint(folder, state)
-    if damaged or run.results():
+    elif folders or run.results():
         remedy = f"Start another run from its best weights: --set init_from={run.path}"
         raise InputError(f"{run.checkpoints} holds no whole checkpoint. {remedy}")
-    return None
+    return checkpoint
 
 
-def intact_checkpoints(run: RunFolder) -> Iterator[Checkpoint]:
-    """Yields the checkpoints that are not damaged, newest first. It changes nothing."""
+def find_intact_checkpoint(run: RunFolder) -> Checkpoint | None:
+    """Returns the newest checkpoint that is not damaged, if there is one. It changes no file."""
     for folder in reversed(_folders(run)):
         if state := _verified_state(folder):
-            yield Checkpoint(folder, state)
+            return Checkpoint(folder, state)
+    return None
 
 
 def stored_digests(run: RunFolder, stage: str) -> set[str]:

@@ -6,16 +6,17 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from tfscst.config.loading import dump_config, load_config
 from tfscst.config.paths import with_paths
 from tfscst.config.rules import with_released_rules
 from tfscst.config.settings import Config
 from tfscst.runs.captions import EpochCaptions, Preview, ValidationPhoto
+from tfscst.runs.json_files import Model, check_format, read_as
 from tfscst.runs.packed import MANIFEST, check_whole, hub_folder
 from tfscst.runs.state import StageResult
 from tfscst.support import files
@@ -30,7 +31,6 @@ _OWN_FILES = {_METADATA, _RESULTS, "config.yaml", "vocabulary.json", "teacher.sa
 _OWN_FILES |= {"summary.safetensors", "parent.json", MANIFEST}
 _OWN_FILES |= {"metrics.jsonl", "status.json", "log.txt", ".lock", ".stop", ".launch.json"}
 _OWN_FOLDERS = {"weights", "checkpoints", "scores", "previews", "validation", "tensorboard"}
-_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class RunMetadata(BaseModel):
@@ -101,7 +101,6 @@ class RunFolder:
         self.results_file = self.path / _RESULTS
         self.lock_file = self.path / ".lock"
         self.stop_request = self.path / ".stop"
-        self.previews_folder = self.path / "previews"
         self.config_file = self.path / "config.yaml"
         self.metrics_file = self.path / "metrics.jsonl"
         self.status_file = self.path / "status.json"
@@ -111,6 +110,7 @@ class RunFolder:
         self.vocabulary_file = self.path / "vocabulary.json"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
+        self._parent_file = self.path / "parent.json"
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -189,14 +189,8 @@ class RunFolder:
 
     def metadata(self) -> RunMetadata:
         """Returns the contents of `run.json`, unless a newer tfscst wrote them."""
-        stored = files.read_json(self.metadata_file)
-        version = stored.get("format") if isinstance(stored, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has run format {version}, and this tfscst reads up to "
-                f"{FORMAT_VERSION}. Upgrade tfscst."
-            )
-        return self.read(_METADATA, RunMetadata)
+        check_format(self.metadata_file, FORMAT_VERSION, f"{self.path} has run format")
+        return read_as(self.metadata_file, RunMetadata)
 
     def config(self) -> Config:
         config = with_released_rules(load_config(self.config_file))
@@ -212,32 +206,32 @@ class RunFolder:
 
     def vocabulary(self) -> Vocabulary:
         """Returns the decoder's words. A pretrained captioner has subwords, so it has none."""
-        stored = self.read("vocabulary.json", _Words)
+        stored = read_as(self.vocabulary_file, _Words)
         return Vocabulary(stored.words, stored.spellings)
 
     def words(self) -> list[str]:
-        return self.read("vocabulary.json", _Words).words
+        return read_as(self.vocabulary_file, _Words).words
 
     def spellings(self) -> dict[str, str]:
-        return self.read("vocabulary.json", _Words).spellings
+        return read_as(self.vocabulary_file, _Words).spellings
 
     def style(self) -> CaptionStyle:
-        stored = self.read("vocabulary.json", _Words)
+        stored = read_as(self.vocabulary_file, _Words)
         return CaptionStyle(stored.capitalized, stored.ending)
 
     def parent_scores(self) -> ParentScores | None:
         with suppress(InputError):
-            return self.read("parent.json", ParentScores)
+            return read_as(self._parent_file, ParentScores)
         return None
 
     def write_parent_scores(self, scores: ParentScores) -> None:
-        files.write_json(self.path / "parent.json", scores.model_dump())
+        files.write_json(self._parent_file, scores.model_dump())
 
     def results(self) -> dict[str, StageResult]:
         """Returns the stages that have best weights, in order."""
         if not self.results_file.exists():
             return {}
-        return self.read(_RESULTS, _Results).stages
+        return read_as(self.results_file, _Results).stages
 
     def write_results(self, stages: dict[str, StageResult]) -> None:
         validated = {name: result for name, result in stages.items() if result.best_scores}
@@ -283,16 +277,16 @@ class RunFolder:
 
     def write_previews(self, stage: str, epoch: int, images: list[Preview]) -> None:
         previews = {"stage": stage, "epoch": epoch, "images": images}
-        files.write_json(self.previews_file(stage, epoch), previews)
+        files.write_json(self._epoch_file("previews", stage, epoch), previews)
 
     def previews(self, stage: str, epoch: int) -> list[Preview]:
         with suppress(InputError):
-            return self.read(f"previews/{stage}-{epoch:04}.json", _Previews).images
+            return read_as(self._epoch_file("previews", stage, epoch), _Previews).images
         return []
 
     def previewed_epochs(self, stage: str) -> list[int]:
         """Returns the epochs of a stage that have previews, in order."""
-        names = (path.stem.rpartition("-") for path in self.previews_folder.glob("*.json"))
+        names = (path.stem.rpartition("-") for path in self.path.glob("previews/*.json"))
         return sorted(int(epoch) for name, _, epoch in names if name == stage and epoch.isdecimal())
 
     def write_validation_photos(self, photos: list[ValidationPhoto]) -> None:
@@ -310,20 +304,17 @@ class RunFolder:
         return self._read_compressed(f"{stage}-{epoch:04}", EpochCaptions)
 
     def write_image_scores(self, stage: str, epoch: int, scores: ImageScores) -> None:
-        files.write_json(self.path / f"scores/{stage}-{epoch:04}.json", scores.model_dump())
+        files.write_json(self._epoch_file("scores", stage, epoch), scores.model_dump())
 
     def image_scores(self, stage: str, epoch: int) -> ImageScores:
-        return self.read(f"scores/{stage}-{epoch:04}.json", ImageScores)
+        return read_as(self._epoch_file("scores", stage, epoch), ImageScores)
 
-    def previews_file(self, stage: str, epoch: int) -> Path:
-        return self.previews_folder / f"{stage}-{epoch:04}.json"
-
-    def read(self, name: str, model: type[_Model]) -> _Model:
+    def read(self, name: str, model: type[Model]) -> Model:
         """Returns one of the folder's JSON files, or raises `InputError` if it is no `model`."""
-        try:
-            return model.model_validate(files.read_json(self.path / name))
-        except ValidationError:
-            raise InputError(f"{self.path / name} is damaged. Restore it from a copy.") from None
+        return read_as(self.path / name, model)
+
+    def _epoch_file(self, folder: str, stage: str, epoch: int) -> Path:
+        return self.path / folder / f"{stage}-{epoch:04}.json"
 
     def _holds_other_files(self) -> bool:
         return any(not path.name.startswith(".") for path in self.path.iterdir())
@@ -332,7 +323,7 @@ class RunFolder:
         with files.atomic(self.path / f"validation/{name}.json.gz") as scratch:
             scratch.write_bytes(gzip.compress(json.dumps(value).encode(), mtime=0))
 
-    def _read_compressed(self, name: str, model: type[_Model]) -> _Model | None:
+    def _read_compressed(self, name: str, model: type[Model]) -> Model | None:
         with suppress(OSError, EOFError, ValueError, zlib.error):
             compressed = (self.path / f"validation/{name}.json.gz").read_bytes()
             return model.model_validate(json.loads(gzip.decompress(compressed)))

@@ -44,7 +44,8 @@ class ModelRef:
     def of_stage(cls, stage_ref: StageRef, name: str | None = None) -> Self:
         run, stage = stage_ref
         config = run.config()
-        if os.environ.get(CACHE_VARIABLE):  # the reader's choice, where cache_dir was the trainer's
+        # Whoever trained the run chose its cache_dir, so this user's own choice comes first.
+        if os.environ.get(CACHE_VARIABLE):
             config = config.model_copy(update={"cache_dir": None})
         name = name or str(run.path)
         return cls(name, config, stage, stage_ref.result, run.vocabulary(), run.metadata(), run)
@@ -87,7 +88,7 @@ class ModelRef:
     @cached_property
     def summary(self) -> TrainingSummary | None:
         """What it remembers of its training data. Runs of format 1 have none."""
-        # Whoever packs a model may leave it out.
+        # A packed model's publisher may have removed the file, which is no damage.
         if (
             self.run
             and self.result.calibration

@@ -3,9 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from tfscst.support import files, hub
+from tfscst.runs.json_files import check_format, read_as
+from tfscst.support import hub
 from tfscst.support.errors import InputError
 
 FORMAT_VERSION = 1
@@ -20,17 +21,8 @@ class Manifest(BaseModel):
 
 def read_manifest(folder: Path) -> Manifest:
     """Returns a packed model's manifest, unless a newer tfscst wrote it."""
-    stored = files.read_json(folder / MANIFEST)
-    version = stored.get("format") if isinstance(stored, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
-            f"{folder} is a packed model of format {version}, and this tfscst reads up to "
-            f"{FORMAT_VERSION}. Upgrade tfscst."
-        )
-    try:
-        return Manifest.model_validate(stored)
-    except ValidationError:
-        raise InputError(f"{folder / MANIFEST} is damaged. Restore it from a copy.") from None
+    check_format(folder / MANIFEST, FORMAT_VERSION, f"{folder} is a packed model of format")
+    return read_as(folder / MANIFEST, Manifest)
 
 
 def check_whole(folder: Path) -> None:

@@ -18,6 +18,7 @@ from pydantic import BaseModel, FiniteFloat
 
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.json_files import read_as
 from tfscst.support import files
 from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.events import EpochStarted, Events, StepFinished, TaskAdvanced
@@ -63,7 +64,8 @@ class Status:
         )
         self._epochs_done, self._all_epochs = 0, 1
         self._epoch_started: float | None = None
-        self._overhead = self._training_seconds = 0.0
+        # An epoch's time is that of its steps, and then that of validating and saving.
+        self._training_seconds = self._other_seconds = 0.0
 
     def update(self, **fields: Any) -> None:
         self._status = self._status.model_copy(update=fields)
@@ -81,7 +83,7 @@ class Status:
         stage, epoch = event
         now, epochs = time.monotonic(), [config.stages[name].epochs for name in config.order]
         if self._epoch_started and epoch > 2:  # a stage's first epoch also compiles
-            self._overhead = max(0.0, now - self._epoch_started - self._training_seconds)
+            self._other_seconds = max(0.0, now - self._epoch_started - self._training_seconds)
         self._epoch_started = now
         self._epochs_done = sum(epochs[: config.order.index(stage)]) + max(0, epoch - 1)
         self._all_epochs = sum(epochs)
@@ -95,7 +97,7 @@ class Status:
             # The estimate assumes that later stages are as quick as this one, and none stops early.
             self._training_seconds = seconds_left * total / (total - done)
             epochs_done = self._epochs_done + done / total
-            epoch_seconds = self._training_seconds + self._overhead
+            epoch_seconds = self._training_seconds + self._other_seconds
             run_seconds_left = round((self._all_epochs - epochs_done) * epoch_seconds)
             self.update(share_done=epochs_done / self._all_epochs, seconds_left=run_seconds_left)
 
@@ -153,7 +155,7 @@ def reporting(run: RunFolder) -> Iterator[Status]:
 def read_status(run: RunFolder) -> RunStatus | None:
     """Returns the run's status, or None if that is absent or damaged."""
     with suppress(InputError):
-        return run.read(run.status_file.name, RunStatus)
+        return read_as(run.status_file, RunStatus)
     return None
 
 
