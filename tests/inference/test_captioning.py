@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +19,9 @@ from tfscst import FC, Att2all, CaptionEstimator, Transformer, Vocabulary
 from tfscst.config.decoding import DecodingSettings
 from tfscst.inference.attention_figure import attention_by_word, draw_attention
 from tfscst.inference.caption_writer import Caption, CaptionWriter
+from tfscst.inference.trained import TrainedModel
 from tfscst.pretrained.model import PretrainedModel
+from tfscst.runs.model_refs import open_ensemble
 from tfscst.text.vocabulary import EOS, PAD
 
 
@@ -38,6 +41,14 @@ def test_a_words_attention_is_that_of_the_step_that_wrote_it(kind):
     assert (ids > EOS).sum() > 3
     found = writer.attention([batch, batch], best)
     np.testing.assert_allclose(found[ids != PAD], wanted[ids != PAD], atol=1e-5)
+
+
+def test_members_that_differ_only_in_their_training_views_share_an_encoder(trained):
+    (plain,) = open_ensemble([trained], None)
+    encoder = plain.config.encoder.model_copy(update={"augment": True, "views": 2})
+    augmented = replace(plain, config=plain.config.model_copy(update={"encoder": encoder}))
+    first, second = TrainedModel([plain, augmented]).sources
+    assert first is second
 
 
 def test_the_figure_is_bright_where_the_model_looked(tmp_path):

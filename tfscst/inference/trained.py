@@ -101,7 +101,7 @@ class TrainedModel:
             size = metadata.feature_size if metadata else None
             if metadata:
                 check_base_model(member.name, metadata, base)
-            key = (config.data.features, size) if config.data.features else encoder_settings(config)
+            key = _source_key(config, size)
             source = opened[key] = opened.get(key) or open_source(config, size)
             if metadata:
                 check_source(member.name, metadata, source)
@@ -119,6 +119,7 @@ class TrainedModel:
     ) -> tuple[list[Example], list[CachedFeatures]]:
         """Returns the readable examples, and their features for each member, filling the cache."""
         by_source: dict[Source, CachedFeatures] = {}
+        # If one source cannot read a photo, the others start again without it.
         while pending := [source for source in self.sources if source not in by_source]:
             usable, features = cached_features(examples, pending[0], self._cache, split)
             by_source = (by_source if len(usable) == len(examples) else {}) | {pending[0]: features}
@@ -158,10 +159,17 @@ class TrainedModel:
             self._writers[settings] = CaptionWriter(
                 self.decoders, self.tokenizer, settings, self.judge
             )
-        writer = self._writers[settings] = self._writers.pop(settings)
+        writer = self._writers[settings] = self._writers.pop(settings)  # now the newest
         for oldest in list(self._writers)[:-_KEPT_WRITERS]:
             del self._writers[oldest]
         return writer
+
+
+def _source_key(config: Config, size: int | None) -> object:
+    """Returns what is equal for the configs whose photos get the same features."""
+    if config.data.features:
+        return config.data.features, size
+    return encoder_settings(config).model_dump_json(exclude={"augment", "views"})
 
 
 def _load_decoder(member: ModelRef, tokenizer: Tokenizer, source: Source) -> Decoder:
