@@ -135,20 +135,20 @@ class _BeamSearch(Strategy):
         for beam in search:
             # The finished ones are sorted, so putting the empty places last is all that is left.
             both = _join(beam.finished, self._best(beam.partial))
-            by_group.append(_first(both, tf.range(2 * self._top), self._top))
+            by_group.append(_in_order(both, tf.range(2 * self._top), self._top))
         if len(by_group) == 1:
             return by_group[0]
         merged = _join(*by_group)
         turns = tf.tile(tf.range(self._top), [len(by_group)])
-        merged = _without_repeats(_first(merged, turns * self.rows + self._places(merged), None))
-        merged = _first(merged, tf.range(merged.scores.shape[1]), self._settings.top)
-        return _first(merged, self._places(merged), None)
+        merged = _without_repeats(_in_order(merged, turns * self.rows + self._places(merged), None))
+        merged = _in_order(merged, tf.range(merged.scores.shape[1]), self._settings.top)
+        return _in_order(merged, self._places(merged), None)
 
     def _live(self, beam: _Beam) -> tf.Tensor:
         # Scores only fall, so an image is settled once no partial caption can lead its last result.
-        utmost = beam.partial.scores / max(1, self.max_length**self._options.length_penalty)
+        at_best = beam.partial.scores / max(1, self.max_length**self._options.length_penalty)
         is_real = _is_real(beam.partial.scores)
-        leads = is_real & (utmost > self._ranked_by(beam.finished)[:, -1:])
+        leads = is_real & (at_best > self._ranked_by(beam.finished)[:, -1:])
         return is_real & tf.reduce_any(leads, axis=1, keepdims=True)
 
     def _best_extensions(
@@ -165,15 +165,15 @@ class _BeamSearch(Strategy):
         """
         # Only a row's best few tokens can enter the beam. A slice of `best` would make XLA sort.
         width, vocab_size = self._width, logits.shape[-1]
-        few = min(width, vocab_size)
+        per_row = min(width, vocab_size)
         logits = logits if penalties is None else logits - penalties[:, None]
-        best, candidates = tf.math.top_k(tf.reshape(logits, [-1, vocab_size]), few)
+        best, candidates = tf.math.top_k(tf.reshape(logits, [-1, vocab_size]), per_row)
         log_probs = best - tf.reshape(normalizers, [-1, 1])
-        extended = tf.reshape(tf.reshape(scores, [-1, 1]) + log_probs, [-1, width * few])
+        extended = tf.reshape(tf.reshape(scores, [-1, 1]) + log_probs, [-1, width * per_row])
         scores, choice = tf.math.top_k(extended, width)
-        tokens = _take(tf.reshape(candidates, [-1, width * few]), choice)
+        tokens = _take(tf.reshape(candidates, [-1, width * per_row]), choice)
         scores = scores if penalties is None else scores + _take(penalties, tokens)
-        return scores, choice // few, tokens
+        return scores, choice // per_row, tokens
 
     def _extended(
         self,
@@ -225,7 +225,7 @@ def _join(*parts: Nest) -> Nest:
     return tf.nest.map_structure(lambda *tensors: tf.concat(tensors, axis=1), *parts)
 
 
-def _first(hypotheses: Hypotheses, places: tf.Tensor, count: int | None) -> Hypotheses:
+def _in_order(hypotheses: Hypotheses, places: tf.Tensor, count: int | None) -> Hypotheses:
     """Orders the captions by `places`, with the empty ones last, and returns `count` or all."""
     places += tf.where(_is_real(hypotheses.scores), 0, _AFTER_ANY_PLACE)
     return _take(hypotheses, tf.math.top_k(-places, count or hypotheses.scores.shape[1]).indices)

@@ -117,7 +117,8 @@ class _Problems:
 
     def __init__(self, is_live: bool) -> None:
         self._is_live, self._captioned, self._unfamiliar = is_live, 0, 0
-        self._held_back: list[str] = []  # which become one error, if no photo can be read
+        # Warnings wait until a photo is read. If none can be, they become one error.
+        self._held_back: list[str] = []
 
     def record(self, named: NamedPhoto, result: dict[str, Any] | Unreadable) -> dict[str, Any]:
         """Returns the photo's record, which has `error` if it cannot be read."""

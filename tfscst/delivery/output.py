@@ -41,11 +41,13 @@ def check_replaceable(path: Path) -> None:
 
 def rows_of(record: Record) -> list[Row]:
     """Returns a row for each caption of one of `predict`'s records."""
-    of_photo = {
+    photo_columns = {
         key: record[key] for key in ("image_id", "unfamiliar", "attention") if key in record
     }
-    own = {key: value for key, value in record.items() if key not in ("image", *of_photo)}
-    return [{"image": record["image"], **each, **of_photo} for each in record.get("top", [own])]
+    own = {key: value for key, value in record.items() if key not in ("image", *photo_columns)}
+    return [
+        {"image": record["image"], **each, **photo_columns} for each in record.get("top", [own])
+    ]
 
 
 class _End(NamedTuple):

@@ -49,10 +49,10 @@ def worker_strategy(cpu_replicas: int) -> tf.distribute.MultiWorkerMirroredStrat
     if split_cpu := cpu_replicas > 1:
         _split_cpu(cpu_replicas)
     # Unless it is asked for NCCL, TensorFlow sends even GPUs' gradients round its own ring.
-    ways = tf.distribute.experimental.CommunicationImplementation
+    choices = tf.distribute.experimental.CommunicationImplementation
     on_gpus = tf.config.list_physical_devices("GPU") and not split_cpu
     options = tf.distribute.experimental.CommunicationOptions(
-        implementation=ways.NCCL if on_gpus else ways.AUTO
+        implementation=choices.NCCL if on_gpus else choices.AUTO
     )
     with workers_on_cpu_replicas(cpu_replicas) if split_cpu else nullcontext():
         strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)

@@ -7,6 +7,7 @@ why. So one worker's error or stop signal becomes everyone's.
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -117,7 +118,7 @@ class _Workers(WorkerGroup):
         self._broken.set()
         # Not at once: the step that the others are finishing may still need this worker's sums.
         if self._left.wait(2 * _SECONDS_BETWEEN_NOTES):
-            threading.Event().wait(2 * _SECONDS_BETWEEN_NOTES)
+            time.sleep(2 * _SECONDS_BETWEEN_NOTES)
         abort_collective_ops("A worker has left.")
         if not self._left.wait(_SECONDS_TO_UNWIND):
             log.error(str(self._failure))

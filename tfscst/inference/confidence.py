@@ -16,6 +16,7 @@ from tfscst.runs.state import Calibration
 from tfscst.runs.summary import TrainingSummary
 
 _NEIGHBOURS = 3
+# The threshold is set so that at least these shares of the photos count as familiar.
 _FAMILIAR_OF_ALL, _FAMILIAR_OF_VALIDATION = 0.98, 0.96
 _LEAST_THRESHOLD = 1e-3  # float16 rounds a distance by less
 _FALL_PAST_THRESHOLD = 20.0
@@ -85,7 +86,7 @@ def summarize(training: np.ndarray, validation: np.ndarray, hashes: np.ndarray) 
     directions = tf.math.l2_normalize(training.astype("f4"), axis=-1).numpy().astype("f2")
     summary = TrainingSummary(directions, np.zeros((), "f4"), np.unique(hashes))
     held_out = distances(summary, validation)
-    # Training photos often have near copies, so validation has a say of its own.
+    # Training photos often have near copies, which would make the threshold too low for new ones.
     threshold = max(
         np.quantile(
             [*distances(summary, training, 1).numpy(), *held_out.numpy()],
@@ -118,7 +119,9 @@ def calibrate(
         errors = (1 + np.tanh(inputs @ weights / 2)) / 2 - targets
         gradient = inputs.T @ errors + (weights - _PRIOR_MEANS) / _PRIOR_DEVIATIONS**2
         weights = weights - np.linalg.solve(curvature, gradient)
-    of_log_probability, of_distance, bias = weights
+    probability_weight, distance_weight, bias = weights
     return Calibration(
-        log_probability=of_log_probability, distance=of_distance, bias=bias - weights[:2] @ centre
+        log_probability=probability_weight,
+        distance=distance_weight,
+        bias=bias - weights[:2] @ centre,
     )

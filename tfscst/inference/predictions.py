@@ -52,9 +52,10 @@ def predictions(
     if readable:
         filled = (list(readable) * batch_size)[:batch_size]
         seed = settings.options.seed
-        keys = {"example_id": np.array([_key(photos[at].name, seed) for at in filled], np.int32)}
+        keys = np.array([_sampling_key(photos[at].name, seed) for at in filled], np.int32)
         features = [
-            padded_features([readable[index][source] for index in filled], source) | keys
+            padded_features([readable[index][source] for index in filled], source)
+            | {"example_id": keys}
             for source in model.sources
         ]
         # The keys hold the seed, so that another seed compiles nothing.
@@ -77,7 +78,7 @@ def predictions(
     return [results[index] for index in range(len(photos))]
 
 
-def _key(name: str, seed: int) -> int:
+def _sampling_key(name: str, seed: int) -> int:
     """Returns a key for the photo's draws, which does not depend on the folder that holds it."""
     return zlib.crc32(Path(name).name.encode(errors="backslashreplace"), seed) >> 1
 
@@ -87,15 +88,15 @@ def _record(
 ) -> dict[str, Any]:
     described: list[dict[str, Any]] = []
     for caption, text in zip(captions, model.for_people(captions), strict=True):
-        figures = {
+        numbers = {
             "log_probability": caption.log_probability,
             "mean_log_probability": caption.mean_log_probability,
         }
         if settings.beam > 1 and (power := settings.options.length_penalty):
-            figures["score"] = caption.log_probability / int(caption.mask.sum()) ** power
+            numbers["score"] = caption.log_probability / int(caption.mask.sum()) ** power
         if caption.confidence is not None:
-            figures["confidence"] = caption.confidence
-        described.append({"caption": caption.text, "text": text, **figures})
+            numbers["confidence"] = caption.confidence
+        described.append({"caption": caption.text, "text": text, **numbers})
     flag = {} if (unfamiliar := captions[0].unfamiliar) is None else {"unfamiliar": unfamiliar}
     return described[0] | flag | ({"top": described} if lists_all else {})
 

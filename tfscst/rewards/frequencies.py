@@ -22,21 +22,21 @@ class InverseDocumentFrequencies:
     """
 
     def __init__(self, references: References) -> None:
-        self._of_unseen = float(np.log(len(references)))
+        self._unseen_weight = float(np.log(len(references)))
         self._keys: list[tf.Variable] = []
         self._values: list[tf.Variable] = []
-        tokens, words_known = references.tokens, int(references.tokens.max()) + 1
+        tokens, vocab_size = references.tokens, int(references.tokens.max()) + 1
         tokens_per_image = np.diff(references.caption_starts[references.image_starts])
         image = np.repeat(np.arange(len(references), dtype=np.int32), tokens_per_image)
         last, prefix = np.arange(len(tokens), dtype=np.int32), np.zeros(len(tokens), np.int64)
         for _ in range(ORDERS):
-            last = last[_stable_order(prefix * words_known + tokens[last])]
+            last = last[_stable_order(prefix * vocab_size + tokens[last])]
             words = tokens[last]  # `prefix` was sorted already
             is_new = _changes(prefix) | _changes(words)
             keys, ngram = prefix[is_new] * _WORD_RANGE + words[is_new], np.cumsum(is_new) - 1
             images = np.bincount(ngram[is_new | _changes(image[last])])
             kept = images > 1  # one image's n-gram weighs what an unseen one does
-            keys, values = keys[kept], self._of_unseen - np.log(images[kept])
+            keys, values = keys[kept], self._unseen_weight - np.log(images[kept])
             # Variables, because a constant of this size would be compiled into the step.
             self._keys.append(tf.Variable(np.append(keys, _SENTINEL), trainable=False))
             self._values.append(tf.Variable(np.append(values, 0).astype("f4"), trainable=False))
@@ -51,7 +51,7 @@ class InverseDocumentFrequencies:
             key = prefix * _WORD_RANGE + words
             place = _binary_search(keys, key)
             seen = tf.equal(tf.gather(keys, place), key)
-            weights.append(tf.where(seen, tf.gather(values, place), self._of_unseen))
+            weights.append(tf.where(seen, tf.gather(values, place), self._unseen_weight))
             prefix, words = tf.cast(tf.where(seen, place, -1), tf.int64), shift_left(words, [-1])
         return weights
 
