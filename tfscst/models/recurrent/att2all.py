@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from tfscst.models.decoder import Step
 from tfscst.models.recurrent.att2in import Att2in
-from tfscst.models.recurrent.attention import Regions
 from tfscst.models.recurrent.layers import MaxoutLSTM
 from tfscst.models.tensors import Nest
 
@@ -26,9 +25,9 @@ class Att2all(Att2in):
         super().__init__(*args, **kwargs)
         self._drops_attended = drop_attended
 
-    def step(self, image: Regions, state: Nest, word: tf.Tensor) -> Step:
+    def step(self, image: Nest, state: Nest, word: tf.Tensor) -> Step:
         hidden, cell = state
-        attended, attention = self.attention(image, hidden)
+        attended, attention = self._attend(image, hidden)
         to_lstm, to_output = tf.split(attended, [self.lstm.width, self.units], axis=-1)
         hidden, cell = self.lstm(word + to_lstm, hidden, cell)
         return Step((hidden, cell), output=(hidden, to_output), hidden=hidden, attention=attention)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfscst.models.recurrent.layers import Linear
 from tfscst.models.recurrent.products import step_product
 from tfscst.models.sized_layer import SizedLayer
-from tfscst.models.tensors import IMPOSSIBLE, Nest
+from tfscst.models.tensors import IMPOSSIBLE
 
 _MOST_WIDENING = 2  # regions are projected in advance if that at most doubles their size
 
@@ -22,8 +22,6 @@ class Regions(NamedTuple):
     """W_I I_i [images, regions, outputs], or I_i itself if attention projects I_t instead."""
     bias: tf.Tensor
     """b_α, or a large negative number where a region is padding: [images, regions]."""
-    global_term: Nest = ()
-    """What is added to W_I I_t at every step, [images, 1, outputs], if anything is."""
 
 
 class Attention(SizedLayer):
@@ -63,8 +61,7 @@ class Attention(SizedLayer):
         scores = _scores(regions.keys, self.to_query(hidden), tf.convert_to_tensor(self.score))
         weights = tf.nn.softmax(scores + regions.bias[:, None])
         attended = step_product(weights, regions.values)
-        attended = attended if self._projects_regions else self.to_value(attended)
-        return sum(tf.nest.flatten(regions.global_term), attended), weights
+        return (attended if self._projects_regions else self.to_value(attended)), weights
 
 
 @tf.custom_gradient
