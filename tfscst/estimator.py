@@ -358,6 +358,11 @@ def _with_found_features(config: Config, dataset: Dataset) -> Config:
             f"A pretrained captioner reads photos, but {dataset.source} has only features. Name "
             "the photos' folder with --images DIR, or choose the config `small`."
         )
+    if dataset.found_features and config.encoder.augment:
+        raise InputError(
+            f"encoder.augment turns photos, but {dataset.source} has only features. Name the "
+            "photos' folder with --images DIR, or set it to false."
+        )
     return config.with_features(dataset.found_features)
 
 

@@ -1,5 +1,7 @@
 """`encoder.augment`, against photos that Pillow has flipped and turned."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -69,6 +71,12 @@ def test_features_fills_the_cache_and_fit_trains_on_the_views(colours, tmp_path,
         estimator.fit(colours)
 
 
-def test_ready_made_features_cannot_be_turned():
+def test_ready_made_features_cannot_be_turned(colours, tmp_path):
+    (tmp_path / "features").mkdir()
+    for photo in colours.glob("images/*"):
+        np.save(tmp_path / f"features/{photo.stem}.npy", np.ones((2, 3)))
+    estimator = CaptionEstimator("small", tmp_path / "run", overrides={"encoder.augment": True})
+    with pytest.raises(InputError, match=r"augment turns photos, but .* has only features"):
+        estimator.fit(shutil.copy(colours / "dataset.json", tmp_path))
     with pytest.raises(InputError, match="augment needs photos"):
         load_config("small", {"data": {"path": "a", "features": "b"}, "encoder.augment": True})
