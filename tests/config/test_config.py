@@ -98,7 +98,7 @@ ALIASES = "a: &a [1, 1]\n" + "".join(
         ("extends: fc\ndecoder: {units: no}", r"decoder.units: .*true or false"),
         ("extend: fc", r"extend: .*Did you mean 'extends'"),
         ("extends: fc\nseed:\xa03\nlog_every: 1", r"line \d: .*no-break spaces"),
-        ("extends: fc\ndecoder: {heads: 4}", r"decoder.heads: .*whose kind is transformer"),
+        ("extends: fc\ndecoder: {heads: 4}", r"decoder.heads: .*whose kind is aoa or transformer"),
         ("extends: transformer\ndecoder: {head: 4}", r"bad.yaml: decoder.head: .*'heads'"),
         ("extends: transformer\ndecoder: {units: 9}", r"bad.yaml: decoder: .*multiple of heads"),
         ("extends: fc\nstages: {xe: {schedule: cosin}}", r"stages.xe.schedule: .*'cosine'"),

@@ -139,7 +139,7 @@ def test_a_transformer_trains_on_two_workers_as_on_one(transformer, tmp_path):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("model", ["lstm", "transformer", "pretrained"])
+@pytest.mark.parametrize("model", ["lstm", "aoa", "transformer", "pretrained"])
 def test_gpu_check_passes_on_cpu_replicas(model, smolvlm, tmp_path):
     """It trains every objective in each precision. The Transformer needs the default encoder."""
     options = ["--cpu", "--only", model, "--preset", smolvlm, "--keep", tmp_path]

@@ -20,6 +20,7 @@ _METRICS = {"CIDEr": "CIDEr", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "METEOR"
 # A cache that was filled for a model's weights need not hold its card.
 _LICENCES = {
     "hf://facebook/dinov2-small": "apache-2.0",
+    "hf://google/siglip-base-patch16-224": "apache-2.0",
     "hf://HuggingFaceTB/SmolVLM-256M-Instruct": "apache-2.0",
 }
 
