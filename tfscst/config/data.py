@@ -23,8 +23,8 @@ class DataSettings(Settings):
     encoding: str | None = None
     """The encoding, such as `cp1250`, of text files that are not Unicode. Unset: it is detected."""
     token_cells: bool = True
-    """Reads the lines of a Flickr token file as a spreadsheet saves them: quoted, or with further
-    columns. Runs of format 1 take the whole line after the name."""
+    """Reads a Flickr token file that a spreadsheet has saved, with quotes or further columns. If
+    false, as in runs of format 1, the caption is the whole line after the photo's name."""
     sheet: str | None = None
     """A workbook's sheet. Unset: the only one that holds captions."""
     group_by: str | None = None
@@ -38,8 +38,9 @@ class DataSettings(Settings):
     caption_limit: Count | None = None
     """At most this many captions for each training image, chosen by a hash, for trials."""
     min_word_count: Count = 5
-    """Words that the training split holds fewer times become the unknown token. It is lowered,
-    with a warning, if the other words would cover under 80% of the text."""
+    """A word that occurs fewer times than this in the training split becomes the unknown token. The
+    threshold is lowered, with a warning, if the remaining words would cover under 80% of the
+    text."""
 
     @field_validator("encoding")
     @classmethod

@@ -43,7 +43,8 @@ class DecoderSettings(Settings):
     """Dropout also acts on the attended feature's path to the output layer, which only `att2all`
     has."""
     max_length: _Length = 20
-    """The most words in a caption. One of this length has no EOS, and XE cuts longer references."""
+    """The most words in a caption. A caption of this length has no EOS, and XE cuts longer
+    references."""
 
     @property
     def base_model(self) -> str | None:

@@ -24,11 +24,12 @@ class DecodingOptions(Settings):
     beam_groups: Width = 1
     """Divides the beam into groups that avoid each other's words, for more varied captions."""
     group_penalty: Weight = 1
-    """What a group pays, in log probability, for a word that an earlier one has just chosen."""
+    """Subtracted from a word's log probability in a beam group if an earlier group chose that word
+    at the same step."""
     length_penalty: Annotated[float, Field(ge=-10, le=10), Number] = 0
     """A beam ranks by log probability ÷ length to this power. Above 0 favours long captions."""
     sample: Annotated[int, Field(ge=0, le=WIDEST_BEAM), Number] = 0
-    """Draws so many captions at random, in place of a search."""
+    """Draws this many captions at random, in place of a search."""
     temperature: Annotated[float, Field(ge=0.001, le=1000), Number] = 1
     """Divides the logits that are sampled from. Below 1 is more cautious."""
     top_p: Annotated[float, Field(gt=0, le=1), Number] = 1
@@ -36,7 +37,7 @@ class DecodingOptions(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**31), Number] = 0
     """Decides the samples, together with each photo's name."""
     no_repeat: Whole = 0
-    """No run of so many words occurs twice in a caption. 0 allows any."""
+    """Forbids repeating any sequence of this many words in a caption. 0 allows repeats."""
     min_length: Whole = 0
     """The fewest words in a caption."""
     finish_phrases: bool = False

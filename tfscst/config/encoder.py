@@ -23,8 +23,9 @@ class EncoderSettings(Settings):
     """Also cache flipped and turned views of the training photos, and train on another one each
     epoch. It is for photos with no fixed "up", whose captions never say "left" or "top"."""
     views: Literal[2, 4, 8] = 8
-    """The views of a photo with `augment`: 2 are itself and its mirror image, 4 add those upside
-    down, and 8 add the quarter turns. Each takes as much time and disk as the first."""
+    """How many views of each photo `augment` uses. 2 are the photo and its mirror image, 4 add both
+    upside down, and 8 add the quarter turns. Each view takes as much extraction time and disk as
+    the photo."""
     pixel_range: tuple[float, float] | None = None
     """The values of black and white in photos of more than 8 bits, such as `[0, 4095]`. Unset: a
     new run measures its dataset, and keeps the result."""

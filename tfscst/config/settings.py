@@ -40,15 +40,15 @@ class Config(Settings):
     stages: dict[StageName, Annotated[Stage, Field(discriminator="objective")]]
     """Each stage's settings, under a name of your choice."""
     distribute: Literal["auto", "one_device", "mirrored"] = "auto"
-    """`auto` uses the workers of `TF_CONFIG` if it is set, and every GPU or CPU replica. The
-    others stay on this machine. With a single device, all three are the same."""
+    """`auto` uses the workers of `TF_CONFIG` if it is set, and every GPU or CPU replica. `mirrored`
+    uses this machine's devices, and `one_device` only one."""
     cpu_replicas: Annotated[int, Field(ge=1, le=64), Number] = 1
     """Splits the CPU into this many devices, for trying replicas without GPUs."""
     precision: Precision = "float32"
-    """That of the matrix products in training. `float32` is TF32 on GPUs that have it.
+    """The number type of the matrix products in training. `float32` is TF32 on GPUs that have it.
     `float16` comes with loss scaling."""
     checkpoint_minutes: Positive = 10
-    """Within an epoch, a checkpoint is written so often."""
+    """Minutes between checkpoints within an epoch."""
     cache_dir: str | None = None
     """The feature cache. Unset: `TFSCST_CACHE`, else the user's cache folder. Commands that only
     read a run prefer `TFSCST_CACHE` to the run's setting."""

@@ -37,18 +37,18 @@ METRIC_OF_REWARD = {"cider": "CIDEr", "bleu": "Bleu_4", "rouge": "ROUGE_L", "met
 
 class Decay(Settings):
     factor: Annotated[float, Field(gt=0, le=1), Number] = 1.0
-    """The learning rate is multiplied by this..."""
+    """Multiplies the learning rate every `decay.every` epochs."""
     every: Count = 3
-    """...after every so many epochs."""
+    """Epochs between decays of the learning rate."""
 
 
 class ScheduledSampling(Settings):
     increase: Probability = 0.05
-    """The chance of feeding back the model's own word rises by this..."""
+    """How much the probability of feeding back the model's own word rises each time."""
     every: Count = 5
-    """...after every so many epochs..."""
+    """Epochs between rises of the feedback probability."""
     limit: Probability = 0.25
-    """...up to this."""
+    """The highest feedback probability."""
     feed: Literal["sample", "greedy"] = "sample"
     """Feed back a sample (the paper's text) or the most probable word (its supplement)."""
 
@@ -70,34 +70,35 @@ class StageSettings(Settings):
     batch_size: Count = 10
     """Images a step, over all replicas."""
     micro_batches: Annotated[int, Field(ge=1, le=256), Number] = 1
-    """Each replica accumulates a step's gradient over so many parts. It saves memory, and changes
+    """Each replica accumulates a step's gradient over this many parts. It saves memory, and changes
     no result."""
     steps_per_execution: Annotated[int, Field(ge=1, le=64), Number] = 1
-    """So many steps run for each call from Python, which a GPU would otherwise wait for. It changes
-    no result. A stage whose reward runs in Python, or with `updates`, takes one step a call."""
+    """Steps for each call from Python. More keep a GPU from waiting, and change no result. It is 1
+    if the reward runs in Python or `updates` is above 1."""
     learning_rate: Positive = 5e-4
     """Adam's highest rate. Each stage has a new Adam."""
     warmup_steps: Whole = 0
-    """The rate rises in a straight line over the stage's first so many steps."""
+    """The rate rises in a straight line over the stage's first this many steps."""
     schedule: Literal["steps", "cosine"] = "steps"
     """`steps` lowers the rate as `decay` says. `cosine` instead lowers it smoothly after the
     warm-up, to 0 at the end of `epochs`."""
     decay: Decay = Decay()
     weight_decay: Weight = 0
-    """AdamW's: each step shrinks the decoder's matrices by this times the rate."""
+    """AdamW's weight decay: each step shrinks the decoder's matrices by this times the learning
+    rate."""
     clip_value: Positive | None = 0.1
     """Each gradient value is clipped to this magnitude. `null` turns that off."""
     clip_norm: Positive | None = None
     """The whole gradient is scaled down to this norm. If set, it replaces `clip_value`."""
     average_epochs: Weight = 0
-    """Validate and keep a moving average of the weights, over about so many epochs. 0 is off."""
+    """Validate and keep a moving average of the weights, over about this many epochs. 0 is off."""
     monitor: Monitor = "auto"
     """The validation metric that chooses the best epoch. `auto` is CIDEr for XE, a single reward's
     own metric, and `reward` for a sum or your own function."""
     validation_beam: Width = 1
     """The beam's width in validation. 1 is greedy decoding."""
     validation_loss_images: Count | None = None
-    """Measure the validation loss on at most so many images. Captions are scored on all."""
+    """Measure the validation loss on at most this many images. Captions are scored on all."""
     keep_start: bool = False
     """Validate the stage's first weights as epoch 0, and keep them if every epoch is worse."""
     patience: Count | None = None
@@ -114,7 +115,7 @@ class StageSettings(Settings):
         return []
 
     def trained_rows(self, references: float) -> float:
-        """Returns how many captions a step scores for an image that has so many references."""
+        """Returns how many captions a step scores for an image that has this many references."""
         return 0
 
     def decoded_rows(self, max_length: int) -> int:
@@ -128,7 +129,8 @@ class StageSettings(Settings):
 
 class CrossEntropySettings(StageSettings):
     captions_per_image: Count = 5
-    """An image with more captions gives another choice of them each epoch."""
+    """The most references of an image in one epoch. An image with more uses a different subset each
+    epoch."""
     label_smoothing: Annotated[float, Field(ge=0, lt=1), Number] = 0
     """The share of each target that is spread evenly over the vocabulary. The validation loss
     has none."""
@@ -151,11 +153,11 @@ class PolicyGradientSettings(StageSettings):
     baseline_beam: Width = 2
     """The width of the `beam` baseline."""
     lookahead: Whole = 1
-    """`true_scst` judges a word by so many of the sampled words after it."""
+    """How many further sampled words `true_scst` keeps before it completes a caption greedily."""
     curriculum: bool = False
     """MIXER's: XE on the start of a reference, and policy gradient on its last words."""
     curriculum_words: Count = 1
-    """Each epoch samples so many more of those last words."""
+    """How many more of a reference's last words are sampled in each new epoch."""
     samples: Count = 5
     """Captions sampled for each image."""
     temperature: Positive = 1.0
@@ -175,7 +177,7 @@ class PolicyGradientSettings(StageSettings):
     ratio_clip: Positive = 0.2
     """PPO stops pushing a token once its probability has changed by this share."""
     variance_batches: Whole = 0
-    """After each epoch, measure the gradient's variance over so many batches. That compiles the
+    """After each epoch, measure the gradient's variance over this many batches. That compiles the
     gradient once more."""
 
     @field_validator("reward", mode="before")
@@ -281,8 +283,8 @@ class GuidedPolicyGradientStage(PolicyGradientSettings):
     guidance: Weight = 0.0003
     """λ in `guided_policy_gradient`."""
     centre_penalty: bool = False
-    """Take from a word's state penalty the mean of the image's other samples. That adds no bias,
-    and keeps a large λ from drowning the reward in noise."""
+    """Subtracts from each word's state penalty the mean penalty of the image's other samples at
+    that position. This reduces noise and adds no bias."""
 
     @model_validator(mode="after")
     def _has_samples_to_centre(self) -> Self:
