@@ -41,6 +41,7 @@ def adapted(settings, colours, once):
     )
 
 
+@pytest.mark.slow
 def test_training_starts_from_the_untrained_score_and_stores_only_adapters(
     adapted, smolvlm, colours, cli, monkeypatch
 ):
@@ -63,6 +64,7 @@ def test_training_starts_from_the_untrained_score_and_stores_only_adapters(
     assert "--data PATH" in cli("evaluate", smolvlm)[2]
 
 
+@pytest.mark.slow
 def test_captions_are_written_as_the_references_were(adapted, colours, tmp_path):
     photos = [colours / f"images/{index}.png" for index in (21, 22, 23)]
     results = CaptionEstimator.load(adapted).predict(photos, top=3, attention=tmp_path)
@@ -73,6 +75,7 @@ def test_captions_are_written_as_the_references_were(adapted, colours, tmp_path)
     assert len(list(tmp_path.glob("*.png"))) == 3
 
 
+@pytest.mark.slow
 def test_another_base_model_is_refused_and_a_moved_one_is_not(adapted, colours, tmp_path):
     run, other = shutil.copytree(adapted, tmp_path / "run"), write_smolvlm(tmp_path / "other", 1)
     config = (run / "config.yaml").read_text()

@@ -190,7 +190,8 @@ def check_by_enumeration(
     def exact():
         losses = -reward_of(words)
         if guided:
-            losses += LAMBDA * tf.reduce_sum(plain_state_losses(decoder, teacher, batch, words), 0)
+            states = plain_state_losses(decoder, teacher, batch, words, rng_of(same_dropout))
+            losses += LAMBDA * tf.reduce_sum(states, 0)
         return tf.reduce_sum(probabilities() * losses)
 
     given = {"forced": words, "example_id": same_dropout, "weight": probabilities()[:, 0].numpy()}

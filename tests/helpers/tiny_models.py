@@ -143,12 +143,12 @@ def tiny(kind, words=9, dropout=0.25, seed=0, role=lambda decoder: decoder, **op
         if isinstance(kind, type) and issubclass(kind, family):
             options = sizes | options
     decoder = role(kind(words, FEATURE_SIZE, REGIONS, UNITS, dropout, **options))
-    rng = np.random.default_rng(seed)
+    rng, scale = np.random.default_rng(seed), 0.4 if kind is AoA else 0.7  # or its gates saturate
     for weight in decoder.weights:
         if weight.dtype == "float32":
             # Large biases would drown the inputs, and then every caption would be the same.
             is_offset = weight.name in ("bias", "beta", "word_prior")
-            values = rng.normal(0, 0.1 if is_offset else 0.7, weight.shape)
+            values = rng.normal(0, 0.1 if is_offset else scale, weight.shape)
             weight.assign(1 + values / 3 if weight.name == "gamma" else values)
     return decoder
 
@@ -205,17 +205,17 @@ def plain_logits(decoder, batch, words, rng=None):
     )
 
 
-def plain_state_losses(student, teacher, batch, words):
+def plain_state_losses(student, teacher, batch, words, rng=None):
     """Returns L_t [1 + positions, images, rows]: at the start, after BOS, and after each word."""
     rows, tensors = words.shape[2], as_tensors(batch)
     ours, theirs = (
         tf.stack(
             [
                 tf.repeat(decoder.initial_hidden(tensors), rows, axis=1),
-                *(step.hidden for step in plain_steps(decoder, tensors, words)),
+                *(step.hidden for step in plain_steps(decoder, tensors, words, own_rng)),
             ]
         )
-        for decoder in (student, teacher)
+        for decoder, own_rng in ((student, rng), (teacher, None))
     )
     exists = np.concatenate([words[:1], words]) != PAD
     return tf.where(exists, tf.reduce_sum((ours - tf.stop_gradient(theirs)) ** 2, axis=-1), 0.0)

@@ -31,7 +31,13 @@ def test_scst_samples_from_and_differentiates_one_distribution(kind):
     check_scst(kind)
 
 
-@pytest.mark.parametrize("kind", EVERY_KIND)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(kind, marks=() if kind.__name__ in ("FC", "Att2all") else pytest.mark.slow)
+        for kind in EVERY_KIND
+    ],
+)
 def test_the_expected_gradient_is_the_exact_gradient_of_the_expected_reward(kind):
     check_by_enumeration(kind, use_xla=True)
 

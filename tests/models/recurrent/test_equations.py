@@ -69,7 +69,7 @@ def gated_attention(w, name, query, regions):
 def aoa_logits(w, mean, regions, caption, h):
     A = np.maximum(regions @ w["from_regions.kernel"] + w["from_regions.bias"], 0)
     A = A + [gated_attention(w, "refiners.0", region, A) for region in A]
-    A = (A - A.mean(1, keepdims=True)) / A.std(1, keepdims=True)
+    A = (A - A.mean(1, keepdims=True)) / np.sqrt(A.var(1, keepdims=True) + 1e-6)
     A = A * w["refiner_norms.0.gamma"] + w["refiner_norms.0.beta"]
     pooled = A.mean(0) + (mean @ w["from_mean.kernel"] if "from_mean.kernel" in w else 0)
     lstm, (m, c), logits = lstm_weights(w, "lstm", "from_context"), np.zeros((2, UNITS)), []
