@@ -101,7 +101,7 @@ def test_a_killed_export_leaves_no_version(trained, tmp_path):
     assert "serving_default" in LoadedExport(tmp_path / "to/1").meta_graph.signature_def
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_a_full_disk_costs_no_checkpoint(trained, run_copy, tmp_path):
     """The last epoch is trained again, on a disk with no room for its checkpoint."""
     shutil.rmtree(max(run_copy.glob("checkpoints/*")))
@@ -188,7 +188,7 @@ def test_two_runs_fill_one_cache_and_encode_no_photo_twice(colours, tmp_path):
     assert (store["photos"], store["bytes"] // photo_bytes) == (25, 25)
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_without_a_network_only_an_encoder_that_was_never_fetched_fails(colours, tmp_path):
     from huggingface_hub import snapshot_download
 

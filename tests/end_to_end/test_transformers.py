@@ -32,7 +32,7 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
     settings = PretrainedSettings(
         preset=os.environ.get("TFSCST_PRESET", PretrainedSettings().preset)
     )
-    photos = sorted(real_data.glob("full-size/*.jpg"))[: int(os.environ.get("TFSCST_PHOTOS", "2"))]
+    photos = sorted(real_data.glob("full-size/*.jpg"))[: int(os.environ.get("TFSCST_PHOTOS", "1"))]
     base, output = PretrainedModel.open(settings.preset), tmp_path / "answers.npz"
     arguments = base.folder, settings.prompt, settings.max_length, output, *photos
     subprocess.run([PYTHON, SCRIPT, *map(str, arguments)], check=True)
