@@ -11,3 +11,5 @@ def test_standardizing_centres_channels_and_does_not_magnify_a_silent_one():
     np.testing.assert_allclose(result.mean(axis=0), 0, atol=1e-4)
     np.testing.assert_allclose(result.std(axis=0), [1, 1, 0], atol=0.05)
     assert layer.scale[2] < 5 * layer.scale[0]
+    layer.adapt([values], deviation=0.25)
+    np.testing.assert_allclose(layer(values), result / 4, atol=1e-5)

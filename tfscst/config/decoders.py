@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
-from tfscst.config.values import Count, Number, Settings, Whole
+from tfscst.config.values import Count, Number, Positive, Settings, Whole
 from tfscst.support.errors import suggest
 from tfscst.support.importing import is_import_path
 
@@ -16,6 +16,7 @@ _OPTIONS_BY_KIND = {
     "att2in": {"global_feature"},
     "att2all": {"global_feature", "drop_attended"},
 }
+_NOT_KEYWORDS = {"kind", "units", "dropout", "max_length", "feature_scale", "drop_attended"}
 _DropoutRate = Annotated[float, Field(ge=0, lt=1), Number]
 _Length = Annotated[int, Field(ge=1, le=LONGEST_CAPTION), Number]
 
@@ -34,6 +35,9 @@ class DecoderSettings(Settings):
     """Dropout on the hidden state, before the output layer."""
     standardize: bool = False
     """Centre and scale features by the training split's statistics, kept with the weights."""
+    feature_scale: Positive = 1.0
+    """The standard deviation that `standardize` gives the features. A smaller one makes a decoder
+    learn from the image more slowly than from the words. Trained weights keep their own."""
     word_prior: bool = False
     """Add the log of each word's training frequency to its logit, which speeds up learning."""
     global_feature: bool = False
@@ -78,7 +82,7 @@ class MultiHeadSettings(DecoderSettings):
         return self
 
     def keyword_arguments(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"kind", "units", "dropout", "max_length", "drop_attended"})
+        return self.model_dump(exclude=_NOT_KEYWORDS)
 
 
 class TransformerSettings(MultiHeadSettings):

@@ -13,7 +13,7 @@ _VARIANCE_FLOOR = 0.1
 
 
 class Standardizer(SizedLayer):
-    """Maps features [..., size] to about zero mean and unit variance, once `adapt` is called."""
+    """Maps features [..., size] to zero mean and a common variance, once `adapt` is called."""
 
     def __init__(self, size: int, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -21,8 +21,8 @@ class Standardizer(SizedLayer):
         self.scale = self.add_weight((size,), "ones", trainable=False, name="scale")
         self.mark_built(size)
 
-    def adapt(self, batches: Iterable[np.ndarray]) -> None:
-        """Measures each channel over `batches`, each [rows, size]."""
+    def adapt(self, batches: Iterable[np.ndarray], deviation: float = 1.0) -> None:
+        """Measures each channel over `batches`, each [rows, size], to give it this `deviation`."""
         count, total, squares = 0, np.zeros(self.centre.shape), np.zeros(self.centre.shape)
         for batch in batches:
             values = batch.astype(np.float64)
@@ -33,7 +33,7 @@ class Standardizer(SizedLayer):
         variance = np.maximum(squares / count - centre**2, 0)
         spread = np.sqrt(variance + _VARIANCE_FLOOR * variance.mean())
         self.centre.assign(centre)
-        self.scale.assign(1 / np.where(spread > 1e-6, spread, 1))
+        self.scale.assign(deviation / np.where(spread > 1e-6, spread, 1))
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
         return (features - self.centre) * self.scale

@@ -172,16 +172,18 @@ class Corpus:
         """Returns how often each id is a training target: [vocab_size]."""
         return np.bincount(self.training.targets.tokens, minlength=len(self.tokenizer))
 
-    def standardize(self, decoder: Decoder) -> None:
-        """Gives the decoder the statistics of an even spread of the training images."""
+    def standardize(self, decoder: Decoder, deviation: float = 1.0) -> None:
+        """Has the decoder scale features to `deviation`, by an even spread of training images."""
         if decoder.standardize_mean is not None:
-            decoder.standardize_mean.adapt(batch["mean"] for batch in self._spread(False))
+            means = (batch["mean"] for batch in self._spread(with_regions=False))
+            decoder.standardize_mean.adapt(means, deviation)
         if decoder.standardize_regions is not None and decoder.reads_regions:
-            decoder.standardize_regions.adapt(
+            of_images = (
                 regions[:count]
                 for batch in self._spread(with_regions=True)
                 for regions, count in zip(batch["regions"], batch["region_count"], strict=True)
             )
+            decoder.standardize_regions.adapt(of_images, deviation)
 
     def _spread(self, with_regions: bool) -> Iterator[dict[str, np.ndarray]]:
         count, features = len(self.training), self.training.features

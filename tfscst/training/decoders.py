@@ -63,7 +63,7 @@ class DecoderFactory:
 
         def adapted() -> Arrays:
             if self.config.decoder.standardize:
-                self.corpus.standardize(decoder)
+                self.corpus.standardize(decoder, self.config.decoder.feature_scale)
             if self.config.decoder.word_prior:
                 decoder.set_word_prior(self.corpus.token_counts())
             return values_of(named_weights(decoder))
