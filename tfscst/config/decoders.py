@@ -119,7 +119,8 @@ class PretrainedSettings(DecoderSettings):
 
     @model_validator(mode="after")
     def _leaves_the_sizes_to_the_preset(self) -> Self:
-        if changed := self.changed("units", "standardize", "word_prior", "global_feature"):
+        unused = "units", "standardize", "feature_scale", "word_prior", "global_feature"
+        if changed := self.changed(*unused):
             raise ValueError(
                 f"{changed[0]} does not apply to a pretrained captioner. Leave it out, or start "
                 "from the config `pretrained`"

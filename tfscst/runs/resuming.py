@@ -110,8 +110,9 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
         *["order"] * (config.order[: len(begun)] != begun),
     ]
     changes = _changes(with_released_rules(state.config), config)
-    # A pretrained captioner may move. Its weights are compared instead.
-    free = {"decoder.preset"} | {
+    # A pretrained captioner may move. Its weights are compared instead. The features' scale is
+    # stored with the weights, so its setting no longer matters.
+    free = {"decoder.preset", "decoder.feature_scale"} | {
         f"stages.{name}.validation_loss_images"
         for name in begun
         if state.stages[name].monitor != "loss"
