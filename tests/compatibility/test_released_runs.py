@@ -63,7 +63,8 @@ def test_a_run_captions_as_before_and_is_left_unchanged(home, name):
     assert contents(run) == before
 
 
-def test_a_run_scores_as_before_from_the_released_cache(home, messages):
+def test_a_run_scores_as_before_from_the_released_cache(home, messages, monkeypatch):
+    monkeypatch.setenv("TFSCST_CACHE", str(home / "cache"))  # it wins over the run's cache_dir
     scores = CaptionEstimator.load(home / "runs/finished").evaluate()
     assert_same([scores], [expected(home, "finished")["scores"]], 1e-9)
     assert not [message for message in messages if "Extracting" in message]
