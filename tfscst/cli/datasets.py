@@ -34,8 +34,7 @@ def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
         _list_examples(dataset)
         return
     splits = dataset.split_sizes()
-    views = config.encoder.views if config.encoder.augment else 1
-    cached = views * splits.get("train", 0) + splits.get("val", 0)
+    cached = config.encoder.training_views * splits.get("train", 0) + splits.get("val", 0)
     summary: dict[str, Any] = {
         "images": len(dataset.examples),
         "captions": sum(len(example.captions) for example in dataset.examples),

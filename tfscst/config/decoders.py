@@ -68,7 +68,7 @@ class DecoderSettings(Settings):
 
 
 class MultiHeadSettings(DecoderSettings):
-    """What AoA and the Transformer have."""
+    """The settings of the decoders with multi-head attention: AoA and the Transformer."""
 
     encoder_layers: Whole = 1
     """The number of layers of self-attention among the image's regions."""

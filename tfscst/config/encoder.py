@@ -33,6 +33,11 @@ class EncoderSettings(Settings):
     """How files become pixels. `1`, which older runs keep, reads 16 bits as 0 to 65,535 and a
     TIFF's fourth band as transparency."""
 
+    @property
+    def training_views(self) -> int:
+        """How many views of each training photo are encoded."""
+        return self.views if self.augment else 1
+
     @model_validator(mode="after")
     def _range_applies(self) -> Self:
         if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:

@@ -51,7 +51,7 @@ class Encoder(Source):
         self.size, self.resize = facts.size, RESIZE_METHODS[facts.resize]
         self.locations = self.usual_regions = settings.grid**2
         self.weights_digest = facts.weights_digest
-        self.views = settings.views if settings.augment else 1
+        self.views = settings.training_views
         side = settings.image_size
         if not side:  # padding would change the features of photos at their own sizes
             self.batch_size = 1

@@ -181,7 +181,7 @@ def _weights_digest(adapter: Adapter, scaling: PixelScaling) -> str:
         hashlib.sha256(np.asarray(values, "<f4").tobytes()).digest()
         for values in (*adapter.network.weights, *scaling)
     )
-    return hashlib.sha256(b"".join(hashes)).hexdigest()[:32]
+    return files.bytes_digest(b"".join(hashes))
 
 
 def _as_array(data: bytes) -> np.ndarray:

@@ -4,7 +4,8 @@ import numpy as np
 
 from tfscst.support.files import json_digest
 
-# Each is followed by its mirror image. In this order, the first 2 and 4 views keep the sides' axes.
+# Each turn gives two views: itself and its mirror image. The half turn comes second, so that
+# `encoder.views: 4` never lays a photo on its side.
 _QUARTER_TURNS = (0, 2, 1, 3)
 
 

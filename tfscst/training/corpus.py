@@ -96,7 +96,7 @@ class Corpus:
     training: Split
     validation: Split
     training_views: CachedFeatures
-    """What `cached_views` returns for the training images."""
+    """The features of all training images in view 0, then of all in view 1, and so on."""
 
     @classmethod
     def load(

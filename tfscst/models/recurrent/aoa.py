@@ -10,7 +10,7 @@ from tfscst.models.recurrent.decoder import RecurrentDecoder
 from tfscst.models.recurrent.layers import LSTM, Linear, WordEmbedding
 from tfscst.models.sized_layer import SizedLayer
 from tfscst.models.tensors import Nest
-from tfscst.models.transformer.layers import KeysAndValues, attend_by_head, layer_norm, split_heads
+from tfscst.models.transformer.layers import KeysAndValues, attend_by_head, layer_norm
 
 
 class RefinedImage(NamedTuple):
@@ -38,8 +38,7 @@ class GatedAttention(SizedLayer):
 
     def keys_and_values(self, regions: tf.Tensor) -> KeysAndValues:
         """Projects what is attended to, [images, regions, units]."""
-        keys, values = self.to_key(regions), self.to_value(regions)
-        return KeysAndValues(split_heads(keys, self.heads), split_heads(values, self.heads))
+        return KeysAndValues.by_head(self.to_key(regions), self.to_value(regions), self.heads)
 
     def call(
         self, queries: tf.Tensor, memory: KeysAndValues, is_region: tf.Tensor

@@ -32,7 +32,7 @@ class Memory(NamedTuple):
     is_region: tf.Tensor
     """[images, regions], false for padding."""
     global_term: tf.Tensor
-    """What is added to every token's embedding: [images, 1, 1, units]."""
+    """The projected mean feature [images, 1, 1, units] that each token's embedding gets, or 0."""
 
 
 class Cache(NamedTuple):

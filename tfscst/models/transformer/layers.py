@@ -25,6 +25,11 @@ class KeysAndValues(NamedTuple):
     keys: tf.Tensor
     values: tf.Tensor
 
+    @classmethod
+    def by_head(cls, keys: tf.Tensor, values: tf.Tensor, heads: int) -> "KeysAndValues":
+        """Splits keys and values, each [..., keys, units], among the heads."""
+        return cls(_split_heads(keys, heads), _split_heads(values, heads))
+
 
 def dense(inputs: int, outputs: int, name: str, activation: str | None = None) -> keras.Layer:
     """Returns a built `Dense` layer."""
@@ -48,7 +53,7 @@ def position_encoding(positions: tf.Tensor, units: int) -> tf.Tensor:
     return tf.where(tf.equal(unit % 2, 0), tf.sin(angles), tf.cos(angles))
 
 
-def split_heads(vectors: tf.Tensor, heads: int) -> tf.Tensor:
+def _split_heads(vectors: tf.Tensor, heads: int) -> tf.Tensor:
     """Maps [..., length, units] to [..., heads, length, units of a head]."""
     *leading, units = shape_of(vectors)
     return tf.einsum("...khd->...hkd", tf.reshape(vectors, [*leading, heads, units // heads]))
@@ -64,7 +69,7 @@ def attend_by_head(
         visible: which keys each query may read. It broadcasts to [..., queries, keys].
     """
     heads, _, head_units = memory.keys.shape[-3:]
-    by_head = split_heads(queries, heads) / math.sqrt(head_units)
+    by_head = _split_heads(queries, heads) / math.sqrt(head_units)
     scores = mixed(partial(tf.einsum, "...hqd,...hkd->...hqk"), by_head, memory.keys)
     weights = tf.nn.softmax(tf.where(visible[..., None, :, :], scores, IMPOSSIBLE))
     attended = mixed(partial(tf.einsum, "...hqk,...hkd->...qhd"), weights, memory.values)
@@ -85,8 +90,7 @@ class MultiHeadAttention(SizedLayer):
 
     def keys_and_values(self, sources: tf.Tensor) -> KeysAndValues:
         """Projects what is attended to, [..., keys, units]."""
-        keys, values = self.to_key(sources), self.to_value(sources)
-        return KeysAndValues(split_heads(keys, self.heads), split_heads(values, self.heads))
+        return KeysAndValues.by_head(self.to_key(sources), self.to_value(sources), self.heads)
 
     def call(
         self, inputs: tf.Tensor, memory: KeysAndValues, visible: tf.Tensor
