@@ -10,6 +10,8 @@ import torch
 from PIL import Image
 from transformers import SiglipImageProcessorPil, SiglipVisionModel
 
+torch.set_num_threads(1)  # run_transformers.py says why
+
 folder, output, *photos = sys.argv[1:]
 processor = SiglipImageProcessorPil.from_pretrained(folder)
 pixels = processor(images=list(map(Image.open, photos)), return_tensors="pt")["pixel_values"]

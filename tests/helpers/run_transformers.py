@@ -10,6 +10,10 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+# When two threads make MKL's first call of a function such as cos, one may get a kernel that is
+# wrong in the fourth digit (pytorch/pytorch#188792). That moves the logits by over 1e-3.
+torch.set_num_threads(1)
+
 folder, prompt, max_length, output, *photos = sys.argv[1:]
 processor = AutoProcessor.from_pretrained(folder, do_image_splitting=False)
 model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32).eval()
