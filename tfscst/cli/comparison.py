@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfscst.cli.printing import METRIC_NAMES, cells, show, show_json, show_table
+from tfscst.cli.printing import METRIC_NAMES, show, show_json, show_table
 from tfscst.evaluation.comparison_summary import (
     ComparisonSummary,
     Difference,
@@ -13,6 +13,7 @@ from tfscst.evaluation.comparison_summary import (
     difference_cells,
     setting_text,
 )
+from tfscst.support.terminal import score_cells
 
 _COLUMNS = {
     **{key: METRIC_NAMES[key] for key in ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")},
@@ -50,7 +51,7 @@ def _show_runs(runs: Sequence[StageSummary], keys: Sequence[str]) -> None:
             f"{run['run']}:{run['stage']}",
             run["seed"],
             f"{run['best_epoch']}/{run['epochs']}",
-            *cells(run["scores"], keys),
+            *score_cells(run["scores"], keys),
         ]
         for run in runs
     )
@@ -61,7 +62,8 @@ def _show_seeds(groups: Sequence[GroupSummary], keys: Sequence[str]) -> None:
     show("Mean ± standard deviation, over runs that differ only in seed:")
     rows = []
     for group in groups:
-        pairs = zip(cells(group["mean"], keys), cells(group["deviation"] or {}, keys), strict=True)
+        deviations = score_cells(group["deviation"] or {}, keys)
+        pairs = zip(score_cells(group["mean"], keys), deviations, strict=True)
         scores = (f"{mean} ± {deviation}" if mean else "" for mean, deviation in pairs)
         rows.append([group["group"], len(group["seeds"]), *scores])
     show_table(["Runs and stage", "Seeds", *(_COLUMNS[key] for key in keys)], rows)

@@ -1,14 +1,14 @@
 """Text, tables and JSON on standard output. Users' text is never read as markup or escapes."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from tfscst.support.terminal import printable, readable_score
+from tfscst.support.terminal import printable
 
 METRIC_NAMES = {
     **{f"Bleu_{order}": f"BLEU-{order}" for order in range(1, 5)},
@@ -21,11 +21,6 @@ METRIC_NAMES = {
 def show(text: object = "") -> None:
     """Prints text with its control characters escaped."""
     print(printable(text))
-
-
-def cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
-    """Returns a table cell for each of `keys`: the formatted score, or blank if there is none."""
-    return [readable_score(key, scores[key]) if key in scores else "" for key in keys]
 
 
 def show_json(value: Any) -> None:

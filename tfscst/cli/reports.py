@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfscst.cli.printing import METRIC_NAMES, cells, show, show_json, show_table
-from tfscst.support.terminal import log, readable_score, readable_size
+from tfscst.cli.printing import METRIC_NAMES, show, show_json, show_table
+from tfscst.support.terminal import log, readable_score, readable_size, score_cells
 
 if TYPE_CHECKING:
     from tfscst.runs.folder import RunFolder
@@ -92,13 +92,13 @@ def _show_stages(results: Mapping[str, "StageResult"], shows_start: bool) -> Non
         [
             name,
             f"{result.best_epoch}/{result.epochs}",
-            *cells(scores[name], keys),
+            *score_cells(scores[name], keys),
             f"{1000 * result.seconds_per_step:,.0f}" if result.seconds_per_step else "",
         ]
         for name, result in results.items()
     ]
     if shows_start and (start := next(iter(results.values())).start_scores):
-        rows.insert(0, ["untrained", "", *cells(start, keys), ""])
+        rows.insert(0, ["untrained", "", *score_cells(start, keys), ""])
     show_table(["Stage", "Best\nepoch", *(_STAGE_COLUMNS[key] for key in keys), "ms a\nstep"], rows)
 
 
@@ -109,7 +109,7 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
     details = [f"{key} {scores[key]}" for key in ("split", "stage", "beam") if key in scores]
     show(", ".join([f"Scores ×100 on {scores['images']:,} images", *details]) + ":")
     keys = [key for key in METRIC_NAMES if key in scores]
-    show_table([METRIC_NAMES[key] for key in keys], [cells(scores, keys)])
+    show_table([METRIC_NAMES[key] for key in keys], [score_cells(scores, keys)])
     show(
         f"{scores['distinct_captions']:.1%} of the captions are distinct, and "
         f"{scores['ends_mid_phrase']:.1%} end mid-phrase."
@@ -127,7 +127,7 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
         show(f"{scores['unfamiliar']:.1%} of the photos are unlike the training photos.")
     if groups := scores.get("groups"):
         rows = (
-            [name, f"{group['images']:,}", *cells(group, ["CIDEr"])]
+            [name, f"{group['images']:,}", *score_cells(group, ["CIDEr"])]
             for name, group in groups.items()
         )
         show_table(["Group", "Images", "CIDEr"], rows)

@@ -14,7 +14,7 @@ from tfscst.support import hub
 from tfscst.support.errors import InputError
 from tfscst.support.files import read_text
 from tfscst.support.importing import is_import_path
-from tfscst.support.terminal import printable, readable_score
+from tfscst.support.terminal import printable, score_cells
 
 _METRICS = {"CIDEr": "CIDEr", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "METEOR": "METEOR"}
 # A cache that was filled for a model's weights need not hold its card.
@@ -78,10 +78,7 @@ def _describe(member: ModelRef) -> dict[str, Any]:
         "is_calibrated": bool(member.summary and member.result.calibration),
         "metrics": metrics,
         "scores": {key: best[member.stage][key] for key in metrics},
-        "rows": {
-            name: [readable_score(key, scores[key]) if key in scores else "" for key in metrics]
-            for name, scores in best.items()
-        },
+        "rows": {name: score_cells(scores, metrics) for name, scores in best.items()},
         "signature": metadata
         and signature([member.settings], member.settings.validation_beam, metadata.tokenizer),
         "settings": _settings(config, names),

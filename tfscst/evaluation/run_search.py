@@ -1,6 +1,5 @@
 """Finds the stages that `compare`'s arguments name: of runs, or of folders that hold runs."""
 
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from tfscst.runs.folder import RunFolder
 from tfscst.runs.repair import open_repaired
 from tfscst.runs.stage_refs import StageRef, split_stage
 from tfscst.support.errors import InputError
-from tfscst.support.files import user_path
+from tfscst.support.files import natural_order, user_path
 from tfscst.support.terminal import log
 
 
@@ -67,11 +66,5 @@ def _runs_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
     except OSError as error:
         log.warning(f"{folder} cannot be read ({error.strerror}), and is left out.")
         return
-    for child in sorted(children, key=_natural_order):
+    for child in sorted(children, key=lambda child: natural_order(child.name)):
         yield from _runs_under(child, visited)
-
-
-def _natural_order(path: Path) -> list[str | int]:
-    """Returns a sort key that puts `run-2` before `run-10`."""
-    parts = re.split(r"([0-9]+)", path.name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]

@@ -34,6 +34,12 @@ def absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(user_path(path)))  # noqa: PTH100
 
 
+def natural_order(name: str) -> list[str | int]:
+    """Returns a sort key that puts `run-2` before `run-10`."""
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
 def read_text(path: Path, encoding: str | None = None) -> str:
     """Returns a file's text, as `read_texts` does."""
     return read_texts([path], encoding)[0][0]

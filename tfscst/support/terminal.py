@@ -4,7 +4,7 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TextIO, cast
@@ -137,3 +137,8 @@ def progress(
 def readable_score(name: str, value: float) -> str:
     """Formats a metric for display: a loss as it is, and any other score multiplied by 100."""
     return f"{value:.3f}" if "loss" in name else f"{100 * value:.1f}"
+
+
+def score_cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
+    """Returns a table cell for each of `keys`: the formatted score, or blank if there is none."""
+    return [readable_score(key, scores[key]) if key in scores else "" for key in keys]

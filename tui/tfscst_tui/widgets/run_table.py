@@ -1,7 +1,6 @@
 """The list of runs."""
 
 import asyncio
-import re
 from pathlib import Path
 from typing import get_args
 
@@ -9,6 +8,7 @@ from textual import work
 from textual.content import Content
 from textual.reactive import reactive
 
+from tfscst.support.files import natural_order
 from tfscst_tui.model.run import Run, State
 from tfscst_tui.widgets import text
 from tfscst_tui.widgets.table import Column, Table
@@ -47,7 +47,7 @@ class RunTable(Table[Run]):
         if self.size.width < _LEAST_WIDTH_FOR_BARS:
             progress = [Column("Progress", _left_or_share_cell, _share_order, 9, right=True)]
         self.columns = [
-            Column("  Run", self._name_cell, lambda run: _natural_order(run.name), share=1),
+            Column("  Run", self._name_cell, lambda run: natural_order(run.name), share=1),
             Column("State", lambda run, _: text.state(run), _state_order, 9),
             Column("Stage", _stage_cell, lambda run: run.position or None, 25),
             *progress,
@@ -89,11 +89,6 @@ def _left_or_share_cell(run: Run, _: int) -> str:
 def _cider_cell(run: Run, _: int) -> Content:
     letter = f" {run.validation_set}" * bool(run.validation_set and run.cider is not None)
     return Content.assemble(text.score(run.cider), (letter, text.WARNING))
-
-
-def _natural_order(name: str) -> list[str]:
-    """Puts `run-2` before `run-10`."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def _state_order(run: Run) -> int:
