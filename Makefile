@@ -11,7 +11,7 @@ REFERENCES = TFSCST_OLD_PYTHON=$(OLD_VENV)/bin/python TFSCST_TRANSFORMERS_PYTHON
   TFSCST_JAX_PYTHON=$(JAX_PYTHON)
 
 .PHONY: demo install references test test-all test-slow conformance soak lint docs
-.PHONY: flickr8k gpu-check bench bench-speedups bench-hsg bench-variants bench-tui bench-serving bench-scale
+.PHONY: study flickr8k gpu-check bench bench-speedups bench-hsg bench-variants bench-tui bench-serving bench-scale
 .PHONY: bench-commands bench-pretrained bench-photos bench-jax
 
 demo: install
@@ -44,9 +44,12 @@ docs: install
 DATA ?= $(or $(TFSCST_REAL_DATA),../shared/data)/flickr8k
 option = $(if $($2),--$1 '$($2)')
 
-flickr8k: install
-	$(BIN)/python benchmarks/flickr8k.py $(call option,data,DATA) $(call option,runs,RUNS) \
-	  $(call option,jobs,JOBS)
+STUDY ?= papers
+
+flickr8k: RUNS ?= runs/flickr8k
+study flickr8k: install
+	$(BIN)/python benchmarks/studies/run.py $(STUDY) $(call option,data,DATA) \
+	  $(call option,runs,RUNS) $(call option,jobs,JOBS) $(addprefix --set=,$(SET))
 
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py $(if $(CPU),--cpu) $(call option,only,ONLY) \

@@ -4,9 +4,10 @@
 #
 #   python -m tfscst.fit configs/small.yaml --data PATH
 #
-# These settings won on Flickr8k: see docs/results.md.
+# docs/results.md gives the reasons for these settings.
 extends: att2all.yaml
-decoder: {units: 256}
+# With features at full scale, Att2all's path from the image to the output overfits few photos.
+decoder: {units: 256, feature_scale: 0.25}
 stages:
   xe:
     epochs: 40
