@@ -82,8 +82,9 @@ def guidance() -> Study:
         "teacher": Recipe(config, ("order=[teacher, transformation]",), 1),
         "control": student(0, 0),
         "guided": student(0.03, 0.01),
+        "guided_xe_only": student(0.03, 0)._replace(parent="guided", shared="xe"),
     }
-    comparisons = {stage: f"control:{stage} guided:{stage}" for stage in ("xe", "scst")}
+    comparisons = {"xe": "control:xe guided:xe", "scst": "control:scst guided:scst guided_xe_only"}
     return Study(recipes, comparisons, {})
 
 

@@ -4,7 +4,7 @@
 #   python -m tfscst.fit configs/flickr8k/best.yaml --data FOLDER
 extends: ../small.yaml
 data: {required: true}
-decoder: {units: 512}
+decoder: {units: 512, feature_scale: 1}
 stages:
   xe: {epochs: 5, learning_rate: 1e-3}
   scst: {epochs: 8, learning_rate: 1e-4}
