@@ -47,7 +47,9 @@ option = $(if $($2),--$1 '$($2)')
 STUDY ?= papers
 
 flickr8k: RUNS ?= runs/flickr8k
-study flickr8k: install
+flickr8k: study
+
+study: install
 	$(BIN)/python benchmarks/studies/run.py $(STUDY) $(call option,data,DATA) \
 	  $(call option,runs,RUNS) $(call option,jobs,JOBS) $(addprefix --set=,$(SET))
 

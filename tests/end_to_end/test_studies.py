@@ -54,11 +54,15 @@ def test_a_branch_trains_what_its_recipe_would_alone(study):
     configs = {run: config_of(*recipe) for run, recipe in runs.items()}
     branches = {run: config for run, config in configs.items() if config.init_from}
     assert branches
-    for run, branch in branches.items():
-        parent, _, shared = branch.init_from.partition(":")
+
+    def unbranched(run):
         name, settings = runs[run]
         own = [text for text in settings if not text.startswith(("init_from=", "order="))]
-        alone, trunk = config_of(name, own), configs[parent]
+        return config_of(name, own) if run in branches else configs[run]
+
+    for run, branch in branches.items():
+        parent, _, shared = branch.init_from.partition(":")
+        alone, trunk = unbranched(run), unbranched(parent)
         check_order(alone, alone.order, None)
         inherited = trunk.order[: trunk.order.index(shared) + 1]
         assert inherited + branch.order == alone.order

@@ -111,7 +111,8 @@ def test_a_turned_photo_gets_the_features_of_its_upright_twin(tmp_path):
         regions for _, regions in encoder.encode_files(write(tmp_path, files))
     )
     for regions in turned:
-        np.testing.assert_allclose(regions, upright, atol=1e-3)
+        # The least difference in rounding can move a feature to the next float16.
+        np.testing.assert_allclose(regions, upright, rtol=1e-3, atol=1e-3)
     assert np.abs(sideways - upright).max() > 0.05
 
 
