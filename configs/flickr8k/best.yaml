@@ -1,10 +1,12 @@
-# The best single model that we found for two CPU cores and 90 minutes, extraction included.
-# docs/results.md has its scores and its time.
+# The best single model that we found for two CPU cores and two hours, extraction included.
 #
 #   python -m tfscst.fit configs/flickr8k/best.yaml --data FOLDER
+#
+# docs/results.md has its scores and its time.
 extends: ../small.yaml
 data: {required: true}
-decoder: {units: 512, feature_scale: 1}
+encoder: {preset: "hf://google/siglip-base-patch16-224", grid: 7}
+decoder: {units: 512}
 stages:
-  xe: {epochs: 5, learning_rate: 1e-3}
-  scst: {epochs: 8, learning_rate: 1e-4}
+  xe: {epochs: 6, learning_rate: 1e-3}
+  scst: {epochs: 12, learning_rate: 1e-4}
