@@ -3,11 +3,11 @@
 #   python -m tfscst.fit configs/ucm/best.yaml --data FOLDER
 #
 # docs/results.md has its scores and its time.
-extends: ../aoa.yaml
+extends: ../small.yaml
 data: {required: true}
 encoder: {preset: "hf://google/siglip-base-patch16-224", grid: 4}
-decoder: {units: 128, dropout: 0.3}
+decoder: {kind: updown}
 stages:
   xe: {epochs: 12, patience: null}
   # Formulaic captions make the model sure of its words, so its samples need no sharpening.
-  scst: {epochs: 15, patience: null, learning_rate: 3e-4, temperature: 1}
+  scst: {epochs: 15, patience: null, learning_rate: 3e-4, temperature: 1, average_epochs: 2}
