@@ -45,8 +45,7 @@ def test_each_epoch_takes_each_photos_next_view(dataset, settings, views):
         expected = [regions for _, regions in encoder.encode_files(turned)]
         for epoch in range(9):
             found = corpus.training_features(epoch).read([image], True)["regions"][0]
-            wanted = expected[(image + epoch) % views]
-            np.testing.assert_allclose(found, wanted, rtol=1e-3, atol=1e-3)
+            np.testing.assert_allclose(found, expected[(image + epoch) % views], atol=1e-3)
 
 
 def test_views_join_the_plain_features_in_the_cache_and_validation_has_none(dataset):
