@@ -156,7 +156,8 @@ def test_a_real_run_is_launched_watched_stopped_resumed_and_used():
 
     async def stop(pilot):
         await until(pilot, "● running")
-        await pilot.press("s", "y")
+        await press(pilot, "s", "A run writes a checkpoint")
+        await pilot.press("y")
         await until(pilot, "■ stopped", seconds=120)
 
     async def resume_and_caption(pilot):

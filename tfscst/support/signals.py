@@ -6,16 +6,31 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 
+class _Stop(threading.local):
+    is_requested = False
+    is_deferred = False
+
+
+_stop = _Stop()
+
+
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Makes Ctrl-C and SIGTERM raise `KeyboardInterrupt`, and a hang-up act as SIGTERM."""
+    """Makes Ctrl-C and SIGTERM raise `KeyboardInterrupt`, and a hang-up act as SIGTERM.
+
+    Python drops an exception that is raised inside a finalizer, and TensorFlow runs many. So the
+    request is also remembered, for `raise_if_stop_requested` to act on.
+    """
     # Windows has no SIGHUP, and `nohup` asks for it to be ignored.
     heeds_hang_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-    with (
-        _handled_by(signal.default_int_handler),
-        _handled_by(_terminate_once, [signal.SIGHUP] if heeds_hang_up else []),
-    ):
-        yield
+    try:
+        with (
+            _handled_by(_request_stop),
+            _handled_by(_terminate_once, [signal.SIGHUP] if heeds_hang_up else []),
+        ):
+            yield
+    finally:
+        _stop.is_requested = False
 
 
 @contextmanager
@@ -26,15 +41,40 @@ def signals_fatal() -> Iterator[None]:
 
 
 @contextmanager
-def interrupts_deferred() -> Iterator[threading.Event]:
-    """Delays Ctrl-C and SIGTERM until the block ends, and then raises `KeyboardInterrupt`.
+def interrupts_deferred() -> Iterator[None]:
+    """Delays Ctrl-C and SIGTERM until the outermost such block ends, and then raises them.
 
-    Yields an event that either signal sets, so that the block can finish early.
+    A long block can check `is_stop_requested`, and finish early.
     """
-    requested = threading.Event()
-    with _handled_by(lambda *_: requested.set()):
-        yield requested
-    if requested.is_set():
+    if _stop.is_deferred:
+        yield
+        return
+    try:
+        _stop.is_deferred = True
+        with _handled_by(_request_stop):
+            yield
+    except BaseException:
+        _stop.is_requested = False
+        raise
+    finally:
+        _stop.is_deferred = False
+    raise_if_stop_requested()
+
+
+def is_stop_requested() -> bool:
+    return _stop.is_requested
+
+
+def raise_if_stop_requested() -> None:
+    """Raises `KeyboardInterrupt` if a stop signal has come, unless interrupts are deferred."""
+    if _stop.is_requested and not _stop.is_deferred:
+        _stop.is_requested = False
+        raise KeyboardInterrupt
+
+
+def _request_stop(number: int, frame: object) -> None:
+    _stop.is_requested = True
+    if not _stop.is_deferred:
         raise KeyboardInterrupt
 
 

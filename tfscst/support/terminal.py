@@ -13,6 +13,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from tfscst.support.events import Events, TaskAdvanced
+from tfscst.support.signals import raise_if_stop_requested
 
 log = logging.getLogger("tfscst")
 log.setLevel(logging.INFO)
@@ -94,6 +95,7 @@ class Progress:
 
     def advance(self, units: int = 1, note: str = "") -> TaskAdvanced:
         """Counts `units` as done. Emits the task's new position as an event, and returns it."""
+        raise_if_stop_requested()  # every long task passes here
         now = time.monotonic()
         self._done += units
         # The clock starts after the first unit, which usually includes compiling.

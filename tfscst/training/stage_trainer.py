@@ -16,7 +16,7 @@ from tfscst.runs.checkpoints import Checkpoint
 from tfscst.runs.state import Calibration, Scores
 from tfscst.support.errors import RewardError, TrainingError
 from tfscst.support.events import EpochStarted, StepFinished
-from tfscst.support.signals import interrupts_deferred
+from tfscst.support.signals import interrupts_deferred, is_stop_requested
 from tfscst.support.terminal import log, progress, readable_score
 from tfscst.training.averaging import WeightAverage
 from tfscst.training.context import RunContext
@@ -141,13 +141,13 @@ class StageTrainer:
             if self._has_compiled:
                 durations.append(records[0].logs["seconds_per_step"])
             self._has_compiled = True
-            if stop.is_set():
+            if is_stop_requested():
                 raise KeyboardInterrupt
             context.writer.save_if_due(self._snapshot)
 
         rates = learning_rates(self._stage, epoch, self._steps_per_epoch)[done:]
         with (
-            interrupts_deferred() as stop,
+            interrupts_deferred(),
             progress(self._title(epoch), self._steps_per_epoch, done, context.events) as bar,
         ):
             self._executions.fit(distributed(dataset, context.strategy), rates, on_execution)
