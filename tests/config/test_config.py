@@ -72,6 +72,11 @@ def test_the_demo_overlay_covers_every_stage_and_yields_to_set(tmp_path):
     assert load_config(path, {"data.path": None}).is_demo
 
 
+def test_naming_the_demo_overlay_as_a_config_says_how_to_run_the_demo():
+    with pytest.raises(InputError, match="For the demo, name one such as att2all"):
+        load_config("demo")
+
+
 def test_a_resolved_config_reads_back_the_same_from_any_folder(tmp_path, monkeypatch):
     config = with_absolute_paths(load_config("att2all", REAL | {"init_from": "runs/a:xe"}))
     assert config.data.path == str(Path("photos").resolve())

@@ -24,7 +24,13 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
 
     `overrides` maps dotted keys to values, and wins over the files and the demo overlay.
     """
-    files = _read_with_parents(_locate(source, Path()))
+    path = _locate(source, Path())
+    if path.samefile(shipped_folder() / "demo.yaml"):
+        raise InputError(
+            f"{source} only scales other configs down. For the demo, name one such as att2all, "
+            "and give no --data."
+        )
+    files = _read_with_parents(path)
     override_layers = _as_layers(overrides or {})
     config = _validate([*files, *override_layers])
     if config.data.path is None:
