@@ -42,9 +42,10 @@ def signals_fatal() -> Iterator[None]:
 
 @contextmanager
 def interrupts_deferred() -> Iterator[None]:
-    """Delays Ctrl-C and SIGTERM until the outermost such block ends, and then raises them.
+    """Delays Ctrl-C and SIGTERM until the block ends, and then raises `KeyboardInterrupt`.
 
-    A long block can check `is_stop_requested`, and finish early.
+    Of nested blocks, only the outermost raises. A long one can check `is_stop_requested`, and
+    finish early.
     """
     if _stop.is_deferred:
         yield
