@@ -1,11 +1,11 @@
 """Stores what a release writes and answers, for `tests/compatibility/` to hold later code to.
 
-Run it once for each release, with that release's checkout first on `PYTHONPATH`:
+Run it once for each release, with that release's checkout and its `tests/helpers` on `PYTHONPATH`:
 
     python scripts/write_release_fixtures.py CHECKOUT tests/compatibility/releases/COMMIT
 
-Runs record absolute paths and the host's name. So the script works in `/example`, which must be
-an empty, writable folder, and it should run on a host, or in a namespace, named `localhost`.
+Runs record absolute paths. So the script works in `/example`, which must be an empty, writable
+folder.
 """
 
 import json
@@ -21,6 +21,7 @@ from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
+from tiny_smolvlm import SETTINGS, write_smolvlm
 
 import tfscst
 from tfscst.runs.metrics import MetricsLog
@@ -49,13 +50,23 @@ LONGER = {
     "stages.xe.scheduled_sampling": {"increase": 0},
 }
 AVERAGED = {"stages.scst.average_epochs": 0.5}
+PRETRAINED = SETTINGS | {
+    "cache_dir": TINY["cache_dir"],
+    "decoder.preset": str(HOME / "smolvlm"),
+    "decoder.lora_rank": 2,
+    "log_every": 1,
+}
 # The config, its overrides, and whether the run is stopped inside its SCST stage.
 RUNS: dict[str, tuple[str, dict[str, Any], bool]] = {
-    "finished": ("att2in", LONGER, False),
-    "learned": ("fc", LONGER | AVERAGED | {"stages.scst.baseline": "learned"}, True),
-    "hsg": ("fc_hsg", HSG, True),
-    "own": ("fc", AVERAGED | {"decoder.kind": "released_decoder:Stacked"}, True),
+    "finished": ("att2in", TINY | LONGER, False),
+    "learned": ("fc", TINY | AVERAGED | {"stages.scst.baseline": "learned"}, True),
+    "hsg": ("fc_hsg", TINY | HSG, True),
+    "own": ("fc", TINY | AVERAGED | {"decoder.kind": "released_decoder:Stacked"}, True),
+    "adapted": ("pretrained", PRETRAINED, True),
+    "unsplit": ("fc", TINY, True),
+    "records": ("fc", TINY, False),
 }
+PACKED = ("finished", "adapted")
 OWN_DECODER = '''\
 """A user's decoder, with layers in a list and a layer named `score`."""
 
@@ -127,6 +138,35 @@ def write_dataset(folder: Path) -> None:
     (folder / "dataset.json").write_text(json.dumps({"images": images}))
 
 
+def write_unsplit_dataset(folder: Path) -> None:
+    """Writes generated photos that were each saved twice, with captions that name no splits."""
+    folder.mkdir()
+    rng, rows = np.random.default_rng(0), ["image,caption"]
+    for index in range(10):
+        name, colour = list(COLOURS.items())[index % 3]
+        blotches = (rng.uniform(0.3, 1, (4, 4, 1)) * colour).astype(np.uint8)
+        photo = Image.fromarray(blotches).resize((32, 32))
+        for prefix, quality in (("photo", 90), ("copy", 70)):
+            photo.save(folder / f"{prefix}{index}.jpg", quality=quality)
+            rows.append(f"{prefix}{index}.jpg,A {name} wall.")
+    (folder / "captions.csv").write_text("\n".join(rows) + "\n")
+
+
+def data_of(name: str) -> Any:
+    """Returns what a run is trained on."""
+    if name == "records":
+        images = json.loads((HOME / "colours/dataset.json").read_text())["images"]
+        return [
+            {
+                "image": (HOME / "colours/images" / image["filename"]).read_bytes(),
+                "caption": image["sentences"][0]["raw"],
+                "split": image["split"],
+            }
+            for image in images
+        ]
+    return HOME / ("unsplit" if name == "unsplit" else "colours")
+
+
 def fit(name: str) -> Path:
     """Trains a run. One that is to be stopped gets SIGTERM in SCST's second epoch."""
     config, overrides, is_stopped = RUNS[name]
@@ -139,7 +179,7 @@ def fit(name: str) -> Path:
 
     run = HOME / "runs" / name
     with patch.object(MetricsLog, "write", write_and_stop), suppress(KeyboardInterrupt):
-        tfscst.CaptionEstimator(config, run, overrides=TINY | overrides).fit(HOME / "colours")
+        tfscst.CaptionEstimator(config, run, overrides=overrides).fit(data_of(name))
     shutil.rmtree(run / "tensorboard")  # it is made again from `metrics.jsonl`
     return run
 
@@ -171,6 +211,16 @@ def answers(run: Path) -> dict[str, Any]:
     }
     shutil.rmtree(HOME / "scratch")
     return found
+
+
+def packed_answers(name: str) -> dict[str, Any]:
+    """Packs a run, and returns what the release says of the packed model."""
+    folder = tfscst.CaptionEstimator.load(HOME / "runs" / name).pack(HOME / "packed" / name)
+    estimator, photos = tfscst.CaptionEstimator.load(folder), HOME.glob("colours/*/1[4-6].png")
+    return {
+        "captions": estimator.predict(sorted(photos), beam=2),
+        "scores": estimator.evaluate(HOME / "colours"),
+    }
 
 
 def records(run: Path, stage: str) -> list[dict[str, Any]]:
@@ -220,11 +270,15 @@ def main() -> None:
     Path("released_decoder.py").write_text(OWN_DECODER)
     sys.path.insert(0, str(HOME))
     write_dataset(HOME / "colours")
-    expected = {name: answers(fit(name)) for name in RUNS}
+    write_unsplit_dataset(HOME / "unsplit")
+    write_smolvlm(HOME / "smolvlm")
+    with patch("socket.gethostname", return_value="localhost"):
+        expected = {name: answers(fit(name)) for name in RUNS}
+    expected |= {f"packed/{name}": packed_answers(name) for name in PACKED}
     write_keras_weights(HOME / "keras")
     for name, value in {"expected": expected, "manual": manual_examples(checkout)}.items():
         Path(f"{name}.json").write_text(json.dumps(value, indent=1, ensure_ascii=False) + "\n")
-    left_out = shutil.ignore_patterns("*.lock", "users", "digests", "__pycache__")
+    left_out = shutil.ignore_patterns("*.lock", "users", "digests", "programs-*", "__pycache__")
     shutil.copytree(HOME, target, ignore=left_out)
 
 

@@ -1,0 +1,97 @@
+seed: 0
+data:
+  path: colours
+  images: null
+  features: null
+  image_column: null
+  caption_column: null
+  split_column: null
+  encoding: null
+  token_cells: true
+  sheet: null
+  group_by: null
+  required: false
+  limit: null
+  limit_by: hash
+  caption_limit: null
+  min_word_count: 5
+more_data: []
+encoder:
+  precision: float32
+  augment: false
+  views: 8
+  pixel_range: null
+  pixel_rules: 2
+decoder:
+  kind: pretrained
+  units: 512
+  dropout: 0.0
+  standardize: false
+  feature_scale: 1.0
+  word_prior: false
+  global_feature: false
+  drop_attended: false
+  max_length: 7
+  preset: base_model
+  prompt: Go
+  lora_rank: 2
+  image_layer: false
+decoding:
+  beam: 1
+  beam_groups: 1
+  group_penalty: 1.0
+  length_penalty: 0.0
+  sample: 0
+  temperature: 1.0
+  top_p: 1.0
+  seed: 0
+  no_repeat: 0
+  min_length: 0
+  finish_phrases: false
+init_from: null
+order:
+- scst
+stages:
+  scst:
+    epochs: 2
+    batch_size: 4
+    micro_batches: 1
+    steps_per_execution: 1
+    learning_rate: 0.0002
+    warmup_steps: 0
+    schedule: steps
+    decay:
+      factor: 1.0
+      every: 3
+    weight_decay: 0.0
+    clip_value: 0.1
+    clip_norm: 1.0
+    average_epochs: 1.0
+    monitor: auto
+    validation_beam: 1
+    validation_loss_images: 20
+    keep_start: true
+    patience: null
+    baseline: leave_one_out
+    baseline_beam: 2
+    lookahead: 1
+    curriculum: false
+    curriculum_words: 1
+    samples: 3
+    temperature: 0.7
+    reward:
+      cider: 1.0
+    reward_eos: true
+    bleu_smoothing: false
+    kl: 0.0
+    scale_advantage: true
+    updates: 1
+    ratio_clip: 0.2
+    variance_batches: 0
+    objective: policy_gradient
+distribute: auto
+cpu_replicas: 1
+precision: float32
+checkpoint_minutes: 10.0
+cache_dir: null
+log_every: 1
