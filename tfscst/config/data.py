@@ -25,6 +25,9 @@ class DataSettings(Settings):
     token_cells: bool = True
     """Reads a Flickr token file that a spreadsheet has saved, with quotes or further columns. If
     false, as in runs of format 1, the caption is the whole line after the photo's name."""
+    rules: Literal[1, 2] = 2
+    """How columns, captions and splits are chosen. Runs of formats 1 and 2 keep `1`, so that their
+    data is read and split as it was."""
     sheet: str | None = None
     """A workbook's sheet. Unset: the only one that holds captions."""
     group_by: str | None = None

@@ -8,23 +8,23 @@ from typing import Any
 
 from tfscst.config.settings import Config
 
-# Run format 1 stored every setting but these, and behaved as they say.
-_OF_FORMAT_1: dict[str, dict[str, Any]] = {
-    "data": {"limit_by": "name", "encoding": "cp1252", "token_cells": False},
+# A stored run that lacks one of these settings is older than it, and behaved as the value says.
+_BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
+    "data": {"limit_by": "name", "encoding": "cp1252", "token_cells": False, "rules": 1},
     "encoder": {"pixel_rules": 1, "pixel_range": None},
 }
 
 
 def with_released_rules(stored: Config) -> Config:
-    """Returns a run's stored config, with the rules of format 1 where it names none."""
-    return _with_defaults(stored, _OF_FORMAT_1)
+    """Returns a run's stored config, with the earliest rules where it names none."""
+    return _with_defaults(stored, _BEFORE_THE_SETTING)
 
 
 def with_rules_of(run_config: Config, config: Config) -> Config:
     """Returns `config` with the rules of the run that it resumes, where it names none."""
     rules = {
         section: {key: getattr(getattr(run_config, section), key) for key in keys}
-        for section, keys in _OF_FORMAT_1.items()
+        for section, keys in _BEFORE_THE_SETTING.items()
     }
     if config.encoder.pixel_range is None:  # which asks for it to be measured, as the run has done
         encoder = config.encoder.model_copy(update={"pixel_range": run_config.encoder.pixel_range})

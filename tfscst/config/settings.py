@@ -28,7 +28,7 @@ class Config(Settings):
     data: DataSettings = DataSettings()
     more_data: list[DataSettings] = Field(default=[])
     """Further datasets to train and validate on, each with the keys of `data` (`--data` again).
-    `features` and `min_word_count` are the first dataset's."""
+    `features`, `rules` and `min_word_count` are the first dataset's."""
     encoder: EncoderSettings = EncoderSettings()
     decoder: AnyDecoderSettings = DecoderSettings()
     decoding: DecodingOptions = DecodingOptions()

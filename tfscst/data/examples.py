@@ -41,6 +41,11 @@ class Example:
     view: int = 0
     """Which of the photo's flips and quarter turns is encoded. View 0 is the photo as it is."""
 
+    @property
+    def name(self) -> str:
+        """What messages call the photo."""
+        return self.photo.name
+
 
 @dataclass
 class Dataset:

@@ -22,8 +22,9 @@ def load_datasets(
     if not more:
         return load_dataset(first, cache_dir)
     shared = None if any(settings.images for settings in more) else first.images
+    common = {"features": first.features, "rules": first.rules}
     parts = [
-        _load_part(settings.model_copy(update={"features": first.features}), shared, cache_dir)
+        _load_part(settings.model_copy(update=common), shared, cache_dir)
         for settings in (first, *more)
     ]
     if len({part.found_features for part in parts}) > 1:

@@ -45,6 +45,7 @@ _FIXED_IN_A_RUN = (
     "data.min_word_count",
     "data.limit",
     "data.limit_by",
+    "data.rules",
     "encoder.pixel_range",
     "encoder.pixel_rules",
     "data.caption_limit",
