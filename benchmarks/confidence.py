@@ -25,7 +25,7 @@ _FOLDS, _OTHER_PHOTOS, _SIDE = 5, 200, 224
 
 def report_signals(run: str) -> None:
     (member,) = members = open_ensemble([run], None)
-    model, examples = TrainedModel(members), evaluation_data(member, None, None, None).split("val")
+    model, examples = TrainedModel(members), evaluation_data(member).split("val")
     examples, cached = model.features_of(examples, "val")
     written = model.caption_features(cached, DecodingSettings(member.config.decoder.max_length))
     scorer = Scorer([example.captions for example in examples])

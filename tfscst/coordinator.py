@@ -8,7 +8,8 @@ from tfscst.config.preflight import check_needs
 from tfscst.config.settings import Config
 from tfscst.data.advice import warn_of_too_few_captions
 from tfscst.data.examples import Dataset
-from tfscst.data.run_datasets import check_same_data
+from tfscst.data.kept_records import with_own_records
+from tfscst.data.run_datasets import check_same_data, training_data
 from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.runs.checkpoints import Checkpoint, latest_checkpoint
 from tfscst.runs.folder import RunFolder
@@ -24,7 +25,7 @@ from tfscst.runs.status import last_state, reporting
 from tfscst.support.errors import RewardError
 from tfscst.support.importing import import_callable
 from tfscst.support.signals import interruptible
-from tfscst.support.terminal import log
+from tfscst.support.terminal import log, muted
 
 
 def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Cluster | None) -> bool:
@@ -42,12 +43,16 @@ def fit_as_chief(run: RunFolder, config: Config, dataset: Dataset, cluster: Clus
         else:
             warn_of_too_few_captions(config, dataset)
         start = checkpoint or find_origin(config)
+        if (with_records := with_own_records(config, run)) != config:
+            config = with_records
+            with muted():  # so that the run's files name its own copies of the photos
+                dataset = training_data(config, dataset.choices)
         try:
             load_tensorflow()  # before users' code can import it in another way
             from tfscst.training.launch import train_run
 
             check_needs(config, left, import_callable)
-            train_run(run, config, dataset, start, changes, workers)
+            train_run(run, config.pinned(), dataset, start, changes, workers)
         except KeyboardInterrupt:
             if run.exists():
                 log.info(f"Stopped. To resume: {resume_command(run)}")

@@ -8,14 +8,14 @@ from typing import Any, Literal, Self
 from tfscst.backend import explaining_memory, load_tensorflow
 from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import load_config
-from tfscst.config.paths import with_absolute_paths
+from tfscst.config.paths import with_absolute_paths, with_paths
 from tfscst.config.rules import with_rules_of
 from tfscst.config.settings import Config, cache_folder
 from tfscst.config.values import WIDEST_BEAM
 from tfscst.coordinator import fit_as_chief, fit_as_worker
 from tfscst.data.examples import Dataset
 from tfscst.data.given import GivenData, GivenPaths, data_settings
-from tfscst.data.run_datasets import training_data
+from tfscst.data.run_datasets import GivenDataset, training_data
 from tfscst.delivery.captioning import CaptionJob
 from tfscst.delivery.card import model_card
 from tfscst.delivery.evaluating import EvaluationJob
@@ -23,17 +23,18 @@ from tfscst.delivery.loader import ModelLoader
 from tfscst.delivery.packing import pack
 from tfscst.delivery.parent import score_on_parents_data
 from tfscst.delivery.photos import ArrivingPaths, GivenPhoto, PhotoStream
+from tfscst.evaluation.leakage import unseen_by_origin
 from tfscst.features.pixel_range import with_pixel_range
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
-from tfscst.runs.outputs import check_harmless, check_writable
-from tfscst.runs.resuming import new_run_folder, with_origins_pixel_range
+from tfscst.runs.outputs import Output, check_harmless, check_writable
+from tfscst.runs.resuming import new_run_folder, unfinished_runs, with_origins_settings
 from tfscst.runs.stage_refs import split_stage
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, user_path
 from tfscst.support.hub import HUB_PREFIX
 from tfscst.support.importing import check_importable, is_import_path, runs_around, trust
-from tfscst.support.terminal import log
+from tfscst.support.terminal import log, muted
 from tfscst.training.sizing import with_length_limit
 
 StrPath = str | Path
@@ -47,7 +48,8 @@ class CaptionEstimator:
 
     Args:
         config: a YAML file, or the name of a shipped config such as `att2all`.
-        run_dir: the run's folder. By default `fit` makes a new one under `runs/`.
+        run_dir: the run's folder. By default `fit` resumes an unfinished run of the same
+            settings and data under `runs/`, or makes a new one there.
         overrides: values by dotted key, as `--set` gives them.
         trust_code: allows a decoder or reward to be imported from inside a run's folder.
 
@@ -124,16 +126,17 @@ class CaptionEstimator:
             check_harmless([self._run.path], "--run-dir")
         if self._trusts_code:
             self._trust_runs_of(config)
-        cluster, dataset = find_cluster(config), training_data(config)
-        config = with_length_limit(_with_found_features(config, dataset), dataset)
+        cluster = find_cluster(config)
         if cluster and cluster.index:
             self._run = None
-            fit_as_worker(config, dataset, cluster)
+            fit_as_worker(*_with_data(config, None), cluster)
             return self
-        if not self._resumes:
-            config = with_pixel_range(with_origins_pixel_range(config), dataset)
+        run = self._run or _unfinished_run(config)
+        config, dataset = _with_data(config, run)
+        if not _has_checkpoint(run):
+            config = with_pixel_range(config, dataset)
         self._loaded_name = None
-        self._run = self._run or new_run_folder(Path(self._source).stem, config)
+        self._run = run or new_run_folder(Path(self._source).stem, config)
         if fit_as_chief(self._run, config, dataset, cluster):
             with explaining_memory():
                 score_on_parents_data(self._run, self._loader)
@@ -144,10 +147,8 @@ class CaptionEstimator:
         self, data: GivenData | None = None, *, images: GivenPaths | None = None
     ) -> dict[str, int]:
         """Fills the feature cache ahead of `fit`. Returns the usable photos of each split."""
-        config = self._config(data, images)
-        dataset = training_data(config)
-        config = with_origins_pixel_range(_with_found_features(config, dataset))
-        config = with_pixel_range(config, dataset)
+        config, dataset = _with_data(self._config(data, images), self._run)
+        config = with_pixel_range(config, dataset).pinned()
         load_tensorflow()
         from tfscst.features.extraction import cached_splits, cached_views, open_source
 
@@ -173,6 +174,7 @@ class CaptionEstimator:
         report: StrPath | None = None,
         per_image: StrPath | None = None,
         group_by: str | None = None,
+        overwrite: bool = False,
         **decoding: Any,
     ) -> dict[str, Any]:
         """Returns pycocoevalcap's scores, with `images`, `split`, `stage`, `beam` and `signature`.
@@ -181,29 +183,38 @@ class CaptionEstimator:
             data: the default is the run's own dataset.
             features: that data's ready-made features, if the run was trained on such.
             split: a split's name, or `all`. Other data that names no splits is scored whole.
+                Photos that the model was trained on are left out, except of `train` and `all`.
             beam: a width, or `auto` for the best one on the run's validation split.
-            stage: whose best weights to use. The default is the last that can caption.
+            stage: whose best weights to use. The default is the stage that scored best.
             ensemble: further runs, each `RUN` or `RUN:STAGE`.
             results: a file to write the captions to, in COCO's results format.
             overrides: `data.*` settings by dotted key, such as the data's columns.
             report: an HTML file to write a page to, with the scores and every photo.
             per_image: a `.csv`, `.jsonl` or `.json` file to write a row for each photo to.
             group_by: a column of the data. It adds `groups`, with the CIDEr of each of its values.
+            overwrite: replaces those files even if they were changed, or tfscst did not write them.
             **decoding: the keys of a config's `decoding` section, whose values are the defaults.
                 With sampling, each photo's first sample is scored.
         """
         members = self._members(stage, ensemble)
         options = members[0].config.decoding.overridden({"beam": beam, **decoding})
+        paths = {"--results": results, "--per-image": per_image, "--report": report}
+        outputs = {
+            option: Output(user_path(path), option, overwrite)
+            for option, path in paths.items()
+            if path
+        }
         job = EvaluationJob(
             members,
             options.model_copy(update={"sample": min(options.sample, 1)}),
-            data,
-            images,
-            str(absolute(features)) if features else None,
-            overrides or {},
+            GivenDataset(
+                data, images, str(absolute(features)) if features else None, overrides or {}
+            ),
             split,
             group_by,
-            *map(_optional_path, (results, per_image, report)),
+            results=outputs.get("--results"),
+            per_image=outputs.get("--per-image"),
+            report=outputs.get("--report"),
         )
         return job.run(self._loader)
 
@@ -216,6 +227,7 @@ class CaptionEstimator:
         stage: str | None = None,
         ensemble: StrPaths = (),
         attention: StrPath | None = None,
+        overwrite: bool = False,
         **decoding: Any,
     ) -> list[dict[str, Any]]:
         """Captions photos, in COCO's results format.
@@ -232,13 +244,20 @@ class CaptionEstimator:
             beam: a width or `auto`. The default is the run's, and at least `top`.
             top: adds `top`, a list of up to so many captions with their probabilities.
             attention: a folder for a figure of each caption, whose path is added as `attention`.
+            overwrite: replaces figures even if they were changed, or tfscst did not write them.
             **decoding: the keys of a config's `decoding` section, whose values are the defaults.
                 With `sample` above 1, `top` lists the samples.
         """
         decoding["beam"] = beam
         return list(
             self.stream(
-                photos, top=top, stage=stage, ensemble=ensemble, attention=attention, **decoding
+                photos,
+                top=top,
+                stage=stage,
+                ensemble=ensemble,
+                attention=attention,
+                overwrite=overwrite,
+                **decoding,
             )
         )
 
@@ -252,14 +271,16 @@ class CaptionEstimator:
         attention: StrPath | None = None,
         output: StrPath | None = None,
         attention_weights: bool = False,
+        overwrite: bool = False,
         **decoding: Any,
     ) -> Generator[dict[str, Any], None, None]:
         """Yields what `predict` returns, a few photos at a time. It works only while it is read.
 
         Args:
             output: a `.csv`, `.jsonl` or `.json` file, which gets each caption before it is
-                yielded. If the same call was cut short, the photos that it finished are skipped.
+                yielded. The photos that it has already, by this model and options, are skipped.
             attention_weights: adds a key of that name, with each word's weight for every region.
+            overwrite: leaves `output` with these photos alone, whatever it held.
         """
         beam = decoding.get("beam")
         _check_top(
@@ -269,7 +290,9 @@ class CaptionEstimator:
         options = members[0].config.decoding.overridden(decoding, top)
         stream = PhotoStream.of(photos, any(member.config.data.features for member in members))
         figures, table = map(_optional_path, (attention, output))
-        job = CaptionJob(members, stream, options, top, figures, table, attention_weights)
+        job = CaptionJob(
+            members, stream, options, top, figures, table, attention_weights, overwrite
+        )
         with explaining_memory():
             yield from job.records(self._loader)
 
@@ -306,11 +329,7 @@ class CaptionEstimator:
 
     def pack(self, to: StrPath, *, stage: str | None = None) -> Path:
         """Writes one stage, with a model card, as a small, portable folder. Returns that."""
-        return pack(self._members(stage, ())[0], user_path(to))
-
-    @property
-    def _resumes(self) -> bool:
-        return bool(self._run and self._run.exists() and any(self._run.checkpoints.glob("*")))
+        return pack(self._members(stage, ())[0], user_path(to), self._loader)
 
     def _config(
         self, data: GivenData | None, images: GivenPaths | None, features: StrPath | None = None
@@ -324,9 +343,6 @@ class CaptionEstimator:
         config = with_absolute_paths(load_config(self._source, overrides))
         if config.is_demo and config.data.images:
             raise InputError("--images names photos, but no captions were given. Add --data PATH.")
-        if self._run and self._resumes:
-            with suppress(InputError):  # `config` will replace a damaged config.yaml
-                return with_rules_of(self._run.config(), config)
         return config
 
     def _trust_runs_of(self, config: Config) -> None:
@@ -349,6 +365,36 @@ class CaptionEstimator:
         if members[0].is_demo:
             log.info(f"{name} is a demo run: it knows generated scenes of shapes only.")
         return members
+
+
+def _has_checkpoint(run: RunFolder | None) -> bool:
+    return bool(run and run.exists() and any(run.checkpoints.glob("*")))
+
+
+def _with_data(config: Config, run: RunFolder | None) -> tuple[Config, Dataset]:
+    """Loads the dataset, and settles what depends on it, on `init_from`, or on a begun `run`."""
+    if run and _has_checkpoint(run):
+        with suppress(InputError):  # `config` will replace a damaged config.yaml
+            config = with_rules_of(run.config(), config)
+        config = with_paths(config, run.own_records)
+        dataset = training_data(config, run.split_choices())
+    else:
+        config = with_origins_settings(config)
+        dataset = training_data(config, unseen=unseen_by_origin(config))
+    return with_length_limit(_with_found_features(config, dataset), dataset), dataset
+
+
+def _unfinished_run(config: Config) -> RunFolder | None:
+    """Returns the run that an earlier `fit` began with these settings and this data, if any."""
+    for run in unfinished_runs(config):
+        with suppress(InputError), muted():
+            settled, dataset = _with_data(config, run)
+            stored = run.config()
+            is_same = with_paths(settled, run.own_records).data == stored.data
+            is_same &= settled.decoder.max_length == stored.decoder.max_length
+            if is_same and dataset.digests() == run.metadata().dataset:
+                return run
+    return None
 
 
 def _with_found_features(config: Config, dataset: Dataset) -> Config:

@@ -41,7 +41,7 @@ def measure(run: str, temperature: float) -> dict[str, np.ndarray]:
     teacher = build_decoder(settings, tokenizer, source.size, source.locations, "teacher")
     load_weights(teacher, read_arrays(member.run.teacher_file(member.stage)))
 
-    examples = evaluation_data(member, None, None, None).split("val")
+    examples = evaluation_data(member).split("val")
     examples, (features,) = model.features_of(examples, "val")
     captions = [example.captions for example in examples]
     targets, references = Targets(captions, tokenizer), References(captions, member.vocabulary)

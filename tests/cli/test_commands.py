@@ -11,9 +11,6 @@ import numpy as np
 import pytest
 from small_data import TINY, run_command, set_options, write_json
 
-from tfscst.config.loading import load_config
-from tfscst.runs.resuming import new_run_folder
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -112,18 +109,6 @@ def test_the_estimated_size_of_features_counts_each_view_of_a_training_photo(cli
     found = json.loads(cli("data", colours, "--json", *options)[1])
     cached = 4 * found["splits"]["train"] + found["splits"]["val"]
     assert found["feature_bytes"] == cached * 5 * 384 * 2
-
-
-def test_an_unfinished_twin_is_pointed_out(run_copy, tmp_path, monkeypatch, messages):
-    monkeypatch.chdir(tmp_path)
-    Path("runs").mkdir()
-    twin = run_copy.rename("runs/twin")
-    config = load_config(twin / "config.yaml")
-    assert new_run_folder("att2all", config).path.name.startswith("att2all-2")
-    assert not messages
-    write_json(twin / "status.json", {"state": "running"})
-    new_run_folder("att2all", config)
-    assert messages[0].endswith("--run-dir runs/twin")
 
 
 @pytest.mark.slow

@@ -20,27 +20,29 @@ def examples(release, page, *languages):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("readers_folder")
-def test_the_python_examples_run(release, trained):
-    life_cycle, *keras_level = examples(release, "python.md", "python")
+def test_the_python_examples_run(last_release, trained):
+    life_cycle, *keras_level = examples(last_release, "python.md", "python")
     check_life_cycle_example(life_cycle, trained)
     check_keras_examples(keras_level)
 
 
 @pytest.mark.slow
-def test_the_example_decoder_and_reward_train(release, colours, tmp_path):
-    check_extending_examples(examples(release, "extending.md", "python", "yaml"), colours, tmp_path)
-
-
-@pytest.mark.slow
-def test_the_commands_run(release, run_manual_commands):
-    pages = read(release / "manual.json")
-    run_manual_commands(
-        tfscst_commands(text for page in pages for text in examples(release, page, "sh"))
+def test_the_example_decoder_and_reward_train(last_release, colours, tmp_path):
+    check_extending_examples(
+        examples(last_release, "extending.md", "python", "yaml"), colours, tmp_path
     )
 
 
-def test_the_example_config_is_read(release, tmp_path):
-    (example,) = examples(release, "configuration.md", "yaml")
+@pytest.mark.slow
+def test_the_commands_run(last_release, run_manual_commands):
+    pages = read(last_release / "manual.json")
+    run_manual_commands(
+        tfscst_commands(text for page in pages for text in examples(last_release, page, "sh"))
+    )
+
+
+def test_the_example_config_is_read(last_release, tmp_path):
+    (example,) = examples(last_release, "configuration.md", "yaml")
     (tmp_path / "mine.yaml").write_text(example)
     assert load_config(tmp_path / "mine.yaml", {"data.path": "."}).stages["xe"].patience == 3
 

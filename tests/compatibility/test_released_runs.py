@@ -1,4 +1,4 @@
-"""Runs and a feature cache that a release wrote, against what that release said of them.
+"""Runs, packed models and a feature cache that a release wrote, against what it said of them.
 
 `scripts/write_release_fixtures.py` made the files. They never change.
 """
@@ -9,7 +9,8 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from small_data import contents, read, records
+from safetensors.numpy import load_file
+from small_data import contents, read, records, write_json
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.config.loading import load_config
@@ -18,16 +19,22 @@ from tfscst.runs.folder import FORMAT_VERSION, RunFolder
 from tfscst.runs.repair import open_repaired
 from tfscst.serving.loaded_export import LoadedExport
 
+FIRST, SECOND = "49597c7", "70b1e5b"
 RUNS = ["finished", "learned", "hsg", "own"]
-STOPPED = RUNS[1:]
+
+
+def stored(first=(), second=()):
+    """Runs a test on these runs, or packed models, of each release."""
+    cases = [(FIRST, name) for name in first] + [(SECOND, name) for name in second]
+    return pytest.mark.parametrize(("release", "name"), cases, indirect=["release"])
 
 
 @pytest.fixture
 def home(release, tmp_path, monkeypatch):
-    """A copy of the release's files, with the paths in each run's config moved along."""
+    """A copy of the release's files, with the paths in runs' configs and records moved along."""
     home = shutil.copytree(release, tmp_path / "home")
-    for config in home.glob("runs/*/config.yaml"):
-        config.write_text(config.read_text().replace("/example", str(home)))
+    for path in (*home.glob("runs/*/config.yaml"), *home.glob("cache/records/*.jsonl")):
+        path.write_text(path.read_text().replace("/example", str(home)))
     monkeypatch.syspath_prepend(home)
     monkeypatch.setenv("PATH", "")  # METEOR is slow to start
     return home
@@ -49,13 +56,12 @@ def assert_same(found, wanted, tolerance):
 
 
 def test_the_files_are_small_and_name_no_machine(release):
-    stored = contents(release)
-    assert sum(map(len, stored.values())) < 2_000_000
+    assert sum(map(len, contents(release).values())) < 2_000_000
     for status in release.glob("runs/*/status.json"):
         assert (read(status)["host"], read(status)["working_folder"]) == ("localhost", "/example")
 
 
-@pytest.mark.parametrize("name", RUNS)
+@stored(RUNS, [*RUNS, "adapted"])
 def test_a_run_captions_as_before_and_is_left_unchanged(home, name):
     before = contents(run := home / "runs" / name)
     captions = CaptionEstimator.load(run).predict(photos(home), beam=2)
@@ -63,11 +69,39 @@ def test_a_run_captions_as_before_and_is_left_unchanged(home, name):
     assert contents(run) == before
 
 
-def test_a_run_scores_as_before_from_the_released_cache(home, messages, monkeypatch):
+@stored(["finished"], ["finished", "unsplit", "records"])
+def test_a_run_scores_as_before_from_the_released_cache(home, name, messages, monkeypatch):
+    """So `unsplit` has kept its validation photos, which today's rules would not choose."""
     monkeypatch.setenv("TFSCST_CACHE", str(home / "cache"))  # it wins over the run's cache_dir
-    scores = CaptionEstimator.load(home / "runs/finished").evaluate()
-    assert_same([scores], [expected(home, "finished")["scores"]], 1e-9)
-    assert not [message for message in messages if "Extracting" in message]
+    scores = CaptionEstimator.load(home / "runs" / name).evaluate()
+    assert_same([scores], [expected(home, name)["scores"]], 1e-9)
+    assert not [message for message in messages if "Extracting" in message or "changed" in message]
+
+
+@stored(second=["packed/finished", "packed/adapted"])
+def test_a_packed_model_captions_and_scores_as_before(home, name):
+    estimator, wanted = CaptionEstimator.load(home / name), expected(home, name)
+    assert_same(estimator.predict(photos(home), beam=2), wanted["captions"], 1e-3)
+    assert_same([estimator.evaluate(home / "colours")], [wanted["scores"]], 1e-9)
+
+
+@stored(second=["runs/finished", "packed/finished"])
+def test_what_is_packed_anew_loses_the_vectors_of_single_photos(home, name):
+    packed = CaptionEstimator.load(home / name).pack(home / "again")
+    assert set(load_file(packed / "summary.safetensors")) == {"centres", "threshold"}
+    found = CaptionEstimator.load(packed).predict(photos(home), beam=2)
+    for ours, theirs in zip(found, expected(home, "finished")["captions"], strict=True):
+        assert (ours["text"], ours["unfamiliar"]) == (theirs["text"], theirs["unfamiliar"])
+        assert ours["confidence"] == pytest.approx(theirs["confidence"], abs=0.1)
+
+
+@stored(["finished"], ["finished"])
+def test_a_run_without_a_record_of_its_photos_finds_them_in_its_data(home, name):
+    images = [image | {"split": ""} for image in read(home / "colours/dataset.json")["images"]]
+    other = write_json(home / "other/captions.json", {"images": images})
+    estimator = CaptionEstimator.load(home / "runs" / name)
+    scores = estimator.evaluate(other, images=home / "colours/images")
+    assert (scores["images"], scores["training_photos_left_out"]) == (3, 14)
 
 
 def test_the_runs_can_be_compared(home, cli):
@@ -83,17 +117,19 @@ def test_a_finished_run_is_still_finished(home, messages):
     assert messages[0] == f"{run} is finished, and is left as it is."
 
 
-def test_a_run_keeps_the_rules_that_it_began_with(home):
+@pytest.mark.parametrize(
+    ("release", "wanted"), [(FIRST, ("name", 1, 1)), (SECOND, ("hash", 1, 2))], indirect=["release"]
+)
+def test_a_run_keeps_the_rules_that_it_began_with(home, wanted):
     def rules(config):
-        return config.data.limit_by, config.encoder.pixel_rules
+        return config.data.limit_by, config.data.rules, config.encoder.pixel_rules
 
-    run = RunFolder(home / "runs/finished")
+    run, today = RunFolder(home / "runs/finished"), load_config("fc")
     assert (
-        rules(run.config()) == rules(with_rules_of(run.config(), load_config("fc"))) == ("name", 1)
+        rules(run.config()) == rules(with_rules_of(run.config(), today)) == wanted != rules(today)
     )
-    assert rules(load_config("fc")) == ("hash", 2)
-    with pytest.raises(InputError, match=r"data\.limit_by is name there and hash here"):
-        CaptionEstimator(run.config_file, run.path, overrides={"data.limit_by": "hash"}).fit()
+    with pytest.raises(InputError, match=r"data\.rules is 1 there and 2 here"):
+        CaptionEstimator(run.config_file, run.path, overrides={"data.rules": 2}).fit()
 
 
 def test_damaged_weights_are_rebuilt_from_the_checkpoint(home):
@@ -104,7 +140,7 @@ def test_damaged_weights_are_rebuilt_from_the_checkpoint(home):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", STOPPED)
+@stored(RUNS[1:], [*RUNS[1:], "adapted", "unsplit"])
 def test_a_stopped_run_goes_on_as_it_would_have(home, name):
     """The steps depend on the weights, Adam's moments, the baseline and the random draws."""
     earlier = len(records(run := home / "runs" / name))
@@ -116,7 +152,7 @@ def test_a_stopped_run_goes_on_as_it_would_have(home, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RUNS)
+@stored(RUNS, ["adapted"])
 def test_a_branch_trains_as_it_would_have(home, name):
     run = home / "runs" / name
     changes = {"init_from": f"{run}:xe", "order": ["scst"], "stages.scst.epochs": 1}
@@ -125,7 +161,7 @@ def test_a_branch_trains_as_it_would_have(home, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RUNS)
+@stored(RUNS[1:], ["finished"])
 def test_an_export_has_the_released_signatures_and_captions(home, name):
     wanted = expected(home, name)
     folder = CaptionEstimator.load(home / "runs" / name).export(home / "export", beam=2)

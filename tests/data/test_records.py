@@ -60,11 +60,10 @@ def test_a_photo_is_written_once_and_again_if_it_is_damaged(tmp_path):
     assert (whole.stat().st_ino, whole.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
 
 
-def test_nameless_twins_in_two_splits_only_warn(tmp_path, messages):
-    for split in ("train", "validation"):
-        parquet(tmp_path / f"set/{split}.parquet", [{"image": png(1), "text": "A"}])
+def test_of_nameless_twins_in_two_splits_the_training_copy_is_dropped(tmp_path):
+    for split, reds in {"train": (1, 2), "validation": (1,)}.items():
+        parquet(tmp_path / f"set/{split}.parquet", [{"image": png(n), "text": "A"} for n in reds])
     assert load(tmp_path / "set", tmp_path / "cache").split_sizes() == {"train": 1, "val": 1}
-    assert "Identical photos are in two splits" in messages[0]
 
 
 def test_photos_are_streamed(tmp_path):
@@ -137,4 +136,4 @@ def test_an_image_keeps_its_orientation(tmp_path):
 def test_what_is_no_record_is_refused_and_leaves_nothing(tmp_path, records, message):
     with pytest.raises(InputError, match=message):
         store_records(records, tmp_path)
-    assert not list(tmp_path.glob("records/*"))
+    assert not list(tmp_path.glob("records/**/[!.]*.*"))

@@ -3,9 +3,7 @@
 import csv
 import io
 import json
-import shutil
 import sys
-from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,9 +13,8 @@ from small_data import read, write_json
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.delivery import captioning
-from tfscst.delivery.output import OutputFile
-from tfscst.delivery.photos import NamedPhoto, PhotoStream, chunks
-from tfscst.support.tables import closing_bytes, write_table
+from tfscst.delivery.photos import PhotoStream, chunks
+from tfscst.support.tables import write_table
 from tfscst.text.graph_text import ByteGraphText
 from tfscst.text.style import CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
@@ -80,89 +77,6 @@ def test_photos_in_memory_are_taken_a_few_at_a_time():
         assert taken.count(side) == count
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".json"])
-def test_a_kill_at_any_byte_ends_in_the_unbroken_file(tmp_path, suffix):
-    photos = [NamedPhoto(name, name, tmp_path / name) for name in "abcde"]
-    path, journal = tmp_path / f"out{suffix}", tmp_path / f".out{suffix}.journal"
-    captioned, states = [], []
-
-    def run(job="model"):
-        captioned.clear()
-        with (output := OutputFile(path, job)).writing():
-            for chunk in chunks(output.skip_done(photos), 2):
-                records = [{"image": each.name, "caption": "=é\n"} for each in chunk]
-                output.add(chunk, [None if each["image"] == "c" else each for each in records])
-                captioned.extend(each.name for each in chunk)
-                states.append((path.read_bytes(), journal.read_bytes()))
-
-    run()
-    whole, (earlier, later, _) = path.read_bytes(), states
-    assert not journal.exists()
-    rows_end = len(earlier[0]) - len(closing_bytes(path, is_empty=False))
-    torn = [(later[0][:size], earlier[1]) for size in range(rows_end, len(later[0]))]
-    torn += [(later[0], later[1][:size]) for size in range(len(later[1]) + 1)]
-    for path_bytes, journal_bytes in torn:
-        path.write_bytes(path_bytes)
-        journal.write_bytes(journal_bytes)
-        run()
-        assert path.read_bytes() == whole
-    assert captioned == ["e"]
-    journal.write_bytes(later[1])
-    run("another model")
-    assert (captioned, path.read_bytes()) == (list("abcde"), whole)
-
-    journal.write_bytes(later[1])
-    path.write_bytes(edited := whole.replace(b"caption", b"Caption"))
-    with pytest.raises(InputError, match="has changed since"):
-        run()
-    assert path.read_bytes() == edited
-
-
-def test_a_warm_process_that_starts_again_keeps_its_rows(tmp_path):
-    def run(names, ending):
-        photos = [NamedPhoto(name, name, tmp_path / name) for name in names]
-        with (
-            suppress(KeyboardInterrupt),
-            (output := OutputFile(tmp_path / "out.json", 0)).writing(),
-        ):
-            for named in output.skip_done(photos, keeps_all=True):
-                output.add([named], [{"image": named.name}])
-            if ending:
-                raise ending
-        return "".join(row["image"] for row in read(tmp_path / "out.json"))
-
-    assert [run("ab", KeyboardInterrupt), run("cb", None), run("", None)] == ["ab", "abc", "abc"]
-
-
-def test_an_interrupted_command_goes_on(trained, colours, tmp_path, cli, warm, stop_at):
-    def run(name):
-        return cli(
-            "caption", trained, colours / "images", "--sample", 2, "--output", tmp_path / name
-        )
-
-    assert run("whole.json")[:2] == (0, "")
-    stop_at(("Captioning", 6))
-    assert run("cut.json")[0] == 130
-    whole = read(tmp_path / "whole.json")
-    assert (len(whole), read(tmp_path / "cut.json")) == (50, whole[:12])
-    assert "has the first 6 photos already" in run("cut.json")[2]
-    assert (tmp_path / "cut.json").read_bytes() == (tmp_path / "whole.json").read_bytes()
-    assert {"image", "caption", "text", "log_probability", "confidence"} <= whole[0].keys()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["cut.json", "whole.json"]
-
-
-def test_the_output_replaces_nobodys_captions(run_copy, colours, tmp_path, cli):
-    data, config = shutil.copytree(colours, tmp_path / "data"), run_copy / "config.yaml"
-    config.write_text(config.read_text().replace(str(colours), str(data)))
-    (tmp_path / "mine.csv").write_text("image,caption\na.png,A wall\n")
-    for path, why in {
-        data / "dataset.json": "inputs",
-        tmp_path / "mine.csv": "did not write",
-    }.items():
-        status, _, errors = cli("caption", run_copy, colours / "images", "--output", path)
-        assert (status, why in errors) == (2, True)
-
-
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     texts = ["=1+1", " @x", "-lrb- a", 'a, "b"\nc', "ü"]
     write_table(tmp_path / "out.csv", ({"text": text, "number": -1.5} for text in texts))
@@ -192,7 +106,9 @@ def test_a_runs_defaults_apply_and_top_shows_what_it_ranks_by(run_copy, colours,
     config = run_copy / "config.yaml"
     config.write_text(config.read_text().replace("length_penalty: 0", "length_penalty: 1"))
     write_json(path := run_copy / "vocabulary.json", read(path) | {"ending": "."})
-    _, output, _ = cli("caption", run_copy, colours / "images/00.png", "--top", 3)
+    _, output, _ = cli(
+        "caption", run_copy, colours / "images/00.png", "--top", 3, "--stage", "scst"
+    )
     header, *rows = (line.split("\t") for line in output.splitlines())
     assert (header, len(rows)) == (["image", "caption", "score"], 3)
     assert sorted(rows, key=lambda row: -float(row[2])) == rows

@@ -22,27 +22,27 @@ from tfscst import CaptionEstimator, InputError
 from tfscst.config.data import DataSettings
 from tfscst.config.loading import load_config
 from tfscst.config.rules import with_rules_of
-from tfscst.data.mixing import load_datasets
-from tfscst.data.run_datasets import evaluation_data
+from tfscst.data.datasets import load_datasets
+from tfscst.data.run_datasets import GivenDataset, evaluation_data
 from tfscst.evaluation.diversity import diversity
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import open_ensemble
-from tfscst.runs.resuming import with_origins_pixel_range
+from tfscst.runs.resuming import with_origins_settings
 
 
 @pytest.fixture
 def packed(run_copy, tmp_path, cli):
     """A packed model, moved to another folder, whose run is gone."""
-    assert cli("pack", run_copy, "--to", tmp_path / "first")[0] == 0
+    assert cli("pack", run_copy, "--stage", "scst", "--to", tmp_path / "first")[0] == 0
     shutil.rmtree(run_copy)
     return (tmp_path / "first").rename(tmp_path / "packed")
 
 
-def test_packed_format_1(packed, trained, colours, tmp_path):
+def test_packed_format_2(packed, trained, colours, tmp_path):
     """These names are in users' hands. Changing one needs a new format and a migration."""
     names = ["config.yaml", "results.json", "run.json", "summary.safetensors", "vocabulary.json"]
     assert read(packed / "packed.json") == {
-        "format": 1,
+        "format": 2,
         "files": [*names, "weights/scst.safetensors"],
     }
     for path, stored in contents(packed).items():
@@ -63,7 +63,7 @@ def test_packed_format_1(packed, trained, colours, tmp_path):
         CaptionEstimator.load(packed).evaluate()
     with pytest.raises(InputError, match="init_from"):
         CaptionEstimator.load(packed).fit(colours)
-    write_json(packed / "packed.json", {"format": 2})
+    write_json(packed / "packed.json", {"format": 3})
     with pytest.raises(InputError, match="Upgrade"):
         CaptionEstimator.load(packed)
 
@@ -78,13 +78,13 @@ def test_a_packed_model_on_the_hub_captions_as_its_run(
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     fetched = []
 
-    def download(name, allow_patterns):
+    def download(name, revision, allow_patterns):
         fetched.extend(allow_patterns)
         return shutil.copytree(packed, snapshot, dirs_exist_ok=True)
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     photo = colours / "images/21.png"
-    wanted = CaptionEstimator.load(trained).predict(photo)
+    wanted = CaptionEstimator.load(trained).predict(photo, stage="scst")
     assert (CaptionEstimator.load("hf://owner/name").predict(photo), fetched) == (wanted, [])
     (snapshot / "weights/scst.safetensors").unlink()
     assert open_ensemble(["hf://owner/name:scst"], None)[0].weights.exists()
@@ -116,7 +116,9 @@ def test_evaluate_writes_rows_groups_and_a_report(trained, colours, tmp_path, cl
     ]
     outputs = ["--per-image", tmp_path / "rows.csv", "--report", tmp_path / "page.html"]
     data = ["--data", write_json(tmp_path / "data.json", rows), "--images", colours / "images"]
-    _, output, errors = cli("evaluate", trained, *data, *outputs, "--group-by", "kind", "--json")
+    _, output, errors = cli(
+        "evaluate", trained, *data, *outputs, "--group-by", "kind", "--stage", "scst", "--json"
+    )
     scores = json.loads(output or pytest.fail(errors))
     with (tmp_path / "rows.csv").open(encoding="utf-8-sig") as file:
         found = list(csv.DictReader(file))
@@ -131,6 +133,8 @@ def test_evaluate_writes_rows_groups_and_a_report(trained, colours, tmp_path, cl
     seen = {text.format(colour) for text in seen for colour in ("red", "green", "blue")}
     assert scores["novel_captions"] == sum(row["caption"] not in seen for row in found) / 6
     assert "kind 1" in (tmp_path / "page.html").read_text()
+    for name in ("rows.csv", "page.html"):
+        assert str(trained.parent) not in (tmp_path / name).read_text()
 
 
 def test_diversity():
@@ -160,9 +164,10 @@ def test_mixed_datasets_keep_their_own_splits(colours, trained, tmp_path):
     model = replace(
         model, config=model.config.model_copy(update={"more_data": [DataSettings(path=str(new))]})
     )
-    assert evaluation_data(model, new, tmp_path / "far/away", None).split("val") == alone.split(
+    model = replace(model, run=None)  # whose split is that of `colours` alone
+    assert evaluation_data(model, GivenDataset(new, tmp_path / "far/away")).split(
         "val"
-    )
+    ) == alone.split("val")
     twins = DataSettings(path=str(write_colour_dataset(tmp_path / "twins")))
     assert (
         len(
@@ -180,7 +185,7 @@ def test_a_pixel_range_is_inherited_and_kept(run_copy):
     unset = load_config(path, {"init_from": str(run_copy)})
     path.write_text(path.read_text().replace("pixel_range: null", "pixel_range: [0, 4095]"))
     for config in (
-        with_origins_pixel_range(unset),
+        with_origins_settings(unset),
         with_rules_of(RunFolder(run_copy).config(), unset),
     ):
         assert config.encoder.pixel_range == (0, 4095)
@@ -198,7 +203,9 @@ def test_fine_tuning_reports_the_score_on_the_parents_photos(
         "fit", "att2all", "--data", doors, "--run-dir", tmp_path / "run", *set_options(settings)
     )
     found = RunFolder(tmp_path / "run").parent_scores()
-    assert found.before == RunFolder(trained).results()["scst"].best_scores["CIDEr"]
+    assert found.before == max(
+        each.best_scores["CIDEr"] for each in RunFolder(trained).results().values()
+    )
     assert found.after == CaptionEstimator.load(tmp_path / "run").evaluate(colours)["CIDEr"]
     assert f"On the 6 validation photos of {trained}, CIDEr was {100 * found.before:.1f}" in output
 
@@ -220,5 +227,5 @@ def test_fit_takes_several_datasets_records_and_a_packed_start(
             CaptionEstimator(
                 "att2all", tmp_path / "run", overrides=TINY | {"init_from": str(packed)}
             ).fit(data)
-    assert [sizes for sizes, _ in begun] == [{"train": 23, "val": 9}, {"train": 8, "val": 2}]
+    assert [sizes for sizes, _ in begun] == [{"train": 23, "val": 6}, {"train": 8, "val": 2}]
     assert str(begun[0][1]) == f"{packed}:scst"

@@ -11,12 +11,12 @@ from tfscst.config.encoder import EncoderSettings
 from tfscst.config.loading import load_config
 from tfscst.data.examples import Dataset, Example
 from tfscst.features import photo_files, tiff_bands
-from tfscst.features.digests import file_digests
 from tfscst.features.encoder import Encoder
 from tfscst.features.pictures import read_picture
 from tfscst.features.pixel_range import with_pixel_range
 from tfscst.features.preprocessing import load_photo
 from tfscst.features.source import Unreadable
+from tfscst.support.memos import file_digests
 
 RGB = np.asarray(picture())
 GREY = RGB[..., :1]

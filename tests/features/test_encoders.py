@@ -272,7 +272,7 @@ def hub(tmp_path, monkeypatch):
         folder.mkdir(parents=True)
     (cache / "refs/main").write_text(snapshot.name)
 
-    def snapshot_download(name, allow_patterns):
+    def snapshot_download(name, revision, allow_patterns):
         assert repository.exists(), "there is no network"
         for pattern in allow_patterns:
             for path in repository.glob(pattern):

@@ -32,11 +32,8 @@ def test_few_of_the_own_kind_of_photos_are_unfamiliar_and_all_of_another():
     assert np.all(distances(summary, photos([5] * 50)) > summary.threshold)
     assert len(summary.captions) == 1
 
-    one, known = (
-        each / np.linalg.norm(each.astype("f8"), axis=1)[:, None] for each in (test[:1], training)
-    )
-    nearest = np.sort(1 - known @ one[0])[:3]
-    assert float(distances(summary, test[:1])[0]) == pytest.approx(nearest.mean(), abs=1e-3)
+    nearest = np.max(summary.centres @ (test[0] / np.linalg.norm(test[0].astype("f8"))))
+    assert float(distances(summary, test[:1])[0]) == pytest.approx(1 - nearest, abs=1e-3)
 
 
 def test_a_run_flags_noise_and_says_so(trained, colours, messages):

@@ -3,13 +3,9 @@
 import csv
 import json
 from dataclasses import replace
-from pathlib import Path
-
-import pytest
 
 from tfscst.evaluation.metrics import Scorer
-from tfscst.reporting.per_image import check_per_image_name, write_per_image
-from tfscst.support.errors import InputError
+from tfscst.reporting.per_image import write_per_image
 
 
 def rows_of(evaluated, folder):
@@ -33,7 +29,6 @@ def test_rows_have_the_scorers_cider_worst_first(evaluated, tmp_path):
         "caption_xe": "a café by a still lake",
         "CIDEr_xe": of_xe[1],
         "references": ["A café by a still lake."],
-        "path": str(tmp_path / "photos/water/lake.png"),
     }
 
 
@@ -42,7 +37,7 @@ def test_what_is_not_known_has_no_column(evaluated, tmp_path):
     plain = replace(evaluated, examples=evaluated.examples[:2], stages=[stage], unfamiliar=None)
     rows = rows_of(plain, tmp_path)
     assert {row["image"] for row in rows} == {"river.png", "lake.png"}
-    assert set(rows[0]) == {"image", "image_id", "caption", "text", "CIDEr", "references", "path"}
+    assert set(rows[0]) == {"image", "image_id", "caption", "text", "CIDEr", "references"}
 
 
 def test_a_column_replaces_the_folders_and_a_formula_stays_text(evaluated, tmp_path):
@@ -52,6 +47,7 @@ def test_a_column_replaces_the_folders_and_a_formula_stays_text(evaluated, tmp_p
     assert (by_name["land/<b>.png"]["group"], by_name["land/<b>.png"]["caption"]) == ("x", "'=1+1")
 
 
-def test_an_unknown_extension_is_refused():
-    with pytest.raises(InputError, match=r"--per-image rows\.txt: end the name in \.csv"):
-        check_per_image_name(Path("rows.txt"))
+def test_an_id_that_is_a_whole_path_names_no_folder_of_the_users(evaluated, tmp_path):
+    examples = [replace(example, id=str(example.photo)) for example in evaluated.examples]
+    rows = rows_of(replace(evaluated, examples=examples), tmp_path)
+    assert [row["image_id"] for row in rows] == [row["image"] for row in rows]

@@ -61,9 +61,9 @@ def test_a_new_stage_has_a_new_optimizer(trained):
     assert optimizer["attention.to_value.kernel.velocity"].shape == (192, 6 * 16)
 
 
-def test_run_format_2(trained):
+def test_run_format_3(trained):
     """These names are stored in users' runs. Changing one needs a new format and a migration."""
-    assert read(trained / "run.json")["format"] == 2
+    assert read(trained / "run.json")["format"] == 3
     assert sorted(load_file(trained / "weights/scst.safetensors")) == [
         *(
             f"attention.{name}"
@@ -209,11 +209,11 @@ def test_other_data_without_splits_is_scored_whole(
     run_copy, colours, tmp_path, messages, monkeypatch
 ):
     monkeypatch.setenv("PATH", "")
-    images = [{**image, "split": ""} for image in read(colours / "dataset.json")["images"][:12]]
+    images = [{**image, "split": ""} for image in read(colours / "dataset.json")["images"][13:]]
     other = write_json(tmp_path / "captions_val.json", {"images": images})
     estimator = CaptionEstimator.load(run_copy)
     scores = estimator.evaluate(other, images=colours / "images", split="val", beam=2)
-    assert (scores["images"], scores["split"]) == (12, "all")
+    assert (scores["images"], scores["training_photos_left_out"], scores["split"]) == (6, 6, "all")
 
     config = run_copy / "config.yaml"
     config.write_text(config.read_text().replace(str(colours), str(other)))
@@ -381,7 +381,7 @@ def test_a_run_never_takes_a_folder_of_other_files(colours):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "run format 3.*Upgrade"),
+        ({"format": 4}, "run format 4.*Upgrade"),
         ({"encoder_weights": "other"}, "other encoder weights"),
         ({"regions": "many"}, r"run\.json is damaged"),
     ],

@@ -43,12 +43,12 @@ def fit(
     images: options.SeveralImages = None,
     features: options.Features = None,
     run_dir: Annotated[
-        Path | None, Option(metavar="DIR", help="The run's folder. An unfinished run resumes.")
+        Path | None, Option(metavar="DIR", help="The run's folder. Default: one under runs/.")
     ] = None,
     overrides: options.Overrides = None,
     trust_code: options.TrustCode = False,
 ) -> None:
-    """Train a captioner. Without --data, run the demo."""
+    """Train a captioner, or resume an unfinished run. Without --data, run the demo."""
     from tfscst.runs.folder import RunFolder
 
     estimator = tfscst.CaptionEstimator(
@@ -88,7 +88,7 @@ def caption(
     ],
     output: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Write .csv, .jsonl or .json. An interrupted command resumes."),
+        Option(metavar="FILE", help="Add the captions to a .csv, .jsonl or .json file."),
     ] = None,
     top: Annotated[int | None, Option(metavar="K", help="List the K best captions.")] = None,
     beam: options.Beam = None,
@@ -110,6 +110,7 @@ def caption(
     ] = False,
     stage: options.Stage = None,
     ensemble: options.Ensemble = None,
+    overwrite: options.Overwrite = False,
     trust_code: options.TrustCode = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -128,6 +129,7 @@ def caption(
         attention=attention,
         attention_weights=attention_weights,
         output=output,
+        overwrite=overwrite,
         **options.decoding_options(context),
     )
     with closing(records), interruptible():
@@ -181,6 +183,7 @@ def evaluate(
     stage: options.Stage = None,
     ensemble: options.Ensemble = None,
     overrides: options.DataOverrides = None,
+    overwrite: options.Overwrite = False,
     trust_code: options.TrustCode = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -197,6 +200,7 @@ def evaluate(
         report=report,
         per_image=per_image,
         group_by=group_by,
+        overwrite=overwrite,
         **options.decoding_options(context),
     )
     reports.show_scores(scores, as_json)
@@ -207,7 +211,7 @@ def evaluate(
 @app.command()
 def pack(
     run: Annotated[str, Argument(help="A run's folder.")],
-    to: Annotated[Path, Option(metavar="DIR", help="A new folder for the packed model.")],
+    to: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the packed model.")],
     stage: options.Stage = None,
     trust_code: options.TrustCode = False,
 ) -> None:
@@ -257,6 +261,7 @@ def compare(
     figure: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the learning curves: .png, .svg or .pdf.")
     ] = None,
+    overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Compare runs' settings and validation scores, over seeds and with intervals."""
@@ -267,7 +272,7 @@ def compare(
     if figure:
         from tfscst.evaluation.curves import draw_curves
 
-        draw_curves(comparison.groups, figure)
+        draw_curves(comparison.groups, figure, overwrite)
     show_comparison(comparison.summary(), as_json)
     if figure or not as_json:
         log.info(
@@ -304,21 +309,21 @@ def features(
 @app.command()
 def cache(
     remove: Annotated[
-        list[str] | None, Option(metavar="ID", help="Delete these features. Repeatable.")
+        list[str] | None, Option(metavar="ID", help="Delete this entry. Repeatable.")
     ] = None,
     older_than: Annotated[
-        float | None, Option(metavar="DAYS", min=0, help="Delete features unused for this long.")
+        float | None, Option(metavar="DAYS", min=0, help="Delete what is unused for this long.")
     ] = None,
     cache_dir: Annotated[Path | None, Option(metavar="DIR", help="Another cache folder.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """List the feature cache, and prune it."""
+    """List the cached features and copies of data, and prune them."""
     from tfscst.config.settings import cache_folder
-    from tfscst.features.cache import list_stores, prune
+    from tfscst.features.pruning import prune
 
     root = cache_folder(cache_dir)
     prune(root, remove or [], older_than)
-    reports.show_cache(root, list_stores(root), as_json)
+    reports.show_cache(root, as_json)
 
 
 def main() -> None:

@@ -36,6 +36,9 @@ Stage = Annotated[str | None, Option(metavar="NAME", help="The stage whose best 
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Allow Python code to be imported from the run's folder.")
 ]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace files that were changed, or that others wrote.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 SeveralData = Annotated[
     list[str] | None,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfscst.cli.printing import METRIC_NAMES, show, show_json, show_table
+from tfscst.support.hub import without_revision
 from tfscst.support.terminal import log, readable_score, readable_size, score_cells
 
 if TYPE_CHECKING:
@@ -59,8 +60,9 @@ def show_run(run: "RunFolder") -> None:
                 f"{name} ends worse than the {result.monitor} of {start} that it started from. "
                 f"Try a lower stages.{name}.learning_rate"
                 f"{' or guidance' * (result.role == 'student')}."
-                f"{' --stage picks earlier weights.' * (name in captioners[1:])}"
             )
+    if captioners and (default := run.captioning_stage(None)) != captioners[-1]:
+        show(f"The best stage is {default}, so commands use it unless --stage names another.")
     path = shlex.quote(str(run.path))
     if previews:
         show(f"Next: tfscst caption {path} PHOTO_OR_FOLDER")
@@ -107,6 +109,8 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
         show_json(scores)
         return
     details = [f"{key} {scores[key]}" for key in ("split", "stage", "beam") if key in scores]
+    if left_out := scores.get("training_photos_left_out"):
+        details.append(f"without {left_out:,} training photos")
     show(", ".join([f"Scores ×100 on {scores['images']:,} images", *details]) + ":")
     keys = [key for key in METRIC_NAMES if key in scores]
     show_table([METRIC_NAMES[key] for key in keys], [score_cells(scores, keys)])
@@ -134,22 +138,30 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
     show(scores["signature"])
 
 
-def show_cache(root: Path, stores: Sequence[Mapping[str, Any]], as_json: bool) -> None:
-    """Prints the feature stores in the cache folder `root`, as a table or as JSON."""
+def show_cache(root: Path, as_json: bool) -> None:
+    """Prints what the cache folder `root` holds, as a table or as JSON."""
+    from tfscst.features.pruning import COPIES, list_cache, other_bytes
+
+    entries = list_cache(root)
     if as_json:
-        show_json(stores)
+        show_json(entries)
         return
-    show(f"{root}: {readable_size(sum(store['bytes'] for store in stores))} of features")
-    if stores:
+    show(
+        f"{root}: {readable_size(sum(entry['bytes'] for entry in entries))} of features and data, "
+        f"and {readable_size(other_bytes(root))} of programs and other files"
+    )
+    if entries:
         show_table(
-            ["ID", "Encoder", "Side", "Grid", "Photos", "Size", "Last used"],
+            ["ID", "Contents", "Side", "Grid", "Photos", "Size", "Last used"],
             (
                 [
-                    *(store[key] or "-" for key in ("id", "preset", "image_size", "grid")),
-                    f"{store['photos']:,}",
-                    readable_size(store["bytes"]),
-                    time.strftime("%Y-%m-%d", time.localtime(store["last_used"])),
+                    entry["id"],
+                    COPIES.get(entry["id"]) or without_revision(entry["preset"] or "-"),
+                    *(entry[key] or "-" for key in ("image_size", "grid")),
+                    f"{entry['photos']:,}",
+                    readable_size(entry["bytes"]),
+                    time.strftime("%Y-%m-%d", time.localtime(entry["last_used"])),
                 ]
-                for store in stores
+                for entry in entries
             ),
         )

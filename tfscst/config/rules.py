@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfscst.config.settings import Config
+from tfscst.support.hub import without_revision
 
 # A stored run that lacks one of these settings is older than it, and behaved as the value says.
 _BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
@@ -29,7 +30,15 @@ def with_rules_of(run_config: Config, config: Config) -> Config:
     if config.encoder.pixel_range is None:  # which asks for it to be measured, as the run has done
         encoder = config.encoder.model_copy(update={"pixel_range": run_config.encoder.pixel_range})
         config = config.model_copy(update={"encoder": encoder})
-    return _with_defaults(config, rules)
+    return with_revision_of(run_config, _with_defaults(config, rules))
+
+
+def with_revision_of(run_config: Config, config: Config) -> Config:
+    """Returns `config` with a run's commit, if it names that run's model without a revision."""
+    preset = run_config.photo_model
+    if preset and config.photo_model == without_revision(preset):
+        return config.with_photo_model(preset)
+    return config
 
 
 def _with_defaults(config: Config, defaults: Mapping[str, Mapping[str, Any]]) -> Config:

@@ -13,6 +13,7 @@ from tfscst.config.decoding import DecodingOptions
 from tfscst.config.encoder import EncoderSettings
 from tfscst.config.stages import Stage
 from tfscst.config.values import Count, Number, Positive, Precision, Settings, StageName
+from tfscst.support import hub
 from tfscst.support.files import absolute
 
 CACHE_VARIABLE = "TFSCST_CACHE"
@@ -99,6 +100,17 @@ class Config(Settings):
     def photo_model(self) -> str | None:
         """The preset that reads the photos, or None if the run reads ready-made features."""
         return self.decoder.base_model or (None if self.data.features else self.encoder.preset)
+
+    def with_photo_model(self, preset: str) -> Self:
+        """Returns the config with another name for its `photo_model`."""
+        key = "decoder" if self.decoder.base_model else "encoder"
+        return self.model_copy(
+            update={key: getattr(self, key).model_copy(update={"preset": preset})}
+        )
+
+    def pinned(self) -> Self:
+        """Returns the config with the commit that its Hugging Face model has now, if it has one."""
+        return self.with_photo_model(hub.pinned(self.photo_model)) if self.photo_model else self
 
     def with_features(self, features: str | None) -> Self:
         """Returns the config as if `--features` had named these, if there are any."""

@@ -1,19 +1,24 @@
 """Loads a `Dataset`: detects the layout, reads the captions, finds photos and assigns splits."""
 
+import stat
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from tfscst.config.data import DataSettings
 from tfscst.config.settings import DEMO_DATA, cache_folder
+from tfscst.data import splits
 from tfscst.data.annotations import read_and_locate, read_parts
-from tfscst.data.duplicates import DuplicateFinder
 from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
 from tfscst.data.layouts import dataset_root, detect_layout
-from tfscst.data.splits import assign_splits, sort_and_limit
+from tfscst.data.mixing import mix
+from tfscst.data.splits import Unseen
+from tfscst.runs.split import SplitChoices
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, json_digest
 from tfscst.support.garbage import without_garbage_collection
@@ -21,39 +26,52 @@ from tfscst.support.terminal import log
 
 
 def load_dataset(settings: DataSettings, cache_dir: str | None = None) -> Dataset:
-    """Reads a dataset's annotations, finds their photos and assigns the splits.
+    """Reads one dataset's annotations, finds their photos and assigns the splits."""
+    return load_datasets(settings, [], cache_dir)
+
+
+@without_garbage_collection()
+def load_datasets(
+    first: DataSettings,
+    more: Sequence[DataSettings],
+    cache_dir: str | None,
+    stored: Sequence[SplitChoices] | None = None,
+    unseen: Unseen | None = None,
+) -> Dataset:
+    """Loads one dataset, or several as one. Each is split as it would be alone.
 
     Examples without a usable photo go to `Dataset.missing`. Call `require_photos` to refuse a
-    dataset that has too many of them.
+    dataset that has too many of them. If only the first names a folder of `images`, each dataset's
+    photos are looked for in its own folder first, and then in that one.
+
+    Args:
+        stored: a run's choices of splits, in place of new ones. If it is empty, the splits are
+            just as the annotations name them.
+        unseen: tells which photos may validate a model that starts from another's weights.
     """
-    source = _source_path(str(settings.path), cache_dir)
-    images = absolute(settings.images) if settings.images else None
-    if images and not images.is_dir():
-        raise InputError(f"--images {images}: no such folder. Check the path.")
-    with without_garbage_collection():
-        dataset = read_and_locate(source, images, settings, cache_folder(cache_dir))
-        if not (settings.features or images) and all(example.lost for example in dataset.examples):
-            dataset.found_features = find_features(Folder(dataset_root(source)), dataset.examples)
-        reads_photos = not (settings.features or dataset.found_features)
-        if not reads_photos:
-            for example in dataset.examples:
-                example.lost = None
-        finder = DuplicateFinder(
-            example for example in dataset.examples if reads_photos and not example.lost
-        )
-        dataset.set_lost_aside()
-        assign_splits(dataset, finder)
-        # Missing photos count towards the limit, so that it does not distort their share.
-        kept = sort_and_limit(dataset.listed, settings.limit, settings.limit_by)
-    if settings.caption_limit:
-        for example in (example for example in kept if example.split == "train"):
-            # Choose by hash, because files often list an image's captions alphabetically.
-            example.captions = sorted(example.captions, key=json_digest)[: settings.caption_limit]
-    dataset.examples = [example for example in kept if not example.lost]
-    dataset.missing = [example for example in kept if example.lost]
-    if dataset.found_features:
-        dataset.notes.append(f"The features in {dataset.found_features} stand in for the photos.")
-    return dataset
+    common = {"features": first.features, "rules": first.rules}
+    every = [settings.model_copy(update=common) for settings in (first, *more)]
+    shared = first.images if more and not any(settings.images for settings in more) else None
+    parts = [_read_near_or_in(shared, settings, cache_dir) for settings in every]
+    has_photos = not (first.features or any(part.found_features for part in parts))
+    cache_root = cache_folder(cache_dir) if has_photos else None
+    if stored is None:
+        choices = [splits.choose_held_out(part, first.rules, cache_root, unseen) for part in parts]
+    else:
+        choices = [*stored, *(SplitChoices() for _ in parts)][: len(parts)]
+    for part, settings, chosen in zip(parts, every, choices, strict=True):
+        splits.hold_out(part, chosen)
+        _apply_limits(part, settings)
+        if more:  # a small dataset's missing photos would go unnoticed in the mixture
+            require_photos(part, ["train", "val"])
+    is_new = stored is None and first.rules > 1
+    leaks = splits.find_leaks(parts, cache_root, unseen) if is_new else {}
+    for part, chosen in zip(parts, choices, strict=True):
+        chosen.left_out |= {
+            each.key: leaks[each.photo] for each in part.examples if each.photo in leaks
+        }
+        splits.leave_out(part, chosen)
+    return replace(mix(parts) if more else parts[0], choices=choices)
 
 
 def load_references(path: str | Path, settings: DataSettings | None = None) -> list[Example]:
@@ -77,9 +95,9 @@ def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
         )
 
 
-def require_photos(dataset: Dataset, splits: Iterable[str]) -> None:
-    """Raises `InputError` if one of `splits` lacks too many photos. `all` means every split."""
-    for split in (unicodedata.normalize("NFC", split) for split in splits):
+def require_photos(dataset: Dataset, names: Iterable[str]) -> None:
+    """Raises `InputError` if a named split lacks too many photos. `all` means every split."""
+    for split in (unicodedata.normalize("NFC", name) for name in names):
         present, missing = (
             [example for example in examples if split in (example.split, "all")]
             for examples in (dataset.examples, dataset.missing)
@@ -107,3 +125,55 @@ def _source_path(path: str, cache_dir: str | None) -> Path:
 
         return demo_folder(cache_folder(cache_dir))
     return absolute(path)
+
+
+def _read_near_or_in(images: str | None, settings: DataSettings, cache_dir: str | None) -> Dataset:
+    """Reads a dataset whose photos lie in its own folder, or else in `images`."""
+    if not images:
+        return _read(settings, cache_dir)
+    with suppress(InputError):
+        dataset = _read(settings.model_copy(update={"images": None}), cache_dir)
+        require_photos(dataset, ["train", "val"])
+        if not dataset.found_features:
+            return dataset
+    return _read(settings.model_copy(update={"images": images}), cache_dir)
+
+
+def _read(settings: DataSettings, cache_dir: str | None) -> Dataset:
+    """Reads a dataset and finds its photos. Its splits are those that it names."""
+    source = _source_path(str(settings.path), cache_dir)
+    images = absolute(settings.images) if settings.images else None
+    if images and not images.is_dir():
+        raise InputError(f"--images {images}: no such folder. Check the path.")
+    dataset = read_and_locate(source, images, settings, cache_folder(cache_dir))
+    if not (settings.features or images) and all(example.lost for example in dataset.examples):
+        dataset.found_features = find_features(Folder(dataset_root(source)), dataset.examples)
+    reads_photos = not (settings.features or dataset.found_features)
+    for example in dataset.examples:
+        example.lost = (example.lost or _why_unusable(example)) if reads_photos else None
+    dataset.set_lost_aside()
+    splits.take_own_splits(dataset)
+    if dataset.found_features:
+        dataset.notes.append(f"The features in {dataset.found_features} stand in for the photos.")
+    return dataset
+
+
+def _why_unusable(example: Example) -> str | None:
+    try:
+        status = example.photo.stat()
+    except OSError as error:
+        return f"the photo {example.name} cannot be read ({error.strerror})"
+    if not stat.S_ISREG(status.st_mode):  # reading a named pipe would never end
+        return f"the photo {example.name} is not a regular file"
+    return None if status.st_size else f"the photo {example.name} is empty"
+
+
+def _apply_limits(dataset: Dataset, settings: DataSettings) -> None:
+    # Missing photos count towards the limit, so that it does not distort their share.
+    kept = splits.sort_and_limit(dataset.listed, settings.limit, settings.limit_by)
+    if settings.caption_limit:
+        for example in (example for example in kept if example.split == "train"):
+            # Choose by hash, because files often list an image's captions alphabetically.
+            example.captions = sorted(example.captions, key=json_digest)[: settings.caption_limit]
+    dataset.examples = [example for example in kept if not example.lost]
+    dataset.missing = [example for example in kept if example.lost]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from tfscst.runs.split import SplitChoices
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import json_digest
 
@@ -40,6 +41,8 @@ class Example:
     """The reason why the photo cannot be used, or None if it can."""
     view: int = 0
     """Which of the photo's flips and quarter turns is encoded. View 0 is the photo as it is."""
+    key: str = ""
+    """What a run's record of its splits calls the photo. It is the same if the dataset moves."""
 
     @property
     def name(self) -> str:
@@ -58,14 +61,14 @@ class Dataset:
     missing: list[Example] = field(default_factory=list)
     """The examples whose photos were not found or cannot be used."""
     has_own_splits: bool = True
-    holds_out_validation: bool = False
-    """Whether the `val` split was taken from the training photos, because the data names none."""
     notes: list[str] = field(default_factory=list)
     """Sentences that tell the user how the data was understood."""
     files: set[Path] = field(default_factory=set)
     """Every annotation file that was read, with shards, sidecars and lists of splits."""
     found_features: str | None = None
     """The path of ready-made features that lie in the dataset's folder and replace photos."""
+    choices: list[SplitChoices] = field(default_factory=list)
+    """How the splits differ from the annotations', for this dataset or for each of a mixture."""
 
     @property
     def listed(self) -> list[Example]:
@@ -102,13 +105,6 @@ class Dataset:
             contents = [(example.photo.name, sorted(example.captions)) for example in examples]
             digests[split] = json_digest(sorted(contents))
         return digests
-
-    def return_held_out(self) -> None:
-        """Moves the examples that were held out for validation back to the training split."""
-        if self.holds_out_validation:
-            self.holds_out_validation = False
-            for example in self.listed:
-                example.split = "train" if example.split == "val" else example.split
 
 
 def too_many_lost(lost: Sequence[object], total: int) -> bool:

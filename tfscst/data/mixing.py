@@ -1,32 +1,15 @@
 """Joins several datasets into one. Each keeps the splits that it has by itself."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tfscst.config.data import DataSettings
-from tfscst.data.datasets import load_dataset, require_photos
 from tfscst.data.examples import Dataset, Example
 from tfscst.support.errors import InputError
 
 
-def load_datasets(
-    first: DataSettings, more: Sequence[DataSettings], cache_dir: str | None
-) -> Dataset:
-    """Loads one dataset, or several as one.
-
-    If only the first names a folder of `images`, each dataset's photos are looked for in its own
-    folder first, and then in that one.
-    """
-    if not more:
-        return load_dataset(first, cache_dir)
-    shared = None if any(settings.images for settings in more) else first.images
-    common = {"features": first.features, "rules": first.rules}
-    parts = [
-        _load_part(settings.model_copy(update=common), shared, cache_dir)
-        for settings in (first, *more)
-    ]
+def mix(parts: Sequence[Dataset]) -> Dataset:
+    """Returns the datasets as one, in which a photo that several of them list has all captions."""
     if len({part.found_features for part in parts}) > 1:
         raise InputError(
             "Only some of the datasets have photos, or they have different ready-made features. "
@@ -51,17 +34,3 @@ def load_datasets(
         files={file for part in parts for file in part.files},
         notes=[*notes, f"Mixing {' and '.join(sizes)}."],
     )
-
-
-def _load_part(settings: DataSettings, shared_images: str | None, cache_dir: str | None) -> Dataset:
-    def load(images: str | None) -> Dataset:
-        dataset = load_dataset(settings.model_copy(update={"images": images}), cache_dir)
-        # Checked here, since a small dataset's missing photos would go unnoticed in the mixture.
-        require_photos(dataset, ["train", "val"])
-        return dataset
-
-    if shared_images:
-        with suppress(InputError):
-            if not (dataset := load(None)).found_features:
-                return dataset
-    return load(shared_images or settings.images)

@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,12 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from tfscst.data.embedded import store_photo
+from tfscst.data.kept_records import RECORDS_FILE, link_records
 from tfscst.data.names import is_photo_name, split_name
 from tfscst.data.readers.base import as_text
 from tfscst.support.errors import InputError
-from tfscst.support.files import PARTIAL_PREFIX, absolute, flush_to_disk
+from tfscst.support.files import absolute
+from tfscst.support.leases import Lease
 
 Records = Iterable[Mapping[str, Any]] | Mapping[str, Iterable[Mapping[str, Any]]]
 
@@ -27,33 +28,35 @@ _EXAMPLE = '{"image": "robin.jpg", "caption": "A robin"}'
 def store_records(records: Records, cache_root: Path) -> Path:
     """Writes `records` under `cache_root`, one at a time, and returns a path for `load_dataset`.
 
-    The file is named by its contents' hash, so the same records give the same path.
+    The file's folder also holds the photos that were in memory. It is named by a hash of the
+    records, so the same records give the same path.
 
     Args:
         records: Dictionaries, or a mapping from each split's name to such. Their keys are found as
             those of JSON records are. A photo is a path, a PIL image, an array of `uint8` pixels,
             a file's bytes, or `{"bytes": ..., "path": ...}`.
     """
-    cache_root = absolute(cache_root)
-    (folder := cache_root / "records").mkdir(parents=True, exist_ok=True)
-    scratch, digest = folder / f"{PARTIAL_PREFIX}{uuid.uuid4().hex}", hashlib.sha256()
+    root = absolute(cache_root) / "records"
+    lease, digest = Lease(root / "unfinished"), hashlib.sha256()
     try:
-        with scratch.open("wb") as file:
-            for record in _stored_records(records, cache_root):
+        lease.scratch.mkdir()
+        with (lease.scratch / RECORDS_FILE).open("wb") as file:
+            for record in _stored_records(records, lease.scratch):
                 line = json.dumps(record, default=str).encode() + b"\n"
                 digest.update(line)
                 file.write(line)
-        if not scratch.stat().st_size:
-            raise InputError(
-                "There are no records. A generator gives them only once: make it anew."
-            )
-        flush_to_disk(scratch)
-        return scratch.replace(folder / f"{digest.hexdigest()[:32]}.jsonl")
+            if not file.tell():
+                raise InputError(
+                    "There are no records. A generator gives them only once: make it anew."
+                )
+        folder = root / digest.hexdigest()[:32]
+        link_records(lease.scratch, folder)
+        return folder / RECORDS_FILE
     finally:
-        scratch.unlink(missing_ok=True)
+        lease.release()
 
 
-def _stored_records(records: Records, cache_root: Path) -> Iterator[dict[str, Any]]:
+def _stored_records(records: Records, folder: Path) -> Iterator[dict[str, Any]]:
     """Yields the records as JSON can hold them. A record's own split wins over its mapping's."""
     by_split = records if isinstance(records, Mapping) else {"": records}
     for name, rows in by_split.items():
@@ -66,11 +69,11 @@ def _stored_records(records: Records, cache_root: Path) -> Iterator[dict[str, An
                     'split to one; a DataFrame has `.to_dict("records")`.'
                 )
             split = split_name(as_text(record.get("split")) or str(name))
-            stored = {str(key): _stored(value, split, cache_root) for key, value in record.items()}
+            stored = {str(key): _stored(value, split, folder) for key, value in record.items()}
             yield stored | {"split": split} if split else stored
 
 
-def _stored(value: Any, split: str, cache_root: Path) -> Any:
+def _stored(value: Any, split: str, folder: Path) -> Any:
     """Returns a value with the photos in it written to files, and its paths made absolute."""
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3):
         value = Image.fromarray(value[..., 0] if value.shape[2:] == (1,) else value)
@@ -80,13 +83,13 @@ def _stored(value: Any, split: str, cache_root: Path) -> Any:
         value = {"bytes": value}
     if isinstance(value, Mapping):
         if isinstance(content := value.get("bytes"), bytes | bytearray | memoryview):
-            path = store_photo(bytes(content), as_text(value.get("path")), split, cache_root)
-            return {"bytes": None, "path": str(path)}
-        return {str(key): _stored(item, split, cache_root) for key, item in value.items()}
+            path = store_photo(bytes(content), as_text(value.get("path")), split, folder)
+            return {"bytes": None, "path": path.relative_to(folder).as_posix()}
+        return {str(key): _stored(item, split, folder) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return [_stored(item, split, cache_root) for item in value]
+        return [_stored(item, split, folder) for item in value]
     if isinstance(value, os.PathLike) or (isinstance(value, str) and is_photo_name(value)):
         # A name that is no file here is left for `images` to find.
         path = absolute(os.fsdecode(value))

@@ -2,36 +2,52 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
 from tfscst.config.settings import Config
-from tfscst.data.datasets import load_dataset, require_photos, warn_of_skipped
+from tfscst.data.datasets import load_datasets, require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset, Example
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
 from tfscst.data.layouts import dataset_root
-from tfscst.data.mixing import load_datasets
 from tfscst.data.readers.base import LAYOUT_OPTIONS
+from tfscst.data.splits import Unseen
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.split import SplitChoices
 from tfscst.support.errors import InputError
-from tfscst.support.terminal import log
+from tfscst.support.files import absolute
+from tfscst.support.terminal import log, muted
 from tfscst.text import treebank
 
+_RULES = {"rules", "encoding", "token_cells"}
 
-def training_data(config: Config) -> Dataset:
-    """Loads the config's dataset, and checks that it has training and validation photos."""
+
+def training_data(
+    config: Config, stored: Sequence[SplitChoices] | None = None, unseen: Unseen | None = None
+) -> Dataset:
+    """Loads the config's dataset, and checks that it has training and validation photos.
+
+    The other arguments are those of `load_datasets`.
+    """
     if config.is_demo:
         log.info(
             "No dataset was given (--data PATH), so this is the demo: generated scenes and "
             "captions, and a model that configs/demo.yaml scales down."
         )
-    dataset = load_datasets(config.data, config.more_data, config.cache_dir)
+    dataset = load_datasets(config.data, config.more_data, config.cache_dir, stored, unseen)
+    if stored and "val" not in dataset.split_sizes():  # it is other data, which resuming refuses
+        dataset = load_datasets(config.data, config.more_data, config.cache_dir)
     require_photos(dataset, ["train", "val"])
+    if "train" not in dataset.split_sizes() and any(each.left_out for each in dataset.choices):
+        raise InputError(
+            f"{dataset.source}: every training photo is a copy of a validation or test photo. "
+            "Give each split photos of its own."
+        )
     dataset.split("train")  # raises if there is no such split
     if "val" not in dataset.split_sizes():
         in_groups = ", also in data.group_by" if config.data.group_by else ""
@@ -45,52 +61,96 @@ def training_data(config: Config) -> Dataset:
     return dataset
 
 
-def evaluation_data(
-    model: ModelRef,
-    data: str | Path | None,
-    images: str | Path | None,
-    features: str | None,
-    overrides: Mapping[str, Any] | None = None,
-) -> Dataset:
-    """Loads the dataset on which to evaluate a model: `data`, or by default its run's own.
+@dataclass
+class GivenDataset:
+    """The options of `evaluate` that name a dataset. Where unset, they are the run's own."""
 
-    `images`, `features` and `overrides` replace the run's data settings.
+    path: str | Path | None = None
+    images: str | Path | None = None
+    features: str | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+
+def evaluation_data(model: ModelRef, given: GivenDataset | None = None) -> Dataset:
+    """Loads the dataset on which to evaluate a model.
+
+    Its run's own data, or an exact copy, has the splits that it had in training. Other data has
+    only the splits that it names.
     """
-    config, run_settings = model.config, model.config.data
-    if data is None and run_settings.path is None:
+    given = given or GivenDataset()
+    if given.path is None or _part_of_run(model, given) is not None:
+        dataset = split_as_in_training(model, given)
+        if given.path is None and dataset.digests() != model.dataset:
+            log.warning(f"{dataset.source} has changed since training.")
+        return dataset
+    with suppress(InputError), muted():
+        if (
+            model.dataset
+            and (copy := split_as_in_training(model, given)).digests() == model.dataset
+        ):
+            return _with_own_features(copy, model, given)
+    return _with_own_features(unsplit_data(model, given), model, given)
+
+
+def split_as_in_training(model: ModelRef, given: GivenDataset) -> Dataset:
+    """Loads a dataset by the rules of the model's run, and splits it as that run did."""
+    stored = model.run.split_choices() if model.run else None
+    if stored and given.path is not None:
+        stored = stored[_part_of_run(model, given) or 0 :]
+    return _load(model, given, stored, _RULES)
+
+
+def unsplit_data(model: ModelRef, given: GivenDataset) -> Dataset:
+    """Loads a dataset with only the splits that it names."""
+    return _load(model, given, [], set() if _part_of_run(model, given) is None else _RULES)
+
+
+def _part_of_run(model: ModelRef, given: GivenDataset) -> int | None:
+    """Returns which of the run's datasets the given path is, if any."""
+    paths = [settings.path for settings in (model.config.data, *model.config.more_data)]
+    path = given.path and str(absolute(given.path))
+    return paths.index(path) if path in paths else None
+
+
+def _load(
+    model: ModelRef, given: GivenDataset, stored: Sequence[SplitChoices] | None, rules: set[str]
+) -> Dataset:
+    """Loads the given data, with those of the run's settings that `rules` names."""
+    config, own = model.config, model.config.data
+    if given.path is None and own.path is None:
         raise InputError(f"{model.name} has no dataset of its own. Give one with --data PATH.")
 
-    def load(settings: DataSettings) -> Dataset:
-        given = {"images": images or settings.images, "features": features or run_settings.features}
-        paths = {key: path and str(path) for key, path in given.items()}
-        settings = settings.model_copy(update=paths)
-        every = [settings, *(config.more_data if data is None else ())]
-        first, *more = (with_data_overrides(each, overrides or {}) for each in every)
-        return load_datasets(first, more, config.cache_dir)
-
-    dataset = None
-    columns = run_settings.model_dump(include={*LAYOUT_OPTIONS}, exclude_none=True)
-    if data is not None and columns:
-        with suppress(InputError):  # other data need not have the run's columns
-            dataset = load(DataSettings(path=str(data), **columns))
-    dataset = dataset or load(run_settings if data is None else DataSettings(path=str(data)))
-    if dataset.found_features:
-        raise InputError(
-            f"{model.name} was trained on photos, but {dataset.source} has only features. Name the "
-            "photos' folder with --images DIR."
+    def load(settings: DataSettings, *more: DataSettings) -> Dataset:
+        paths = {
+            "images": given.images or settings.images,
+            "features": given.features or own.features,
+        }
+        settings = settings.model_copy(
+            update={key: path and str(path) for key, path in paths.items()}
         )
-    own_paths = [settings.path for settings in (run_settings, *config.more_data)]
-    is_other_data = data is not None and str(dataset.source) not in own_paths
-    if run_settings.features and not features and is_other_data:
+        first, *others = (with_data_overrides(each, given.overrides) for each in (settings, *more))
+        dataset = load_datasets(first, others, config.cache_dir, stored)
+        if dataset.found_features:
+            raise InputError(
+                f"{model.name} was trained on photos, but {dataset.source} has only features. Name "
+                "the photos' folder with --images DIR."
+            )
+        return dataset
+
+    if given.path is None:
+        return load(own, *config.more_data)
+    settings = DataSettings(path=str(given.path), **own.model_dump(include=rules))
+    if columns := own.model_dump(include={*LAYOUT_OPTIONS}, exclude_none=True):
+        with suppress(InputError):  # other data need not have the run's columns
+            return load(settings.model_copy(update=columns))
+    return load(settings)
+
+
+def _with_own_features(dataset: Dataset, model: ModelRef, given: GivenDataset) -> Dataset:
+    """Has a model of ready-made features read those that lie beside other data."""
+    if model.config.data.features and not given.features:
         root = Folder(dataset_root(dataset.source))
         dataset.found_features = find_features(root, dataset.examples)
-    if dataset.digests() != model.dataset:
-        if data is None:
-            log.warning(
-                f"{dataset.source} has changed since training, so its splits may hold other photos."
-            )
-        elif is_other_data:
-            dataset.return_held_out()  # only the run's own data has a part held out from training
     return dataset
 
 
@@ -120,7 +180,7 @@ def input_files(configs: Iterable[Config], dataset: Dataset | None = None) -> It
                 yield settings.path
             elif settings.path and Path(settings.path).is_dir():
                 with suppress(InputError):
-                    yield from load_dataset(settings, config.cache_dir).files
+                    yield from load_datasets(settings, [], config.cache_dir, stored=[]).files
     if dataset:
         yield from dataset.files
         yield from (example.photo for example in dataset.examples)

@@ -1,28 +1,35 @@
-"""Assigns splits as the annotations say, and holds out validation photos if they name none."""
+"""Gives a dataset's photos their splits, so that none that is scored is also trained on."""
 
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import permutations
+from pathlib import Path
 
-from tfscst.data.duplicates import DuplicateFinder
+from tfscst.data.duplicates import identical_photos
 from tfscst.data.examples import Dataset, Example, Skipped
+from tfscst.data.holding_out import (
+    FEWEST_VALIDATION_IMAGES,
+    choose_validation,
+    choose_validation_by_rules_1,
+    groups_by_name,
+    hash_order,
+)
+from tfscst.runs.split import SplitChoices
 from tfscst.support.errors import InputError, some
-from tfscst.support.files import json_digest
 from tfscst.support.terminal import log
 
 _RANKS: dict[str | None, int] = {"train": 0, "val": 1, "test": 2}
-_VALIDATION_SHARE = 0.1
-_MOST_VALIDATION_IMAGES = 5_000
-_FEWEST_VALIDATION_IMAGES = 2  # CIDEr is zero on a single image
+_SCORED = ("val", "test")
 
-Group = list[Example]
+Unseen = Callable[[Dataset, Sequence[Example]], list[Example]]
+"""Returns those of a dataset's examples that the model to start from was not trained on."""
 
 
-def assign_splits(dataset: Dataset, finder: DuplicateFinder) -> None:
-    """Gives every example a split, and warns of leaks between the splits.
+def take_own_splits(dataset: Dataset) -> None:
+    """Gives every example the split that the annotations name, and its `key`.
 
     If the data names no splits, all of it is for training. Otherwise examples without a split are
-    skipped. If there is no `val` split, one is held out from the training photos.
+    skipped.
     """
     _refuse_shared_photos(dataset)
     dataset.has_own_splits = any(example.split for example in dataset.listed)
@@ -30,27 +37,89 @@ def assign_splits(dataset: Dataset, finder: DuplicateFinder) -> None:
         for example in dataset.listed:
             example.split = "train"
     dataset.skipped += [
-        Skipped(example.where, f"{example.photo.name} is in no split")
+        Skipped(example.where, f"{example.name} is in no split")
         for example in dataset.examples
         if example.split is None
     ]
     dataset.examples = [example for example in dataset.examples if example.split]
     if others := sorted(dataset.split_sizes().keys() - _RANKS.keys()):
         dataset.notes.append(f"Training reads the splits train and val, not {some(others)}.")
+    namesakes = Counter[str]()
+    for example in sorted(dataset.listed, key=_split_and_path):
+        name = f"{example.split}/{example.photo.name}"
+        example.key = f"{name}#{namesakes[name]}"
+        namesakes[name] += 1
 
-    groups = _groups_by_name(dataset.listed)
+
+def choose_held_out(
+    dataset: Dataset, rules: int, cache_root: Path | None, unseen: Unseen | None
+) -> SplitChoices:
+    """Chooses validation photos from among the training photos, if the dataset names none.
+
+    Args:
+        cache_root: where the photos' sketches are kept. With None, there are no photos to compare.
+    """
+    if rules > 1:
+        _refuse_divided_groups(dataset)
     if any(example.split == "val" for example in dataset.listed):
-        duplicates = finder.duplicates(_spans_splits)
+        return SplitChoices()
+    # Missing photos take part, so that losing one moves no other to another split.
+    training = [example for example in dataset.listed if example.split == "train"]
+    if rules == 1:
+        chosen = choose_validation_by_rules_1(training, has_photos=bool(cache_root))
     else:
-        duplicates = finder.duplicates(lambda _: True)
-        _hold_out_validation(dataset, [*duplicates, *groups.values()])
-        if together := [group for group in duplicates if not _spans_splits(group)]:
-            log.warning(f"Identical photos are kept in one split: {_name_pairs(together)}.")
-    if apart := list(filter(_spans_splits, duplicates)):
-        pairs = _name_pairs(apart)
-        log.warning(f"Identical photos are in two splits, which flatters scores: {pairs}.")
-    if divided := [name for name, group in groups.items() if _spans_splits(group)]:
-        log.warning(f"The data's own splits divide groups of data.group_by: {some(divided)}.")
+        chosen = (
+            choose_validation(training, unseen(dataset, training), cache_root) if unseen else []
+        )
+        if len(chosen) < FEWEST_VALIDATION_IMAGES:
+            chosen = choose_validation(training, training, cache_root)
+    return SplitChoices(held_out=sorted(example.key for example in chosen))
+
+
+def hold_out(dataset: Dataset, choices: SplitChoices) -> None:
+    """Moves the photos that were chosen for validation to the `val` split."""
+    keys, training = set(choices.held_out), sum(each.split == "train" for each in dataset.listed)
+    held_out = [example for example in dataset.listed if example.key in keys]
+    for example in held_out:
+        example.split = "val"
+    if held_out:
+        dataset.notes.append(
+            f"The data names no validation split, so {len(held_out):,} of its {training:,} "
+            "training photos are held out."
+        )
+
+
+def find_leaks(
+    parts: Sequence[Dataset], cache_root: Path | None, unseen: Unseen | None
+) -> dict[Path, str]:
+    """Returns the photos that would flatter a score, each with the reason.
+
+    Those are the training copies of scored photos, and the validation photos that the model to
+    start from knows. A path that several parts list counts in the first of them.
+    """
+    taken = set[Path]()
+    by_part = []
+    for part in parts:
+        by_part.append([example for example in part.examples if example.photo not in taken])
+        taken.update(example.photo for example in part.examples)
+    leaks = dict.fromkeys(
+        _known_to_origin(parts, by_part, unseen) if unseen else (),
+        "the model of init_from was trained on it",
+    )
+    by_part = [[each for each in examples if each.photo not in leaks] for examples in by_part]
+    for trained, scored in _copies(by_part, cache_root) if cache_root else ():
+        leaks[trained.photo] = f"it is a copy of the {scored.split} photo {scored.name}"
+    return leaks
+
+
+def leave_out(dataset: Dataset, choices: SplitChoices) -> None:
+    """Removes the photos that were found to flatter a score, and lists them as skipped."""
+    left_out = [example for example in dataset.listed if example.key in choices.left_out]
+    for example in left_out:
+        why = f"{example.name} is left out of {example.split}: {choices.left_out[example.key]}"
+        dataset.skipped.append(Skipped(example.where, why))
+    dataset.examples = [each for each in dataset.examples if each.key not in choices.left_out]
+    dataset.missing = [each for each in dataset.missing if each.key not in choices.left_out]
 
 
 def sort_and_limit(examples: list[Example], limit: int | None, limit_by: str) -> list[Example]:
@@ -63,7 +132,7 @@ def sort_and_limit(examples: list[Example], limit: int | None, limit_by: str) ->
     if limit is None:
         return ordered
     if limit_by == "hash":
-        ordered.sort(key=lambda example: _hash_order([example]))
+        ordered.sort(key=lambda example: hash_order([example]))
     kept: list[Example] = []
     counts: Counter[str | None] = Counter()
     for example in ordered:
@@ -77,71 +146,62 @@ def _split_and_path(example: Example) -> tuple[int, str]:
     return _RANKS.get(example.split, len(_RANKS)), str(example.photo)
 
 
-def _hold_out_validation(dataset: Dataset, inseparable: Iterable[Group]) -> None:
-    """Moves about a tenth of the training examples to `val`, dividing no `inseparable` group."""
-    # Missing photos take part, so that losing one moves no other to another split.
-    training = [example for example in dataset.listed if example.split == "train"]
-    wanted = max(_FEWEST_VALIDATION_IMAGES, round(len(training) * _VALIDATION_SHARE))
-    wanted = min(wanted, _MOST_VALIDATION_IMAGES)
-    most = min(2 * wanted, len(training) // 2)
-    groups = sorted(_connected_groups(training, inseparable), key=_hash_order)
-    held_out: Group = []
-    for group in groups:
-        if len(held_out) < wanted and len(held_out) + len(group) <= most:
-            held_out += group
-    if not held_out and len(groups) > 1:
-        held_out = min(groups, key=len)
-    for example in held_out:
-        example.split = "val"
-    if held_out:
-        dataset.holds_out_validation = True
-        dataset.notes.append(
-            f"The data names no validation split, so {len(held_out):,} of its {len(training):,} "
-            "training photos are held out, chosen by a hash of their names."
+def _known_to_origin(
+    parts: Sequence[Dataset], by_part: Sequence[list[Example]], unseen: Unseen
+) -> set[Path]:
+    """Returns the validation photos that `unseen` rejects, unless too few would be left."""
+    validation, new = set[Path](), set[Path]()
+    for part, examples in zip(parts, by_part, strict=True):
+        of_part = [example for example in examples if example.split == "val"]
+        validation.update(example.photo for example in of_part)
+        new.update(example.photo for example in unseen(part, of_part))
+    if new != validation and len(new) < FEWEST_VALIDATION_IMAGES:
+        log.warning(
+            "The model of init_from was trained on these validation photos, and there are no "
+            "others, so the validation scores are too high. Add photos that it has not seen."
         )
+        return set()
+    return validation - new
 
 
-def _hash_order(group: Group) -> tuple[str, str]:
-    """Returns a sort key that shuffles groups reproducibly, by a hash of a photo's name."""
-    photos = (example.photo for example in group)
-    name, path = min((unicodedata.normalize("NFC", photo.name), str(photo)) for photo in photos)
-    return json_digest(name), path
+def _copies(parts: Sequence[list[Example]], cache_root: Path) -> Iterator[tuple[Example, Example]]:
+    """Yields each training photo that is a copy of a scored one, with that one.
+
+    Within one dataset only identical files count, so that a published split is kept as it is.
+    """
+
+    def training(examples: Sequence[Example]) -> list[Example]:
+        return [example for example in examples if example.split == "train"]
+
+    def scored(examples: Sequence[Example]) -> list[Example]:
+        return [example for example in examples if example.split in _SCORED]
+
+    every = (example for part in parts for example in part)
+    for group in identical_photos(every, lambda group: bool(training(group) and scored(group))):
+        yield from ((example, scored(group)[0]) for example in training(group))
+    for one, other in permutations(parts, 2):
+        from tfscst.data import likeness  # NumPy and Pillow are slow to import
+
+        these, those = scored(one), training(other)
+        sketches = (
+            likeness.sketch_photos([example.photo for example in side], cache_root)
+            for side in (these, those)
+        )
+        yield from ((those[second], these[first]) for first, second in likeness.copies(*sketches))
 
 
-def _connected_groups(examples: Sequence[Example], inseparable: Iterable[Group]) -> list[Group]:
-    """Partitions `examples` as finely as the `inseparable` groups, which may overlap, allow."""
-    group_of = {id(example): [example] for example in examples}
-    for linked in inseparable:
-        joined = {id(group): group for example in linked if (group := group_of.get(id(example)))}
-        if joined:
-            *smaller, largest = sorted(joined.values(), key=len)
-            for example in (example for group in smaller for example in group):
-                largest.append(example)
-                group_of[id(example)] = largest
-    return list({id(group): group for group in group_of.values()}.values())
-
-
-def _groups_by_name(examples: Iterable[Example]) -> dict[str, Group]:
-    """Returns the examples that share each value of `data.group_by`."""
-    groups = defaultdict(list)
-    for example in examples:
-        for name in example.groups:
-            groups[name].append(example)
-    return groups
-
-
-def _spans_splits(examples: Sequence[Example]) -> bool:
-    return len({example.split for example in examples} - {None}) > 1
-
-
-def _name_pairs(duplicates: Iterable[Group]) -> str:
-    """Lists a few groups of identical photos for a message, each as `a.jpg = b.jpg`."""
-
-    def pair(first: Example, *others: Example) -> str:
-        second = next((other for other in others if other.split != first.split), others[0])
-        return f"{first.photo.name} = {second.photo.name}"
-
-    return some(pair(*group) for group in duplicates)
+def _refuse_divided_groups(dataset: Dataset) -> None:
+    """Raises `InputError` if the data's own splits train on part of a group and score the rest."""
+    divided = []
+    for name, group in groups_by_name(dataset.listed).items():
+        splits = {example.split for example in group}
+        if "train" in splits and splits.intersection(_SCORED):
+            divided.append(name)
+    if divided:
+        raise InputError(
+            f"{dataset.source}: its own splits divide groups of data.group_by between training and "
+            f"scoring: {some(divided)}. Put each group in one split, or remove the splits."
+        )
 
 
 def _refuse_shared_photos(dataset: Dataset) -> None:
@@ -152,7 +212,7 @@ def _refuse_shared_photos(dataset: Dataset) -> None:
         places = [f"{example.split} at {example.where}" for example in repeats]
         raise InputError(
             f"{dataset.source}: these photos are in two splits: "
-            f"{some(dict.fromkeys(example.photo.name for example in shared))} (the first is in "
+            f"{some(dict.fromkeys(example.name for example in shared))} (the first is in "
             f"{' and '.join(places[:2])}). Keep each photo in one, or validation will score what "
             "was trained on."
         )

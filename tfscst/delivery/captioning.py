@@ -1,22 +1,23 @@
 """Captions a stream of photos, chunk by chunk, so that memory does not grow with their number."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress, filterfalse
 from pathlib import Path
 from typing import Any
 
 from tfscst.config.decoding import DecodingOptions
 from tfscst.data.run_datasets import input_files
 from tfscst.delivery.loader import ModelLoader
-from tfscst.delivery.output import OutputFile, check_replaceable
+from tfscst.delivery.output import CaptionFile
 from tfscst.delivery.photos import NamedPhoto, PhotoStream, chunks
 from tfscst.features.source import Unreadable
 from tfscst.runs.model_refs import ModelRef
-from tfscst.runs.outputs import check_harmless, check_writable
+from tfscst.runs.outputs import Output, check_harmless, check_writable
 from tfscst.support.errors import InputError, some
-from tfscst.support.files import file_digest
+from tfscst.support.files import file_digest, short_name
 from tfscst.support.tables import check_table_name
 from tfscst.support.terminal import log, progress
 
@@ -35,25 +36,29 @@ class CaptionJob:
     figures: Path | None
     output: Path | None
     attention_weights: bool = False
+    overwrite: bool = False
 
     def __post_init__(self) -> None:
         """Refuses outputs that cannot be written, or would do harm."""
-        listed = list(self.stream.photos) if self.stream.count else []
-        photos = [named.path for named in listed if named.path]
-        if self.output:
+        self._listed = list(self.stream.photos) if self.stream.count else []
+        photos = [named.path for named in self._listed if named.path]
+        self._present = set(filter(os.path.exists, photos))
+        self._file = CaptionFile(self.output, "--output", self.overwrite) if self.output else None
+        if self._file:
             if self.attention_weights:
                 raise InputError("--output has no column for --attention-weights. Choose one.")
-            check_table_name(self.output, "--output")
-            inputs = input_files(member.config for member in self.members)
-            check_writable(self.output, "--output", chain(photos, inputs))
-            check_replaceable(self.output)
+            check_table_name(self._file.path, "--output")
+            self._file.check(chain(photos, input_files(member.config for member in self.members)))
         if self.figures:
             if any(member.config.data.features for member in self.members):
                 raise InputError(
                     "--attention draws on photos, but the run reads ready-made features."
                 )
             check_writable(self.figures / "figure.png", "--attention")
-            check_harmless(filter(None, map(self._figure_path, listed)), "--attention", photos)
+            figures = self._figures_of(self._listed)
+            check_harmless((figure.path for figure in figures), "--attention", photos)
+            for figure in figures:
+                figure.check_replaceable()
 
     def records(self, loader: ModelLoader) -> Iterator[dict[str, Any]]:
         """Yields each photo's record, once any output file holds it."""
@@ -68,39 +73,55 @@ class CaptionJob:
         settings = loader.decoding(self.members, self.options, self.top or 1)
         from tfscst.inference.predictions import predictions
 
-        count, photos, done = self.stream.count, self.stream.photos, 0
+        count, is_live, file = self.stream.count, self.stream.is_live, self._file
         size = min(_PHOTOS_A_BATCH, model.writer(settings).batch_size, count or _PHOTOS_A_BATCH)
-        size = 1 if self.stream.is_live else size
+        size = 1 if is_live else size
         lists_all = bool(self.top or settings.options.sample > 1)
-        output = OutputFile(self.output, self._identity(settings)) if self.output else None
-        problems = _Problems(self.stream.is_live)
-        with output.writing() if output else nullcontext():
-            if output:
-                photos = output.skip_done(photos, keeps_all=self.stream.is_live)
-                done = output.done
-            with (
-                nullcontext() if self.stream.is_live else progress("Captioning", count, done) as bar
-            ):
+        problems = _Problems(is_live)
+        with file.adding(self._identity(settings), self._listed) if file else nullcontext():
+            photos = filterfalse(file.is_done, self.stream.photos) if file else self.stream.photos
+            done = sum(map(file.is_done, self._listed)) if file else 0
+            if done:
+                log.info(f"{self.output} has {done:,} of these {count:,} photos already.")
+            with nullcontext() if is_live else progress("Captioning", count, done) as bar:
                 for chunk in chunks(photos, size):
-                    figures = list(map(self._figure_path, chunk)) if self.figures else None
+                    figures = self._figures_of(chunk)
                     results = predictions(
                         model, chunk, size, settings, lists_all, figures, with_weights
                     )
+                    self._check_still_there(chunk, results)
                     records = list(map(problems.record, chunk, results))
-                    if output:
-                        output.add(chunk, [None if "error" in each else each for each in records])
-                    yield from (
-                        each for each in records if self.stream.is_live or "error" not in each
-                    )
+                    is_read = ["error" not in record for record in records]
+                    if file:
+                        file.add([*compress(chunk, is_read)], [*compress(records, is_read)])
+                    yield from records if is_live else compress(records, is_read)
                     if bar:
                         bar.advance(len(chunk))
             problems.report(any_done=bool(done))
 
-    def _figure_path(self, named: NamedPhoto) -> Path | None:
-        # A name may be a whole path, and must not lead out of the folder.
-        path = Path(named.name)
-        parts = [part.replace("..", "__") for part in path.parts if part != path.anchor]
-        return self.figures and Path(f"{self.figures.joinpath(*parts)}.png")
+    def _check_still_there(self, chunk: Sequence[NamedPhoto], results: Sequence[object]) -> None:
+        """Stops if a photo has gone since it was listed, as when a disk is unplugged."""
+        for named, result in zip(chunk, results, strict=True):
+            was_there = isinstance(result, Unreadable) and named.path in self._present
+            if was_there and not os.path.exists(str(named.path)):  # noqa: PTH110  # never raises
+                goes_on = f" It goes on from where {self.output} ends." if self.output else ""
+                raise InputError(
+                    f"{named.path} has gone since the command began. Check that its folder is "
+                    f"still there, and run the command again.{goes_on}"
+                )
+
+    def _figures_of(self, photos: Sequence[NamedPhoto]) -> list[Output]:
+        """Returns where to draw each photo's attention, or nothing if that was not asked for."""
+        if not self.figures:
+            return []
+        outputs = []
+        for named in photos:
+            # A name may be a whole path, and must not lead out of the folder.
+            path = Path(named.name)
+            parts = [part.replace("..", "__") for part in path.parts if part != path.anchor]
+            figure = self.figures.joinpath(*parts[:-1], short_name(f"{''.join(parts[-1:])}.png"))
+            outputs.append(Output(figure, "--attention", self.overwrite))
+        return outputs
 
     def _identity(self, settings: object) -> object:
         """Returns everything but the photos that decides the records."""
@@ -109,7 +130,8 @@ class CaptionJob:
             for member in self.members
         ]
         decoders = [repr(member.config.decoder) for member in self.members]
-        return [models, decoders, repr(settings), self.top, str(self.figures)]
+        figures = self.figures and os.path.realpath(self.figures)
+        return [models, decoders, repr(settings), self.top, figures]
 
 
 class _Problems:

@@ -91,7 +91,7 @@ def _metadata(name: str, members: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "pipeline_tag": "image-to-text",
         "tags": ["image-captioning", "tensorflow", "keras"],
     }
-    presets = dict.fromkeys(str(member["preset"]) for member in members)
+    presets = dict.fromkeys(hub.without_revision(str(member["preset"])) for member in members)
     if on_hub := [
         each.removeprefix(hub.HUB_PREFIX) for each in presets if each.startswith(hub.HUB_PREFIX)
     ]:
@@ -141,7 +141,7 @@ def _licence(preset: str) -> str | None:
     if folder:
         with suppress(InputError, yaml.YAMLError, StopIteration, KeyError, TypeError):
             return str(next(yaml.safe_load_all(read_text(folder / hub.CARD_FILE)))["license"])
-    return _LICENCES.get(preset)
+    return _LICENCES.get(hub.without_revision(preset))
 
 
 def _as_code(text: object) -> str:

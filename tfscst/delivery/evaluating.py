@@ -1,27 +1,36 @@
 """Scores a model on a split, and writes the results, the rows and the report that are asked for."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations, compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfscst.config.decoding import DecodingOptions, DecodingSettings
+from tfscst.config.settings import cache_folder
 from tfscst.data.datasets import require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset, Example
-from tfscst.data.run_datasets import evaluation_data, for_tokenizer, input_files
+from tfscst.data.run_datasets import (
+    GivenDataset,
+    evaluation_data,
+    for_tokenizer,
+    input_files,
+    unsplit_data,
+)
 from tfscst.delivery.loader import ModelLoader
+from tfscst.evaluation.leakage import PhotoIndex, training_photos
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
 from tfscst.reporting.evaluated import Evaluated, StageCaptions
-from tfscst.reporting.per_image import check_per_image_name, write_per_image
+from tfscst.reporting.per_image import write_per_image
 from tfscst.runs.model_refs import ModelRef
-from tfscst.runs.outputs import check_writable
+from tfscst.runs.outputs import Output
 from tfscst.runs.summary import caption_hashes
-from tfscst.support.errors import InputError
-from tfscst.support.files import absolute
+from tfscst.support.errors import InputError, some
+from tfscst.support.tables import check_table_name
 from tfscst.support.terminal import log, muted
 from tfscst.text.treebank import tokenizer_name
 
@@ -38,26 +47,27 @@ class EvaluationJob:
 
     members: Sequence[ModelRef]
     options: DecodingOptions
-    data: str | Path | None = None
-    images: str | Path | None = None
-    features: str | None = None
-    overrides: Mapping[str, Any] = field(default_factory=dict)
+    data: GivenDataset = field(default_factory=GivenDataset)
     split: str = "val"
     group_by: str | None = None
-    results: Path | None = None
-    per_image: Path | None = None
-    report: Path | None = None
+    results: Output | None = None
+    per_image: Output | None = None
+    report: Output | None = None
 
     def run(self, loader: ModelLoader) -> dict[str, Any]:
         """Returns the scores, having written the files."""
-        first, dataset = self.members[0], self._dataset(self.overrides)
-        features, split = self.features or dataset.found_features, self.split
+        first = self.members[0]
+        if self.data.features and not any(member.config.data.features for member in self.members):
+            raise InputError(f"{first.name} was trained on photos, so it cannot read --features.")
+        dataset = evaluation_data(first, self.data)
+        features, split = self.data.features or dataset.found_features, self.split
         self._check_outputs(dataset, features)
-        if not (dataset.has_own_splits or dataset.holds_out_validation):
-            log.info(f"{dataset.source} names no splits, so all of it is scored.")
+        if not (dataset.has_own_splits or "val" in dataset.split_sizes()):
+            log.info(f"{dataset.source} names no splits, so it is scored as a whole.")
             split = "all"
         require_photos(dataset, [split])
-        examples = for_tokenizer(dataset.split(split), first.metadata)
+        examples, about_training = self._without_training_photos(dataset, split, features)
+        examples = for_tokenizer(examples, first.metadata)
         warn_of_skipped(dataset.skipped)
         group_of = self._groups()
         own_dataset = dataset if dataset.digests() == first.dataset else None
@@ -68,8 +78,10 @@ class EvaluationJob:
         own = _stage_captions(model, first.stage, written)
         del model  # so that the loader can free it for another stage's
         if self.results:
-            write_results(self.results, examples, own.captions)
-        scores = self._scores(examples, written, settings, own_dataset) | {"split": split}
+            with self.results.replacing() as path:
+                write_results(path, examples, own.captions)
+        scores = self._scores(examples, written, settings, own_dataset)
+        scores |= {"split": split, **about_training}
         if not (self.report or self.per_image or self.group_by):
             return scores
 
@@ -86,7 +98,7 @@ class EvaluationJob:
         flags = [bool(caption.unfamiliar) for caption in written] if own.confidences else None
         groups = group_of and [group_of.get(example.photo, _NO_GROUP) for example in examples]
         evaluated = Evaluated(
-            first.name,
+            first.export_name,
             split,
             examples,
             stages,
@@ -100,30 +112,53 @@ class EvaluationJob:
         self._write(evaluated)
         return scores | ({"groups": _by_group(evaluated)} if self.group_by else {})
 
-    def _dataset(self, overrides: Mapping[str, Any]) -> Dataset:
-        if self.features and not any(member.config.data.features for member in self.members):
-            name = self.members[0].name
-            raise InputError(f"{name} was trained on photos, so it cannot read --features.")
-        return evaluation_data(self.members[0], self.data, self.images, self.features, overrides)
+    def _without_training_photos(
+        self, dataset: Dataset, split: str, features: str | None
+    ) -> tuple[list[Example], dict[str, Any]]:
+        """Returns the split's photos that no member has learnt from, and keys for the scores."""
+        examples = dataset.split(split)
+        if self.split in ("train", "all"):
+            return examples, {}
+        is_trained, unknown = np.zeros(len(examples), bool), []
+        for member in (member for member in self.members if member.run):
+            if not (known := training_photos(member, self.data)):
+                unknown.append(member.name)
+                continue
+            # A run's own splits stay as they were in training, but for identical files.
+            is_own = dataset.digests() == member.dataset
+            config = member.config
+            source = config.data.features and (features or config.data.features)
+            index = PhotoIndex.of(examples, source, cache_folder(config.cache_dir), exact=is_own)
+            is_trained |= index.found_in(known)
+        if is_trained.all():
+            raise InputError(
+                f"{dataset.source}: the model was trained on all {len(examples):,} of the photos "
+                "to be scored. Give other photos, or add --split all to score these all the same."
+            )
+        if count := int(is_trained.sum()):
+            log.info(f"Left out {count:,} of {len(examples):,} photos, which were trained on.")
+        if unknown:
+            log.warning(
+                f"{some(unknown)} has no record of its training photos, so these scores may "
+                "include training photos."
+            )
+        about = {"training_photos_left_out": count, "may_include_training_photos": bool(unknown)}
+        return list(compress(examples, ~is_trained)), about
 
     def _check_outputs(self, dataset: Dataset, features: str | None) -> None:
         if self.per_image:
-            check_per_image_name(self.per_image)
-        if self.report and self.report.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"--report {self.report}: end the name in .html.")
-        if self.results and self.per_image and absolute(self.results) == absolute(self.per_image):
-            raise InputError(
-                f"--results and --per-image both name {self.results}. Choose two files."
-            )
+            check_table_name(self.per_image.path, self.per_image.option)
+        if self.report and self.report.path.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--report {self.report.path}: end the name in .html.")
+        outputs = [output for output in (self.results, self.per_image, self.report) if output]
+        for one, other in combinations(outputs, 2):
+            if one.target == other.target:
+                raise InputError(
+                    f"{one.option} and {other.option} both name {one.path}. Choose two files."
+                )
         configs = [member.config.with_features(features) for member in self.members]
-        outputs = {
-            "--results": self.results,
-            "--per-image": self.per_image,
-            "--report": self.report,
-        }
-        for option, path in outputs.items():
-            if path:
-                check_writable(path, option, input_files(configs, dataset))
+        for output in outputs:
+            output.check(input_files(configs, dataset))
 
     def _groups(self) -> dict[Path, str] | None:
         """Returns each photo's value in the column `group_by`.
@@ -132,10 +167,12 @@ class EvaluationJob:
         """
         if not self.group_by:
             return None
-        overrides = {**self.overrides, "data.group_by": self.group_by, "data.limit": None}
+        overrides = {**self.data.overrides, "data.group_by": self.group_by, "data.limit": None}
         try:
             with muted():
-                grouped = self._dataset(overrides).examples
+                grouped = unsplit_data(
+                    self.members[0], replace(self.data, overrides=overrides)
+                ).examples
         except InputError as error:
             raise InputError(f"--group-by {self.group_by}: {error}") from None
         return {each.photo: ", ".join(dict.fromkeys(each.groups)) or _NO_GROUP for each in grouped}
@@ -171,11 +208,13 @@ class EvaluationJob:
 
     def _write(self, evaluated: Evaluated) -> None:
         if self.per_image:
-            write_per_image(evaluated, self.per_image)
+            with self.per_image.replacing() as path:
+                write_per_image(evaluated, path)
         if self.report:
             from tfscst.reporting.page import write_report  # its libraries are slow to import
 
-            write_report(evaluated, self.report)
+            with self.report.replacing() as path:
+                write_report(evaluated, path)
 
 
 def _stage_captions(

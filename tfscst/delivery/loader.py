@@ -10,6 +10,7 @@ from tfscst.data.examples import Dataset
 from tfscst.data.run_datasets import evaluation_data, for_tokenizer
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.errors import InputError
+from tfscst.support.memos import change_stamp
 
 if TYPE_CHECKING:
     from tfscst.features.source import Source
@@ -28,11 +29,7 @@ class ModelLoader:
         load_tensorflow()
         from tfscst.inference.trained import TrainedModel
 
-        key = (
-            features,
-            [(member.name, member.stage, member.result.best_epoch) for member in members],
-            [member.config.encoder for member in members],
-        )
+        key = features, [_version(member) for member in members]
         if self._loaded is None or self._loaded[0] != key:
             self._loaded = None  # which frees its memory for the next
             self._loaded = key, TrainedModel(members, features, self._sources)
@@ -62,7 +59,7 @@ class ModelLoader:
         options = options.model_copy(update={"beam_groups": 1})
         settings = DecodingSettings(max_length, options=options)
         try:
-            dataset = own_dataset or evaluation_data(first, None, None, None)
+            dataset = own_dataset or evaluation_data(first)
             require_photos(dataset, ["val"])
         except InputError as error:
             raise InputError(f"--beam auto needs the run's validation photos. {error}") from None
@@ -72,3 +69,10 @@ class ModelLoader:
         validation = for_tokenizer(dataset.split("val"), first.metadata)
         beam = tune_beam(model, validation, first.result.monitor, settings)
         return DecodingSettings(max_length, max(beam, top), top, options=options)
+
+
+def _version(member: ModelRef) -> object:
+    """Returns what changes whenever the member would load as another model."""
+    paths = [member.weights, member.run.vocabulary_file] if member.run else []
+    stamps = [change_stamp(path) for path in paths if path and path.exists()]
+    return member.name, member.config, member.result, member.metadata, stamps

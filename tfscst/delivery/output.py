@@ -1,42 +1,41 @@
-"""The file of `caption --output`, which grows as photos are captioned, and can be resumed.
+"""The file of `caption --output`, which grows as photos are captioned.
 
-While it is unfinished, a hidden journal lies beside it. Its first line identifies the model and
-the options. Each further line has a photo's stamp, and the file's length and CRC-32 after that
-photo's rows.
+Its receipt has a line for each photo, with the photo's rows and a stamp of what they came from. So
+a later command can tell which photos are done, and write the table again with some rows replaced.
 """
 
-import re
-import zlib
+import hashlib
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypedDict, cast
 
+import numpy as np
 from filelock import FileLock, Timeout
 
 from tfscst.delivery.photos import NamedPhoto
 from tfscst.features.source import Unreadable
+from tfscst.runs.outputs import Output, receipt_line
+from tfscst.support import files
 from tfscst.support.errors import InputError
-from tfscst.support.files import json_digest
+from tfscst.support.memos import change_stamp
 from tfscst.support.signals import interrupts_deferred
 from tfscst.support.tables import Row, closing_bytes, row_bytes
 from tfscst.support.terminal import log
 
 Record = Mapping[str, Any]
-_MOST_BYTES_A_ROW = 2**16
-_JOURNAL_LINE = re.compile(rb"(\w+) (\d+) (\d+)\n")
 
 
-def check_replaceable(path: Path) -> None:
-    """Refuses an existing file unless this command wrote it, as it may hold people's captions."""
-    if path.is_file() and path.stat().st_size and not _journal_of(path).exists():
-        with path.open("rb") as file:
-            if b"mean_log_probability" not in file.read(_MOST_BYTES_A_ROW):
-                raise InputError(
-                    f"--output {path}: the file exists, and `caption` did not write it. Delete it, "
-                    "or choose another path."
-                )
+class _Entry(TypedDict):
+    """One photo's line of the receipt."""
+
+    photo: str
+    """Names the photo, however its path is spelt."""
+    stamp: str
+    """A hash of the photo's version, the model and the options."""
+    rows: list[Row]
 
 
 def rows_of(record: Record) -> list[Row]:
@@ -50,125 +49,179 @@ def rows_of(record: Record) -> list[Row]:
     ]
 
 
-class _End(NamedTuple):
-    """Where the finished rows end."""
+class CaptionFile(Output):
+    """A table of captions. Each photo is in it once, with the rows of its latest captioning.
 
-    length: int
-    checksum: int
-    journal_length: int
-
-
-class OutputFile:
-    """A table of captions that is written chunk by chunk, and can be resumed.
-
-    Within `writing`, call `skip_done` once, and `add` for each chunk of the photos that it returns.
-
-    Args:
-        job: everything but the photos that decides the rows.
-
-    Attributes:
-        done: the number of photos that an earlier command had finished.
+    Within `adding`, call `add` for each chunk of the photos that `is_done` does not know.
     """
 
-    def __init__(self, path: Path, job: object) -> None:
-        self._path, self._journal = path, _journal_of(path)
-        self._header = f"{json_digest(job)}\n".encode()
-        self._end, self.done = _End(0, 0, 0), 0
+    def is_unchanged(self) -> bool:
+        """Also accepts what a killed command left, which is any first part of its rows."""
+        if "rows" in self.last_entry() and self.target.is_file():
+            return self._begins_with_its_rows()
+        return super().is_unchanged()
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Keeps other commands out. If the block ends well, the file is finished."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self._path.with_name(f".{self._path.name}.lock"))
+    def adding(self, job: object, listed: Sequence[NamedPhoto]) -> Iterator[None]:
+        """Keeps other commands out, and leaves a whole file however the block ends.
+
+        Args:
+            job: everything but the photos that decides the rows.
+            listed: the photos to be captioned, if they are known beforehand.
+        """
+        self._job, self._real_folder = files.json_digest(job), cache(os.path.realpath)
+        self._written: str | None = None  # the file's `change_stamp` after this command wrote it
+        with self._locked():
+            self.check_replaceable()
+            is_own = self.target.is_file() and self.target.stat().st_size and self.is_unchanged()
+            self._stamps = {each["photo"]: each["stamp"] for each in self._entries() if is_own}
+            # Rows go only once there are new ones, so a command that fails at once loses nothing.
+            self._listed = {self._key(named): named for named in listed}
+            self._outdated = {
+                key for key, named in self._listed.items() if not self.is_done(named)
+            } & self._stamps.keys()
+            if self.overwrite:
+                self._outdated |= self._stamps.keys() - self._listed.keys()
+            try:
+                yield
+                if self._stamps and not self._written:
+                    self._rewrite([])
+            except KeyboardInterrupt:
+                log.info(f"Stopped. The same command goes on from where {self.path} ends.")
+                raise
+            finally:
+                self._sign()
+
+    def is_done(self, named: NamedPhoto) -> bool:
+        """Returns whether the table has the rows that this job would give the photo."""
+        key = self._key(named)
+        return self._stamps.get(key) == self._stamp(named) and (
+            key in self._listed or not self.overwrite
+        )
+
+    def add(self, photos: Sequence[NamedPhoto], records: Sequence[Record]) -> None:
+        """Writes these photos' rows, in place of any that they had."""
+        by_key = {
+            self._key(named): (self._stamp(named), rows_of(record))
+            for named, record in zip(photos, records, strict=True)
+        }
+        new = [_Entry(photo=key, stamp=stamp, rows=rows) for key, (stamp, rows) in by_key.items()]
+        if not new:
+            return
+        if self._written and self._written != change_stamp(self.target):
+            raise InputError(
+                f"{self.path} was changed while captions were being added, so it is left as it is. "
+                "Caption the other photos into another file."
+            )
+        self._outdated |= by_key.keys() & self._stamps.keys()
+        with interrupts_deferred():
+            if self._written and not self._outdated and _columns_of(new).keys() <= {*self._columns}:
+                self._append(new)
+            else:
+                self._rewrite(new)
+
+    def _append(self, new: Sequence[_Entry]) -> None:
+        """The receipt is written first, so that it accounts for whatever reaches the table."""
+        rows = b"".join(self._table_bytes(new, self._columns, is_first=False))
+        closing, self._written = closing_bytes(self.path, is_empty=False), None
+        with self.receipt.open("ab") as receipt:
+            receipt.writelines(map(receipt_line, new))
+        with self.target.open("r+b") as file:
+            file.seek(-len(closing), os.SEEK_END)
+            file.write(rows + closing)
+        self._hash.update(rows)
+        self._note_written(new)
+
+    def _rewrite(self, new: Sequence[_Entry]) -> None:
+        def entries() -> Iterator[_Entry]:
+            for entry in self._entries():
+                if (key := entry["photo"]) in self._stamps and key not in self._outdated:
+                    yield _respelt(entry, self._listed.get(key))
+            yield from new
+
+        self._columns, self._hash = _columns_of(entries()), hashlib.sha256()
+        if not self._columns:
+            return
+        with self.replacing(entries()) as scratch, scratch.open("wb") as file:
+            for row in self._table_bytes(entries(), self._columns, is_first=True):
+                file.write(row)
+                self._hash.update(row)
+            file.write(closing_bytes(self.path, is_empty=False))
+        self._stamps = {key: self._stamps[key] for key in self._stamps.keys() - self._outdated}
+        self._outdated = set()
+        self._note_written(new)
+
+    def _note_written(self, new: Sequence[_Entry]) -> None:
+        self._stamps |= {entry["photo"]: entry["stamp"] for entry in new}
+        self._written = change_stamp(self.target)
+
+    def _sign(self) -> None:
+        """Adds the hash of all that this command wrote, after which any change to it is noticed."""
+        if self._written:
+            self._hash.update(closing_bytes(self.path, is_empty=False))
+            with suppress(OSError), self.receipt.open("ab") as receipt:
+                receipt.write(receipt_line({"digests": [self._hash.hexdigest()[:32]]}))
+
+    def _entries(self) -> Iterator[_Entry]:
+        return (cast(_Entry, entry) for entry in self.receipt_entries() if "rows" in entry)
+
+    def _table_bytes(
+        self, entries: Iterable[_Entry], columns: Iterable[str], is_first: bool
+    ) -> Iterator[bytes]:
+        for entry in entries:
+            for row in entry["rows"]:
+                yield row_bytes(self.path, {key: row.get(key) for key in columns}, is_first)
+                is_first = False
+
+    def _begins_with_its_rows(self) -> bool:
+        closing = closing_bytes(self.path, is_empty=False)
+        with self.target.open("rb") as file:
+            for row in self._table_bytes(self._entries(), _columns_of(self._entries()), True):
+                if (found := file.read(len(row))) != row:
+                    return row.startswith(found) or closing.startswith(found)
+            return closing.startswith(file.read(len(closing) + 1))
+
+    def _key(self, named: NamedPhoto) -> str:
+        if isinstance(named.photo, Unreadable):
+            return ""
+        if not isinstance(named.photo, Path):
+            content = named.photo if isinstance(named.photo, bytes) else np.asarray(named.photo)
+            return f"{named.name} {files.bytes_digest(bytes(content))}"
+        path = Path(self._real_folder(named.photo.parent), named.photo.name)
+        # A folder with both the photos and the table may move.
+        is_beside = path.is_relative_to(self.target.parent)
+        return str(path.relative_to(self.target.parent) if is_beside else path)
+
+    def _stamp(self, named: NamedPhoto) -> str:
+        version = None
+        if isinstance(named.photo, Path):
+            with suppress(OSError):
+                version = (status := named.photo.stat()).st_size, status.st_mtime_ns
+        return files.json_digest([self._job, version])[:16]
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self.target.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(f"{self.receipt}.lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            raise InputError(f"Another command is writing {self._path}. Let it finish.") from None
+            raise InputError(f"Another command is writing {self.path}. Let it finish.") from None
         try:
             yield
-            self.add([], [])  # which drops any rows of photos that are gone
-            if self._end.length:
-                self._journal.unlink()
-        except KeyboardInterrupt:
-            log.info(f"Stopped. The same command goes on from where {self._path} ends.")
-            raise
         finally:
             with suppress(OSError):
                 Path(lock.lock_file).unlink()
             lock.release()
 
-    def skip_done(
-        self, photos: Iterable[NamedPhoto], keeps_all: bool = False
-    ) -> Iterator[NamedPhoto]:
-        """Skips the first photos, as long as the file has their rows, and returns the rest.
 
-        Args:
-            keeps_all: keeps all of the file's rows, and skips a finished photo wherever it comes.
-        """
-        photos, finished = iter(photos), list(self._finished())
-        if keeps_all:
-            self._end = finished[-1][1] if finished else self._end
-            stamps = {stamp for stamp, _ in finished}
-            return (named for named in photos if _stamp(named) not in stamps)
-        for (stamp, end), named in zip(finished, photos, strict=False):
-            if stamp != _stamp(named) or not isinstance(named.photo, Path | Unreadable):
-                photos = chain([named], photos)
-                break
-            self._end, self.done = end, self.done + 1
-        if self.done:
-            log.info(f"{self._path} has the first {self.done:,} photos already.")
-        return photos
-
-    def _finished(self) -> Iterator[tuple[str, _End]]:
-        """Yields the stamp of each photo in the journal, and where its rows end."""
-        if not (self._journal.exists() and self._path.exists()):
-            return
-        with self._journal.open("rb") as journal, self._path.open("rb") as file:
-            if journal.readline() != self._header:
-                log.warning(
-                    f"{self._path} was begun with another model or options, so it restarts."
-                )
-                return
-            checksum = 0
-            while match := _JOURNAL_LINE.fullmatch(journal.readline()):
-                end = _End(int(match[2]), int(match[3]), journal.tell())
-                checksum = zlib.crc32(file.read(max(0, end.length - file.tell())), checksum)
-                if checksum != end.checksum:
-                    raise InputError(
-                        f"{self._path} has changed since the command was interrupted, so it cannot "
-                        "go on from there. Move it away, or choose another --output."
-                    )
-                yield match[1].decode(), end
-
-    def add(self, photos: Sequence[NamedPhoto], records: Sequence[Record | None]) -> None:
-        """Writes the rows of these photos, of which those without a record have none."""
-        rows, (length, checksum, journal_length) = b"", self._end
-        lines = self._header * (not journal_length)
-        for named, record in zip(photos, records, strict=True):
-            for row in rows_of(record) if record else ():
-                rows += (added := row_bytes(self._path, row, is_first=not length))
-                length, checksum = length + len(added), zlib.crc32(added, checksum)
-            lines += f"{_stamp(named)} {length} {checksum}\n".encode()
-        if not length:  # an earlier file is kept until there is something to replace it
-            return
-        # The journal is cut first and extended last, so it never lists a row that is not there.
-        with interrupts_deferred(), self._journal.open("ab") as journal:
-            journal.truncate(self._end.journal_length)
-            with self._path.open("ab") as file:
-                file.truncate(self._end.length)
-                file.write(rows + closing_bytes(self._path, is_empty=False))
-            journal.write(lines)
-            self._end = _End(length, checksum, journal_length + len(lines))
+def _columns_of(entries: Iterable[_Entry]) -> dict[str, None]:
+    """Returns the rows' keys, in order. Other models and options give other columns."""
+    return dict.fromkeys(key for entry in entries for row in entry["rows"] for key in row)
 
 
-def _journal_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.journal")
-
-
-def _stamp(named: NamedPhoto) -> str:
-    """Returns a hash that changes when the photo's name or file does."""
-    version = None
-    if isinstance(named.photo, Path):
-        with suppress(OSError):
-            version = (status := named.photo.stat()).st_size, status.st_mtime_ns
-    return json_digest([named.image_id, named.path, version])[:16]
+def _respelt(entry: _Entry, named: NamedPhoto | None) -> _Entry:
+    """Gives a finished photo's rows its path as the present command spells it."""
+    if named is None:
+        return entry
+    return entry | {"rows": [{**row, "image": named.path} for row in entry["rows"]]}

@@ -1,12 +1,18 @@
 """Writes one stage of a run as a packed model."""
 
+import os
 import shutil
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tfscst.config.paths import with_paths
 from tfscst.config.settings import Config
+from tfscst.data.names import is_clutter
 from tfscst.delivery.card import model_card
+from tfscst.delivery.loader import ModelLoader
 from tfscst.runs import packed
 from tfscst.runs.arrays import read_arrays, write_arrays
 from tfscst.runs.folder import RunFolder
@@ -21,20 +27,22 @@ from tfscst.support.terminal import log
 _OWN_PRESET = "base_model"
 
 
-def pack(model: ModelRef, target: Path) -> Path:
-    """Writes the folder `target`, which appears whole or not at all, and returns it."""
+def pack(model: ModelRef, target: Path, loader: ModelLoader) -> Path:
+    """Writes a packed model into `target`, a new or an empty folder, and returns that."""
     if not (run := model.run):
         raise InputError(f"{model.name} is no run, so there is nothing to pack. Use it as it is.")
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+    place = Path(os.path.realpath(target))
+    if place.exists() and not (place.is_dir() and all(map(_is_no_content, place.iterdir()))):
         raise InputError(f"--to {target}: it exists already. Choose a new or an empty folder.")
-    check_writable(target / packed.MANIFEST, "--to")
-    with files.atomic(files.absolute(target)) as folder:
+    check_writable(place / packed.MANIFEST, "--to")
+    model = _with_commit(model, loader).for_others()
+    with _filling(place) if place.exists() else files.atomic(place) as folder:
         copy = RunFolder(folder)
         copy.weights_file(model.stage).parent.mkdir(parents=True)
         _write_weights(model, run, copy)
         for source in (run.metadata_file, run.vocabulary_file):
             shutil.copyfile(source, folder / source.name)
-        copy.mark_current_format()
+        copy.mark_current_format(model.config)
         copy.write_results({model.stage: model.result})
         copy.write_config(_portable_config(model, folder))
         _copy_decoder_module(model.config.decoder.kind, folder)
@@ -44,8 +52,42 @@ def pack(model: ModelRef, target: Path) -> Path:
         files.write_json(
             folder / packed.MANIFEST, packed.Manifest(files=sorted(names)).model_dump()
         )
-        files.write_text(folder / CARD_FILE, model_card([model], target.absolute().name))
+        files.write_text(folder / CARD_FILE, model_card([model], place.name))
     return target
+
+
+def _is_no_content(path: Path) -> bool:
+    """Returns whether a folder that holds only such entries is empty to its user."""
+    return is_clutter(path.name) or path.name == "lost+found"
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """Yields a scratch folder, whose entries move into `folder` if the block succeeds.
+
+    The folder itself cannot be replaced if it is a mount point, or someone's working folder.
+    """
+    scratch = folder / f"{files.PARTIAL_PREFIX}packed"
+    files.remove(scratch)
+    try:
+        yield scratch
+        # The manifest comes first, so that a folder which lacks the rest is known to be partial.
+        for path in sorted(scratch.iterdir(), key=lambda path: path.name != packed.MANIFEST):
+            path.rename(folder / path.name)
+    finally:
+        files.remove(scratch)
+
+
+def _with_commit(model: ModelRef, loader: ModelLoader) -> ModelRef:
+    """Gives an older run the commit of its Hugging Face model, once that is seen to fit."""
+    try:
+        pinned = replace(model, config=model.config.pinned())
+        if pinned.config != model.config:
+            loader.load([pinned])
+    except InputError as error:
+        log.warning(f"The pack names no commit of {model.config.photo_model}. {error}")
+        return model
+    return pinned
 
 
 def _write_weights(model: ModelRef, run: RunFolder, copy: RunFolder) -> None:

@@ -1,9 +1,11 @@
 """Measures what fine-tuning has cost on the data that the first weights were trained on."""
 
 from tfscst.config.decoding import DecodingSettings
+from tfscst.config.settings import cache_folder
 from tfscst.data.datasets import require_photos
 from tfscst.data.run_datasets import evaluation_data, for_tokenizer
 from tfscst.delivery.loader import ModelLoader
+from tfscst.evaluation.leakage import PhotoIndex, training_photos
 from tfscst.evaluation.metrics import Scorer
 from tfscst.runs.folder import ParentScores, RunFolder
 from tfscst.runs.model_refs import ModelRef
@@ -43,10 +45,16 @@ def score_on_parents_data(run: RunFolder, loader: ModelLoader) -> None:
 def _measure(child: ModelRef, parent: ModelRef, loader: ModelLoader) -> ParentScores:
     """Decodes as the parent's validation did, so that its recorded score is the one to compare."""
     with muted():
-        dataset = evaluation_data(parent, None, None, None)
+        dataset = evaluation_data(parent)
     if dataset.digests() != parent.dataset:
         raise InputError(f"{dataset.source} has changed since then.")
     require_photos(dataset, ["val"])
+    cache_root = cache_folder(child.config.cache_dir)
+    validation = PhotoIndex.of(
+        dataset.split("val"), parent.config.data.features, cache_root, exact=True
+    )
+    if (known := training_photos(child)) and validation.found_in(known).any():
+        raise InputError("This run has trained on some of its validation photos.")
     model = loader.load([child], parent.config.data.features)
     examples, cached = model.features_of(
         for_tokenizer(dataset.split("val"), parent.metadata), "val"

@@ -1,5 +1,6 @@
 """Learning curves with their spread over seeds, as in the SCST paper's figures 2 to 5."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -12,9 +13,8 @@ from matplotlib.ticker import MaxNLocator
 
 from tfscst.evaluation.comparison import Group
 from tfscst.runs.metrics import read_records
-from tfscst.runs.outputs import check_writable
+from tfscst.runs.outputs import Output
 from tfscst.runs.stage_refs import StageRef
-from tfscst.support import files
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import printable
 
@@ -33,11 +33,12 @@ Curve = dict[int, float]
 """A metric's value by epoch."""
 
 
-def draw_curves(groups: Sequence[Group], path: Path) -> None:
+def draw_curves(groups: Sequence[Group], path: Path, overwrite: bool = False) -> None:
     """Saves a figure with a panel for each recorded metric, and a line for each group."""
     if (file_format := path.suffix[1:].lower()) not in _FORMATS:
         raise InputError(f"--figure {path}: end the name in .{', .'.join(_FORMATS)}.")
-    check_writable(path, "--figure")
+    output = Output(path, "--figure", overwrite)
+    output.check()
     curves = [[read_curves(ref, _PANELS) for ref in group.stage_refs] for group in groups]
     shown = [key for key in _PANELS if any(seed[key] for group in curves for seed in group)]
     columns, rows = min(2, len(shown)), -(-len(shown) // 2)
@@ -49,12 +50,19 @@ def draw_curves(groups: Sequence[Group], path: Path) -> None:
         panel.set(xlabel="Epoch of the stage", yscale="log" if "variance" in key[1] else "linear")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         panel.grid(alpha=0.3)
-    labels = [printable(group.label) for group in groups]
+    labels = [printable(label) for label in _without_shared_folders(groups)]
     legend = figure.legend(figure.axes[0].lines, labels, loc="outside lower center", frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    with files.atomic(path) as scratch:
+    with output.replacing() as scratch:
         figure.savefig(scratch, format=file_format, dpi=110)
+
+
+def _without_shared_folders(groups: Sequence[Group]) -> list[str]:
+    """Returns the groups' labels without the folders above them, which may name a user."""
+    paths = [Path(group.label) for group in groups]
+    shared = len(os.path.commonprefix([path.parent.parts for path in paths]))  # noqa: RUF071
+    return [str(Path(*path.parts[shared:][-2:])) for path in paths]
 
 
 def _plot(panel: Axes, seeds: Sequence[Curve], index: int) -> None:

@@ -7,7 +7,6 @@ last, so a shard without one was never finished. A photo whose features are foun
 from the list.
 """
 
-import time
 import uuid
 import zlib
 from collections import defaultdict
@@ -22,14 +21,14 @@ from filelock import FileLock, Timeout
 from tfscst.support import files
 from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.events import Events
-from tfscst.support.terminal import log, progress, readable_size
+from tfscst.support.leases import Lease, held_leases
+from tfscst.support.terminal import log, progress
 
 FORMAT_VERSION = 1
 DTYPE = np.dtype("<f2")
 _METADATA_FILE = "encoder.json"
 _LISTED_KEYS = ("preset", "image_size", "grid")
 _ERASED_SECTOR = bytes(512)
-_SECONDS_A_DAY = 86_400
 
 
 class Entry(NamedTuple):
@@ -52,7 +51,7 @@ class PhotoFeatures(NamedTuple):
 
 
 class FeatureCache:
-    """The store of one encoder's features. While this object lives, `prune` leaves it alone.
+    """The store of one encoder's features. While this object lives, pruning leaves it alone.
 
     Args:
         root: the cache folder.
@@ -65,12 +64,9 @@ class FeatureCache:
         metadata = {"format": FORMAT_VERSION, **identity}
         self.folder = root / "features" / files.json_digest(metadata)[:12]
         self.size: int = identity["size"]
-        self._user_id = uuid.uuid4().hex
         self._write_error: str | None = None
         try:
-            (self.folder / "users").mkdir(parents=True, exist_ok=True)
-            self._in_use_lock = FileLock(self.folder / "users" / self._user_id, thread_local=False)
-            self._in_use_lock.acquire()
+            self._lease = Lease(self.folder / "users")
             files.write_json(self.folder / _METADATA_FILE, {**metadata, "preset": name})
         except OSError as error:
             self._write_error = error.strerror
@@ -151,7 +147,7 @@ class FeatureCache:
         """Deletes unfinished or damaged shards, unless their writer is still running."""
         paths = list((self.folder / "shards").glob("*"))
         # A shard's name holds its writer's id, and each running user holds a lock of that name.
-        running_users = [lock.name for lock in self.folder.glob("users/*") if _is_held(lock)]
+        running_users = held_leases(self.folder / "users")
         finished = {entry.shard.stem for entry in self.entries().values()}
         for path in paths:
             if path.stem not in finished and not any(user in path.name for user in running_users):
@@ -159,7 +155,7 @@ class FeatureCache:
 
     def add_shard(self, photos: Iterable[PhotoFeatures]) -> None:
         """Writes the photos' features as a new shard, which readers see whole or not at all."""
-        shard = self.folder / "shards" / f"{self._user_id}-{uuid.uuid4().hex[:8]}.f16"
+        shard = self.folder / "shards" / f"{self._lease.id}-{uuid.uuid4().hex[:8]}.f16"
         index, checksums = [], []
         with files.atomic(shard) as scratch:
             with scratch.open("wb") as file:
@@ -228,31 +224,9 @@ def list_stores(root: Path) -> list[dict[str, Any]]:
     return stores
 
 
-def prune(root: Path, ids: Sequence[str], unused_days: float | None) -> None:
-    """Deletes the stores that have these ids or have been unused for `unused_days`.
-
-    A store that a running process uses is kept, with a warning.
-    """
-    stores = {store["id"]: store for store in list_stores(root)}
-    if unknown := [store_id for store_id in ids if store_id not in stores]:
-        raise InputError(f"{root} has no features with the id {unknown[0]}. See `tfscst cache`.")
-    for name, store in stores.items():
-        days = (time.time() - store["last_used"]) / _SECONDS_A_DAY
-        if name in ids or (unused_days is not None and days >= unused_days):
-            if any(map(_is_held, root.glob(f"features/{name}/users/*"))):
-                log.warning(f"{name} is kept, because a running process uses it.")
-            else:
-                files.remove(root / "features" / name)
-                log.info(f"Removed {name} ({readable_size(store['bytes'])}).")
-
-
-def _is_held(lock: Path) -> bool:
-    """Returns whether a running process holds this lock file."""
-    try:
-        with FileLock(lock, blocking=False):
-            return False
-    except Timeout:
-        return True
+def is_in_use(root: Path, store_id: str = "*") -> bool:
+    """Returns whether a running process uses this store, or by default any."""
+    return any(map(held_leases, root.glob(f"features/{store_id}/users")))
 
 
 def _strike_out(shard: Path, digests: Container[str]) -> None:

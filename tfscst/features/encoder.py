@@ -14,7 +14,6 @@ from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.distributed.sharing import SharedFunction
 from tfscst.features import preprocessing
-from tfscst.features.digests import file_digests
 from tfscst.features.encoder_graph import Encode, EncoderGraph
 from tfscst.features.photo_keys import photo_keys
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
@@ -22,6 +21,7 @@ from tfscst.features.resizing import RESIZE_METHODS
 from tfscst.features.source import Encoded, Photo, Source, Unreadable
 from tfscst.features.views import turned, view_key
 from tfscst.support.events import Events
+from tfscst.support.memos import file_digests
 from tfscst.support.terminal import log
 
 _GPU_BATCH, _MOST_PIXELS_A_BATCH = 64, 2**22

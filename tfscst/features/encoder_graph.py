@@ -21,13 +21,13 @@ from tfscst.config.encoder import EncoderSettings
 from tfscst.distributed.private_api import all_layers, register_functions
 from tfscst.features.adapters import Adapter
 from tfscst.features.backbones import load_backbone
-from tfscst.features.digests import change_stamp
 from tfscst.features.scaling import PixelScaling
 from tfscst.models.precision import computing_in
 from tfscst.programs.folder import library_versions, program_folder
 from tfscst.runs.arrays import Arrays, read_arrays, write_arrays
 from tfscst.support import files, hub
 from tfscst.support.errors import InputError
+from tfscst.support.memos import change_stamp
 
 Encode = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 """Maps RGB pixels [batch, height, width, 3], from 0 to 255, to the mean features [batch, size] and

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfscst.features.digests import change_stamp, memo_path, remember
 from tfscst.features.source import Unreadable
 from tfscst.support import files
 from tfscst.support.errors import InputError
+from tfscst.support.memos import change_stamp, memo_path, remember
 from tfscst.support.terminal import progress
 
 _NPZ_KEY = "feat"

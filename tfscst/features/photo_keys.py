@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.features.digests import memo_path, remember
 from tfscst.features.pictures import depends_on_rules
 from tfscst.support.errors import InputError
 from tfscst.support.files import json_digest, read_json
+from tfscst.support.memos import memo_path, remember
 
 
 def photo_keys(

@@ -14,12 +14,12 @@ import numpy as np
 from tfscst.data.examples import Example
 from tfscst.data.feature_search import is_feature_table
 from tfscst.data.names import FEATURES_SUFFIX
-from tfscst.features.digests import file_digests
 from tfscst.features.feature_files import StoredFeatures, list_rows
 from tfscst.features.source import Encoded, NotFinite, Photo, Source, Unreadable
 from tfscst.support.errors import InputError, some
 from tfscst.support.events import Events
 from tfscst.support.garbage import without_garbage_collection
+from tfscst.support.memos import file_digests
 
 _SAMPLE_SIZE = 20
 # This matches what comes before the number in a name such as COCO_val2014_000000000042.

@@ -11,7 +11,6 @@ from tfscst.config.encoder import EncoderSettings
 from tfscst.features.pictures import DEFAULT_SETTINGS, thumbnail
 from tfscst.features.source import Photo
 from tfscst.inference.caption_writer import Caption
-from tfscst.support import files
 from tfscst.support.terminal import printable
 from tfscst.text.characters import split_words
 from tfscst.text.tokenizer import Tokenizer
@@ -64,6 +63,6 @@ def draw_attention(
             shade[..., 3] = _DARKEST * (1 - weights / weights.max()).reshape(grid, grid)
             panel.imshow(shade, extent=(0, width, height, 0), interpolation="bilinear")
             panel.set_title(printable(words[index - 1]), parse_math=False, fontsize=14)
-    with files.atomic(path) as scratch, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # such words are drawn as boxes
-        figure.savefig(scratch, format="png", dpi=80)
+        figure.savefig(path, format="png", dpi=80)

@@ -13,11 +13,9 @@ import tensorflow as tf
 from tfscst.models.captions import Captions
 from tfscst.models.tensors import Batch
 from tfscst.runs.state import Calibration
-from tfscst.runs.summary import TrainingSummary
+from tfscst.runs.summary import FAMILIAR_SHARE, TrainingSummary, cluster_centres
 
-_NEIGHBOURS = 3
-# The threshold is set so that at least these shares of the photos count as familiar.
-_FAMILIAR_OF_ALL, _FAMILIAR_OF_VALIDATION = 0.98, 0.96
+_FAMILIAR_OF_VALIDATION = 0.96
 _LEAST_THRESHOLD = 1e-3  # float16 rounds a distance by less
 _FALL_PAST_THRESHOLD = 20.0
 _BAD_SHARE_OF_MEAN = 0.5
@@ -66,32 +64,26 @@ def confidence_of(
     return tf.sigmoid(logits - _FALL_PAST_THRESHOLD * tf.nn.relu(distance / summary.threshold - 1))
 
 
-def distances(summary: TrainingSummary, means: tf.Tensor, skipped: int = 0) -> tf.Tensor:
-    """Maps mean features [images, size] to the mean cosine distance of the nearest known photos.
+def distances(summary: TrainingSummary, means: tf.Tensor) -> tf.Tensor:
+    """Maps mean features [images, size] to their cosine distance from the nearest known centre.
 
     The features are not centred: pure noise lies near their centre, and would pass for familiar.
-
-    Args:
-        skipped: leaves out so many of the very nearest, which is 1 for the known photos themselves.
     """
     directions = tf.math.l2_normalize(tf.cast(means, tf.float32), axis=-1)
-    known = tf.cast(summary.directions, tf.float32)
-    count = min(skipped + _NEIGHBOURS, len(summary.directions))
+    known = tf.cast(summary.centres, tf.float32)
+    count = min(summary.neighbours, len(summary.centres))
     nearest = tf.math.top_k(tf.matmul(directions, known, transpose_b=True), count).values
-    return 1 - tf.reduce_mean(nearest[:, min(skipped, count - 1) :], axis=-1)
+    return 1 - tf.reduce_mean(nearest, axis=-1)
 
 
 def summarize(training: np.ndarray, validation: np.ndarray, hashes: np.ndarray) -> TrainingSummary:
     """Returns the summary of these photos' mean features [photos, size] and captions' hashes."""
-    directions = tf.math.l2_normalize(training.astype("f4"), axis=-1).numpy().astype("f2")
-    summary = TrainingSummary(directions, np.zeros((), "f4"), np.unique(hashes))
-    held_out = distances(summary, validation)
-    # Training photos often have near copies, which would make the threshold too low for new ones.
+    summary = TrainingSummary(cluster_centres(training), np.zeros((), "f4"), np.unique(hashes))
+    held_out = distances(summary, validation).numpy()
+    # The centres lie nearer to the training photos than to new ones, so those also count alone.
     threshold = max(
         np.quantile(
-            [*distances(summary, training, 1).numpy(), *held_out.numpy()],
-            _FAMILIAR_OF_ALL,
-            method="higher",
+            [*distances(summary, training).numpy(), *held_out], FAMILIAR_SHARE, method="higher"
         ),
         np.quantile(held_out, _FAMILIAR_OF_VALIDATION, method="higher"),
         _LEAST_THRESHOLD,

@@ -13,6 +13,7 @@ from tfscst.features.encoder import Encoder
 from tfscst.features.source import Photo, Unreadable
 from tfscst.inference.caption_writer import Caption
 from tfscst.inference.trained import TrainedModel, padded_features
+from tfscst.runs.outputs import Output
 
 
 class Named(Protocol):
@@ -31,7 +32,7 @@ def predictions(
     batch_size: int,
     settings: DecodingSettings,
     lists_all: bool,
-    figures: Sequence[Path | None] | None = None,
+    figures: Sequence[Output] = (),
     with_weights: bool = False,
 ) -> list[dict[str, Any] | Unreadable]:
     """Returns what `CaptionEstimator.predict` says of each photo's captions, or why it has none.
@@ -72,9 +73,10 @@ def predictions(
             by_word = _by_word(model, captions[0], attention[place])
             if with_weights:
                 record["attention_weights"] = by_word.astype(float).round(5).tolist()
-            if figures and (path := figures[index]):
-                _draw(model, photos[index].photo, captions[0], by_word, path)
-                record["attention"] = str(path)
+            if figures:
+                with figures[index].replacing() as path:
+                    _draw(model, photos[index].photo, captions[0], by_word, path)
+                record["attention"] = str(figures[index].path)
     return [results[index] for index in range(len(photos))]
 
 

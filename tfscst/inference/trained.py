@@ -101,7 +101,7 @@ class TrainedModel:
             size = metadata.feature_size if metadata else None
             if metadata:
                 check_base_model(member.name, metadata, base)
-            key = _source_key(config, size)
+            key = _source_key(config, size), metadata and metadata.encoder_weights
             source = opened[key] = opened.get(key) or open_source(config, size)
             if metadata:
                 check_source(member.name, metadata, source)

@@ -9,7 +9,6 @@ import atexit
 import json
 import os
 import re
-import tempfile
 import zlib
 from collections.abc import Set
 from contextlib import suppress
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from tfscst.programs.folder import library_versions, program_folder
 from tfscst.support import files
+from tfscst.support.leases import Lease
 
 _DIRECTORY_FLAG = "--tf_xla_persistent_cache_directory"
 _MOST_BYTES = 100_000_000  # all of which are checked at each start
@@ -33,9 +33,12 @@ def keep_compiled_programs() -> None:
     with suppress(OSError):  # such as for a system without /proc
         (kept := root / _machine_key()).mkdir(exist_ok=True)
         kept.touch()
-        scratch = Path(tempfile.mkdtemp(dir=root))
+        lease = Lease(root / "running")
+        (scratch := lease.scratch).mkdir()
         link_intact_programs(kept, scratch)
-        atexit.register(keep_new_programs, scratch, kept, old=set(scratch.iterdir()))
+        old = set(scratch.iterdir())
+        # This holds the lease until the exit, and runs before the lease deletes the folder.
+        atexit.register(lambda: keep_new_programs(lease.scratch, kept, old))
         quoted = json.dumps(str(scratch), ensure_ascii=False)
         # A GPU's programs would also depend on its model and driver.
         own = f"{_DIRECTORY_FLAG}={quoted} --tf_xla_persistent_cache_device_types=CPU"
@@ -55,12 +58,10 @@ def link_intact_programs(kept: Path, scratch: Path) -> None:
 
 
 def keep_new_programs(scratch: Path, kept: Path, old: Set[Path] = frozenset()) -> None:
-    """Moves the programs in `scratch` to `kept`, except the `old` ones, and deletes `scratch`."""
+    """Moves the programs in `scratch` to `kept`, except the `old` ones."""
     with suppress(OSError):
         for path in set(scratch.glob("*.pb")) - old:
             path.replace(kept / f"{path.name}{_checksum(path)}")
-    with suppress(OSError):
-        files.remove(scratch)
 
 
 def _checksum(path: Path) -> str:

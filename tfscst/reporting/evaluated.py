@@ -32,7 +32,7 @@ class Evaluated:
     """A model's captions for one split. Every list but `stages` has an item for each example."""
 
     model: str
-    """The model's name, as the user gave it."""
+    """The model's name, without the folders that hold it."""
     split: str
     examples: list[Example]
     stages: list[StageCaptions]

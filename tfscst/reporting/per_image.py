@@ -4,12 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tfscst.reporting.evaluated import Evaluated
-from tfscst.support.tables import check_table_name, write_table
-
-
-def check_per_image_name(path: Path) -> None:
-    """Refuses a file's name unless its extension is that of a known kind of table."""
-    check_table_name(path, "--per-image")
+from tfscst.support.tables import write_table
 
 
 def write_per_image(evaluated: Evaluated, path: Path) -> None:
@@ -19,9 +14,11 @@ def write_per_image(evaluated: Evaluated, path: Path) -> None:
 
 def _row(evaluated: Evaluated, index: int) -> dict[str, Any]:
     example, chosen = evaluated.examples[index], evaluated.chosen
+    name = evaluated.names[index]
     row: dict[str, Any] = {
-        "image": evaluated.names[index],
-        "image_id": example.id,
+        "image": name,
+        # An id may be the photo's whole path, which would give away its owner's name.
+        "image_id": name if Path(str(example.id)).is_absolute() else example.id,
         "caption": chosen.captions[index],
         "text": chosen.texts[index],
         "CIDEr": float(evaluated.ciders[chosen.stage][index]),
@@ -36,4 +33,4 @@ def _row(evaluated: Evaluated, index: int) -> dict[str, Any]:
         if other is not chosen:
             row[f"caption_{other.stage}"] = other.captions[index]
             row[f"CIDEr_{other.stage}"] = float(evaluated.ciders[other.stage][index])
-    return row | {"references": example.captions, "path": str(example.photo)}
+    return row | {"references": example.captions}

@@ -17,20 +17,23 @@ from tfscst.config.rules import with_released_rules
 from tfscst.config.settings import Config
 from tfscst.runs.captions import EpochCaptions, Preview, ValidationPhoto
 from tfscst.runs.json_files import Model, check_format, read_as
+from tfscst.runs.model_settings import model_settings
 from tfscst.runs.packed import MANIFEST, check_whole, hub_folder
-from tfscst.runs.state import StageResult
+from tfscst.runs.split import SplitChoices
+from tfscst.runs.state import StageResult, best_stage
 from tfscst.support import files
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.hub import HUB_PREFIX
 from tfscst.text.style import CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _METADATA, _RESULTS = "run.json", "results.json"
 _OWN_FILES = {_METADATA, _RESULTS, "config.yaml", "vocabulary.json", "teacher.safetensors"}
-_OWN_FILES |= {"summary.safetensors", "parent.json", MANIFEST}
+_OWN_FILES |= {"summary.safetensors", "parent.json", "split.json", "photos.safetensors", MANIFEST}
 _OWN_FILES |= {"metrics.jsonl", "status.json", "log.txt", ".lock", ".stop", ".launch.json"}
 _OWN_FOLDERS = {"weights", "checkpoints", "scores", "previews", "validation", "tensorboard"}
+_OWN_FOLDERS |= {"records"}
 
 
 class RunMetadata(BaseModel):
@@ -52,6 +55,10 @@ class RunMetadata(BaseModel):
     tokenizer_version: int = 1
     base_model: str | None = None
     """A hash of the pretrained captioner that the stored adapters belong to, if there is one."""
+    words: str | None = None
+    """A hash of the vocabulary's words, in order. Formats 1 and 2 have none."""
+    settings: dict[str, Any] = {}
+    """The settings without which the weights write nonsense, by dotted key."""
 
 
 class ImageScores(BaseModel):
@@ -75,6 +82,10 @@ class ParentScores(BaseModel):
 
 class _Results(BaseModel):
     stages: dict[str, StageResult]
+
+
+class _Split(BaseModel):
+    datasets: list[SplitChoices]
 
 
 class _Previews(BaseModel):
@@ -107,10 +118,13 @@ class RunFolder:
         self.log_file = self.path / "log.txt"
         self.inherited_teacher = self.path / "teacher.safetensors"
         self.summary_file = self.path / "summary.safetensors"
+        self.training_photos_file = self.path / "photos.safetensors"
+        self.records = self.path / "records"
         self.vocabulary_file = self.path / "vocabulary.json"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
         self._parent_file = self.path / "parent.json"
+        self._split_file = self.path / "split.json"
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -174,18 +188,21 @@ class RunFolder:
         words: Sequence[str],
         spellings: dict[str, str],
         style: CaptionStyle,
+        split: list[SplitChoices],
     ) -> None:
         """Writes the files of a new run."""
-        files.write_json(self.metadata_file, metadata.model_dump())
+        files.write_json(self.metadata_file, _sealed(metadata, config, words).model_dump())
         files.write_json(
             self.vocabulary_file, {"words": words, "spellings": spellings, **style._asdict()}
         )
+        files.write_json(self._split_file, _Split(datasets=split).model_dump())
         self.write_config(config)
 
-    def mark_current_format(self) -> None:
-        """Records, before an older run is trained further, that it will hold today's files."""
+    def mark_current_format(self, config: Config) -> None:
+        """Records, before an older run is trained further or packed, that it has today's files."""
         if (metadata := self.metadata()).format < FORMAT_VERSION:
-            files.write_json(self.metadata_file, metadata.model_dump() | {"format": FORMAT_VERSION})
+            sealed = _sealed(metadata, config, self.words())
+            files.write_json(self.metadata_file, sealed.model_dump() | {"format": FORMAT_VERSION})
 
     def metadata(self) -> RunMetadata:
         """Returns the contents of `run.json`, unless a newer tfscst wrote them."""
@@ -195,22 +212,43 @@ class RunFolder:
     def config(self) -> Config:
         config = with_released_rules(load_config(self.config_file))
         if not self.is_packed:
-            return config
+            return with_paths(config, self.own_records)
         # Its paths are names alone. Its base model may lie inside it, but its data never does.
         config = with_paths(config, lambda name: str(files.absolute(self.path / name)))
         data = config.data.model_copy(update={"path": config.data.path if config.is_demo else None})
         return config.model_copy(update={"data": data, "more_data": [], "cache_dir": None})
 
+    def checked_config(self) -> Config:
+        """Returns the config, unless it was edited so that it no longer describes the weights."""
+        config = self.config()
+        found = model_settings(config)
+        for key, trained in self.metadata().settings.items():
+            if found.get(key) != trained:
+                raise InputError(
+                    f"{self.config_file} is damaged: {key} is {found.get(key)}, but the weights "
+                    f"were trained with {trained}. Undo the edit, or restore it from a copy."
+                )
+        return config
+
     def write_config(self, config: Config) -> None:
         files.write_text(self.config_file, dump_config(config))
 
+    def split_choices(self) -> list[SplitChoices] | None:
+        """Returns how the run split each of its datasets. Packs and older runs do not say."""
+        return read_as(self._split_file, _Split).datasets if self._split_file.exists() else None
+
     def vocabulary(self) -> Vocabulary:
         """Returns the decoder's words. A pretrained captioner has subwords, so it has none."""
-        stored = read_as(self.vocabulary_file, _Words)
-        return Vocabulary(stored.words, stored.spellings)
+        return Vocabulary(self.words(), self.spellings())
 
     def words(self) -> list[str]:
-        return read_as(self.vocabulary_file, _Words).words
+        words = read_as(self.vocabulary_file, _Words).words
+        if self.metadata().words not in (None, files.json_digest(words)):
+            raise InputError(
+                f"{self.vocabulary_file} is damaged: its words, or their order, are not those that "
+                "the weights were trained with. Restore it from a copy."
+            )
+        return words
 
     def spellings(self) -> dict[str, str]:
         return read_as(self.vocabulary_file, _Words).spellings
@@ -238,8 +276,11 @@ class RunFolder:
         files.write_json(self.results_file, _Results(stages=validated).model_dump())
 
     def trained_stage(self, name: str | None) -> str:
-        """Returns `name` if that stage has weights. The default is the last stage that has."""
-        if not (stages := list(self.results())):
+        """Returns `name` if that stage has weights. The default is the best stage.
+
+        A run that ends in a stage that cannot caption is there to be built on, so it gives that.
+        """
+        if not (stages := list(results := self.results())):
             if not self.results_file.exists() and any(self.path.glob("weights/*.safetensors")):
                 raise InputError(
                     f"{self.results_file} is missing, and no whole checkpoint is left to rebuild "
@@ -248,12 +289,12 @@ class RunFolder:
             raise InputError(f"{self.path} has no weights yet. Let fit finish its first epoch.")
         if name is not None and name not in stages:
             raise InputError(f"{self.path} has no trained stage '{name}'. {suggest(name, stages)}")
-        return name or stages[-1]
+        return name or (self._best_stage() if results[stages[-1]].can_caption else stages[-1])
 
     def captioning_stage(self, name: str | None) -> str:
-        """Returns `name` if that stage can caption. The default is the last stage that can."""
+        """Returns `name` if that stage can caption. The default is the best stage that can."""
         able = [stage for stage, result in self.results().items() if result.can_caption]
-        stage = self.trained_stage(name or next(reversed(able), None))
+        stage = self.trained_stage(name or (self._best_stage() if able else None))
         if stage not in able:
             remedy = f"Choose {' or '.join(able)}." if able else "Train the stages that follow it."
             raise InputError(
@@ -313,11 +354,26 @@ class RunFolder:
         """Returns one of the folder's JSON files, or raises `InputError` if it is no `model`."""
         return read_as(self.path / name, model)
 
+    def _best_stage(self) -> str:
+        results = self.results()
+        if self.metadata().format < 3:  # which go on captioning as they did
+            return [name for name, result in results.items() if result.can_caption][-1]
+        return best_stage(results)
+
+    def own_records(self, path: str) -> str:
+        """Returns the run's own copy of the stored records at `path`, and other paths as such."""
+        own = self.path.joinpath(*Path(path).parts[-3:])
+        return (
+            str(files.absolute(own)) if own.is_relative_to(self.records) and own.is_file() else path
+        )
+
     def _epoch_file(self, folder: str, stage: str, epoch: int) -> Path:
         return self.path / folder / f"{stage}-{epoch:04}.json"
 
     def _holds_other_files(self) -> bool:
-        return any(not path.name.startswith(".") for path in self.path.iterdir())
+        paths = (path for path in self.path.iterdir() if not path.name.startswith("."))
+        # A run that was killed as it began may have only its lock and its records.
+        return any(path != self.records or not self.lock_file.exists() for path in paths)
 
     def _write_compressed(self, name: str, value: dict[str, Any]) -> None:
         with files.atomic(self.path / f"validation/{name}.json.gz") as scratch:
@@ -328,3 +384,9 @@ class RunFolder:
             compressed = (self.path / f"validation/{name}.json.gz").read_bytes()
             return model.model_validate(json.loads(gzip.decompress(compressed)))
         return None
+
+
+def _sealed(metadata: RunMetadata, config: Config, words: Sequence[str]) -> RunMetadata:
+    """Adds what reveals a later edit to the vocabulary, or to the settings of the model."""
+    seal = {"words": files.json_digest(list(words)), "settings": model_settings(config)}
+    return metadata.model_copy(update=seal)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +16,7 @@ from tfscst.runs.state import StageResult
 from tfscst.runs.summary import TrainingSummary
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import absolute, user_path
-from tfscst.support.hub import CONFIG_FILE, HUB_PREFIX
+from tfscst.support.hub import CONFIG_FILE, HUB_PREFIX, without_revision
 from tfscst.support.terminal import log
 from tfscst.text.style import NO_STYLE, CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
@@ -39,16 +38,20 @@ class ModelRef:
     """What it was trained on, if it was trained."""
     run: RunFolder | None = None
     """Its run or packed model, if it was trained."""
+    summary: TrainingSummary | None = None
+    """What it remembers of its training data. Runs of format 1 have none."""
 
     @classmethod
     def of_stage(cls, stage_ref: StageRef, name: str | None = None) -> Self:
         run, stage = stage_ref
-        config = run.config()
+        config = run.checked_config()
         # Whoever trained the run chose its cache_dir, so this user's own choice comes first.
         if os.environ.get(CACHE_VARIABLE):
             config = config.model_copy(update={"cache_dir": None})
         name = name or str(run.path)
-        return cls(name, config, stage, stage_ref.result, run.vocabulary(), run.metadata(), run)
+        result = stage_ref.result
+        summary = _read_summary(run) if result.calibration else None
+        return cls(name, config, stage, result, run.vocabulary(), run.metadata(), run, summary)
 
     @classmethod
     def untrained(cls, name: str, stage: str | None = None) -> Self:
@@ -62,10 +65,20 @@ class ModelRef:
         )
         return cls(name, config, _UNTRAINED, StageResult(monitor="CIDEr"), Vocabulary([]))
 
+    def for_others(self) -> Self:
+        """Returns the model without what would tell of any one training photo or caption."""
+        if not (self.summary and self.result.calibration):
+            return self
+        summary, calibration = self.summary.for_others(self.result.calibration)
+        result = self.result.model_copy(update={"calibration": calibration})
+        return replace(self, summary=summary, result=result)
+
     def for_export(self) -> Self:
-        """Returns the model with a float32 encoder. Without XLA, bfloat16 can be extremely slow."""
+        """Returns `for_others` with a float32 encoder. Without XLA, bfloat16 can be very slow."""
         encoder = self.config.encoder.model_copy(update={"precision": "float32"})
-        return replace(self, config=self.config.model_copy(update={"encoder": encoder}))
+        return replace(
+            self.for_others(), config=self.config.model_copy(update={"encoder": encoder})
+        )
 
     def all_stages(self) -> list[Self]:
         """Returns each stage of its run that can caption, in order."""
@@ -84,21 +97,6 @@ class ModelRef:
     @property
     def style(self) -> CaptionStyle:
         return self.run.style() if self.run else NO_STYLE
-
-    @cached_property
-    def summary(self) -> TrainingSummary | None:
-        """What it remembers of its training data. Runs of format 1 have none."""
-        # A packed model's publisher may have removed the file, which is no damage.
-        if (
-            self.run
-            and self.result.calibration
-            and (self.run.summary_file.exists() or not self.run.is_packed)
-        ):
-            try:
-                return TrainingSummary.read(self.run.summary_file)
-            except InputError as error:
-                log.warning(f"Captions get no confidence: {error}")
-        return None
 
     @property
     def previewed_photos(self) -> list[Path]:
@@ -121,7 +119,7 @@ class ModelRef:
     @property
     def export_name(self) -> str:
         """The default name of its exports, which keeps `runs/fc/1` and `runs/att/1` apart."""
-        parts = absolute(self.name).parts
+        parts = absolute(without_revision(self.name)).parts
         is_nested = parts[-3:-2] == ("runs",) and parts[-2] != "runs"
         return "-".join(parts[-2:]) if is_nested and self.metadata else parts[-1]
 
@@ -155,6 +153,15 @@ def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[ModelR
                 f"{first.name} and {other.name} have different vocabularies ({why}), so they "
                 "cannot form an ensemble. Train them on the same data and data.min_word_count."
             )
-        if other.dataset and other.dataset != first.dataset:
-            log.warning(f"{other.name} has other data or splits, so it may know the scored photos.")
     return members
+
+
+def _read_summary(run: RunFolder) -> TrainingSummary | None:
+    # A packed model's publisher may have removed the file, which is no damage.
+    if run.is_packed and not run.summary_file.exists():
+        return None
+    try:
+        return TrainingSummary.read(run.summary_file)
+    except InputError as error:
+        log.warning(f"Captions get no confidence: {error}")
+        return None

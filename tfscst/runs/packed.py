@@ -9,7 +9,7 @@ from tfscst.runs.json_files import check_format, read_as
 from tfscst.support import hub
 from tfscst.support.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "packed.json"
 
 

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from tfscst.config.stages import Role
 from tfscst.runs.folder import RunMetadata
+from tfscst.runs.split import SplitChoices
 from tfscst.runs.state import TrainingState
 
 
@@ -22,6 +23,7 @@ class Plan(BaseModel):
     run: Path
     metadata: RunMetadata
     words: list[str]
+    split: list[SplitChoices]
     state: TrainingState
     checkpoint: Path | None = None
     origin: Origin | None = None

@@ -3,13 +3,13 @@
 import secrets
 import shlex
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tfscst.config.order import check_order
-from tfscst.config.rules import with_released_rules
+from tfscst.config.rules import with_released_rules, with_revision_of, with_rules_of
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.repair import open_repaired
@@ -17,7 +17,7 @@ from tfscst.runs.stage_refs import StageRef, split_stage
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import last_state
 from tfscst.support.errors import InputError
-from tfscst.support.terminal import log
+from tfscst.support.leases import is_locked
 
 _RUNS = Path("runs")
 # A preset's name is not among these: its weights are compared instead.
@@ -75,20 +75,30 @@ _LOCAL_TO_A_WORKER = (
     "init_from",
 )
 
+_TAKEN_FROM_THE_DATA = {"data.path", "data.features", "decoder.max_length"}
+
 Changes = dict[str, tuple[Any, Any]]
 """The old and new value of each dotted key."""
 
 
+def unfinished_runs(config: Config) -> Iterator[RunFolder]:
+    """Yields the idle, unfinished runs under `runs/` that have these settings, newest first.
+
+    Settings that `fit` takes from the data are not compared.
+    """
+    paths = _RUNS.glob("*/run.json")
+    for path in sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True):
+        with suppress(InputError, OSError):
+            run = RunFolder.open(path.parent)
+            if run.is_packed or last_state(run) == "done":
+                continue
+            changes = _changes(stored := run.config(), with_rules_of(stored, config))
+            if changes.keys() <= _TAKEN_FROM_THE_DATA and not is_locked(run.lock_file):
+                yield run
+
+
 def new_run_folder(name: str, config: Config) -> RunFolder:
-    """Names a folder under `runs/`, and points out unfinished runs with the same settings."""
-    for path in sorted(_RUNS.glob("*")):
-        with suppress(InputError):
-            run = RunFolder.open(path)
-            if last_state(run) != "done" and run.config() == config:
-                log.warning(
-                    f"{path} has the same settings and is unfinished. To resume it instead: "
-                    + resume_command(run)
-                )
+    """Names a new folder under `runs/`."""
     # The random ending keeps apart runs that start together, such as a loop over seeds.
     ending = f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(3)}"
     return RunFolder(_RUNS / f"{name}{'-demo' * config.is_demo}-{ending}")
@@ -143,25 +153,27 @@ def find_origin(config: Config) -> StageRef | None:
     path, stage = split_stage(config.init_from)
     try:
         run = open_repaired(path)
-        origin = StageRef(run, run.trained_stage(stage))
+        origin, of_origin = StageRef(run, run.trained_stage(stage)), run.checked_config()
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
-    if refused := describe_changes(_changes(run.config(), config), _SHAPES_THE_WEIGHTS):
+    if refused := describe_changes(_changes(of_origin, config), _SHAPES_THE_WEIGHTS):
         raise InputError(f"init_from: {path} has another model: {refused}. Use its settings.")
     check_order(config, config.order, origin.role)
     return origin
 
 
-def with_origins_pixel_range(config: Config) -> Config:
-    """Returns a new run's config, with the `encoder.pixel_range` of its `init_from` if unset."""
+def with_origins_settings(config: Config) -> Config:
+    """Returns a new run's config with the pixel range and commit of its `init_from`, if unset."""
+    if not config.init_from:
+        return config
+    try:
+        origin = RunFolder.open(split_stage(config.init_from)[0]).config()
+    except InputError:  # which `find_origin` reports
+        return config
     encoder = config.encoder
-    if config.init_from and not encoder.pixel_range and encoder.pixel_rules > 1:
-        with suppress(InputError):  # which `find_origin` reports
-            inherited = (
-                RunFolder.open(split_stage(config.init_from)[0]).config().encoder.pixel_range
-            )
-            encoder = encoder.model_copy(update={"pixel_range": inherited})
-    return config.model_copy(update={"encoder": encoder})
+    if not encoder.pixel_range and encoder.pixel_rules > 1:
+        encoder = encoder.model_copy(update={"pixel_range": origin.encoder.pixel_range})
+    return with_revision_of(origin, config.model_copy(update={"encoder": encoder}))
 
 
 def _changes(old: Config, new: Config) -> Changes:

@@ -39,7 +39,7 @@ def split_stage(name: str | Path) -> tuple[str, str | None]:
 
 
 def open_captioner(name: str | Path, stage: str | None = None) -> StageRef:
-    """Opens a stage that can caption: the one in `name`, else `stage`, else the last that can."""
+    """Opens a stage that can caption: the one in `name`, else `stage`, else the best that can."""
     path, named_stage = split_stage(name)
     run = open_repaired(path)
     return StageRef(run, run.captioning_stage(named_stage or stage))

@@ -1,5 +1,6 @@
 """How far a run has come. Each checkpoint holds one of these."""
 
+from collections.abc import Mapping
 from statistics import fmean, median_low
 
 from pydantic import BaseModel
@@ -69,12 +70,35 @@ class StageResult(BaseModel):
     @property
     def ends_below_its_start(self) -> bool:
         """Whether even the best epoch scores worse than the weights that the stage began with."""
-        start, best = self.start_scores, self.best_scores
-        return bool(start and best and self._is_better(start, best))
+        return self.is_worse_than(self.start_scores)
+
+    def is_worse_than(self, scores: Scores | None) -> bool:
+        """Whether the best epoch is below these scores, by the monitor or else by CIDEr."""
+        if not (scores and self.best_scores):
+            return False
+        metric = self.monitor if self.monitor in scores else "CIDEr"
+        return _is_better(scores, self.best_scores, metric)
 
     def _is_better(self, these: Scores, those: Scores) -> bool:
-        gain = these[self.monitor] - those[self.monitor]
-        return gain < 0 if self.monitor == "loss" else gain > 0
+        return _is_better(these, those, self.monitor)
+
+
+def best_stage(results: Mapping[str, StageResult]) -> str:
+    """Returns the stage that captions best. Each is judged by its own monitor, and wins a tie."""
+    best = previous = ""
+    for name, result in results.items():
+        if result.can_caption:
+            # A stage has measured the weights that it began with just as it measures its own.
+            rival = result.start_scores if best == previous else None
+            if not best or not result.is_worse_than(rival or results[best].best_scores):
+                best = name
+        previous = name
+    return best
+
+
+def _is_better(these: Scores, those: Scores, metric: str) -> bool:
+    gain = these[metric] - those[metric]
+    return gain < 0 if metric == "loss" else gain > 0
 
 
 class TrainingState(BaseModel):

@@ -8,25 +8,89 @@ from typing import NamedTuple
 import numpy as np
 
 from tfscst.runs.arrays import read_arrays, write_arrays
+from tfscst.runs.state import Calibration
 from tfscst.text.treebank import tokenize
+
+FAMILIAR_SHARE = 0.98
+"""The threshold is set so that at least this share of the run's photos count as familiar."""
+_SMALLEST_CLUSTER = 10
+_NEIGHBOURS_IN_FORMAT_2 = 3
+_REFINEMENTS = 10
 
 
 class TrainingSummary(NamedTuple):
-    """Some training photos' features, and hashes of all the training captions."""
+    """Where the training photos' features lie, and hashes of the training captions."""
 
-    directions: np.ndarray
-    """Each photo's mean feature at unit length: [photos, size], in float16."""
+    centres: np.ndarray
+    """The result of `cluster_centres`: [centres, size], in float16."""
     threshold: np.ndarray
     """The distance past which a photo is unfamiliar, as a scalar."""
-    captions: np.ndarray
-    """The result of `caption_hashes`, without repeats."""
+    captions: np.ndarray | None = None
+    """The result of `caption_hashes`, without repeats. It is never handed on."""
+    neighbours: int = 1
+    """How many of the nearest centres give a photo's distance. It is above 1 only in format 2,
+    whose `centres` are single photos."""
 
     @classmethod
     def read(cls, path: Path) -> "TrainingSummary":
-        return cls(**read_arrays(path))
+        stored = read_arrays(path)
+        if "directions" in stored:
+            photos = stored["directions"]
+            return cls(photos, stored["threshold"], stored["captions"], _NEIGHBOURS_IN_FORMAT_2)
+        return cls(stored["centres"], stored["threshold"], stored.get("captions"))
 
     def write(self, path: Path) -> None:
-        write_arrays(path, self._asdict())
+        captions = {} if self.captions is None else {"captions": self.captions}
+        write_arrays(path, {"centres": self.centres, "threshold": self.threshold, **captions})
+
+    def for_others(self, calibration: Calibration) -> tuple["TrainingSummary", Calibration]:
+        """Returns a summary that tells of no one photo or caption, and the calibration for it."""
+        if self.neighbours == 1:
+            return self._replace(captions=None), calibration
+        # Distances from the centres differ from those from the photos, by about the same for all.
+        photos, centres = self.centres.astype("f4"), cluster_centres(self.centres)
+        ranked = np.sort(1 - photos @ photos.T)
+        before = ranked[:, min(1, len(photos) - 1) : 1 + self.neighbours].mean()
+        after = 1 - (photos @ centres.astype("f4").T).max(axis=1)
+        shift = float(after.mean() - before)
+        threshold = max(self.threshold + shift, np.quantile(after, FAMILIAR_SHARE, method="higher"))
+        bias = calibration.bias - calibration.distance * shift
+        summary = TrainingSummary(centres, np.array(threshold, "f4"))
+        return summary, calibration.model_copy(update={"bias": bias})
+
+
+def cluster_centres(features: np.ndarray) -> np.ndarray:
+    """Maps features [photos, size] to their clusters' means at unit length, by bisecting k-means.
+
+    Each cluster has at least ten photos, or all of them, so that no centre gives a photo away.
+    """
+    pending, centres = [_at_unit_length(features.astype("f4"))], []
+    while pending:
+        cluster = pending.pop()
+        if len(cluster) < 2 * _SMALLEST_CLUSTER:
+            centres.append(cluster.mean(axis=0))
+        else:
+            pending += _bisect(cluster)
+    return _at_unit_length(np.array(centres)).astype("f2")
+
+
+def _bisect(points: np.ndarray) -> list[np.ndarray]:
+    """Divides points [count, size] by 2-means, into parts of at least the smallest size."""
+    points_from_centre = points - points.mean(axis=0)
+    axis = points_from_centre[np.linalg.norm(points_from_centre, axis=1).argmax()]
+    middle = 0.0
+    for _ in range(_REFINEMENTS):
+        along = points_from_centre @ axis
+        cut = np.clip(np.sum(along < middle), _SMALLEST_CLUSTER, len(points) - _SMALLEST_CLUSTER)
+        sides = np.split(np.argsort(along, kind="stable"), [cut])
+        low, high = (points_from_centre[side].mean(axis=0) for side in sides)
+        axis = high - low
+        middle = axis @ (low + high) / 2
+    return [points[side] for side in sides]
+
+
+def _at_unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-6)
 
 
 def caption_hashes(captions: Iterable[str]) -> np.ndarray:

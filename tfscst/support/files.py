@@ -15,6 +15,7 @@ from typing import Any
 from tfscst.support.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
+_LONGEST_NAME_BYTES = 220  # of the 255 that file systems allow
 _LARGEST_TEXT = 2 * 10**9
 # A few accents say little: on English with one `naïve`, chardet's best guess is often Baltic. So
 # another code page must score this many times as high as Windows-1252, and more for very few.
@@ -142,11 +143,19 @@ def explaining_json(path: Path) -> Iterator[None]:
         ) from None
 
 
+def short_name(name: str) -> str:
+    """Returns a file's name, or if that leaves no room for a prefix, its hash and its ending."""
+    if len(encoded := os.fsencode(name)) <= _LONGEST_NAME_BYTES:
+        return name
+    ending = encoded[-_LONGEST_NAME_BYTES // 2 :].decode(errors="ignore")
+    return f"{bytes_digest(encoded)[:8]}-{ending}"
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path, for a file or a folder, that becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{path.name}")
+    scratch = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:8]}-{short_name(path.name)}")
     try:
         yield scratch
         scratch.replace(path)

@@ -1,9 +1,12 @@
 """Finds a model's folder: a local one, or that of `hf://OWNER/NAME` in the Hugging Face cache.
 
+A name may end in `@REVISION`, which is a branch, a tag or a commit.
+
 huggingface_hub is imported inside functions, because it is slow to import and the demo does
 without it.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +20,22 @@ CONFIG_FILE = "config.json"
 CARD_FILE = "README.md"
 _MODEL_FILES = ("*.json", "*.safetensors", "*.weights.h5", CARD_FILE)
 
+_COMMIT = re.compile("[0-9a-f]{40}")
+
 _Loaded = TypeVar("_Loaded")
+
+
+def without_revision(name: str) -> str:
+    """Returns `hf://OWNER/NAME` for `hf://OWNER/NAME@REVISION`, and any other name as it is."""
+    return name.partition("@")[0] if name.startswith(HUB_PREFIX) else name
+
+
+def pinned(name: str) -> str:
+    """Returns a Hugging Face name with the commit that it stands for, and any other as it is."""
+    if not name.startswith(HUB_PREFIX) or _COMMIT.fullmatch(name.partition("@")[2]):
+        return name
+    snapshot = find_config(name).name
+    return f"{without_revision(name)}@{snapshot}" if _COMMIT.fullmatch(snapshot) else name
 
 
 def find_config(name: str) -> Path:
@@ -57,8 +75,9 @@ def cached_folder(name: str, file: str = CONFIG_FILE) -> Path | None:
     """Returns the model's folder in the Hugging Face cache, if this file of it is there."""
     import huggingface_hub
 
+    repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
     with suppress(ValueError, OSError):  # `download` reports a bad name or cache
-        config = huggingface_hub.try_to_load_from_cache(name.removeprefix(HUB_PREFIX), file)
+        config = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision or None)
         if isinstance(config, str):
             return Path(config).parent
     return None
@@ -68,12 +87,29 @@ def download(name: str, patterns: Sequence[str]) -> Path:
     """Downloads the files that match `patterns` and are not yet cached. Returns their folder."""
     import huggingface_hub
 
-    repository = name.removeprefix(HUB_PREFIX)
+    repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
     try:
-        folder = huggingface_hub.snapshot_download(repository, allow_patterns=[*patterns])
+        folder = huggingface_hub.snapshot_download(
+            repository, revision=revision or None, allow_patterns=[*patterns]
+        )
     except Exception as error:  # the hub, its HTTP client and the disk all raise their own
-        raise InputError(
-            f"'{name}' could not be downloaded ({type(error).__name__}). Check the name and the "
-            "network, or copy the model here and give its folder in place of the name."
-        ) from None
+        cause, remedy = type(error).__name__, _remedy(error, repository)
+        raise InputError(f"'{name}' could not be downloaded ({cause}). {remedy}") from None
     return Path(folder)
+
+
+def _remedy(error: Exception, repository: str) -> str:
+    from huggingface_hub import errors
+
+    log_in = "log in with `hf auth login`, or set HF_TOKEN"
+    if isinstance(error, errors.GatedRepoError):
+        return f"It is gated: ask for access at https://huggingface.co/{repository}, and {log_in}."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "Check the revision after its @."
+    # The hub gives one answer for a model that is private and one that does not exist.
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403):
+        return f"Check the name. If the model is private, {log_in}."
+    return (
+        "Check the name and the network, or copy the model here and give its folder in its place."
+    )

@@ -14,12 +14,13 @@ from tfscst.data.examples import Dataset
 from tfscst.data.run_datasets import training_data
 from tfscst.distributed.group import WorkerGroup
 from tfscst.distributed.strategy import choose_strategy
+from tfscst.evaluation.leakage import record_training_photos
 from tfscst.evaluation.meteor import Meteor
 from tfscst.features.extraction import open_source
 from tfscst.features.source import Source
 from tfscst.inference.trained import check_base_model, check_source, open_base_model
 from tfscst.pretrained.model import PretrainedModel
-from tfscst.runs.arrays import read_arrays, write_arrays
+from tfscst.runs.arrays import is_intact, read_arrays, write_arrays
 from tfscst.runs.checkpoints import Checkpoint
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.metrics import MetricsLog
@@ -28,6 +29,7 @@ from tfscst.runs.resuming import Changes, check_same_as_chief
 from tfscst.runs.stage_refs import StageRef
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import reporting
+from tfscst.runs.summary import TrainingSummary
 from tfscst.runs.writer import DiscardingWriter, RunWriter
 from tfscst.support.errors import InputError, TrainingError, is_out_of_memory, some
 from tfscst.support.events import Events, TaskAdvanced
@@ -76,9 +78,14 @@ def train_run(
             log.info(f"Starting from the best {start.stage} weights of {start.run.path}.")
 
         # Only now are the new settings known to work, and allowed to replace the run's.
-        run.mark_current_format()
+        run.mark_current_format(config)
         run.write_config(config)
-        corpus.summary.write(run.summary_file)
+        if not (plan.checkpoint and run.training_photos_file.exists()):
+            record_training_photos(run, config, dataset)
+        if plan.checkpoint and is_intact(run.summary_file):  # by which its epochs were calibrated
+            corpus.summary = TrainingSummary.read(run.summary_file)
+        else:
+            corpus.summary.write(run.summary_file)
         state = plan.state
         with closing(MetricsLog(run, state.metrics_bytes)) as metrics, closing(Meteor()) as meteor:
             writer = RunWriter(run, state, metrics)
@@ -97,8 +104,8 @@ def assist_chief(config: Config, dataset: Dataset, workers: WorkerGroup) -> None
         plan = Plan.model_validate_json(plan_json)
         given, config = config, with_rules_of(plan.state.config, config)
         check_same_as_chief(plan.state.config, config)
-        if config.data != given.data:
-            dataset = training_data(config)
+        if config.data != given.data or dataset.choices != plan.split:
+            dataset = training_data(config, plan.split)
         check_needs(config, plan.state.stages_left(config), import_callable)
         strategy, devices = choose_strategy(config, workers)
         log.info(f"Training on {devices}. The chief writes {plan.run}.")
@@ -160,6 +167,7 @@ def _plan(
         run=run.path,
         metadata=metadata,
         words=words,
+        split=dataset.choices,
         state=state,
         checkpoint=checkpoint,
         origin=origin,
@@ -269,9 +277,8 @@ def _initialize(
     )
     inherited_spellings = origin.run.spellings() if origin else {}
     style = CaptionStyle.of(caption for example in training for caption in example.captions)
-    run.initialize(
-        metadata, config, words, inherited_spellings | counts.usual_spellings(words), style
-    )
+    spellings = inherited_spellings | counts.usual_spellings(words)
+    run.initialize(metadata, config, words, spellings, style, dataset.choices)
     if teacher:  # a copy, so that this run resumes after the other is deleted
         write_arrays(run.inherited_teacher, teacher)
 
