@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,11 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from photo_kinds import encoded, picture, readable, unreadable
 from PIL import Image
+from written_png import chunk, png, text_chunk
 
 from tfscst.config.encoder import EncoderSettings
+from tfscst.data.examples import Example
 from tfscst.features.encoder import Encoder
 from tfscst.features.pictures import thumbnail
 from tfscst.features.preprocessing import load_photo
+from tfscst.features.ready import ReadyFeatures
 from tfscst.features.source import Unreadable
 from tfscst_tui.model.photos import open_photo
 
@@ -99,6 +104,47 @@ def test_a_png_with_a_wrong_checksum_is_unreadable():
         load_photo(bytes(content), 32)
 
 
+XMP = b"XML:com.adobe.xmp"
+TURNED_BY_XMP = text_chunk("zTXt", XMP, bytes(2**21) + b'tiff:Orientation="6"')
+BOMB = text_chunk("zTXt", b"Comment", bytes(2**24 + 1))
+BAD_METADATA = {
+    "only large": b"",
+    "too large": BOMB,
+    "a wrong checksum": chunk(b"iCCP", b"name\0\0profile")[:-1] + b"?",
+    "an unknown method": chunk(b"iCCP", b"name\0\7profile"),
+    "cut short": chunk(b"iCCP", b"name\0"),
+}
+
+
+@pytest.mark.parametrize("place", ["before", "after"])
+@pytest.mark.parametrize("name", BAD_METADATA)
+def test_large_or_damaged_metadata_does_not_lose_a_png(name, place):
+    metadata, levels = {place: BAD_METADATA[name] + TURNED_BY_XMP}, np.asarray(SIDEWAYS)
+    for content in (png(levels, **metadata), png(levels * np.uint16(257), depth=16, **metadata)):
+        np.testing.assert_array_equal(thumbnail(content, 60), PLAIN)
+
+
+def test_a_png_of_gigabytes_of_metadata_is_read_in_little_memory():
+    content = png(np.asarray(PLAIN), before=200 * BOMB)
+    tracemalloc.start()
+    try:
+        np.testing.assert_array_equal(thumbnail(content, 60), PLAIN)
+        assert tracemalloc.get_traced_memory()[1] < 100_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_named_pipe_is_neither_hashed_nor_opened(tmp_path):
+    os.mkfifo(pipe := tmp_path / "a.npy")
+    encoder = Encoder(EncoderSettings(preset="builtin:random", image_size=32, grid=2))
+    ready, examples = ReadyFeatures(tmp_path, tmp_path / "cache", 3), [Example("a", pipe, "")]
+    np.save(tmp_path / "b.npy", np.ones(3))
+    for source in (encoder, ready):
+        (digest,), (features,) = source.digests(examples, tmp_path), source.encode_files([pipe])
+        assert isinstance(digest, Unreadable)
+        assert "it is not a regular file" in str(features)
+
+
 def test_a_turned_photo_gets_the_features_of_its_upright_twin(tmp_path):
     files = {
         "upright.png": encoded(PLAIN, "PNG"),
@@ -125,13 +171,20 @@ def test_a_folder_of_every_kind_is_captioned_in_one_go(trained, tmp_path, cli):
     (tmp_path / ".git").mkdir()
     clutter = dict.fromkeys((".DS_Store", "._plain.jpg", "Thumbs.db", ".git/a.jpg"), b"x")
     write(tmp_path, good | bad | clutter)
+    os.mkfifo(tmp_path / "pipe.png")
+    skipped = [*bad, "pipe.png"]
     status, output, errors = cli("caption", trained, tmp_path, "--json")
     assert status == 0
     assert {row["image_id"] for row in json.loads(output)} == good.keys()
-    warned = [line.split(": ")[1] for line in errors.splitlines() if "is unlike" not in line]
+    warned = [
+        line.split(": ")[1]
+        for line in errors.splitlines()
+        if line.startswith("Warning: ") and "unlike" not in line
+    ]
     assert sorted(subject for subject in warned if str(tmp_path) in subject) == sorted(
-        [str(tmp_path / "twelve_bits.png"), *(f"Skipped {tmp_path / name}" for name in bad)]
+        [str(tmp_path / "twelve_bits.png"), *(f"Skipped {tmp_path / name}" for name in skipped)]
     )
+    assert "pipe.png: it is not a regular file" in errors
     assert errors.count("more than 150,000,000 pixels") == 3
     assert "\x1b" not in output
 

@@ -134,6 +134,11 @@ def test_a_given_range_keeps_dark_photos_dark_and_names_those_outside_it():
     np.testing.assert_array_equal(read(png(RGB), pixel_range=(0, 4095))[0], RGB)
 
 
+def test_fractions_keep_their_own_range_among_whole_numbers():
+    np.testing.assert_array_equal(read(tiff(FRACTIONS), pixel_range=(0, 4095))[0], RGB)
+    assert not read(tiff(FRACTIONS), pixel_range=(0, 4095), pixel_rules=2)[0].any()
+
+
 @pytest.mark.parametrize(
     ("content", "shown", "is_doubted"),
     [
@@ -201,7 +206,9 @@ def test_a_dataset_gets_the_range_of_its_brightest_photo(tmp_path, messages):
     assert "encoder.pixel_range is [0, 4095]" in message
     assert settled(tmp_path, files, **{"encoder.pixel_range": [5, 900]}) == (5, 900)
     assert settled(tmp_path, files, **{"encoder.pixel_rules": 1}) is None
-    assert settled(tmp_path, files | {"float.tif": tiff(FRACTIONS)}) is None
+    mixed = files | {"float.tif": tiff(FRACTIONS)}
+    assert settled(tmp_path, mixed) == (0, 4095)
+    assert settled(tmp_path, mixed, **{"encoder.pixel_rules": 2}) is None
     assert settled(tmp_path, {"a.tif": tiff(FRACTIONS * 1.04)}) == (0, 1)
     assert settled(tmp_path, {"a.png": png(RGB)}) is None
 

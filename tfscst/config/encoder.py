@@ -28,10 +28,11 @@ class EncoderSettings(Settings):
     the photo."""
     pixel_range: tuple[float, float] | None = None
     """The values of black and white in photos of more than 8 bits, such as `[0, 4095]`. Unset: a
-    new run measures its dataset, and keeps the result."""
-    pixel_rules: Literal[1, 2] = 2
-    """How files become pixels. `1`, which older runs keep, reads 16 bits as 0 to 65,535 and a
-    TIFF's fourth band as transparency."""
+    new run measures its dataset, and keeps the result. If it has no such photos, each command
+    measures those that it is given."""
+    pixel_rules: Literal[1, 2, 3] = 3
+    """How files become pixels. Older runs keep theirs: `2` ignores colour profiles, and `1` also
+    reads 16 bits as 0 to 65,535 and a TIFF's fourth band as transparency."""
 
     @property
     def training_views(self) -> int:
@@ -43,7 +44,7 @@ class EncoderSettings(Settings):
         if self.pixel_range and self.pixel_range[0] >= self.pixel_range[1]:
             raise ValueError("pixel_range gives black and then a higher white, as in [0, 4095]")
         if self.pixel_range and self.pixel_rules == 1:
-            raise ValueError("pixel_range needs pixel_rules: 2")
+            raise ValueError("pixel_range needs pixel_rules: 2 or 3")
         return self
 
     @model_validator(mode="after")

@@ -18,7 +18,7 @@ from tfscst.features.encoder_graph import Encode, EncoderGraph
 from tfscst.features.photo_keys import photo_keys
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.resizing import RESIZE_METHODS
-from tfscst.features.source import Encoded, Photo, Source, Unreadable
+from tfscst.features.source import Encoded, Photo, Source, Unreadable, why_unopenable
 from tfscst.features.views import turned, view_key
 from tfscst.support.events import Events
 from tfscst.support.memos import file_digests
@@ -105,12 +105,13 @@ class Encoder(Source):
     def digests(
         self, examples: Sequence[Example], cache_root: Path, events: Events | None = None
     ) -> list[str | Unreadable]:
-        photos = [example.photo for example in examples]
+        problems = {example.photo: why_unopenable(example.photo) for example in examples}
+        photos = [photo for photo, problem in problems.items() if not problem]
         keys = photo_keys(file_digests(photos, cache_root, events), self.settings, cache_root)
         return [
             view_key(keys[example.photo], example.view)
             if example.photo in keys
-            else Unreadable("it cannot be opened")
+            else Unreadable(problems[example.photo] or "it cannot be opened")
             for example in examples
         ]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfscst.features.source import Unreadable
+from tfscst.features.source import Unreadable, why_unopenable
 from tfscst.support import files
 from tfscst.support.errors import InputError
 from tfscst.support.memos import change_stamp, memo_path, remember
@@ -34,6 +34,8 @@ class StoredFeatures(NamedTuple):
 
     def read(self) -> np.ndarray:
         """Returns the features as [regions, size], or raises `Unreadable`."""
+        if reason := why_unopenable(self.path):
+            raise Unreadable(f"{self.path}: {reason}")
         try:
             values = _read_array(self.path) if self.offset is None else self._read_row(self.offset)
         except OSError as error:

@@ -1,7 +1,7 @@
 """Maps values of more than 8 bits to the 256 levels that an encoder reads.
 
 Such a file does not say which value is white: a 12-bit camera fills a sixteenth of a 16-bit file's
-range. So a run has a pixel range, and a photo that is read without one gets a guess.
+range. So a run or a command has a pixel range, and a photo read without one gets a guess.
 """
 
 import math
@@ -29,6 +29,11 @@ class Extent(NamedTuple):
     low: float
     high: float
     is_float: bool
+
+    @property
+    def is_fractions(self) -> bool:
+        """Whether the values are floats whose white is 1."""
+        return self.is_float and self.high <= OVERSHOOT
 
 
 def sample_of(values: np.ndarray) -> np.ndarray:

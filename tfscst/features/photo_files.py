@@ -1,6 +1,7 @@
 """Decodes a photo with the library that suits it, in bounded memory. Needs no TensorFlow."""
 
 import io
+import struct
 import threading
 import warnings
 from collections.abc import Iterator
@@ -20,11 +21,14 @@ from PIL import (
     TiffImagePlugin,
     UnidentifiedImageError,
 )
+from PIL.ImageCms import ImageCmsTransform
 
 from tfscst.features.bands import Bands, with_checked_alpha
+from tfscst.features.colour_profiles import srgb_transform
 from tfscst.features.memory_budget import MemoryBudget
-from tfscst.features.source import Photo, Unreadable
-from tfscst.features.tiff_bands import needs_band_reader, read_bands, read_plain
+from tfscst.features.png_metadata import without_bad_metadata
+from tfscst.features.source import Photo, Unreadable, why_unopenable
+from tfscst.features.tiff_bands import colour_count, needs_band_reader, read_bands, read_plain
 
 pillow_heif.register_heif_opener()
 # Pillow warns of large photos and odd metadata. Photos that cannot be read are reported anyway.
@@ -35,6 +39,7 @@ STRIP_PIXELS = 2**19
 """A decoded photo is converted and resized this many pixels at a time."""
 DAMAGED = "it is truncated or damaged"
 UPRIGHT = 1
+_ORIENTATION = ExifTags.Base.Orientation
 
 _BUDGET = MemoryBudget(400_000_000)  # for all the photos that the process decodes at once
 # These are bytes a pixel, at the peak of decoding a plain JPEG or any other file, and of resizing.
@@ -61,6 +66,14 @@ class Header(NamedTuple):
     """The EXIF orientation, for a JPEG or a TIFF with bands. Other files may give it later."""
     is_shrunk: bool = False
     """Whether it is decoded at a half or a quarter of its size, as a few huge kinds must be."""
+    to_srgb: ImageCmsTransform | None = None
+    """The conversion of its colours, if its profile changes them."""
+    clear_grey: int | None = None
+    """The transparent level of a grey PNG of 2 or 4 bits, which Pillow does not scale to 8 bits."""
+
+    def under(self, pixel_rules: int) -> "Header":
+        """Returns the header without what these rules ignore."""
+        return self if pixel_rules >= 3 else self._replace(to_srgb=None, clear_grey=None)
 
 
 def as_stored(photo: Photo) -> Photo:
@@ -134,20 +147,22 @@ def decode_image(
     if isinstance(photo, Image.Image):
         with _LOADING:
             photo.load()
-            return photo, _orientation(photo.getexif())
+            return photo, _orientation(photo)
     with _open(photo) as file:
         if (image := Image.open(file)).format == "PNG" and image.mode in ("RGB", "RGBA"):
             image.verify()  # decoding checks no checksum
             image = Image.open(file)
-        if draft_side:
+        if draft_side and header.format == "JPEG":
             image.draft(None, (draft_side, draft_side))
         elif header.is_shrunk and isinstance(image, Jpeg2KImagePlugin.Jpeg2KImageFile):
             image.reduce = 1
         elif header.is_shrunk and header.format == "JPEG":
             image.draft(None, (header.width // 4, header.height // 4))
         image.load()
+        if header.clear_grey:
+            image.info["transparency"] = header.clear_grey
         is_jpeg = header.format == "JPEG"
-        return image, header.orientation if is_jpeg else _orientation(image.getexif())
+        return image, header.orientation if is_jpeg else _orientation(image)
 
 
 @explaining_damage()
@@ -162,7 +177,7 @@ def decode_huge(photo: Photo, header: Header) -> tuple[np.ndarray, int] | None:
     if header.format not in ("AVIF", "HEIF", "TIFF", "WEBP"):
         return None
     with _open(photo) as file:
-        orientation = _orientation(Image.open(file).getexif())
+        orientation = _orientation(Image.open(file))
         if header.format == "TIFF":
             levels = read_plain(file)
         elif header.format == "HEIF":
@@ -187,16 +202,21 @@ def decode_bands(photo: Photo, header: Header) -> tuple[Bands, int]:
             return read_bands(file), header.orientation
         if header.is_shrunk:
             return _halved_png(file)
-        orientation = _orientation(Image.open(file).getexif())
-    return _as_bands(imagecodecs.imread(photo, "png")), orientation
+        orientation = _orientation(Image.open(file))
+        file.seek(0)
+        return _as_bands(imagecodecs.png_decode(file.read())), orientation
 
 
 def is_deep_grey(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def _open(photo: Path | bytes) -> BinaryIO:
-    return photo.open("rb") if isinstance(photo, Path) else io.BytesIO(photo)
+@contextmanager
+def _open(photo: Path | bytes) -> Iterator[BinaryIO]:
+    if isinstance(photo, Path) and (reason := why_unopenable(photo)):
+        raise Unreadable(reason)
+    with photo.open("rb") if isinstance(photo, Path) else io.BytesIO(photo) as file:
+        yield without_bad_metadata(file)
 
 
 def _halved_png(file: BinaryIO) -> tuple[Bands, int]:
@@ -211,7 +231,7 @@ def _halved_png(file: BinaryIO) -> tuple[Bands, int]:
         image.tile = [tile._replace(args=image.mode + byte_order) for tile in image.tile]
         for top, row in zip(range(0, image.height, 2), values, strict=True):
             row[:] = row << 8 | np.asarray(image.crop((0, top, image.width, top + 1)))[0, ::2]
-    return _as_bands(values), _orientation(image.getexif())
+    return _as_bands(values), _orientation(image)
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
@@ -241,7 +261,9 @@ def _array_header(values: np.ndarray) -> Header:
 
 def _image_header(image: Image.Image, name: str, is_deep: bool) -> Header:
     width, height = image.size
-    return Header(name, height, width, is_deep, is_deep, _OTHER_BYTES * height * width)
+    needed = _OTHER_BYTES * height * width
+    to_srgb = srgb_transform(image.info.get("icc_profile"), image.mode)
+    return Header(name, height, width, is_deep, is_deep, needed, to_srgb=to_srgb)
 
 
 def _file_header(photo: Path | bytes) -> Header:
@@ -261,18 +283,22 @@ def _tiff_header(file: BinaryIO) -> Header | None:
         if needs_band_reader(page := tiff.pages.first):
             height, width = page.imagelength, page.imagewidth
             needed = _OTHER_BYTES * height * width + page.nbytes
-            orientation = _valid_orientation(page.tags.valueof(ExifTags.Base.Orientation))
-            return Header("TIFF", height, width, page.bitspersample > 8, True, needed, orientation)
+            orientation = _valid_orientation(page.tags.valueof(_ORIENTATION))
+            is_deep = page.bitspersample > 8
+            to_srgb = srgb_transform(page.iccprofile, "RGB" if colour_count(page) == 3 else "L")
+            return Header(
+                "TIFF", height, width, is_deep, True, needed, orientation, to_srgb=to_srgb
+            )
     return None
 
 
 def _pillow_header(image: ImageFile.ImageFile) -> Header:
     pixel_count = image.height * image.width
+    if image.format == "PNG":
+        return _png_header(image)
     if image.format not in ("JPEG", "MPO"):
-        png_layout = str(image.tile[0].args) if image.format == "PNG" else ""
-        header = _image_header(image, str(image.format), ";16" in png_layout or is_deep_grey(image))
-        is_costly = image.format == "JPEG2000" or png_layout in ("RGB;16B", "RGBA;16B")
-        return header._replace(is_shrunk=is_costly and pixel_count > _HUGE_PIXELS)
+        header = _image_header(image, str(image.format), is_deep_grey(image))
+        return header._replace(is_shrunk=image.format == "JPEG2000" and pixel_count > _HUGE_PIXELS)
     header = _image_header(image, "JPEG", is_deep=False)
     if "progressive" in image.info:
         header = header._replace(is_shrunk=pixel_count > _HUGE_PROGRESSIVE_PIXELS)
@@ -281,12 +307,27 @@ def _pillow_header(image: ImageFile.ImageFile) -> Header:
     with suppress(Exception):  # damaged metadata does not spoil the photo
         exif = Image.Exif()  # `getexif` would also heed XMP, which an export does not
         exif.load(image.info.get("exif", b""))
-        header = header._replace(orientation=_orientation(exif))
+        header = header._replace(orientation=_valid_orientation(exif.get(_ORIENTATION)))
     return header
 
 
-def _orientation(exif: Image.Exif) -> int:
-    return _valid_orientation(exif.get(ExifTags.Base.Orientation))
+def _png_header(image: ImageFile.ImageFile) -> Header:
+    layout = str(image.tile[0].args)
+    header = _image_header(image, "PNG", is_deep=";16" in layout)
+    if layout in ("RGB;16B", "RGBA;16B"):
+        return header._replace(is_shrunk=image.height * image.width > _HUGE_PIXELS)
+    if layout == "LA;16B":  # which Pillow calls RGBA
+        return header._replace(to_srgb=srgb_transform(image.info.get("icc_profile"), "LA"))
+    if layout in ("L;2", "L;4") and image.info.get("transparency"):
+        white = 3 if layout == "L;2" else 15
+        return header._replace(clear_grey=(image.info["transparency"] & white) * 255 // white)
+    return header
+
+
+def _orientation(image: Image.Image) -> int:
+    with suppress(SyntaxError, ValueError, struct.error):  # which damaged EXIF raises
+        return _valid_orientation(image.getexif().get(_ORIENTATION))
+    return UPRIGHT
 
 
 def _valid_orientation(orientation: object) -> int:

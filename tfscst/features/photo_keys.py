@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.features.pictures import depends_on_rules
+from tfscst.features.pictures import DEFAULT_SETTINGS, first_rules_that_differ
 from tfscst.support.errors import InputError
 from tfscst.support.files import json_digest, read_json
 from tfscst.support.memos import memo_path, remember
@@ -18,20 +18,29 @@ def photo_keys(
 
     An ordinary 8-bit photo's key is that hash, so runs with any pixel settings share its features.
     """
-    if settings.pixel_rules == 1 or not (affected := _affected(digests, cache_root)):
+    if settings.pixel_rules == 1:
         return digests
-    rules = [settings.pixel_rules, settings.pixel_range]
-    return {
-        photo: json_digest([digest, *rules]) if digest in affected else digest
-        for photo, digest in digests.items()
-    }
+    first_rules = _first_rules(digests, cache_root)
+
+    def key(digest: str) -> str:
+        if digest not in first_rules or settings.pixel_rules < first_rules[digest]:
+            return digest
+        pixel_range = settings.pixel_range if first_rules[digest] == 2 else None
+        return json_digest([digest, settings.pixel_rules, pixel_range])
+
+    return {photo: key(digest) for photo, digest in digests.items()}
 
 
-def _affected(digests: Mapping[Path, str], cache_root: Path) -> set[str]:
-    """Returns the hashes of the photos that the settings affect. A memo saves opening them all."""
-    memo_file = memo_path(Path("pixel-rules", json_digest(sorted(digests.values()))), cache_root)
+def _first_rules(digests: Mapping[Path, str], cache_root: Path) -> dict[str, int]:
+    """Returns `first_rules_that_differ` by hash, where it is set. A memo saves opening them all."""
+    # A memo knows only the rules of the release that wrote it.
+    subject = Path(
+        f"pixel-rules-{DEFAULT_SETTINGS.pixel_rules}", json_digest(sorted(digests.values()))
+    )
+    memo_file = memo_path(subject, cache_root)
     with suppress(InputError):
-        return set(read_json(memo_file))
-    affected = {digest for photo, digest in digests.items() if depends_on_rules(photo)}
-    remember(memo_file, sorted(affected))
-    return affected
+        return read_json(memo_file)
+    found = {digest: first_rules_that_differ(photo) for photo, digest in digests.items()}
+    first_rules = {digest: rules for digest, rules in found.items() if rules}
+    remember(memo_file, first_rules)
+    return first_rules

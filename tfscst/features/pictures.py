@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features import photo_files
 from tfscst.features.bands import Bands
+from tfscst.features.colour_profiles import to_srgb
 from tfscst.features.levels import extent_of, guess_range, range_doubt, to_levels
 from tfscst.features.photo_files import STRIP_PIXELS, Header
 from tfscst.features.source import Photo, Unreadable
@@ -35,34 +37,35 @@ class Picture(NamedTuple):
     """A further doubt, which applies if the picture turns out nearly black."""
 
 
-def read_picture(photo: Photo, header: Header, settings: EncoderSettings) -> Picture:
-    """Decodes a photo, within the block of `photo_files.opened`, or raises `Unreadable`."""
-    if not header.has_bands:
-        if huge := photo_files.decode_huge(photo, header):
-            levels, orientation = huge
-            return Picture(len(levels), levels.shape[1], lambda *place: levels[place], orientation)
-        picture = _from_image(*photo_files.decode_image(photo, header))
-        if header.format not in _HIGH_BYTE_FORMATS:
-            return picture
-        return picture._replace(
-            doubt_if_dark="it is nearly black. If it has more than 8 bits, save it as a TIFF or a "
-            "PNG, to which encoder.pixel_range applies"
-        )
-    if settings.pixel_rules == 1 and (as_before := _by_rules_1(photo, header)):
-        return as_before
-    return _from_bands(*photo_files.decode_bands(photo, header), header.is_deep, settings)
+def read_picture(
+    photo: Photo, header: Header, settings: EncoderSettings, draft_side: int | None = None
+) -> Picture:
+    """Decodes a photo, within the block of `photo_files.opened`, or raises `Unreadable`.
+
+    Args:
+        draft_side: lets a JPEG's file be decoded at a smaller size, of at least this side.
+    """
+    header = header.under(settings.pixel_rules)
+    stored = _in_own_colours(photo, header, settings, draft_side)
+    return stored._replace(crop=lambda *place: to_srgb(stored.crop(*place), header.to_srgb))
 
 
-def depends_on_rules(photo: Photo) -> bool:
-    """Returns whether `pixel_rules` or `pixel_range` may change the photo's pixels."""
-    try:
+def first_rules_that_differ(photo: Photo) -> int | None:
+    """Returns the lowest `pixel_rules` that may give the photo other pixels than rules 1 do.
+
+    That is None for an ordinary photo, and 2 for all those that `pixel_range` applies to.
+    """
+    with suppress(Unreadable):
         header = photo_files.read_header(photo)
-        if header.is_deep or not header.has_bands:
-            return header.is_deep
-        with photo_files.opened(photo):
-            return not photo_files.decode_bands(photo, header)[0].alpha
-    except Unreadable:
-        return False
+        if header.is_deep:
+            return 2
+        if header.has_bands:
+            with photo_files.opened(photo):
+                if not photo_files.decode_bands(photo, header)[0].alpha:
+                    return 2
+        if header != header.under(2):
+            return 3
+    return None
 
 
 def thumbnail(photo: Photo, side: int, settings: EncoderSettings = DEFAULT_SETTINGS) -> Image.Image:
@@ -72,10 +75,7 @@ def thumbnail(photo: Photo, side: int, settings: EncoderSettings = DEFAULT_SETTI
         Unreadable: if the file is missing, damaged, too large or not a photo.
     """
     with photo_files.opened(photo := photo_files.as_stored(photo)) as header:
-        if header.format == "JPEG":
-            picture = _from_image(*photo_files.decode_image(photo, header, 2 * side))
-        else:
-            picture = read_picture(photo, header, settings)
+        picture = read_picture(photo, header, settings, draft_side=2 * side)
         step = math.ceil(max(picture.height, picture.width) / (4 * side))
         strips = [
             picture.crop(slice(None), columns)[::step, ::step].copy()
@@ -91,11 +91,34 @@ def thumbnail(photo: Photo, side: int, settings: EncoderSettings = DEFAULT_SETTI
     return ImageOps.exif_transpose(shown).convert("RGB")
 
 
-def _from_image(image: Image.Image, orientation: int) -> Picture:
+def _in_own_colours(
+    photo: Photo, header: Header, settings: EncoderSettings, draft_side: int | None
+) -> Picture:
+    """Decodes a photo to the levels that its colour profile describes, which may be CMYK."""
+    if header.has_bands:
+        if settings.pixel_rules == 1 and (as_before := _by_rules_1(photo, header)):
+            return as_before
+        return _from_bands(*photo_files.decode_bands(photo, header), header.is_deep, settings)
+    if huge := photo_files.decode_huge(photo, header):
+        levels, orientation = huge
+        return Picture(len(levels), levels.shape[1], lambda *place: levels[place], orientation)
+    image, orientation = photo_files.decode_image(photo, header, draft_side)
+    picture = _from_image(image, orientation, keeps_cmyk=header.to_srgb is not None)
+    if header.format not in _HIGH_BYTE_FORMATS:
+        return picture
+    return picture._replace(
+        doubt_if_dark="it is nearly black. If it has more than 8 bits, save it as a TIFF or a "
+        "PNG, to which encoder.pixel_range applies"
+    )
+
+
+def _from_image(image: Image.Image, orientation: int, keeps_cmyk: bool = False) -> Picture:
+    plain_modes = ("L", "RGB", "CMYK") if keeps_cmyk else ("L", "RGB")
+
     def crop(rows: slice, columns: slice) -> np.ndarray:
         with photo_files.explaining_damage():
             part = _part(image, rows, columns)
-            is_plain = part.mode in ("L", "RGB") and not part.has_transparency_data
+            is_plain = part.mode in plain_modes and not part.has_transparency_data
             return np.atleast_3d(part if is_plain else part.convert("RGBA"))  # type: ignore[call-overload]
 
     return Picture(image.height, image.width, crop, orientation)
@@ -106,9 +129,10 @@ def _from_bands(
 ) -> Picture:
     pixel_range, doubt = (0.0, 255.0), None
     if is_deep:
-        extent = extent_of(bands.colours)
-        pixel_range = settings.pixel_range or guess_range(extent)
-        doubt = range_doubt(extent, settings.pixel_range)
+        extent, given = extent_of(bands.colours), settings.pixel_range
+        if given and given[1] >= 255 and extent.is_fractions and settings.pixel_rules >= 3:
+            given = None  # it is for whole numbers, and this photo would be black in it
+        pixel_range, doubt = given or guess_range(extent), range_doubt(extent, given)
 
     def crop(rows: slice, columns: slice) -> np.ndarray:
         colours = to_levels(bands.colours[rows, columns], pixel_range)
@@ -131,7 +155,7 @@ def _by_rules_1(photo: Photo, header: Header) -> Picture | None:
     except Unreadable:
         return None
     picture = _from_image(image, orientation)
-    remedy = "Runs with encoder.pixel_rules: 1 read it so. Set that to 2"
+    remedy = "Runs with encoder.pixel_rules: 1 read it so. Set that to 3"
     if header.format == "TIFF" and image.has_transparency_data:
         picture = picture._replace(
             doubts=(f"its last band was taken for transparency. {remedy} if it is a measurement",)

@@ -1,9 +1,10 @@
-"""Chooses one `encoder.pixel_range` for a dataset, so that dark photos stay dark."""
+"""Chooses one `encoder.pixel_range` for a dataset or a command, so that dark photos stay dark."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from tfscst.config.settings import Config
@@ -11,12 +12,14 @@ from tfscst.data.examples import Dataset
 from tfscst.features.levels import (
     CLEAR_RANGES,
     Extent,
+    PixelRange,
     extent_of,
     format_range,
     guess_range,
     joint_extent,
 )
-from tfscst.features.source import Unreadable
+from tfscst.features.source import Photo, Unreadable
+from tfscst.runs.model_refs import ModelRef
 from tfscst.support.errors import some
 from tfscst.support.terminal import log
 
@@ -29,58 +32,91 @@ def with_pixel_range(config: Config, dataset: Dataset) -> Config:
 
     The range depends only on the photos, so that every command and worker finds the same one.
     """
-    encoder = config.encoder
-    if encoder.pixel_range or encoder.pixel_rules == 1 or config.data.features:
+    if not _lacks_range(config) or config.encoder.pixel_rules == 1:
         return config
-    if not (extents := dict(_measure(_candidates(dataset)))):
+    extents = list(_measure(example.photo for example in dataset.examples))
+    is_mixed = len({extent.is_fractions for _, extent in extents}) > 1
+    if not extents or (is_mixed and config.encoder.pixel_rules == 2):  # fractions would be black
         return config
-    floats = [extent for extent in extents.values() if extent.is_float]
-    if 0 < len(floats) < len(extents) and guess_range(joint_extent(floats))[1] < 255:
-        log.warning(
-            "Some photos hold fractions and others whole numbers, so no one encoder.pixel_range "
-            "fits them all. Each photo's range is guessed from its own values."
-        )
-        return config
-    extent = joint_extent(list(extents.values()))
+    return _with_range(config, _range_of(extents))
+
+
+def with_shared_range(members: Sequence[ModelRef], photos: Iterable[Photo]) -> list[ModelRef]:
+    """Returns the models for one command. Those that store no range get one for its deep photos.
+
+    Under rules 2, a model goes on guessing a range for each photo, as it did in training.
+    """
+
+    def shares(member: ModelRef) -> bool:
+        return _lacks_range(member.config) and member.config.encoder.pixel_rules >= 3
+
+    extents = list(_measure(photos)) if any(map(shares, members)) else []
+    if not extents:
+        return list(members)
+    pixel_range = _range_of(extents)
+    return [
+        replace(member, config=_with_range(member.config, pixel_range))
+        if shares(member)
+        else member
+        for member in members
+    ]
+
+
+def _lacks_range(config: Config) -> bool:
+    return not (config.encoder.pixel_range or config.data.features)
+
+
+def _with_range(config: Config, pixel_range: PixelRange) -> Config:
+    encoder = config.encoder.model_copy(update={"pixel_range": pixel_range})
+    return config.model_copy(update={"encoder": encoder})
+
+
+def _range_of(extents: Sequence[tuple[str, Extent]]) -> PixelRange:
+    """Returns the range that fits these named photos, and tells the user of it."""
+    # Photos of fractions among others are read in a range of their own.
+    others = [(name, extent) for name, extent in extents if not extent.is_fractions]
+    names, measured = zip(*(others or extents), strict=True)
+    extent = joint_extent(measured)
     black, white = pixel_range = guess_range(extent)
     settled = f"encoder.pixel_range is {format_range(pixel_range)}"
     if pixel_range in CLEAR_RANGES:
         log.info(f"{settled} for the photos of more than 8 bits.")
     else:
         log.warning(
-            f"The photos of more than 8 bits, such as {some(path.name for path in extents)}, do "
-            f"not say which value is white. Their values run from {extent.low:g} to "
-            f"{extent.high:g}, so {settled}. If that is wrong, set it."
+            f"The photos of more than 8 bits, such as {some(dict.fromkeys(names))}, do not say "
+            f"which value is white. Their values run from {extent.low:g} to {extent.high:g}, so "
+            f"{settled}. If that is wrong, set it. A trained run has it in config.yaml."
         )
-    encoder = encoder.model_copy(update={"pixel_range": (float(black), float(white))})
-    return config.model_copy(update={"encoder": encoder})
+    return float(black), float(white)
 
 
-def _candidates(dataset: Dataset) -> list[Path]:
-    """Returns an even sample of the photos whose suffixes allow more than 8 bits."""
+def _candidates(photos: Iterable[Photo]) -> list[Photo]:
+    """Returns the photos in memory, and an even sample of the files that may have over 8 bits."""
+    candidates: list[Photo] = []
     by_suffix = defaultdict(list)
-    for example in dataset.examples:
-        if (suffix := example.photo.suffix.lower()) not in _NEVER_DEEP:
-            by_suffix[suffix].append(example.photo)
-    return [
-        photo
-        for _, photos in sorted(by_suffix.items())
-        for photo in sorted(photos, key=str)[:: math.ceil(len(photos) / _MOST_PHOTOS_A_SUFFIX)]
-    ]
+    for photo in photos:
+        if not isinstance(photo, Path):
+            candidates.append(photo)
+        elif (suffix := photo.suffix.lower()) not in _NEVER_DEEP:
+            by_suffix[suffix].append(photo)
+    for _, paths in sorted(by_suffix.items()):
+        candidates += sorted(paths, key=str)[:: math.ceil(len(paths) / _MOST_PHOTOS_A_SUFFIX)]
+    return candidates
 
 
-def _measure(photos: list[Path]) -> Iterator[tuple[Path, Extent]]:
-    """Yields the extents of the photos of over 8 bits, or of an even sample if they are large."""
-    if not photos:
+def _measure(photos: Iterable[Photo]) -> Iterator[tuple[str, Extent]]:
+    """Yields the name and extent of each deep photo, or of an even sample if they are large."""
+    if not (candidates := _candidates(photos)):
         return
     from tfscst.features import photo_files  # its libraries are slow to import
 
-    pixel_counts = {}
-    for photo in photos:
-        with suppress(Unreadable):  # extraction reports it
+    deep, pixel_count = [], 0
+    for photo in candidates:
+        with suppress(Unreadable):  # whoever encodes it reports that
             if (header := photo_files.read_header(photo)).is_deep:
-                pixel_counts[photo] = header.height * header.width
-    step = 1 + sum(pixel_counts.values()) // _MOST_PIXELS_MEASURED
-    for photo in list(pixel_counts)[::step]:
+                deep.append(photo)
+                pixel_count += header.height * header.width
+    for photo in deep[:: 1 + pixel_count // _MOST_PIXELS_MEASURED]:
+        name = str(photo) if isinstance(photo, Path) else "a photo in memory"
         with suppress(Unreadable), photo_files.opened(photo) as header:
-            yield photo, extent_of(photo_files.decode_bands(photo, header)[0].colours)
+            yield name, extent_of(photo_files.decode_bands(photo, header)[0].colours)

@@ -77,7 +77,8 @@ def load_photo(
     photo = photo_files.as_stored(photo)
     with photo_files.opened(photo) as header, tf.device("CPU"):
         is_small = header.height * header.width <= _MOST_PIXELS_FOR_TENSORFLOW
-        if isinstance(photo, Path | bytes) and header.format == "JPEG" and is_small:
+        is_plain_jpeg = header.format == "JPEG" and not header.under(settings.pixel_rules).to_srgb
+        if isinstance(photo, Path | bytes) and is_plain_jpeg and is_small:
             return _compiled(side, method, 3)(_jpeg_levels(photo), header.orientation).numpy()
         return _picture_pixels(read_picture(photo, header, settings), side, method, report_doubt)
 

@@ -157,7 +157,7 @@ class ReadyFeatures(Source):
             raise InputError(f"data.features: {self._path} does not exist. Check the path.")
         by_name = defaultdict(list)
         paths = self._path.rglob("[!.]*") if self._path.is_dir() else [self._path]
-        for path in sorted(paths, key=str):
+        for path in sorted(filter(Path.is_file, paths), key=str):  # a named pipe would hang
             if FEATURES_SUFFIX.fullmatch(path.suffix):
                 by_name[path.stem].append(StoredFeatures(path.stem, path))
             elif is_feature_table(path):

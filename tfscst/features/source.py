@@ -1,5 +1,6 @@
 """The interface shared by an encoder of photos and by features that were made elsewhere."""
 
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -27,6 +28,14 @@ class NotFinite(Unreadable):
 
     That puts whatever made them in doubt, so a run stops instead of skipping the image.
     """
+
+
+def why_unopenable(path: Path) -> str | None:
+    """Returns why a path is no file to read, if so. Opening a named pipe would wait for ever."""
+    try:
+        return None if stat.S_ISREG(path.stat().st_mode) else "it is not a regular file"
+    except OSError as error:
+        return error.strerror
 
 
 class Source(ABC):

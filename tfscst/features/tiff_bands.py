@@ -31,7 +31,7 @@ def read_bands(file: BinaryIO) -> Bands:
     with tifffile.TiffFile(file) as tiff:
         page = tiff.pages.first
         alpha, is_negative = _declared_alpha(page), page.photometric == PHOTOMETRIC.MINISWHITE
-        values = _read_values(page, _colour_count(page) + bool(alpha))
+        values = _read_values(page, colour_count(page) + bool(alpha))
         bands = with_checked_alpha(Bands(values, alpha, is_negative=is_negative))
         # A map's further bands are usually measurements, so leaving one out needs no warning.
         return bands._replace(doubt=None) if page.is_geotiff and not bands.alpha else bands
@@ -45,13 +45,14 @@ def read_plain(file: BinaryIO) -> np.ndarray | None:
         return _read_values(page, 3) if is_plain else None
 
 
-def _colour_count(page: TiffPage) -> int:
+def colour_count(page: TiffPage) -> int:
+    """Returns how many of the first bands are read as colours: RGB, or grey."""
     return 3 if page.samplesperpixel >= 3 else 1
 
 
 def _declared_alpha(page: TiffPage) -> Alpha:
     """Returns what the tags make of the band after the colours. Without a tag, it may be alpha."""
-    if not (further_bands := page.samplesperpixel - _colour_count(page)):
+    if not (further_bands := page.samplesperpixel - colour_count(page)):
         return None
     kinds = page.extrasamples[-further_bands:]
     if kinds[:1] == (EXTRASAMPLE.UNSPECIFIED,):
