@@ -15,15 +15,21 @@ import tensorflow as tf
 from PIL import Image
 from small_data import contents, read, write_json
 from tensorflow_serving.apis import prediction_log_pb2
+from written_profiles import DISPLAY_P3
 
 from tfscst import CaptionEstimator, TrainingError, Vocabulary
+from tfscst.config.decoding import DecodingSettings
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
+from tfscst.inference.trained import TrainedModel
+from tfscst.runs.model_refs import open_ensemble
 from tfscst.serving import export
+from tfscst.serving.checking import make_trial
 from tfscst.serving.gif import first_frame_on_white
 from tfscst.serving.loaded_export import LoadedExport
 from tfscst.serving.pixels import pixels_of_file, pixels_of_values
+from tfscst.serving.signatures import Signatures
 from tfscst.text.treebank import tokenize
 from tfscst.text.word_counts import WordCounts
 
@@ -89,6 +95,18 @@ def test_from_pixels_captions_as_the_files_signature_does(loaded):
     assert found["ok"].tolist() == [True] * 3 + [False] * 2
     assert found["text"][:3].tolist() == wanted["text"].tolist()
     np.testing.assert_allclose(found["log_probability"][:3], wanted["log_probability"], atol=1e-3)
+
+
+def test_the_check_sends_a_runs_photos_converted_as_a_client_would(trained, tmp_path):
+    photo = tmp_path / "p3.jpg"
+    photo_kinds.picture().save(photo, icc_profile=DISPLAY_P3)
+    model = TrainedModel(open_ensemble([trained], None))
+    signatures = Signatures(model, DecodingSettings(max_length=6, beam=2), top=3)
+    trial = make_trial(model, signatures, [photo] * 6, tmp_path)
+    sent = trial.inputs["serving_default"]["image_bytes"][0]
+    np.testing.assert_allclose(
+        pixels_of_file(tf.constant(sent), model.sources[0]), load_photo(photo, 32), atol=0.01
+    )
 
 
 def test_a_gifs_later_frames_are_not_unpacked():

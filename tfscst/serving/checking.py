@@ -10,6 +10,7 @@ from PIL import Image
 
 from tfscst.features.encoder_graph import all_nodes
 from tfscst.features.levels import PixelRange
+from tfscst.features.photo_files import read_header
 from tfscst.features.pictures import thumbnail
 from tfscst.features.source import Photo, Source
 from tfscst.inference.caption_writer import Caption
@@ -19,6 +20,7 @@ from tfscst.serving.signatures import Signatures
 from tfscst.support.errors import InputError, TrainingError, some
 
 _TRIAL_IMAGES, _DECODED_SIDE = 8, 128
+_CONVERTED_SIDE = 512
 _LEAST_AGREEMENT = 0.75  # a share of the images, since rounding can turn a near tie between words
 _TOLERANCE = 0.05  # in a caption's log probability
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -38,6 +40,10 @@ def make_trial(
 ) -> Trial:
     """Returns a trial on some of the run's own `photos`, and some made up in `scratch`."""
     rng, photos = np.random.default_rng(0), list(photos[: _TRIAL_IMAGES - 2])
+    for index, photo in enumerate(photos):
+        if read_header(photo).to_srgb:  # which a client converts before it sends it
+            photos[index] = scratch / f"{index}.png"
+            thumbnail(photo, _CONVERTED_SIDE).save(photos[index])
     while len(photos) < _TRIAL_IMAGES:
         photos.append(scratch / f"{len(photos)}.{'png' if len(photos) % 2 else 'jpg'}")
         blots = Image.fromarray(rng.integers(0, 256, (3, 4, 3), np.uint8))

@@ -3,37 +3,25 @@
 import tensorflow as tf
 
 from tfscst.features.photo_files import UPRIGHT
-from tfscst.serving.raw_bytes import bytes_at, number_at
+from tfscst.serving.raw_bytes import bytes_at
 
 # These are JPEG markers. Every marker follows a fill byte, and EXIF data lies in an APP1 segment.
 _APP1, _START_OF_SCAN, _FILL = 0xE1, 0xDA, 0xFF
 _ORIENTATION_TAG = 0x0112
 _ENTRY_BYTES = 12
-_PNG_SIGNATURE_BYTES = 8
-_CHUNK_OVERHEAD = 12  # a PNG chunk's length, name and checksum take four bytes each
 
 
 def jpeg_orientation(encoded: tf.Tensor) -> tf.Tensor:
     """Returns a JPEG's EXIF orientation, from 1 to 8. A missing or damaged one gives 1, upright."""
-    return _orientation(_exif_block(encoded))
+    return exif_orientation(_exif_block(encoded))
 
 
-def png_orientation(encoded: tf.Tensor) -> tf.Tensor:
-    """Returns a PNG's EXIF orientation, from 1 to 8. A missing or damaged one gives 1, upright."""
+def exif_orientation(block: tf.Tensor, default: tf.Tensor | int = UPRIGHT) -> tf.Tensor:
+    """Returns the orientation tag in the first directory of an EXIF block, which is a TIFF.
 
-    def is_other_chunk(start: tf.Tensor) -> tf.Tensor:
-        return (start < tf.strings.length(encoded)) & (bytes_at(encoded, start + 4, 4) != b"eXIf")
-
-    def next_chunk(start: tf.Tensor) -> tuple[tf.Tensor]:
-        length = tf.minimum(number_at(encoded, start, 4), 2**30)
-        return (start + _CHUNK_OVERHEAD + tf.cast(length, tf.int32),)
-
-    (start,) = tf.while_loop(is_other_chunk, next_chunk, (tf.constant(_PNG_SIGNATURE_BYTES),))
-    return _orientation(bytes_at(encoded, start + 8, 2**16))
-
-
-def _orientation(block: tf.Tensor) -> tf.Tensor:
-    """Returns the orientation tag in the first directory of an EXIF block, which is a TIFF."""
+    `default` stands in for a missing tag. A value that is not from 1 to 8 gives 1, upright.
+    """
+    block = tf.strings.regex_replace(block, r"^Exif\x00\x00", "")  # which some PNGs keep
     tiff = tf.io.decode_raw(block, tf.uint8, fixed_length=2**16)
     little_endian = tf.equal(tiff[0], ord("I"))
 
@@ -46,8 +34,8 @@ def _orientation(block: tf.Tensor) -> tf.Tensor:
     # The block is under 64 KiB, so only the low half of the directory's offset matters.
     directory = tf.where(little_endian, short_at(4), short_at(6))
     entries = directory + 2 + _ENTRY_BYTES * tf.range(short_at(directory))
-    values = tf.where(tf.equal(short_at(entries), _ORIENTATION_TAG), short_at(entries + 8), 0)
-    orientation = tf.reduce_max(values)
+    values = tf.boolean_mask(short_at(entries + 8), short_at(entries) == _ORIENTATION_TAG)
+    orientation = tf.concat([values, [default]], axis=0)[0]
     return tf.where((orientation >= 1) & (orientation <= 8), orientation, UPRIGHT)
 
 

@@ -6,56 +6,56 @@ from tfscst.features import levels
 from tfscst.features.encoder import Encoder
 from tfscst.features.photo_files import MOST_PIXELS, UPRIGHT
 from tfscst.features.preprocessing import OWN_SIZE, decode_jpeg, preprocess, preprocess_levels
-from tfscst.serving.exif import jpeg_orientation, png_orientation
+from tfscst.serving.exif import jpeg_orientation
 from tfscst.serving.gif import first_frame_on_white
+from tfscst.serving.png import bit_depth, decode_png, is_png, png_orientation
 from tfscst.serving.raw_bytes import bytes_at, number_at
 
 DECODED_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif")
 """The suffixes of the formats that an export can decode."""
-_PNG_SIGNATURE, _GIF_END = b"\x89PNG\r\n\x1a\n", b";"
-_PNG_BIT_DEPTH = 24  # the offset of this byte
+_GIF_END = b";"
 
 
 def pixels_of_file(encoded: tf.Tensor, encoder: Encoder) -> tf.Tensor:
-    """Returns what `load_photo` does, for the bytes of a JPEG, a PNG or a GIF."""
+    """Returns what `load_photo` does, for the bytes of a JPEG, a PNG or a GIF in sRGB."""
     side = encoder.settings.image_size or OWN_SIZE
+    orientation = tf.case(
+        [
+            (tf.io.is_jpeg(encoded), lambda: jpeg_orientation(encoded)),
+            (is_png(encoded), lambda: png_orientation(encoded)),
+        ],
+        lambda: tf.constant(UPRIGHT),
+    )
 
-    def jpeg() -> tuple[tf.Tensor, tf.Tensor]:
-        return decode_jpeg(encoded), jpeg_orientation(encoded)
-
-    def png() -> tuple[tf.Tensor, tf.Tensor]:
-        return tf.io.decode_png(encoded, channels=4), png_orientation(encoded)
-
-    def gif() -> tuple[tf.Tensor, tf.Tensor]:
+    def decode_gif() -> tf.Tensor:
         frame = tf.raw_ops.DecodeImage(
             contents=first_frame_on_white(encoded), channels=3, expand_animations=False
         )
-        return tf.ensure_shape(frame, [None, None, 3]), tf.constant(UPRIGHT)
+        return tf.ensure_shape(frame, [None, None, 3])
 
     def from_8_bits() -> tf.Tensor:
-        decoded, orientation = tf.case(
-            [(tf.io.is_jpeg(encoded), jpeg), (_is_png(encoded), png)], gif
-        )
-        return preprocess_levels(decoded, orientation, side, encoder.resize)
+        decoders = [
+            (tf.io.is_jpeg(encoded), lambda: decode_jpeg(encoded)),
+            (is_png(encoded), lambda: decode_png(encoded)),
+        ]
+        return preprocess_levels(tf.case(decoders, decode_gif), orientation, side, encoder.resize)
 
     def from_16_bits() -> tf.Tensor:
-        values = tf.io.decode_png(encoded, dtype=tf.uint16)
-        bands = tf.shape(values)[2]
-        is_colour = tf.range(bands) < tf.where(bands < 3, 1, 3)
-        black, white = encoder.settings.pixel_range or (0.0, _guess_white(values, is_colour))
+        values = tf.io.decode_png(encoded, channels=4, dtype=tf.uint16)
+        black, white = encoder.settings.pixel_range or (0.0, _guess_white(values))
+        is_colour = [True, True, True, False]
         blacks, whites = tf.where(is_colour, black, 0.0), tf.where(is_colour, white, 65_535.0)
         return preprocess(
             lambda rows, columns: _to_levels(values[rows, columns], blacks, whites),
             tf.shape(values)[:2],
-            png_orientation(encoded),
+            orientation,
             side,
             encoder.resize,
         )
 
     if encoder.settings.pixel_rules == 1:
         return from_8_bits()
-    is_deep = _is_png(encoded) & (number_at(encoded, _PNG_BIT_DEPTH, 1) == 16)
-    return tf.cond(is_deep, from_16_bits, from_8_bits)
+    return tf.cond(is_png(encoded) & (bit_depth(encoded) == 16), from_16_bits, from_8_bits)
 
 
 def pixels_of_values(values: tf.Tensor, size: tf.Tensor, encoder: Encoder) -> tf.Tensor:
@@ -96,7 +96,7 @@ def is_safe(encoded: tf.Tensor) -> tf.Tensor:
     last_byte = bytes_at(encoded, tf.maximum(0, tf.strings.length(encoded) - 1), 1)
     formats = [
         (tf.io.is_jpeg(encoded), jpeg_area),
-        (_is_png(encoded), lambda: area(16, 4, big_endian=True)),
+        (is_png(encoded), lambda: area(16, 4, big_endian=True)),
         (
             (bytes_at(encoded, 0, 4) == b"GIF8") & (last_byte == _GIF_END),
             lambda: area(6, 2, big_endian=False),
@@ -106,21 +106,17 @@ def is_safe(encoded: tf.Tensor) -> tf.Tensor:
     return (pixel_count > 0) & (pixel_count <= MOST_PIXELS)
 
 
-def _is_png(encoded: tf.Tensor) -> tf.Tensor:
-    return bytes_at(encoded, 0, len(_PNG_SIGNATURE)) == _PNG_SIGNATURE
-
-
 def _to_levels(values: tf.Tensor, black: tf.Tensor | float, white: tf.Tensor | float) -> tf.Tensor:
     """Does in a graph what `levels.to_levels` does."""
     scaled = (tf.cast(values, tf.float32) - black) * (256 / (white - black))
     return tf.floor(tf.clip_by_value(tf.where(tf.math.is_nan(scaled), 0.0, scaled), 0, 255))
 
 
-def _guess_white(values: tf.Tensor, is_colour: tf.Tensor) -> tf.Tensor:
-    """Does in a graph what `levels.guess_range` does, for one photo's 16-bit values."""
+def _guess_white(values: tf.Tensor) -> tf.Tensor:
+    """Does in a graph what `levels.guess_range` does, for one photo's 16-bit RGBA."""
     steps = -(-tf.shape(values) // levels.SAMPLE_SIDE)
-    sample = tf.cast(values[:: steps[0], :: steps[1]], tf.float32)
-    highs = tf.reshape(tf.reduce_max(tf.where(is_colour, sample, 0.0), axis=2), [-1])
+    sample = tf.cast(values[:: steps[0], :: steps[1], :3], tf.float32)
+    highs = tf.reshape(tf.reduce_max(sample, axis=2), [-1])
     count = tf.size(highs)
     outliers = tf.cast(tf.math.ceil(levels.OUTLIERS * tf.cast(count, tf.float64)), tf.int32)
     high = tf.math.top_k(highs, 1 + tf.minimum(outliers, (count - 1) // 2)).values[-1]
