@@ -24,7 +24,7 @@ from tfscst.delivery.packing import pack
 from tfscst.delivery.parent import score_on_parents_data
 from tfscst.delivery.photos import ArrivingPaths, GivenPhoto, PhotoStream
 from tfscst.evaluation.leakage import unseen_by_origin
-from tfscst.features.pixel_range import with_pixel_range
+from tfscst.features.pixel_range import with_pixel_range, with_shared_range
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
 from tfscst.runs.outputs import Output, check_harmless, check_writable
@@ -289,6 +289,7 @@ class CaptionEstimator:
         members = self._members(stage, ensemble)
         options = members[0].config.decoding.overridden(decoding, top)
         stream = PhotoStream.of(photos, any(member.config.data.features for member in members))
+        members = with_shared_range(members, stream.at_hand)
         figures, table = map(_optional_path, (attention, output))
         job = CaptionJob(
             members, stream, options, top, figures, table, attention_weights, overwrite

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from tfscst.config.encoder import EncoderSettings
 from tfscst.reporting.charts import learning_charts
 from tfscst.reporting.page import write_report
 from tfscst.runs.folder import RunFolder
@@ -63,12 +64,10 @@ def test_thumbnails_are_small_and_upright_and_lost_photos_are_named(evaluated, t
     assert "water/lake.png" in warning
 
 
-def test_thumbnails_have_the_runs_pixel_range(evaluated, run_copy, tmp_path):
-    config = (run := RunFolder(run_copy)).config()
-    encoder = config.encoder.model_copy(update={"pixel_range": (0, 400)})
-    run.write_config(config.model_copy(update={"encoder": encoder}))
+def test_thumbnails_have_the_runs_pixel_range(evaluated, tmp_path):
+    encoder = EncoderSettings(pixel_range=(0, 400))
     Image.fromarray(np.full((8, 8), 300, np.uint16)).save(evaluated.examples[0].photo)
-    shown = thumbnails_of(page_of(replace(evaluated, run=run), tmp_path))["water/river.png"]
+    shown = thumbnails_of(page_of(replace(evaluated, encoder=encoder), tmp_path))["water/river.png"]
     assert np.mean(shown) == pytest.approx(192, abs=3)
 
 

@@ -24,6 +24,7 @@ from tfscst.evaluation.leakage import PhotoIndex, training_photos
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
+from tfscst.features.pixel_range import with_shared_range
 from tfscst.reporting.evaluated import Evaluated, StageCaptions
 from tfscst.reporting.per_image import write_per_image
 from tfscst.runs.model_refs import ModelRef
@@ -69,6 +70,7 @@ class EvaluationJob:
         examples, about_training = self._without_training_photos(dataset, split, features)
         examples = for_tokenizer(examples, first.metadata)
         warn_of_skipped(dataset.skipped)
+        self.members = with_shared_range(self.members, (each.photo for each in examples))
         group_of = self._groups()
         own_dataset = dataset if dataset.digests() == first.dataset else None
         settings = loader.decoding(self.members, self.options, 1, features, own_dataset)
@@ -108,6 +110,7 @@ class EvaluationJob:
             self.group_by,
             groups or None,
             first.run,
+            self.members[0].config.encoder,
         )
         self._write(evaluated)
         return scores | ({"groups": _by_group(evaluated)} if self.group_by else {})

@@ -47,6 +47,8 @@ class PhotoStream:
     count: int | None = None
     """It is known if all of the photos are files, and `photos` is then a list."""
     is_live: bool = False
+    at_hand: Iterable[Photo] = ()
+    """The photos that can be looked at beforehand, without using them up."""
 
     @classmethod
     def of(cls, given: Any, as_features: bool) -> "PhotoStream":
@@ -58,11 +60,11 @@ class PhotoStream:
         for item in items:
             if not isinstance(item, str | PathLike):
                 _check_kind(item, len(paths))
-                return cls(_mixed(chain(paths, [item], items), as_features))
+                return cls(_mixed(chain(paths, [item], items), as_features), at_hand=_listed(given))
             paths.append(item)
         names = list_photos(map(Path, paths), as_features)
         ids = result_ids(list(names.values()))
-        return cls(list(map(NamedPhoto, ids, names.values(), names)), len(names))
+        return cls(list(map(NamedPhoto, ids, names.values(), names)), len(names), at_hand=names)
 
 
 def chunks(photos: Iterable[NamedPhoto], size: int) -> Iterator[list[NamedPhoto]]:
@@ -84,6 +86,14 @@ def _as_iterator(given: Any) -> Iterator[Any]:
     if is_one or is_one_array or hasattr(given, "read") or not isinstance(given, Iterable):
         return iter([given])
     return iter(given)
+
+
+def _listed(given: Any) -> Iterator[Photo]:
+    for item in _as_iterator(given) if isinstance(given, list | tuple | np.ndarray) else ():
+        if isinstance(item, str | PathLike):
+            yield from list_photos([Path(item)])
+        elif isinstance(item, Photo):
+            yield item
 
 
 def _check_kind(item: object, index: int) -> None:

@@ -1,13 +1,14 @@
 """What `evaluate` hands to the report page and to the per-image table."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.evaluation.metrics import Scorer, ScoresByImage
 from tfscst.runs.folder import RunFolder
@@ -47,7 +48,9 @@ class Evaluated:
     groups: list[str] | None = None
     """Each example's value in the column `group_by`. Without them, photos are grouped by folder."""
     run: RunFolder | None = None
-    """The source of the learning curves, and of the settings that turn a file into pixels."""
+    """The source of the learning curves."""
+    encoder: EncoderSettings = field(default_factory=EncoderSettings)
+    """The settings that turned each file into pixels."""
 
     @property
     def chosen(self) -> StageCaptions:

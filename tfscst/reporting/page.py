@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tfscst.config.encoder import EncoderSettings
 from tfscst.reporting.changes import Changes, find_changes
 from tfscst.reporting.charts import learning_charts
 from tfscst.reporting.estimates import group_scores, stage_estimates
@@ -86,8 +85,7 @@ def _thumbnails(evaluated: Evaluated, changes: Changes | None) -> dict[int, str]
     # With ready-made features, no photo is looked for, and its path stays as it was written.
     photos = {index: evaluated.examples[index].photo for index in shown}
     located = {index: photo for index, photo in photos.items() if photo.is_absolute()}
-    settings = evaluated.run.config().encoder if evaluated.run else EncoderSettings()
-    thumbnails = make_thumbnails(located, settings)
+    thumbnails = make_thumbnails(located, evaluated.encoder)
     if lost := [evaluated.names[index] for index in located if index not in thumbnails]:
         log.warning(f"These photos cannot be read, so the report shows only text: {some(lost)}.")
     return thumbnails
