@@ -232,6 +232,13 @@ def test_extraction_has_a_progress_of_its_own(tmp_path):
     )
 
 
+def test_a_run_is_not_shown_as_complete_before_it_trains(tmp_path):
+    progress = {"task": "Features", "done": 2000, "total": 2000, "seconds_left": 0}
+    write_run(tmp_path / "a", "running", stage=None, share_done=None, progress=progress)
+    (run,) = RunsFolder(tmp_path).read()
+    assert (run.task, run.share_done, run.seconds_left) == ("Preparing", None, None)
+
+
 def line(step, **changes):
     return json.dumps(training_record("xe", step) | changes) + "\n"
 

@@ -6,6 +6,8 @@ import sys
 import termios
 from pathlib import Path
 
+_MOUSE_OFF = "\x1b[?1000l\x1b[?1003l"
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(
@@ -19,6 +21,9 @@ def main() -> None:
         parser.error("this needs a terminal. Over SSH, use ssh -t.")
     if not all(termios.tcgetwinsize(sys.stdout)):  # as in some containers
         termios.tcsetwinsize(sys.stdout, (24, 80))
+    # A killed app leaves the mouse reporting, which would garble the first queries' answers.
+    print(_MOUSE_OFF, end="", flush=True)
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
     gc.disable()  # the imports make many objects and no garbage, so collecting only delays them
     from tfscst_tui.app import TfscstApp
 

@@ -12,6 +12,7 @@ from textual.reactive import var
 from textual.screen import Screen
 
 import tfscst_tui.widgets.photo  # noqa: F401  (it must query the terminal before the app starts)
+from tfscst_tui.driver import TerminalDriver
 from tfscst_tui.model.run import Run
 from tfscst_tui.model.watching import RunsFolder
 from tfscst_tui.screens.runs import RunsScreen
@@ -35,7 +36,7 @@ class TfscstApp(App[None]):
     runs: var[list[Run]] = var(list)
 
     def __init__(self, folder: Path) -> None:
-        super().__init__()
+        super().__init__(TerminalDriver)
         self._folder, self._reading = RunsFolder(folder), asyncio.Lock()
         self.set_reactive(TfscstApp.runs, self._folder.read())
 

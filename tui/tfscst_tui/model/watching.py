@@ -83,11 +83,13 @@ class RunWatcher:
                 return replace(run, state="stopped")
             if find_process(launch, [Path(launch.queue_log)]) is Absence.GONE:
                 return replace(run, cause="Its queue ended before its turn. Resume it.")
-            return replace(run, state="queued", task="Waiting for the runs before it")
+            return replace(
+                run, state="queued", task="Waiting for the runs before it", share_done=None
+            )
         trainer = find_trainer(self._folder, launch)
         is_recent = time.time() - (self._launch.stamp or (0,))[0] / 1e9 < 5 * SILENCE_SECONDS
         if not isinstance(trainer, Absence) or (trainer is Absence.UNKNOWN and is_recent):
-            return replace(run, state="running", task="Starting")
+            return replace(run, state="running", task="Starting", share_done=None)
         if launch.stopped:
             return replace(run, state="stopped")
         if errors := [line for line in last_lines(run.path / LAUNCH_LOG) if "Error: " in line]:
@@ -163,7 +165,8 @@ class RunsFolder:
 
 def _with_progress(run: Run, status: RunStatus) -> Run:
     """Adds the current task and the time left. Before any stage, they are the task's own."""
-    if not ((progress := status.progress) and progress.total):
+    progress = status.progress
+    if not (progress and progress.total) or (not status.stage and progress.done >= progress.total):
         return replace(run, task="Preparing", seconds_left=status.seconds_left)
     run = replace(run, task=f"{progress.task}: {progress.done:,}/{progress.total:,}")
     if status.stage:
