@@ -3,6 +3,7 @@
 import io
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 import written_png
@@ -54,6 +55,10 @@ def stored(content):
 
 
 LOSSY = {kind: profiled(PLAIN, kind) for kind in ("JPEG", "WEBP", "HEIF", "AVIF")}
+LOSSY["HEIF with codes"] = profiled(
+    PLAIN, "HEIF", None, color_primaries=12, transfer_characteristics=13
+)
+LOSSY["AVIF with codes"] = imagecodecs.avif_encode(RGB, primaries=12, transfer=13)
 DEEP_GREY = np.asarray(faded(GREY)).astype("u2") * 257
 # By kind: the bytes, and what a viewer shows.
 KINDS = {
@@ -81,7 +86,8 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_profile_is_converted_to_srgb_but_not_by_earlier_rules(kind):
     content, shown = KINDS[kind]
-    photos = [content] if "deep" in kind else [content, Image.open(io.BytesIO(content)).copy()]
+    is_lost_by_pillow = "deep" in kind or kind == "AVIF with codes"
+    photos = [content] if is_lost_by_pillow else [content, Image.open(io.BytesIO(content)).copy()]
     for photo in photos:
         np.testing.assert_allclose(load_photo(photo, OWN_SIZE), shown, atol=2.5)
         np.testing.assert_allclose(thumbnail(photo, 60), shown, atol=2.5)

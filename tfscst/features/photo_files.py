@@ -24,7 +24,7 @@ from PIL import (
 from PIL.ImageCms import ImageCmsTransform
 
 from tfscst.features.bands import Bands, with_checked_alpha
-from tfscst.features.colour_profiles import srgb_transform
+from tfscst.features.colour_profiles import avif_codes, profile_of, srgb_transform
 from tfscst.features.memory_budget import MemoryBudget
 from tfscst.features.png_metadata import without_bad_metadata
 from tfscst.features.source import Photo, Unreadable, why_unopenable
@@ -262,7 +262,7 @@ def _array_header(values: np.ndarray) -> Header:
 def _image_header(image: Image.Image, name: str, is_deep: bool) -> Header:
     width, height = image.size
     needed = _OTHER_BYTES * height * width
-    to_srgb = srgb_transform(image.info.get("icc_profile"), image.mode)
+    to_srgb = srgb_transform(profile_of(image), image.mode)
     return Header(name, height, width, is_deep, is_deep, needed, to_srgb=to_srgb)
 
 
@@ -270,7 +270,7 @@ def _file_header(photo: Path | bytes) -> Header:
     # Some decoders hold the whole file and a copy, even to open it.
     file_bytes = 2 * (photo.stat().st_size if isinstance(photo, Path) else len(photo))
     with _BUDGET.reserve(file_bytes), _open(photo) as file:
-        header = _tiff_header(file) or _pillow_header(Image.open(file))
+        header = _tiff_header(file) or _pillow_header(file)
     return header._replace(needed_bytes=header.needed_bytes + file_bytes)
 
 
@@ -292,7 +292,10 @@ def _tiff_header(file: BinaryIO) -> Header | None:
     return None
 
 
-def _pillow_header(image: ImageFile.ImageFile) -> Header:
+def _pillow_header(file: BinaryIO) -> Header:
+    image = Image.open(file)
+    if image.format == "AVIF":
+        image.info["nclx_profile"] = avif_codes(file)
     pixel_count = image.height * image.width
     if image.format == "PNG":
         return _png_header(image)
@@ -317,7 +320,7 @@ def _png_header(image: ImageFile.ImageFile) -> Header:
     if layout in ("RGB;16B", "RGBA;16B"):
         return header._replace(is_shrunk=image.height * image.width > _HUGE_PIXELS)
     if layout == "LA;16B":  # which Pillow calls RGBA
-        return header._replace(to_srgb=srgb_transform(image.info.get("icc_profile"), "LA"))
+        return header._replace(to_srgb=srgb_transform(profile_of(image), "LA"))
     if layout in ("L;2", "L;4") and image.info.get("transparency"):
         white = 3 if layout == "L;2" else 15
         return header._replace(clear_grey=(image.info["transparency"] & white) * 255 // white)
