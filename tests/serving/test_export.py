@@ -118,7 +118,8 @@ def test_a_gifs_later_frames_are_not_unpacked():
 def test_a_process_without_tfscst_captions_as_the_run_does(trained, exported, photos, tmp_path):
     copy = shutil.copytree(exported, tmp_path / "1")
     served = json.loads(subprocess.check_output([sys.executable, SERVE, copy, *photos]))
-    wanted = CaptionEstimator.load(trained).predict(photos, beam=2)
+    # Given an iterator, `predict` guesses each deep photo's range, as an export must.
+    wanted = CaptionEstimator.load(trained).predict(map(Path.read_bytes, photos), beam=2)
     assert [text for text, _ in served] == [result["text"] for result in wanted]
     scores = [result["log_probability"] for result in wanted]
     assert len(set(np.round(scores, 2))) > 5
