@@ -32,7 +32,7 @@ Beam = Annotated[
 Ensemble = Annotated[
     list[str] | None, Option(metavar="RUN[:STAGE]", help="Average with this run. Repeatable.")
 ]
-Stage = Annotated[str | None, Option(metavar="NAME", help="The stage whose best weights to use.")]
+Stage = Annotated[str | None, Option(metavar="NAME", help="The stage to use. Default: the best.")]
 TrustCode = Annotated[
     bool, Option("--trust-code", help="Allow Python code to be imported from the run's folder.")
 ]

@@ -3,7 +3,7 @@
 import gzip
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -355,10 +355,7 @@ class RunFolder:
         return read_as(self.path / name, model)
 
     def _best_stage(self) -> str:
-        results = self.results()
-        if self.metadata().format < 3:  # which go on captioning as they did
-            return [name for name, result in results.items() if result.can_caption][-1]
-        return best_stage(results)
+        return default_stage(self.results(), self.metadata())
 
     def own_records(self, path: str) -> str:
         """Returns the run's own copy of the stored records at `path`, and other paths as such."""
@@ -384,6 +381,13 @@ class RunFolder:
             compressed = (self.path / f"validation/{name}.json.gz").read_bytes()
             return model.model_validate(json.loads(gzip.decompress(compressed)))
         return None
+
+
+def default_stage(results: Mapping[str, StageResult], metadata: RunMetadata | None) -> str:
+    """Returns the stage that commands use if none is named. At least one stage must caption."""
+    if metadata and metadata.format < 3:  # such runs go on captioning as they did
+        return [name for name, result in results.items() if result.can_caption][-1]
+    return best_stage(results)
 
 
 def _sealed(metadata: RunMetadata, config: Config, words: Sequence[str]) -> RunMetadata:

@@ -38,10 +38,10 @@ def as_options(values: Values) -> list[str]:
 
 
 def stage_field(run: Run) -> Field:
-    """Returns the choice among the kept weights of a run's stages, which starts at the last."""
+    """Returns the choice among the kept weights of a run's stages, which starts at the best."""
     run.config.read()
     choices = [(run.epoch_label(epoch), epoch.stage) for epoch in run.kept_epochs]
-    return Field("stage", "Stage", value=choices[-1][1], choices=choices)
+    return Field("stage", "Stage", value=run.kept.stage if run.kept else "", choices=choices)
 
 
 BEAM = Field("beam", "Beam", "A width, or auto. Empty: the run's")

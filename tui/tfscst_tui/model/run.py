@@ -8,7 +8,7 @@ from typing import Literal
 from tfscst.config.settings import Config
 from tfscst.config.stages import Stage
 from tfscst.runs.captions import StageEpoch
-from tfscst.runs.folder import RunFolder, RunMetadata
+from tfscst.runs.folder import RunFolder, RunMetadata, default_stage
 from tfscst.runs.state import StageResult
 from tfscst.runs.status import RunStatus
 from tfscst_tui.model.processes import LAUNCH_LOG
@@ -73,7 +73,10 @@ class Run:
     @property
     def kept(self) -> StageEpoch | None:
         """The epoch whose weights `caption`, `evaluate` and `export` use."""
-        return next(reversed(self.kept_epochs), None)
+        if not self.kept_epochs:
+            return None
+        stage = default_stage(self.results, self.metadata)
+        return StageEpoch(stage, self.results[stage].best_epoch or 0)
 
     @property
     def cider(self) -> float | None:
