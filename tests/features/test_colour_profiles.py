@@ -23,11 +23,11 @@ from written_profiles import (
 
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features import photo_files
-from tfscst.features.digests import memo_path, remember
 from tfscst.features.photo_keys import photo_keys
 from tfscst.features.pictures import thumbnail
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.support.files import json_digest
+from tfscst.support.memos import memo_path, remember
 
 PLAIN, GREY = picture(), picture().convert("L")
 RGB, OPACITY = np.asarray(PLAIN), np.asarray(GREY)[::-1, ::-1]

@@ -75,4 +75,5 @@ def _version(member: ModelRef) -> object:
     """Returns what changes whenever the member would load as another model."""
     paths = [member.weights, member.run.vocabulary_file] if member.run else []
     stamps = [change_stamp(path) for path in paths if path and path.exists()]
-    return member.name, member.config, member.result, member.metadata, stamps
+    centres = member.summary and member.summary.centres.shape  # an older run's export has fewer
+    return member.name, member.config, member.result, member.metadata, stamps, centres

@@ -54,6 +54,7 @@ def export_model(
         ),
         "demo": members[0].is_demo,
         "pixel_range": signatures.pixel_range,
+        "pixel_rules": members[0].config.encoder.pixel_rules,
     }
     base.mkdir(parents=True, exist_ok=True)
     with FileLock(base / ".lock"):
