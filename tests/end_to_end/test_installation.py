@@ -2,9 +2,12 @@
 
 import os
 import pty
+import re
 import select
+import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -31,6 +34,14 @@ def first_screen(command, **options):
     os.close(ours)
     os.close(theirs)
     return seen.decode(errors="replace")
+
+
+def newest_python():
+    """Returns the newest Python that the package allows, for which pip picks the newest of all."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    first_refused = int(re.search(r"<3\.(\d+)", project["requires-python"])[1])
+    name = f"python3.{first_refused - 1}"
+    return shutil.which(name) or pytest.fail(f"This test needs {name} on PATH.")
 
 
 @pytest.fixture
@@ -61,14 +72,14 @@ def test_a_wheel_holds_every_file_and_finds_its_configs(wheel, tmp_path):
 
 @pytest.mark.soak
 def test_the_commands_work_in_an_empty_folder_from_a_wheel_and_from_git(wheel, tmp_path):
-    """With plain pip and no constraints. The git URL installs what is committed."""
+    """With plain pip, no constraints and the newest Python. Git installs what is committed."""
     environment = {name: value for name, value in os.environ.items() if name not in OWN}
     environment["TFSCST_CACHE"], tools = str(tmp_path / "cache"), tmp_path / "venv/bin"
 
     def run(*command, cwd=tmp_path):
         subprocess.run(command, check=True, cwd=cwd, env=environment)
 
-    run(sys.executable, "-m", "venv", "venv")
+    run(newest_python(), "-m", "venv", "venv")
 
     def installed_files():
         (package,) = tmp_path.glob("venv/lib/*/site-packages/tfscst")
