@@ -157,6 +157,69 @@ def test_on_subwords_the_constraints_count_words_and_see_past_a_full_stop():
     assert banned([4, 6, 7, 5], no_repeat=2) == [6]
 
 
+class Pieces:
+    """Cuts a text's UTF-8 into tokens of `size` bytes, whatever the characters."""
+
+    special_tokens = WORDS.special_tokens
+
+    def __init__(self, text, size, start=()):
+        raw = text.encode()
+        pieces = [*start, *(raw[at : at + size] for at in range(0, len(raw), size))]
+        self.token_bytes = [b""] * 4 + sorted(set(pieces))
+        self.ids = list(map(self.token_bytes.index, pieces))
+
+    def banned(self, count=None, xla=False, **options):
+        """Returns the ids that may not follow the first `count` tokens."""
+        settings = DecodingSettings(len(self.ids) + 8, options=DecodingOptions(**options))
+        (processor,) = constraints_for(settings, self)
+        tokens = self.ids[:count]
+        ids = tf.constant([[tokens + [0] * (settings.max_length - len(tokens))]])
+        call = tf.function(processor.__call__, jit_compile=True) if xla else processor
+        logits = call(tf.zeros([1, 1, len(self.token_bytes)]), ids, tf.constant(len(tokens)))
+        return np.flatnonzero(logits < 0).tolist()
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 99])
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (" 강아지 한 마리가 잔디 위를 달린다.", 6),
+        (" 一只狗，在跑。", 5),
+        (" น้ำใส", 3),
+        (" कुत्ता घास पर", 3),
+        (' 𞤀𞤣 "Éric" — 25 🐕 t-shirts', 4),
+    ],
+)
+def test_words_are_counted_however_tokens_cut_their_characters(text, words, size):
+    pieces = Pieces(text, size)
+    assert EOS not in pieces.banned(min_length=words)
+    assert EOS in pieces.banned(min_length=words + 1)
+
+
+def test_half_a_character_is_no_word():
+    pieces = Pieces(" 개 개", 1)
+    assert EOS in pieces.banned(-1, xla=True, min_length=2)
+    assert EOS not in pieces.banned(xla=True, min_length=2)
+
+
+def test_a_word_of_byte_tokens_finishes_a_phrase_and_an_emoji_does_not():
+    assert EOS not in Pieces(" 김치", 1, [b" with"]).banned(finish_phrases=True)
+    assert EOS in Pieces(" 🐕", 1, [b" with"]).banned(finish_phrases=True)
+
+
+def test_characters_that_share_bytes_are_no_repeat():
+    text = " 가 각 간 가 각"  # these differ only in their last byte
+    pieces = Pieces(text, 1)
+    places = range(len(pieces.ids))
+    hit = [place for place in places if pieces.ids[place] in pieces.banned(place, no_repeat=2)]
+    assert hit == [places[-1]]
+
+
+def test_a_repeat_is_caseless_in_any_script():
+    pieces = Pieces("", 1, [" Пёс".encode(), " пёс".encode()])
+    assert pieces.banned(1, no_repeat=1) == [4, 5]
+
+
 def test_a_pretrained_tokenizer_marks_where_words_start(smolvlm):
     tokenizer = PretrainedModel.open(str(smolvlm)).tokenizer
     assert b"".join(tokenizer.token_bytes[id_] for id_ in tokenizer.encode("A cat.")) == b" A cat."

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 from tfscst.config.decoding import DecodingSettings
 from tfscst.decoding.processors import LogitProcessor
+from tfscst.decoding.spelling import Spelling
 from tfscst.models.tensors import IMPOSSIBLE
-from tfscst.text.characters import has_characters
 from tfscst.text.style import NEVER_LAST
 from tfscst.text.tokenizer import Tokenizer
 
@@ -22,17 +22,14 @@ class _Constraints:
 
     def __init__(self, settings: DecodingSettings, tokenizer: Tokenizer) -> None:
         self._options, self._max_length = settings.options, settings.max_length
-        pieces = [piece.lower() for piece in tokenizer.token_bytes]
-        texts = [piece.decode(errors="replace") for piece in pieces]
-        first_ids: dict[bytes, int] = {}
+        self._spelling = Spelling(tokenizer.token_bytes)
+        texts = [piece.decode(errors="surrogateescape").lower() for piece in tokenizer.token_bytes]
+        first_ids: dict[str, int] = {}
         self._caseless = np.array(
-            [first_ids.setdefault(piece, token) for token, piece in enumerate(pieces)], np.int32
+            [first_ids.setdefault(text, token) for token, text in enumerate(texts)], np.int32
         )
-        self._is_eos = np.arange(len(pieces)) == tokenizer.special_tokens.eos
-        self._is_wordy = np.array([any(map(str.isalnum, text)) for text in texts])
-        self._starts_word = self._is_wordy & [
-            text.startswith(" ") or has_characters(text) for text in texts
-        ]
+        self._is_eos = np.arange(len(texts)) == tokenizer.special_tokens.eos
+        self._is_space = np.array([text.isspace() for text in texts])
         self._dangles = np.array([text[:1] == " " and text[1:] in NEVER_LAST for text in texts])
         self._ends = self._is_eos | [text.strip() in (".", "!", "?") for text in texts]
 
@@ -49,14 +46,23 @@ class _Constraints:
         return tf.where(banned & ~(is_stuck & self._is_eos), IMPOSSIBLE, logits)
 
     def _repeating(self, ids: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
-        """Bans each token that has followed the last n - 1 tokens before."""
+        """Bans each token that would complete a sequence of n units that has occurred before.
+
+        A unit is a token, with the others that spell its characters and any space before it.
+        """
+        after_space = tf.pad(tf.gather(self._is_space, ids[..., :-1]), [[0, 0], [0, 0], [1, 0]])
+        starts_unit = ~(tf.gather(self._spelling.continues, ids) | after_space)
+        ends_unit = ~tf.pad(~starts_unit[..., 1:], [[0, 0], [0, 0], [0, 1]])
+        units = tf.cumsum(tf.cast(starts_unit, tf.int32), -1)
         ids, places = tf.gather(self._caseless, ids), tf.range(self._max_length)
-        context = self._options.no_repeat - 1
-        follows = tf.broadcast_to((context <= places) & (places < position), tf.shape(ids))
-        for back in range(1, context + 1):
-            earlier = tf.pad(ids[..., :-back], [[0, 0], [0, 0], [back, 0]])
-            latest = tf.gather(ids, tf.maximum(position - back, 0), axis=2)
-            follows &= tf.equal(earlier, latest[..., None])
+        # The sequence that ends at place p is about to recur if each earlier place q in it has
+        # the token that is as far before `position`. These tensors are [images, rows, p, q].
+        last, earlier, n = places[:, None], places[None, :], self._options.no_repeat
+        is_context = (earlier < last) & (units[..., None, :] > units[..., None] - n)
+        aligned = tf.clip_by_value(position - last + earlier, 0, self._max_length - 1)
+        differs = tf.not_equal(ids[..., None, :], tf.gather(ids, aligned, axis=2))
+        follows = ends_unit & (units >= n) & (places < position)
+        follows &= ~tf.reduce_any(is_context & differs, -1)
         size, (images, rows, _) = len(self._caseless), tf.unstack(tf.shape(ids))
         starts = tf.reshape(tf.range(images * rows) * size, [images, rows, 1])
         counts = tf.math.unsorted_segment_sum(
@@ -65,13 +71,13 @@ class _Constraints:
         return tf.gather(tf.reshape(counts, [images, rows, size]), self._caseless, axis=2) > 0
 
     def _too_short(self, ids: tf.Tensor) -> tf.Tensor:
-        words = tf.reduce_sum(tf.gather(self._starts_word.astype(np.int32), ids), -1, keepdims=True)
-        return (words < self._options.min_length) & self._ends
+        return (self._spelling.word_count(ids) < self._options.min_length) & self._ends
 
     def _mid_phrase(self, ids: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
         """Bans an ending after a dangling word, and such a word where the caption is cut off."""
-        places = tf.where(tf.gather(self._is_wordy, ids), tf.range(self._max_length), 0)
+        places = tf.where(self._spelling.letters_at(ids), tf.range(self._max_length), 0)
         last_word = tf.gather(ids, tf.reduce_max(places, -1, keepdims=True), batch_dims=2)
         dangles = tf.gather(self._dangles, last_word)
         is_last = tf.equal(position, self._max_length - 1)
-        return (dangles & self._ends) | (is_last & (self._dangles | (dangles & ~self._is_wordy)))
+        adds_letters = self._spelling.has_letters | self._spelling.continues
+        return (dangles & self._ends) | (is_last & (self._dangles | (dangles & ~adds_letters)))

@@ -1,5 +1,9 @@
 """Splits and joins scripts without spaces, such as Chinese, in which each character is a token."""
 
+import sys
+from enum import IntEnum
+from functools import cache
+
 import regex
 
 _RANGES = (
@@ -19,6 +23,31 @@ JOINS = (
     *[(rf"(^|{_WITH_MARKS}) ?([^ {_RANGES}]+) ({_UNSPACED})", r"\1\2\3")] * 2,
     (rf"({_WITH_MARKS}) ([^ {_RANGES}]+)$", r"\1\2"),
 )
+
+
+class Kind(IntEnum):
+    """The part that a character plays in counting words."""
+
+    OTHER = 0
+    """Punctuation, a symbol or a combining mark, which neither starts a word nor ends one."""
+    SPACE = 1
+    LETTER = 2
+    """A letter or digit. A run of them is one word."""
+    UNSPACED = 3
+    """A letter of a script without spaces, which is a word by itself."""
+
+
+@cache
+def character_kinds() -> bytearray:
+    """Returns the `Kind` of every code point."""
+    everything = "".join(map(chr, range(sys.maxunicode + 1)))
+    kinds = bytearray(len(everything))
+    letter = r"[\p{L}\p{N}--\p{GCB=SpacingMark}--\p{GCB=Extend}]"
+    patterns = {Kind.SPACE: r"\s", Kind.LETTER: letter, Kind.UNSPACED: f"[{letter}&&{_UNSPACED}]"}
+    for kind, pattern in patterns.items():
+        for run in regex.finditer(f"(?V1){pattern}+", everything):
+            kinds[run.start() : run.end()] = bytes([kind]) * len(run[0])
+    return kinds
 
 
 def has_characters(text: str) -> bool:
