@@ -1,4 +1,6 @@
-"""Text in any code page comes out as it was written."""
+"""Text in any code page comes out as it was written, or is refused."""
+
+import re
 
 import pytest
 from small_data import write_photo
@@ -19,9 +21,10 @@ TEXTS = [
     ("cp1257", ["Mazā meitene spēlējas dārzā", "Suns skrien pa pļavu"]),
     ("cp1251", [*ENGLISH, "Собака бежит по траве"]),
     ("gbk", ["一只小狗在草地上跑"]),
-    ("mac-roman", ["Ein Mädchen läuft über die Straße"]),
+    ("mac-roman", ["Ein Mädchen läuft über die Straße", "Zwei Männer hören Musik für Kühe"]),
     ("cp1252", ["Un garçon à côté d'un vélo", "Un niño pequeño está en la montaña"]),
-    *(("cp1252", [*ENGLISH, text]) for text in ("A naïve girl", "A piñata", "A man’s ½ pie")),
+    ("cp1252", ["L’enfant joue près de la forêt", "Un garçon à côté d’un vélo… en été"]),
+    ("cp866", ["Собака бежит по траве", "Мальчик едет на велосипеде"]),
     ("utf-8", ["A sign, ~{ab~} +AGE- <meta charset=latin-1>", "\x1b$B is an escape"]),
 ]
 
@@ -36,6 +39,45 @@ def test_a_code_page_is_detected_and_named(tmp_path, messages, encoding, caption
     (example,) = load_references(write(tmp_path / "a.txt", captions, encoding))
     assert example.captions == captions
     assert ("--set data.encoding" in messages[0]) == (encoding != "utf-8")
+
+
+NAMES = {
+    "cp1252": ["naïve", "piñata", "Zoë’s"],
+    "cp1250": ["Łódź", "Dvořák", "Győr"],
+    "cp1257": ["Šiauliai", "Rīga", "Klaipėda"],
+    "cp850": ["José", "Müller", "São Paulo"],
+    "cp866": ["Пётр", "Сочи", "Волга"],
+    "mac-roman": ["José", "Müller", "São Paulo"],
+}
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("encoding", NAMES)
+def test_a_few_names_are_read_rightly_or_refused(tmp_path, encoding, count):
+    captions = [*ENGLISH[:20], *(f"A {name} sign" for name in NAMES[encoding][:count])]
+    path = write(tmp_path / "a.txt", captions, encoding)
+    try:
+        (example,) = load_references(path)
+    except InputError as error:
+        assert "--set data.encoding" in str(error)
+        (example,) = load_references(path, DataSettings(encoding=encoding))
+    assert example.captions == captions
+
+
+def test_a_tie_shows_one_line_both_ways(tmp_path):
+    path = write(tmp_path / "a.txt", [*ENGLISH, "A naïve girl", "A dog"], "cp1252")
+    with pytest.raises(InputError) as refusal:
+        load_references(path)
+    shown = re.findall(r"'a\.jpg\\tA na(.)ve girl' in ([\w-]+)", str(refusal.value))
+    assert len(dict(shown)) == 2
+    assert all(letter.encode(encoding) == b"\xef" for letter, encoding in shown)
+
+
+def test_a_tie_matters_only_in_a_file_of_captions(tmp_path, messages):
+    (tmp_path / "README.txt").write_text("A naïve set of photos", "cp1252")
+    write(tmp_path / "captions.txt", ["A dog"], "utf-8")
+    assert load_references(tmp_path)[0].captions == ["A dog"]
+    assert not any("README" in message for message in messages)
 
 
 def test_the_setting_decides_for_all_that_is_not_unicode(tmp_path):
@@ -63,3 +105,11 @@ def test_damaged_utf8_is_refused_and_not_garbled(tmp_path):
     for read in (read_text, read_json):
         with pytest.raises(InputError, match="line 2: not UTF-8"):
             read(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("text", ["A café", "Собака бежит по траве", "一只小狗在草地上跑"])
+def test_unicode_that_has_lost_a_byte_is_refused(tmp_path, text, encoding):
+    (path := tmp_path / "a.txt").write_bytes(f"a.jpg\t{text}\nb.jpg\t{text}".encode(encoding)[:-1])
+    with pytest.raises(InputError, match="not UTF-8"):
+        load_references(path)

@@ -7,19 +7,27 @@ import re
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tfscst.support.errors import InputError
+from tfscst.support import code_pages
+from tfscst.support.errors import InputError, some
 
 PARTIAL_PREFIX = ".partial-"
 _LONGEST_NAME_BYTES = 220  # of the 255 that file systems allow
-_LARGEST_TEXT = 2 * 10**9
-# A few accents say little: on English with one `naïve`, chardet's best guess is often Baltic. So
-# another code page must score this many times as high as Windows-1252, and more for very few.
-_WESTERN_PRIOR = 1.5
+_MEGABYTE = 10**6
+_LARGEST_TEXT = 2_000 * _MEGABYTE
+_LONGEST_LINE, _LONGEST_JSON_LINE = 5, 500  # megabytes; JSON is often a single line
+_NAME_THE_ENCODING = (
+    " For annotations, you may instead add --set data.encoding=NAME, such as cp1252 for a file "
+    "from Windows in Western Europe or the Americas."
+)
+
+
+class UnclearEncoding(InputError):
+    """A text whose likeliest readings tie and differ."""
 
 
 def user_path(path: str | Path) -> Path:
@@ -46,33 +54,69 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return read_texts([path], encoding)[0][0]
 
 
-def read_texts(paths: Sequence[Path], encoding: str | None = None) -> tuple[list[str], str | None]:
-    """Returns the texts of files, with `\\n` line ends, and the code page if one had to be guessed.
+def read_texts(
+    paths: Sequence[Path], encoding: str | None = None, lenient: bool = False
+) -> tuple[list[str], str | None]:
+    """Returns the texts of files, with `\\n` line ends, and the code page if one was detected.
 
     A file in UTF-8, -16 or -32 is always read as that. The others are read in `encoding`, or else
     in the code page that fits them all best, since one short caption is too little to judge by.
+
+    Args:
+        lenient: Whether to accept what earlier releases did: code pages that tie, and any line.
     """
-    contents = {path: _as_unicode(_read_bytes(path)) for path in paths}
+    contents = {path: _as_unicode(_read_bytes(path, lenient)) for path in paths}
     legacy = {path: raw for path, raw in contents.items() if isinstance(raw, bytes)}
-    guess = _guess_code_page(b"\n".join(legacy.values())) if legacy and not encoding else None
+    detected = _code_page(legacy, lenient) if legacy and not encoding else None
     for path, raw in legacy.items():
         try:
-            contents[path] = raw.decode(encoding or guess or "utf-8")
+            contents[path] = raw.decode(encoding or detected or "utf-8")
         except UnicodeError as error:
             line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            remedy = "" if encoding else _NAME_THE_ENCODING
             raise InputError(
-                f"{path}, line {line}: not {encoding or 'UTF-8'} text. Save the file as UTF-8."
+                f"{path}, line {line}: not {encoding or 'UTF-8'} text. "
+                f"Save the file as UTF-8.{remedy}"
             ) from None
-    return [str(contents[path]).replace("\r\n", "\n").replace("\r", "\n") for path in paths], guess
+    texts = [str(contents[path]).replace("\r\n", "\n").replace("\r", "\n") for path in paths]
+    return texts, detected
 
 
-def _read_bytes(path: Path) -> bytes:
+def possible_code_pages(paths: Iterable[Path]) -> list[str]:
+    """Returns a code page for each distinct reading of those text files that are not Unicode."""
+    contents = (_as_unicode(_read_bytes(path, lenient=True)) for path in paths)
+    legacy = b"\n".join(raw for raw in contents if isinstance(raw, bytes))
+    by_text: dict[int, str] = {}
+    for reading in code_pages.readings(legacy) if legacy else ():
+        by_text.setdefault(hash(reading.text), reading.encoding)
+    return list(by_text.values())
+
+
+def _read_bytes(path: Path, lenient: bool) -> bytes:
     try:
-        if path.stat().st_size > _LARGEST_TEXT:
+        size = path.stat().st_size
+        if size > _LARGEST_TEXT:
             raise InputError(f"{path}: the limit for a text file is 2 GB. Check the path.")
+        if size > _LONGEST_LINE * _MEGABYTE and not lenient:
+            _check_lines(path)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+
+
+def _check_lines(path: Path) -> None:
+    """Refuses a file with a line past the limit, without holding the line in memory."""
+    length = 0
+    with path.open("rb") as file:
+        is_json = re.match(rb"\W*[\[{]", file.read(100))
+        limit = _LONGEST_JSON_LINE if is_json else _LONGEST_LINE
+        while block := file.read(_MEGABYTE):
+            length = 0 if b"\n" in block or b"\r" in block else length + 1
+            if length > limit:
+                raise InputError(
+                    f"{path}: a line is longer than the limit of {limit} MB. Write each photo or "
+                    "caption on a line of its own."
+                )
 
 
 def _as_unicode(raw: bytes) -> str | bytes:
@@ -83,27 +127,18 @@ def _as_unicode(raw: bytes) -> str | bytes:
         return raw
 
 
-def _guess_code_page(raw: bytes) -> str | None:
-    """Returns the likeliest code page, or None for binary data and for damaged Unicode."""
-    import chardet  # slow to import, and seldom needed
-
-    runs = re.findall(rb"[\x80-\xff]+", raw)
-    if 2 * sum(isinstance(_as_unicode(run), str) for run in runs) >= len(runs):
-        return None  # most of it is UTF-8, all of which a code page would garble
-    # chardet judges by the start of its input, and lines of plain ASCII tell it nothing.
-    raw = b"\n".join(line for line in raw.splitlines() if not line.isascii())
-    eras = chardet.EncodingEra
-    guesses = chardet.detect_all(
-        raw,
-        ignore_threshold=True,
-        max_bytes=len(raw),
-        compat_names=False,
-        encoding_era=eras.MODERN_WEB | eras.LEGACY_ISO | eras.LEGACY_MAC,
-        exclude_encodings=("mac-cyrillic", "mac-greek", "mac-iceland", "mac-latin2", "mac-turkish"),
-    )
-    weights: dict[str | None, float] = {"cp1252": _WESTERN_PRIOR + 2 / len(runs) ** 2}
-    best = max(guesses, key=lambda guess: guess["confidence"] * weights.get(guess["encoding"], 1))
-    return best["encoding"]
+def _code_page(files: dict[Path, bytes], lenient: bool) -> str | None:
+    """Returns the files' code page, or None if they have none. A tie is an error."""
+    best = code_pages.best_readings(b"\n".join(files.values()))
+    if len(best) > 1 and not lenient:
+        first, second = best
+        one_way, other_way = code_pages.first_difference(first, second)
+        raise UnclearEncoding(
+            f"{some(files, shown=1)}: not UTF-8, and its encoding is not clear. A line reads "
+            f"{one_way!r} in {first.encoding}, and {other_way!r} in {second.encoding}. Save it as "
+            f"UTF-8.{_NAME_THE_ENCODING}"
+        )
+    return best[0].encoding if best else None
 
 
 def read_json(path: Path) -> Any:

@@ -108,7 +108,7 @@ class AnnotationFile:
 
     def read(self, paths: Sequence[Path]) -> list[str]:
         """Returns the texts of `paths`, and adds a note if their encoding had to be guessed."""
-        texts, guess = read_texts(paths, self.settings.encoding)
+        texts, guess = read_texts(paths, self.settings.encoding, lenient=self.settings.rules == 1)
         self.paths_read.update(paths)
         if guess:
             subject = paths[0].name if len(paths) == 1 else "Some of the text"
