@@ -314,7 +314,7 @@ LAYOUTS = {
     "BOM and CRLF": table(encoding="utf-8-sig", newline="\r\n"),
     "UTF-16 and CR": table(encoding="utf-16", newline="\r"),
     "UTF-16 without a BOM": table(encoding="utf-16-be"),
-    "Windows-1252": table(encoding="cp1252"),
+    "Windows-1252": table("Légendes écrites à la fenêtre du château\n" + CLEAN, encoding="cp1252"),
     "a title and empty rows": table("Our photos, 2024\n\n" + CLEAN.replace("\n", "\n,,\n \n")),
     "details above": table("Name,Description\nBirds,Our photos\n\n" + CLEAN),
     "another name for split": table(CLEAN.replace("split", "subset")),
