@@ -3,10 +3,11 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from tfscst.data.names import is_photo_name
+from tfscst.data.names import URL, is_photo_name
 from tfscst.data.readers.base import COLUMN_OPTIONS, AnnotationFile, Contents, Fit, Unusable
 from tfscst.data.readers.columns import Columns
 from tfscst.data.readers.headers import HEADER_ROWS, Header, find_header
@@ -15,40 +16,103 @@ from tfscst.support.errors import InputError
 
 _DELIMITERS = "\t|;,"  # a tie goes to the earlier one, which is rarer in captions
 _MOST_LINES_A_ROW = 100
+_MOST_COLUMNS = 2**14  # as in Excel
 _NUMBER_AND_CAPTION = re.compile(r"\s*(\d+)\s+(\S.*)")
-_CELL = r'(?: *+"(?:[^"]|"")*+" *+|(?! *+")[^{0}\n]*+)'
-_WELL_QUOTED = {
-    delimiter: re.compile(f"{_CELL}(?:[{{0}}]{_CELL})*+".format(delimiter))
-    for delimiter in _DELIMITERS
-}
 
 
 def open_delimited(file: AnnotationFile, text: str) -> Contents:
     """Opens a table by the delimiter that gives it the most convincing header."""
     head = text[: 2**20].split("\n")[: 10 * HEADER_ROWS]
+    first_rows = {
+        delimiter: [cells for _, _, cells in islice(_split(head, delimiter), HEADER_ROWS)]
+        for delimiter in _DELIMITERS
+    }
+    headers = {key: find_header(rows, file.settings) for key, rows in first_rows.items()}
 
-    def header_by(delimiter: str) -> Header:
-        first = islice(_split(head, delimiter), HEADER_ROWS)
-        return find_header([cells for _, _, cells in first], file.settings)
-
-    def rank(delimiter: str) -> tuple[Fit, int]:
+    def rank(delimiter: str) -> tuple[int, ...]:
         header = headers[delimiter]
-        return header.fit, -header.start if header.fit else len(header.names)
+        if not header.fit:
+            return header.fit, len(header.names)
+        if file.settings.rules == 1:
+            return header.fit, -header.start
+        # A wrong delimiter may leave a URL joined to a caption's start, which looks like a URL.
+        cells = (cell.strip() for row in first_rows[delimiter] for cell in row)
+        joined = sum(1 for cell in cells if URL.match(cell) and len(cell.split()) > 1)
+        return header.fit, -joined, -header.start, header.is_written
 
-    def rows(columns: Columns | None) -> Iterator[Row]:
-        for line, written, cells in _split(text.split("\n"), delimiter, file.path):
-            row: list[str] | Unusable = cells
-            if columns and len(cells) != len(header.names):
-                row = _repaired(written, cells, header, columns, delimiter)
-            yield f"{file.name}, line {line}", row
-
-    headers = {delimiter: header_by(delimiter) for delimiter in _DELIMITERS}
-    header = headers[delimiter := max(_DELIMITERS, key=rank)]
+    delimiter = max(_DELIMITERS, key=rank)
+    header = headers[delimiter]
     fit = header.fit
     if not fit and file.path.suffix.lower() in (".csv", ".tsv") and len(header.names) > 1:
         fit = Fit.PERHAPS  # so that the user can be asked to name the columns
-    table = Table(header.names, lambda columns: header.data(rows(columns)), caveat=header.caveat)
+    table = Table(header.names, _Rows(file, text, delimiter, header), caveat=header.caveat)
     return Contents("Delimited text", fit, table_records(file, table), COLUMN_OPTIONS)
+
+
+class _Rows:
+    """A table's rows. Those with too many or too few cells are repaired, if that is safe."""
+
+    def __init__(self, file: AnnotationFile, text: str, delimiter: str, header: Header) -> None:
+        self._file, self._text, self._delimiter, self._header = file, text, delimiter, header
+        self._width = len(header.names)
+        self._last = max((index for index, name in enumerate(header.names) if name), default=0)
+
+    def __call__(self, columns: Columns | None) -> Iterator[Row]:
+        if self._width > _MOST_COLUMNS and self._file.settings.rules > 1:
+            raise InputError(
+                f"{self._file.path}: the table is wider than the limit of {_MOST_COLUMNS:,} "
+                "columns. Keep those of the photos, captions and splits."
+            )
+        return self._header.data(self._all(columns))
+
+    def _all(self, columns: Columns | None) -> Iterator[Row]:
+        rows = _split(self._text.split("\n"), self._delimiter, self._file.path)
+        for index, (line, written, cells) in enumerate(rows):
+            where = f"{self._file.name}, line {line}"
+            if not columns or index < self._header.start or len(cells) == self._width:
+                yield where, cells
+            elif len(cells) < self._width:
+                yield where, self._short_row(cells, columns)
+            else:
+                yield from ((where, row) for row in self._long_row(written, cells, columns))
+
+    def _short_row(self, cells: list[str], columns: Columns) -> list[str]:
+        """Parts a number from the caption after it, since one row of Flickr30k lacks that bar."""
+        if columns.captions == [self._last] == [len(cells)] and self._last - 1 != columns.photo:
+            match = _NUMBER_AND_CAPTION.fullmatch(cells[-1])
+            return [*cells[:-1], *match.groups()] if match else cells
+        return cells
+
+    def _long_row(
+        self, written: str, cells: list[str], columns: Columns
+    ) -> list[list[str] | Unusable]:
+        """Joins the extra cells to a caption in the last column, or says what is left out."""
+        last, delimiter = self._last, self._delimiter
+        if not any(cell.strip() for cell in cells[last + 1 :]):
+            return [cells]
+        if columns.captions == [last]:
+            delimiters_before = last + sum(cell.count(delimiter) for cell in cells[:last])
+            rest = written.split(delimiter, delimiters_before)[-1].rstrip()
+            rest = rest.removesuffix(delimiter * (self._width - last - 1))
+            if self._file.settings.rules > 1 and self._ends_at_its_quote(cells[last], rest):
+                return [cells, Unusable("the cells after its quoted caption have no column")]
+            # Without a header, the extra cells may be more captions, unless they are split at ", ".
+            if self._header.is_written or delimiter not in rest.replace(", ", ""):
+                return [[*cells[:last], rest]]
+        counts = f"{len(cells)} cells for {self._width} columns"
+        return [Unusable(f"it has {counts}; put a caption with {delimiter!r} in quotes")]
+
+    def _ends_at_its_quote(self, cell: str, rest: str) -> bool:
+        """Returns whether the first `cell` of the `rest` of a row is a whole, quoted caption."""
+        if rest.split(self._delimiter, 1)[0].strip() == cell.strip():
+            return False
+        # `"Stop", says the sign` is one caption, unless the file puts quotes around its others.
+        is_prose = "," not in cell and rest.lstrip().startswith(f'"{cell}", ')
+        return self._quotes_captions or not is_prose
+
+    @cached_property
+    def _quotes_captions(self) -> bool:
+        return '"\n' in self._text
 
 
 def _split(
@@ -66,9 +130,9 @@ def _split(
         if '"' in written:
             parsed, taken = _read_quoted(lines[start : start + _MOST_LINES_A_ROW], delimiter)
             rows = [line.split(delimiter) for line in taken if line.strip()]
-            if _WELL_QUOTED[delimiter].fullmatch(whole := "\n".join(taken)):
+            if _obeys_csv(taken, delimiter):
                 if not _swallows_photos(rows):
-                    written, length, cells = whole, len(taken), parsed
+                    written, length, cells = "\n".join(taken), len(taken), parsed
             elif path and len(taken) == _MOST_LINES_A_ROW and not _look_like_rows(rows):
                 raise InputError(
                     f"{path}, line {start + 1}: a quoted cell runs past the limit of "
@@ -88,6 +152,16 @@ def _read_quoted(lines: Sequence[str], delimiter: str) -> tuple[list[str], Seque
         return lines[0].split(delimiter), lines[:1]
 
 
+def _obeys_csv(lines: Sequence[str], delimiter: str) -> bool:
+    """Returns whether the `csv` module accepts a row, once it has no spaces around delimiters."""
+    unpadded = (delimiter.join(cell.strip(" ") for cell in line.split(delimiter)) for line in lines)
+    try:
+        next(csv.reader(unpadded, delimiter=delimiter, strict=True))
+    except csv.Error:
+        return False
+    return True
+
+
 def _swallows_photos(rows: Sequence[Sequence[str]]) -> bool:
     """Returns whether the lines of a quoted cell are other rows, after a quote was left open."""
     places = {0, *(index for index, cell in enumerate(rows[0]) if is_photo_name(cell.strip()))}
@@ -99,29 +173,3 @@ def _look_like_rows(rows: Sequence[Sequence[str]]) -> bool:
     """Returns whether most lines have several cells, of which one may be a photo's name or id."""
     is_name = (any(" " not in cell.strip() for cell in row) for row in rows if len(row) > 1)
     return 2 * sum(is_name) > len(rows) or _swallows_photos(rows)
-
-
-def _repaired(
-    written: str, cells: list[str], header: Header, columns: Columns, delimiter: str
-) -> list[str] | Unusable:
-    """Repairs a row with too many or too few cells, if its meaning is clear."""
-    width = len(header.names)
-    last = max(index for index, name in enumerate(header.names) if name)
-    ends_in_caption = columns.captions == [last]
-    if len(cells) < width:
-        # One row of Flickr30k lacks the bar after its number.
-        if ends_in_caption and len(cells) == last and last - 1 != columns.photo:
-            match = _NUMBER_AND_CAPTION.fullmatch(cells[-1])
-            return [*cells[:-1], *match.groups()] if match else cells
-        return cells
-    if not any(cell.strip() for cell in cells[last + 1 :]):
-        return cells
-    delimiters_before = last + sum(cell.count(delimiter) for cell in cells[:last])
-    rest = written.split(delimiter, delimiters_before)[-1].rstrip()
-    rest = rest.removesuffix(delimiter * (width - last - 1))
-    # Without a header, the extra cells may be more captions, unless they are split at ", ".
-    if ends_in_caption and (header.is_written or delimiter not in rest.replace(", ", "")):
-        return [*cells[:last], rest]
-    return Unusable(
-        f"it has {len(cells)} cells for {width} columns; put a caption with {delimiter!r} in quotes"
-    )
