@@ -3,7 +3,9 @@
 import io
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from tfscst.support.errors import InputError
 
@@ -12,7 +14,7 @@ _BLOCK_BYTES = 2**23
 _STRICT_NAMESPACE = re.compile(rb'"http://purl\.oclc\.org/ooxml/(\w+)/')
 _USUAL_NAMESPACE = rb'"http://schemas.openxmlformats.org/\1/2006/'
 # A run of empty elements, and what follows it if that is an end or states its own place.
-_EMPTY = r"(?P<last><{0} [^>]*+(?:(?<=/)>|></{0}>)\s*)+(?=(?P<independent><{0} r=|</)?)"
+_EMPTY = r"(?P<last><{0} [^>]{{0,999}}+(?:(?<=/)>|></{0}>)\s*)+(?=(?P<independent><{0} r=|</)?)"
 _EMPTY_CELLS = re.compile(_EMPTY.format(r"(?:\w+:)?c").encode())
 _EMPTY_ROWS = re.compile(_EMPTY.format(r"(?:\w+:)?row").encode())
 
@@ -37,13 +39,20 @@ def plain_copy(path: Path, keeps_escapes: bool) -> io.BytesIO:
             raise InputError(f"{path} unpacks to over the limit of 500 MB. Save it as CSV.")
         for name in sizes:
             with source.open(name) as part, target.open(name, "w") as rewritten:
-                rest = b""
-                while name not in pictures and (block := part.read(_BLOCK_BYTES)):
-                    whole_tags, end, rest = (rest + block).rpartition(b">")
-                    xml = _plain(whole_tags + end)
+                for xml in map(_plain, () if name in pictures else _blocks(part)):
                     rewritten.write(xml.replace(b"_x005F_", b"_x005f_") if keeps_escapes else xml)
-                rewritten.write(rest)
     return copy
+
+
+def _blocks(part: IO[bytes]) -> Iterator[bytes]:
+    """Yields a part in blocks, each of which ends with a whole tag if it has one."""
+    rest = b""
+    while block := part.read(_BLOCK_BYTES):
+        block = rest + block
+        end = block.rfind(b">") + 1 or len(block)
+        yield block[:end]
+        rest = block[end:]
+    yield rest
 
 
 def _plain(xml: bytes) -> bytes:
