@@ -378,7 +378,7 @@ def _with_data(config: Config, run: RunFolder | None) -> tuple[Config, Dataset]:
         with suppress(InputError):  # `config` will replace a damaged config.yaml
             config = with_rules_of(run.config(), config)
         config = with_paths(config, run.own_records)
-        dataset = training_data(config, run.split_choices())
+        dataset = training_data(config, run.split_choices(), run.metadata().dataset)
     else:
         config = with_origins_settings(config)
         dataset = training_data(config, unseen=unseen_by_origin(config))

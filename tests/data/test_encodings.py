@@ -7,7 +7,9 @@ from small_data import write_photo
 
 from tfscst import InputError
 from tfscst.config.data import DataSettings
+from tfscst.config.loading import load_config
 from tfscst.data.datasets import load_dataset, load_references
+from tfscst.data.run_datasets import training_data
 from tfscst.support.files import read_json, read_text
 
 POLISH = ["Żółty pies biegnie po łące", "Mężczyzna jeździ na rowerze", "Dziecko śpi"]
@@ -78,6 +80,17 @@ def test_a_tie_matters_only_in_a_file_of_captions(tmp_path, messages):
     write(tmp_path / "captions.txt", ["A dog"], "utf-8")
     assert load_references(tmp_path)[0].captions == ["A dog"]
     assert not any("README" in message for message in messages)
+
+
+@pytest.mark.parametrize("trained_as", ["cp1252", "cp1257", "mac-roman"])
+def test_a_stored_run_keeps_the_code_page_that_it_guessed(tmp_path, trained_as):
+    for n in range(2):
+        write_photo(tmp_path / f"{n}.png", (n, 0, 0))
+    (tmp_path / "a.csv").write_bytes(b"image,caption\n0.png,A na\xefve girl\n1.png,A dog\n")
+    config = load_config("fc", {"data.path": tmp_path, "data.rules": 1})
+    digests = load_dataset(config.data.model_copy(update={"encoding": trained_as})).digests()
+    assert training_data(config, digests=digests).digests() == digests
+    assert training_data(config, digests={"train": "changed", "val": "changed"}).examples
 
 
 def test_the_setting_decides_for_all_that_is_not_unicode(tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from tfscst.data.folders import Folder
 from tfscst.data.layouts import dataset_root
 from tfscst.data.readers.base import LAYOUT_OPTIONS
 from tfscst.data.splits import Unseen
+from tfscst.data.stored_encodings import load_as_trained
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.split import SplitChoices
@@ -28,18 +30,25 @@ _RULES = {"rules", "encoding", "token_cells"}
 
 
 def training_data(
-    config: Config, stored: Sequence[SplitChoices] | None = None, unseen: Unseen | None = None
+    config: Config,
+    stored: Sequence[SplitChoices] | None = None,
+    digests: Mapping[str, str] | None = None,
+    unseen: Unseen | None = None,
 ) -> Dataset:
     """Loads the config's dataset, and checks that it has training and validation photos.
 
-    The other arguments are those of `load_datasets`.
+    Args:
+        stored: the choices of splits of a run that has begun.
+        digests: the hashes of that run's splits.
+        unseen: tells which photos may validate a new run that starts from another's weights.
     """
     if config.is_demo:
         log.info(
             "No dataset was given (--data PATH), so this is the demo: generated scenes and "
             "captions, and a model that configs/demo.yaml scales down."
         )
-    dataset = load_datasets(config.data, config.more_data, config.cache_dir, stored, unseen)
+    load = partial(load_datasets, cache_dir=config.cache_dir, stored=stored, unseen=unseen)
+    dataset = load_as_trained(load, config.data, config.more_data, digests)
     if stored and "val" not in dataset.split_sizes():  # it is other data, which resuming refuses
         dataset = load_datasets(config.data, config.more_data, config.cache_dir)
     require_photos(dataset, ["train", "val"])
@@ -129,7 +138,8 @@ def _load(
             update={key: path and str(path) for key, path in paths.items()}
         )
         first, *others = (with_data_overrides(each, given.overrides) for each in (settings, *more))
-        dataset = load_datasets(first, others, config.cache_dir, stored)
+        read = partial(load_datasets, cache_dir=config.cache_dir, stored=stored)
+        dataset = load_as_trained(read, first, others, model.dataset)
         if dataset.found_features:
             raise InputError(
                 f"{model.name} was trained on photos, but {dataset.source} has only features. Name "

@@ -105,7 +105,7 @@ def assist_chief(config: Config, dataset: Dataset, workers: WorkerGroup) -> None
         given, config = config, with_rules_of(plan.state.config, config)
         check_same_as_chief(plan.state.config, config)
         if config.data != given.data or dataset.choices != plan.split:
-            dataset = training_data(config, plan.split)
+            dataset = training_data(config, plan.split, plan.metadata.dataset)
         check_needs(config, plan.state.stages_left(config), import_callable)
         strategy, devices = choose_strategy(config, workers)
         log.info(f"Training on {devices}. The chief writes {plan.run}.")
