@@ -26,7 +26,7 @@ class Spelling:
 
     def __init__(self, token_bytes: Sequence[bytes]) -> None:
         kinds = character_kinds()
-        self._kinds = np.array(kinds, np.int32)
+        self._kinds = np.trim_zeros(np.array(kinds, np.int32), "b")  # an export holds this table
         heads = np.array([_head(token) for token in token_bytes], np.int32)
         tails = np.array([_tail(token) for token in token_bytes], np.int32)
         bodies = np.array([_body(token, kinds) for token in token_bytes], np.int32)
