@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from tfscst import CaptionEstimator
-from tfscst.inference.confidence import calibrate, distances, summarize
-from tfscst.runs.summary import caption_hashes
+from tfscst.inference.confidence import calibrate, confidence_of, distances, summarize
+from tfscst.runs.state import Calibration
+from tfscst.runs.summary import TrainingSummary, caption_hashes
 
 
 def test_calibration_recovers_the_true_chances():
@@ -34,6 +35,24 @@ def test_few_of_the_own_kind_of_photos_are_unfamiliar_and_all_of_another():
 
     nearest = np.max(summary.centres @ (test[0] / np.linalg.norm(test[0].astype("f8"))))
     assert float(distances(summary, test[:1])[0]) == pytest.approx(1 - nearest, abs=1e-3)
+
+
+def test_a_summary_of_single_photos_is_handed_on_as_centres_that_judge_alike():
+    rng = np.random.default_rng(0)
+    kinds = rng.normal(size=(6, 32))
+    photos = kinds[rng.integers(5, size=1400)] + 0.2 * rng.normal(size=(1400, 32))
+    photos /= np.linalg.norm(photos, axis=1, keepdims=True)
+    older = TrainingSummary(photos[:400].astype("f2"), np.zeros(()), np.ones(1), neighbours=3)
+    older = older._replace(threshold=np.quantile(distances(older, photos[400:]), 0.98).astype("f4"))
+    judged = older, Calibration(log_probability=1, distance=-30, bias=1)
+    handed_on = older.for_others(judged[1])
+    assert (len(handed_on[0].centres) <= 40, handed_on[0].captions) == (True, None)
+    before, after = (
+        confidence_of(summary, calibration, 0.0, distances(summary, [*photos[400:], kinds[5]]))
+        for summary, calibration in (judged, handed_on)
+    )
+    assert np.median(np.abs(after - before)) < 0.03
+    assert after[-1] < 0.01 < np.median(after)
 
 
 def test_a_run_flags_noise_and_says_so(trained, colours, messages):

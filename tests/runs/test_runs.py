@@ -109,7 +109,8 @@ def test_evaluate_repeats_the_best_epoch(trained, monkeypatch):
 def test_a_run_stores_what_caption_says_of_every_validation_photo(trained, cli):
     run = RunFolder(trained)
     photos = run.validation_photos()
-    stored = run.epoch_captions("scst", run.results()["scst"].best_epoch)
+    stage = run.captioning_stage(None)
+    stored = run.epoch_captions(stage, run.results()[stage].best_epoch)
     _, output, _ = cli("caption", trained, *(photo["photo"] for photo in photos), "--json")
     by_path = {result["image"]: result for result in json.loads(output)}
     written = [by_path[photo["photo"]] for photo in photos]
@@ -129,7 +130,7 @@ def test_a_moved_run_captions_without_its_dataset_or_cache(run_copy, colours, tm
         shutil.copy(preview["photo"], photos / f"[bold]{index}.png")
         expected[f"[bold]{index}.png"] = preview["greedy"]["caption"]
     (photos / "broken.jpg").touch()
-    status, output, errors = cli("caption", run_copy, photos, "--json")
+    status, output, errors = cli("caption", run_copy, photos, "--stage", "scst", "--json")
     assert status == 0
     assert {result["image_id"]: result["caption"] for result in json.loads(output)} == expected
     assert len(set(expected.values())) > 1

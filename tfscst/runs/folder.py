@@ -24,6 +24,7 @@ from tfscst.runs.state import StageResult, best_stage
 from tfscst.support import files
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.hub import HUB_PREFIX
+from tfscst.support.importing import is_import_path
 from tfscst.text.style import CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
 
@@ -223,7 +224,9 @@ class RunFolder:
         config = self.config()
         found = model_settings(config)
         for key, trained in self.metadata().settings.items():
-            if found.get(key) != trained:
+            # A user's decoder may have moved to another module. Its weights' shapes are checked.
+            is_import = key == "decoder.kind" and is_import_path(config.decoder.kind)
+            if found.get(key) != trained and not is_import:
                 raise InputError(
                     f"{self.config_file} is damaged: {key} is {found.get(key)}, but the weights "
                     f"were trained with {trained}. Undo the edit, or restore it from a copy."

@@ -50,10 +50,12 @@ class TrainingSummary(NamedTuple):
         # Distances from the centres differ from those from the photos, by about the same for all.
         photos, centres = self.centres.astype("f4"), cluster_centres(self.centres)
         ranked = np.sort(1 - photos @ photos.T)
-        before = ranked[:, min(1, len(photos) - 1) : 1 + self.neighbours].mean()
+        before = ranked[:, min(1, len(photos) - 1) : 1 + self.neighbours].mean(axis=1)
         after = 1 - (photos @ centres.astype("f4").T).max(axis=1)
-        shift = float(after.mean() - before)
-        threshold = max(self.threshold + shift, np.quantile(after, FAMILIAR_SHARE, method="higher"))
+        shift = float(after.mean() - before.mean())
+        # The threshold keeps its margin beyond the farthest of the training photos.
+        farthest = np.quantile([before, after], FAMILIAR_SHARE, axis=1, method="higher")
+        threshold = max(self.threshold + shift, self.threshold + farthest[1] - farthest[0])
         bias = calibration.bias - calibration.distance * shift
         summary = TrainingSummary(centres, np.array(threshold, "f4"))
         return summary, calibration.model_copy(update={"bias": bias})
