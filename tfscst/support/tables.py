@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import re
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,8 @@ from tfscst.support.errors import InputError
 
 Row = Mapping[str, Any]
 _SUFFIXES = (".csv", ".jsonl", ".json")
-_FORMULA_STARTS = ("=", "+", "-", "@")
+# Apostrophes before a formula count as part of it, so that removing one always undoes the guard.
+_FORMULA = re.compile(r"'*\s*[=+@-]")
 
 
 def check_table_name(path: Path, option: str) -> None:
@@ -30,7 +33,13 @@ def write_table(path: Path, rows: Iterable[Row]) -> None:
 
 
 def row_bytes(path: Path, row: Row, is_first: bool) -> bytes:
-    """Returns what a row adds to the file `path`. The first one also opens the table."""
+    """Returns what a row adds to the file `path`. The first one also opens the table.
+
+    A row with a caption in both forms gains a `checksum`, which shows which form a user corrects.
+    """
+    if "caption" in row and "text" in row:
+        # The letters keep a spreadsheet from taking it for a number or a date.
+        row = {**row, "checksum": f"c{cell_checksum(row['caption'])}t{cell_checksum(row['text'])}"}
     match path.suffix.lower():
         case ".csv":
             text = _csv_line(row.values())
@@ -51,6 +60,17 @@ def closing_bytes(path: Path, is_empty: bool) -> bytes:
     return b"[\n]\n" if is_empty else b"\n]\n"
 
 
+def cell_checksum(text: str) -> str:
+    """Returns eight hexadecimal digits that change with a text, but not with its spacing."""
+    return f"{zlib.crc32(' '.join(text.split()).encode(errors='backslashreplace')):08x}"
+
+
+def unguarded(cell: Any) -> Any:
+    """Returns a cell without the apostrophe that kept a spreadsheet from running it."""
+    is_guarded = isinstance(cell, str) and cell.startswith("'") and _FORMULA.match(cell)
+    return cell[1:] if is_guarded else cell
+
+
 def _csv_line(values: Iterable[Any]) -> str:
     csv.writer(line := io.StringIO()).writerow(map(_cell, values))
     return line.getvalue()
@@ -60,7 +80,7 @@ def _cell(value: Any) -> Any:
     """Returns a CSV cell. An apostrophe keeps a spreadsheet from running text as a formula."""
     if isinstance(value, list | tuple | dict):
         return _as_json(value)
-    if isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS):
+    if isinstance(value, str) and _FORMULA.match(value):
         return f"'{value}"
     return value
 

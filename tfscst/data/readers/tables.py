@@ -11,7 +11,10 @@ from tfscst.data.names import photo_path, split_name, split_of_file
 from tfscst.data.readers.base import AnnotationFile, Record, Unusable, as_id, as_text
 from tfscst.data.readers.cells import are_token_lists, captions_in, holds_a_photo, parsed, photo_in
 from tfscst.data.readers.columns import Columns, choose_columns
+from tfscst.data.readers.corrections import Corrections
+from tfscst.support.tables import unguarded
 
+_SPREADSHEETS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 _ROWS_SAMPLED = 16  # the first row stands for all, unless it lacks a photo that one of these has
 _ROWS_JUDGED = 200  # this many rows decide whether lists hold captions or words
 
@@ -37,6 +40,8 @@ def table_records(
     """Yields a table's records. Unless `columns` is given, it chooses them and says which."""
     names = table.names
     if columns is None:
+        if file.settings.rules > 1:
+            table = _as_corrected(file, _without_guards(file, table))
         rows = (cells for _, cells in table.rows(None) if not isinstance(cells, Unusable))
         sampled = islice(filter(_is_filled, rows), _ROWS_SAMPLED)
         first = max(sampled, key=lambda cells: any(map(holds_a_photo, cells)), default=())
@@ -62,6 +67,22 @@ def table_records(
         yield record
     if blanks:
         file.notes.append(f"{file.name}: blank captions beside others, passed over: {blanks:,}.")
+
+
+def _without_guards(file: AnnotationFile, table: Table) -> Table:
+    """Returns a spreadsheet without the apostrophes that guard its text against being run."""
+
+    def rows(columns: Columns | None) -> Iterator[Row]:
+        for where, cells in table.rows(columns):
+            yield where, cells if isinstance(cells, Unusable) else list(map(unguarded, cells))
+
+    return table._replace(rows=rows) if file.path.suffix.lower() in _SPREADSHEETS else table
+
+
+def _as_corrected(file: AnnotationFile, table: Table) -> Table:
+    """Returns a table that tfscst wrote with each row's corrected form in its `caption` column."""
+    corrections = Corrections(file, table.names, table.rows)
+    return table._replace(rows=corrections.rows) if corrections.apply else table
 
 
 def _with_cells(file: AnnotationFile, table: Table, columns: Columns) -> Iterator[Record | Skipped]:
