@@ -10,7 +10,9 @@ from tfscst.reporting.per_image import write_per_image
 
 def rows_of(evaluated, folder):
     write_per_image(evaluated, folder / "rows.jsonl")
-    return list(map(json.loads, (folder / "rows.jsonl").read_text("utf-8").splitlines()))
+    rows = list(map(json.loads, (folder / "rows.jsonl").read_text("utf-8").splitlines()))
+    assert all(row.pop("checksum") for row in rows)
+    return rows
 
 
 def test_rows_have_the_scorers_cider_worst_first(evaluated, tmp_path):
