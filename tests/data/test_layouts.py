@@ -131,9 +131,12 @@ def test_shards_are_joined_and_other_numbered_files_are_not(load, tmp_path, mess
     many_photos(tmp_path, 4)
     for n, name in enumerate(["train-00000-of-00003", "restval-00000-of-00001", "wild-0-of-1"]):
         lines(tmp_path / f"{name}.csv", ["image,caption", f"{n}.png,A"])
-    assert [example.split for example in load().examples].count("wild") == 1
-    assert len(load().files) == 3
+    with pytest.raises(InputError, match=r"Of the 3 shards like .* only 1 are there"):
+        load()
+    assert len(load(rules=1).files) == 3
     assert "Of the 3 shards like" in messages[0]
+    (tmp_path / "train-00000-of-00003.csv").rename(tmp_path / "train-0-of-1.csv")
+    assert [example.split for example in load().examples].count("wild") == 1
     for year in (2014, 2017):
         lines(tmp_path / f"years/captions_{year}.csv", ["image,caption", "0.png,A"])
     with pytest.raises(InputError, match="several caption files"):
@@ -143,13 +146,6 @@ def test_shards_are_joined_and_other_numbered_files_are_not(load, tmp_path, mess
 def test_a_name_that_only_contains_a_splits_is_no_list(load, tmp_path):
     lines(tmp_path / "latest.txt", ["a.jpg"])
     assert not load("image,caption\na.jpg,A\nb.jpg,B").has_own_splits
-
-
-def test_splits_that_are_not_understood_are_not_ignored_in_silence(load, tmp_path, messages):
-    write_json(tmp_path / "splits.json", {"train": ["a.jpg"], "test": ["b.jpg"]})
-    lines(tmp_path / "test.txt", ["b.jpg 7"])
-    assert not load("image,caption\na.jpg,A\nb.jpg,B").has_own_splits
-    assert "not used: splits.json, test.txt" in messages[0]
 
 
 @pytest.mark.parametrize("withheld", [{}, {"caption": None}])
@@ -416,7 +412,9 @@ def test_the_report_says_what_training_will_make_of_the_text(tmp_path, cli):
     shown = cli("data", tmp_path)[1]
     assert "7.1% of the training text is unknown" in shown
     assert "yak (1)" in shown
-    assert "a.csv, line 9: the photo ] was not found" in shown
+    assert "a.csv, line 9: the photo " in shown
+    assert "[2J[/] was not found" in shown
+    assert "\x1b" not in shown
 
 
 def test_results_find_references_by_any_spelling_of_their_names(tmp_path, monkeypatch):

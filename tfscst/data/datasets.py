@@ -15,7 +15,8 @@ from tfscst.data.annotations import read_and_locate, read_parts
 from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
-from tfscst.data.layouts import dataset_root, detect_layout
+from tfscst.data.layouts import detect_layout
+from tfscst.data.locating import dataset_root
 from tfscst.data.mixing import mix
 from tfscst.data.splits import Unseen
 from tfscst.runs.split import SplitChoices

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from tfscst.data.names import path_within
 from tfscst.runs.split import SplitChoices
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import json_digest
@@ -43,11 +44,15 @@ class Example:
     """Which of the photo's flips and quarter turns is encoded. View 0 is the photo as it is."""
     key: str = ""
     """What a run's record of its splits calls the photo. It is the same if the dataset moves."""
+    root: Path | None = None
+    """The dataset's folder, or that of its photos if they are elsewhere, once they are found."""
 
     @property
     def name(self) -> str:
-        """What messages call the photo."""
-        return self.photo.name
+        """What messages call the photo: its path within the dataset, since file names repeat."""
+        if not self.photo.is_absolute():
+            return self.photo.as_posix()
+        return path_within(self.photo, [self.root] if self.root else [])
 
 
 @dataclass
@@ -69,6 +74,8 @@ class Dataset:
     """The path of ready-made features that lie in the dataset's folder and replace photos."""
     choices: list[SplitChoices] = field(default_factory=list)
     """How the splits differ from the annotations', for this dataset or for each of a mixture."""
+    images: Path | None = None
+    """The photos' folder, if the user named it."""
 
     @property
     def listed(self) -> list[Example]:

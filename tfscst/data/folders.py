@@ -44,7 +44,9 @@ class Folder:
 
     @cached_property
     def children(self) -> list["Folder"]:
-        return [self.inner(name) for name in sorted(self._entries[1]) if not is_clutter(name)]
+        """The subfolders, without hidden ones and the folders of tfscst's runs."""
+        folders = (self.inner(name) for name in sorted(self._entries[1]) if not is_clutter(name))
+        return [folder for folder in folders if not _is_run(folder.path)]
 
     def inner(self, name: str) -> "Folder":
         """Returns the subfolder `name`, in whatever case it is spelled. `..` and `/` work too."""
@@ -106,6 +108,11 @@ class Folder:
     @cached_property
     def _loose_folders(self) -> dict[str, list[str]]:
         return _index(self._entries[1], loose_name)
+
+
+def _is_run(path: Path) -> bool:
+    # Unlike `Path.is_file`, this does not raise in a folder that may not be entered.
+    return all(os.path.isfile(path / name) for name in ("run.json", "config.yaml"))  # noqa: PTH113
 
 
 def _index(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:

@@ -1,14 +1,22 @@
 """Finds the photos that annotations name."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+from tfscst.config.data import DataSettings
 from tfscst.data.examples import MOST_LOST, Dataset, Example, Skipped, too_many_lost
 from tfscst.data.folders import Folder
 from tfscst.data.names import bare_name, is_photo_name, split_in_name
 from tfscst.support.errors import InputError, some
+from tfscst.support.files import absolute
 
+ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|.*text", re.IGNORECASE)
+# Labelling tools put a hash, a UUID or a time before the name of a photo that is uploaded.
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8,}(?:-[0-9a-f]{4}){0,3}(?:-[0-9a-f]{12})?[-_](?=\w)")
 _NAMES_TRIED = 40  # about this many names are looked up to choose a folder
 # A path from another machine may match only in its last few parts, which are called its tail.
 _TAILS = (3, 2, 1)
@@ -37,8 +45,20 @@ class _Place(NamedTuple):
         return not is_shared and bool(self.find(example)[1])
 
 
+def dataset_root(annotations: Path) -> Path:
+    """Returns the folder of the annotations, or its parent if it has a name like `annotations`."""
+    folder = annotations if annotations.is_dir() else annotations.parent
+    return folder.parent if ANNOTATION_FOLDER.fullmatch(folder.name) else folder
+
+
+def photo_roots(images: str | Path | None, *annotations: Path) -> list[Folder]:
+    """Returns the folders to look for photos in: `images`, or else those of the annotations."""
+    paths = [absolute(images)] if images else map(dataset_root, annotations)
+    return [Folder(path) for path in dict.fromkeys(paths)]
+
+
 def locate_photos(
-    examples: Sequence[Example], roots: Sequence[Folder], split: str | None, is_root_given: bool
+    examples: Sequence[Example], roots: Sequence[Folder], split: str | None, settings: DataSettings
 ) -> list[str]:
     """Makes each example's `photo` absolute, or marks it as `lost`. Returns notes for the user.
 
@@ -48,22 +68,46 @@ def locate_photos(
 
     Args:
         split: The split of the annotation file, for examples that name none.
-        is_root_given: Whether the user named the root, which then wins over absolute paths.
     """
+    if not examples:
+        return []
+    written = [example.photo for example in examples]
+    notes = _locate(examples, roots, split, settings)
+    if not all(example.lost for example in examples):
+        return notes
+    names = {path: _UPLOAD_PREFIX.sub("", path.name) for path in written}
+    if all(name != path.name for path, name in names.items()):
+        pairs = zip(examples, written, strict=True)
+        renamed = [replace(example, photo=Path(names[path]), lost=None) for example, path in pairs]
+        _locate(renamed, roots, split, settings)
+        are_distinct = len(set(names.values())) == len(names)
+        if are_distinct and not all(example.lost for example in renamed):
+            for example, found in zip(examples, renamed, strict=True):
+                example.photo, example.lost = found.photo, found.lost
+            return [f"Photos are found without the prefix of names such as {written[0].name}."]
+        for example in examples:
+            example.lost = f"{example.lost}; its name has the prefix of an upload"
+    return notes
+
+
+def _locate(
+    examples: Sequence[Example], roots: Sequence[Folder], split: str | None, settings: DataSettings
+) -> list[str]:
     tails = _usable_tails(examples)
-    prefers_tails = is_root_given and examples[0].photo.is_absolute()
+    # A folder that the user has named wins over absolute paths.
+    prefers_tails = settings.images and examples[0].photo.is_absolute()
     tails = {**tails, _WHOLE: ()} if prefers_tails else {_WHOLE: (), **tails}
     by_split = defaultdict(list)
     for example in examples:
         by_split[example.split or split].append(example)
     notes = []
     for name, split_examples in by_split.items():
-        place, root = _choose_place(split_examples, roots, tails, name)
+        place, root = _choose_place(split_examples, roots, tails, name, settings)
         lookups = [place.find(example) for example in split_examples]
         folder = lookups[0][0].path
         if sum(not matches for _, matches in lookups) > MOST_LOST * len(lookups):
             lookups = _find_scattered(split_examples, root) or lookups
-        elif name and name == split and split_in_name(folder) not in (None, name):
+        elif name and name == split and split_in_name(folder, settings.rules) not in (None, name):
             notes.append(f"The {name} photos are taken from {folder}.")
         for example, lookup in zip(split_examples, lookups, strict=True):
             _set_photo(example, *lookup)
@@ -77,7 +121,7 @@ def skip_confused_urls(dataset: Dataset) -> None:
         if example.url:
             by_photo[example.photo].append(example)
     confused = {
-        id(example): Skipped(example.where, f"other URLs also end in {example.photo.name}")
+        id(example): Skipped(example.where, f"other URLs also end in {example.name}")
         for group in by_photo.values()
         if len({example.url for example in group}) > 1
         and len({example.id for example in group}) > 1
@@ -110,19 +154,27 @@ def _usable_tails(examples: Sequence[Example]) -> _Tails:
 
 
 def _choose_place(
-    examples: Sequence[Example], roots: Sequence[Folder], tails: _Tails, split: str | None
+    examples: Sequence[Example],
+    roots: Sequence[Folder],
+    tails: _Tails,
+    split: str | None,
+    settings: DataSettings,
 ) -> tuple[_Place, Folder]:
     """Returns the place that best matches a sample of the examples, and the root that it is in."""
     sample = examples[:: max(1, len(examples) // _NAMES_TRIED)]
     paths_have_folders = any(len(example.photo.parts) > 1 for example in sample)
     for root in roots:
         as_written = _Place(root, *next(iter(tails.items())))
-        if paths_have_folders and all(as_written.holds(example) for example in sample):
+        held = sum(map(as_written.holds, sample)) if paths_have_folders else 0
+        # A few missing photos must not send the search to their masks or thumbnails.
+        if held == len(sample) or (settings.rules > 1 and 2 * held > len(sample)):
             return as_written, root
         ranked = []
         for depth, level in enumerate(root.levels()):
             for folder in level:
-                is_named_for_split = split is not None and split_in_name(folder.path) == split
+                is_named_for_split = (
+                    bool(split) and split_in_name(folder.path, settings.rules) == split
+                )
                 for order, (tail, shared) in enumerate(tails.items()):
                     place = _Place(folder, tail, shared)
                     if hits := sum(place.holds(example) for example in sample):
@@ -134,11 +186,27 @@ def _choose_place(
             present = filter(place.holds, sample)
             if any(other.holds(example) for example in present for other in tied):
                 folders = some(candidate.folder.path for candidate in (place, *tied))
-                raise InputError(
-                    f"The photos' names fit several folders ({folders}). Choose: --images."
-                )
+                remedy = "Name just one of them." if settings.images else "Choose: --images."
+                raise InputError(f"The photos' names fit several folders ({folders}). {remedy}")
+            if settings.rules > 1 and not paths_have_folders and not best[0]:
+                _refuse_namesakes(sample, [other.folder for _, other in ranked])
             return place, root
     return _Place(roots[0], _WHOLE), roots[0]
+
+
+def _refuse_namesakes(sample: Sequence[Example], folders: Sequence[Folder]) -> None:
+    """Raises `InputError` if each name has as many captions as there are photos of that name."""
+    holders = [
+        [folder.path for folder in folders if folder.photos_named(example.photo.name)]
+        for example in sample
+    ]
+    counts = [len(example.captions) for example in sample]
+    if len(set(counts)) > 1 and counts == list(map(len, holders)):
+        index = counts.index(max(counts))
+        raise InputError(
+            f"{sample[index].where}: {sample[index].name} fits a photo in each of "
+            f"{some(holders[index])}, and has a caption for each. Write each photo's folder too."
+        )
 
 
 def _find_scattered(examples: Sequence[Example], root: Folder) -> list[_Lookup] | None:
@@ -165,9 +233,9 @@ def _find_scattered(examples: Sequence[Example], root: Folder) -> list[_Lookup] 
 
 def _set_photo(example: Example, folder: Folder, matches: Sequence[str]) -> None:
     """Sets the example's path, and marks it as `lost` unless exactly one file matches."""
-    name = example.photo.name
-    example.photo = folder.path / (matches[0] if len(matches) == 1 else name)
+    written = example.photo.as_posix()
+    example.photo = folder.path / (matches[0] if len(matches) == 1 else example.photo.name)
     if not matches:
-        example.lost = f"the photo {name} was not found"
+        example.lost = f"the photo {written} was not found"
     elif len(matches) > 1:
-        example.lost = f"the name {name} fits {some(sorted(matches))}; write it in full"
+        example.lost = f"the name {written} fits {some(sorted(matches))}; write it in full"

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
@@ -16,7 +17,8 @@ _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?(\d+)(?:\.0+)?")
 # As in `train-00000-of-00002`, `train_0`, `part3` and `0000`, perhaps with a hash after it. A year
 # is no shard's number.
 _SHARD = re.compile(
-    r"(?:^|[-_.]|[-_.]?(?:part|shard|chunk)[-_.]?)(?:\d+[-_]of[-_](?P<count>\d+)|0\d*|\d{1,3})"
+    r"(?:^|[-_.]|[-_.]?(?:part|shard|chunk)[-_.]?)"
+    r"(?:\d+[-_]of[-_](?P<count>\d+)|0\d*|\d{1,3})"
     r"(?:-[0-9a-f-]{8,}(?:\.\w+)?)?$",
     re.IGNORECASE,
 )
@@ -25,6 +27,9 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_LATER_SPLIT_NAMES = {"eval": "test", "evaluation": "test"}  # as Hugging Face reads them
+# As in the Hub's `partial-train`, `train_images` and `TestSet`.
+_AROUND_A_SPLIT = re.compile(r"^(partial|images?|imgs?)[-_ ]|[-_ ]?(images?|imgs?|set|data)$")
 
 
 def is_clutter(name: str) -> bool:
@@ -41,6 +46,12 @@ def photo_path(written: str) -> Path:
     if url := URL.match(written):
         written = unquote(url["path"])
     return Path(written.removeprefix("file://").replace("\\", "/"))
+
+
+def path_within(photo: Path, roots: Iterable[Path]) -> str:
+    """Returns a photo's path below the first of `roots` that holds it, or else its file name."""
+    root = next(filter(photo.is_relative_to, roots), photo.parent)
+    return photo.relative_to(root).as_posix()
 
 
 def loose_name(name: str) -> str:
@@ -60,15 +71,19 @@ def bare_name(name: str) -> str:
 
 
 @lru_cache
-def standard_split(name: str) -> str | None:
-    """Returns `train`, `val` or `test` for a usual name of a split, such as `dev`, or else None."""
-    return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", name).strip(" .").lower())
+def standard_split(name: str, rules: int = 2) -> str | None:
+    """Returns `train`, `val` or `test` for a usual name of a split, such as `dev`, or else None.
+
+    Here and below, `rules` is the setting `data.rules`.
+    """
+    known = _SPLIT_NAMES if rules == 1 else _SPLIT_NAMES | _LATER_SPLIT_NAMES
+    return known.get(unicodedata.normalize("NFKC", name).strip(" .").lower())
 
 
 @lru_cache
-def split_name(written: str) -> str:
+def split_name(written: str, rules: int = 2) -> str:
     """Returns the one spelling of a split's name: a standard one, or else the name in NFC."""
-    return standard_split(written) or unicodedata.normalize("NFC", written.strip())
+    return standard_split(written, rules) or unicodedata.normalize("NFC", written.strip())
 
 
 def shard_of(path: Path) -> tuple[str, int | None]:
@@ -78,16 +93,21 @@ def shard_of(path: Path) -> tuple[str, int | None]:
     return path.stem, None
 
 
-def split_in_name(path: Path) -> str | None:
+def split_in_name(path: Path, rules: int = 2) -> str | None:
     """Returns the split that a word of a name indicates: `val` for `captions_val2017.json`."""
-    return next(filter(None, map(standard_split, re.findall("[A-Za-z]+", path.stem))), None)
+    words = re.findall("[A-Za-z]+", path.stem)
+    words.sort(key=lambda word: word.lower() in _LATER_SPLIT_NAMES)  # `eval_val` is `val`
+    return next(filter(None, (standard_split(word, rules) for word in words)), None)
 
 
-def split_of_folder(name: str) -> str | None:
+def split_of_folder(name: str, rules: int = 2) -> str | None:
     """Returns the split that a folder is named for: `val` for `val2017`, None for `test day`."""
-    return standard_split(name.rstrip("0123456789_-"))
+    name = name.rstrip("0123456789_-")
+    return standard_split(name if rules == 1 else _AROUND_A_SPLIT.sub("", name.lower()), rules)
 
 
-def split_of_file(path: Path) -> str | None:
+def split_of_file(path: Path, rules: int = 2) -> str | None:
     """Returns the split that the name of a file, or else of its folder, indicates."""
-    return None if path.is_dir() else split_in_name(path) or split_of_folder(path.parent.name)
+    if path.is_dir():
+        return None
+    return split_in_name(path, rules) or split_of_folder(path.parent.name, rules)

@@ -14,7 +14,7 @@ from tfscst.data.datasets import load_datasets, require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset, Example
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
-from tfscst.data.layouts import dataset_root
+from tfscst.data.locating import dataset_root
 from tfscst.data.readers.base import LAYOUT_OPTIONS
 from tfscst.data.splits import Unseen
 from tfscst.data.stored_encodings import load_as_trained

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from tfscst.data.examples import Example, Skipped
 from tfscst.data.folders import Folder
-from tfscst.data.names import bare_name, is_photo_name, photo_path, split_in_name, standard_split
+from tfscst.data.names import bare_name, is_photo_name, photo_path, standard_split
+from tfscst.data.outputs import is_own_output
+from tfscst.data.readers.base import AnnotationFile
 from tfscst.support.errors import InputError, some
 from tfscst.support.terminal import log
 
@@ -16,10 +18,16 @@ _LIST_NAME = re.compile(r"(?:.*[._-])??(?P<split>[a-z]+?)(?:[._-]?images)?\.txt"
 _SPLIT_WORD = re.compile(r"train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?", re.IGNORECASE)
 _LISTS_FOLDER = re.compile(r".*(?:split|list|imageset)s?", re.IGNORECASE)
 
-_ReadTexts = Callable[[Sequence[Path]], list[str]]
+_OTHER_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".yaml", ".yml")
+_SUGGESTS_SPLITS = re.compile(
+    rf"(?i:split|holdout)|(?:(?<![A-Za-z])|(?=[A-Z]))(?i:{_SPLIT_WORD.pattern}|eval(?:uation)?)"
+    r"(?i:sets?|list|images|imgs|ids|files)?(?![a-z])"
+)
+_VALUE = re.compile(r"""[^\s,;|:"'\[\]{}]+""")
+_BYTES_JUDGED = 2**20
 
 
-def lists_in(folder: Folder) -> dict[str, str]:
+def lists_in(folder: Folder, rules: int = 1) -> dict[str, str]:
     """Returns the split of each file in `folder` whose name makes it a list of that split.
 
     Names that end in a split, such as `Flickr_8k.devImages.txt`, are preferred. Otherwise names
@@ -28,7 +36,9 @@ def lists_in(folder: Folder) -> dict[str, str]:
     """
     names = folder.files_ending(*_SUFFIXES)
     matches = filter(None, map(_LIST_NAME.fullmatch, names))
-    if plain := {match[0]: split for match in matches if (split := standard_split(match["split"]))}:
+    if plain := {
+        match[0]: split for match in matches if (split := standard_split(match["split"], rules))
+    }:
         return plain
     families = defaultdict[tuple[str, str], dict[str, str]](dict)
     for name in names:
@@ -39,43 +49,87 @@ def lists_in(folder: Folder) -> dict[str, str]:
 
 
 def apply_split_lists(
-    examples: Sequence[Example], folder: Folder, read: _ReadTexts
+    examples: Sequence[Example], folders: Sequence[Folder], file: AnnotationFile
 ) -> list[Skipped]:
-    """Assigns splits from the lists in `folder`, or else in a folder like `splits` inside it.
+    """Assigns splits from the first lists in `folders`, or in a folder like `splits` inside one.
 
-    Returns the lines that match no example.
+    Returns the lines that match no example. `file` is the annotations, which record what is read.
     """
-    inner = [child for child in folder.children if _LISTS_FOLDER.fullmatch(child.path.name)]
-    for place in (folder, *inner):
-        lists = {place.path / name: split for name, split in lists_in(place).items()}
-        skipped = _apply(examples, lists, read) if lists else []
+    for place in _places(folders):
+        names = lists_in(place, file.settings.rules)
+        lists = {place.path / name: split for name, split in names.items()}
+        skipped = _apply(examples, lists, file) if lists else []
         if skipped or any(example.split for example in examples):
             return skipped
     return []
 
 
-def warn_of_unused_lists(folder: Folder, read: Container[Path]) -> None:
-    """Warns of files, other than those `read`, whose names suggest that they hold the splits."""
+def check_unused_lists(
+    examples: Sequence[Example], folders: Sequence[Folder], used: Container[Path], rules: int
+) -> None:
+    """Raises `InputError` if a file that was not understood may hold some photos' splits."""
+    unsplit = {bare_name(example.photo.name) for example in examples if not example.split}
+    has_splits = any(example.split for example in examples)
     paths = (
-        folder.path / name for name in folder.files_ending(*_SUFFIXES, ".csv", ".tsv", ".json")
+        folder.path / name
+        for place in (_places(folders) if unsplit else ())
+        for folder in ([place] if place in folders else place.walk(1))
+        for name in folder.files_ending(*_SUFFIXES, *_OTHER_SUFFIXES)
+        if _SUGGESTS_SPLITS.search(name) and not folder.photos_named(name.rpartition(".")[0])
     )
-    named = [path for path in paths if split_in_name(path) or "split" in path.stem.lower()]
-    if unused := [path.name for path in named if path not in read]:
-        log.warning(
-            f"No splits were found, and these files are not used: {some(unused)}. If they hold the "
-            "splits, write train.txt, val.txt and test.txt, with just a photo's name on each line."
+    unused = [
+        path.relative_to(folders[-1].path)
+        for path in dict.fromkeys(paths)
+        if path not in used and _lists_photos(path, unsplit, has_splits)
+    ]
+    if unused:
+        message = (
+            f"{folders[-1].path}: these files seem to list splits, but are not understood: "
+            f"{some(unused)}. So that no test photo is trained on, write train.txt, val.txt and "
+            "test.txt with just a photo's name on each line, or move those files away."
         )
+        if rules > 1:
+            raise InputError(message)
+        log.warning(message)
 
 
-def _apply(examples: Sequence[Example], lists: dict[Path, str], read: _ReadTexts) -> list[Skipped]:
+def _places(folders: Sequence[Folder]) -> list[Folder]:
+    return [
+        place
+        for folder in folders
+        for place in (folder, *folder.children)
+        if place is folder or _LISTS_FOLDER.fullmatch(place.path.name)
+    ]
+
+
+def _lists_photos(path: Path, unsplit: Container[str], has_splits: bool) -> bool:
+    """Returns whether a file names photos that have no split, or seems to list ids or indices."""
+    if not path.is_file() or is_own_output(path):
+        return False
+    with path.open("rb") as file:
+        text = file.read(_BYTES_JUDGED).replace(b"\0", b"").decode(errors="replace")
+    values = [value for value in _VALUE.findall(text) if not standard_split(value)]
+    names = [value for value in values if bare_name(photo_path(value).name) in unsplit]
+    if any(not name.isdigit() and not name.isalpha() for name in names):
+        return True
+    ids = (
+        [] if has_splits else [value for value in values if re.fullmatch(r"[\w/-]*\d[\w-]*", value)]
+    )
+    return 2 * max(len(names), len(ids)) >= len(values) > 0
+
+
+def _apply(
+    examples: Sequence[Example], lists: dict[Path, str], file: AnnotationFile
+) -> list[Skipped]:
     by_name = defaultdict(list)
     for example in examples:
         by_name[bare_name(example.photo.name)].append(example)
     skipped = []
     for path, split in lists.items():
-        lines = enumerate(map(str.strip, read([path])[0].split("\n")), start=1)
+        lines = enumerate(map(str.strip, file.read([path])[0].split("\n")), start=1)
         entries = [(number, line, _examples_named(line, by_name)) for number, line in lines if line]
         if not any(matches or is_photo_name(line) for _, line, matches in entries):
+            file.paths_read -= {path} - {file.path}
             continue  # despite its name, the file does not list photos
         for number, line, matches in entries:
             if not matches:

@@ -3,20 +3,24 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
+from tfscst.config.settings import DEMO_DATA
+from tfscst.data.annotations import read_parts
 from tfscst.data.datasets import load_references
 from tfscst.data.examples import Example, Skipped
-from tfscst.data.layouts import open_annotations
+from tfscst.data.layouts import detect_layout, open_annotations
 from tfscst.data.names import bare_name, photo_path
-from tfscst.data.readers.base import AnnotationFile, Unusable, check_length
+from tfscst.data.readers.base import AnnotationFile, Unusable
+from tfscst.data.readers.collecting import plain_caption
 from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.signature import signature
 from tfscst.support.errors import InputError, some
-from tfscst.support.files import user_path, write_text
+from tfscst.support.files import absolute, user_path, write_text
 from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.terminal import log
 from tfscst.text.treebank import tokenizer_name
@@ -36,6 +40,8 @@ def score_results(
     captions = _read_results(user_path(results), settings.encoding)
     reference_examples = load_references(references, settings)
     by_key = _look_up([key for key, _ in captions], reference_examples)
+    if not all(by_key.values()):
+        by_key = _look_up(list(by_key), _listed_images(references, settings))
     if unknown := [key for key, _ in captions if not by_key[key]]:
         raise InputError(
             f"{results}: these ids are not in {references}: {some(unknown)}. Check that the "
@@ -49,6 +55,13 @@ def score_results(
     counts = Counter(map(id, examples))
     if repeated := {example.id: None for example in examples if counts[id(example)] > 1}:
         raise InputError(f"{results}: these ids are repeated: {some(repeated)}. Keep one of each.")
+    if unscored := [example.id for example in examples if not example.captions]:
+        if len(unscored) == len(examples):
+            raise InputError(f"{results}: none of its images has a caption in {references}.")
+        # VizWiz's scorer does the same where all of an image's captions are precanned.
+        log.warning(f"Left out, because they have no references: the images {some(unscored)}.")
+        captions = [(key, caption) for key, caption in captions if by_key[key][0].captions]
+        examples = [example for example in examples if example.captions]
     scorer = Scorer([example.captions for example in examples])
     scores = scorer.all_scores([caption for _, caption in captions])
     tokenizer = tokenizer_name(example.captions for example in examples)
@@ -73,7 +86,7 @@ def _read_results(path: Path, encoding: str | None) -> list[tuple[str, str]]:
     file = AnnotationFile(path, DataSettings(encoding=encoding), holds_results=True)
     file.name = str(path)
     results = []
-    for record in open_annotations(file).contents.records:
+    for record in open_annotations(file).records():
         if isinstance(record, Skipped):
             raise InputError(f"{record.where}: {record.why}. Correct or remove that result.")
         if len(record.captions) > 1:
@@ -85,13 +98,21 @@ def _read_results(path: Path, encoding: str | None) -> list[tuple[str, str]]:
             if caption is None or isinstance(caption, Unusable):
                 why = caption.why if caption else "'caption' is None"
                 raise InputError(f"{record.where}: {why}. Write a text there, even an empty one.")
-            check_length(caption, record.where)
-            results.append((str(record.photo if record.id is None else record.id), caption))
+            key = str(record.photo if record.id is None else record.id)
+            results.append((key, plain_caption(caption, record.where, file)))
     if not results:
         raise InputError(f"{path} holds no results. Check the file.")
     for note in file.notes:
         log.info(f"Results: {note}")
     return results
+
+
+def _listed_images(references: str | Path, settings: DataSettings) -> list[Example]:
+    """Returns every image that the references list, also those that are left without a caption."""
+    if str(references) == DEMO_DATA:
+        return load_references(references, settings)
+    parts = detect_layout(absolute(references), settings, None)
+    return list(chain.from_iterable(read_parts(parts, keeps_uncaptioned=True)[0]))
 
 
 def _look_up(keys: Sequence[str], examples: list[Example]) -> dict[str, list[Example]]:

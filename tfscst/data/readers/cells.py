@@ -37,6 +37,18 @@ def holds_a_photo(cell: Any) -> bool:
     return isinstance(cell, bytes)
 
 
+def photos_listed(cell: Any) -> list[Any]:
+    """Returns a cell for each photo of a list, also one that is spelt out, or else the one cell."""
+    listed = parsed(cell)
+    return listed if isinstance(listed, list) and listed else [cell]
+
+
+def is_conversation(cell: Any) -> bool:
+    return isinstance(cell, list) and any(
+        isinstance(turn, dict) and _speaker(turn) for turn in cell
+    )
+
+
 def photo_in(cell: Any) -> tuple[str, bytes | None] | Unusable:
     """Returns the name of a cell's photo, which may be blank, and its bytes if they are there."""
     if isinstance(cell, str):
@@ -96,7 +108,7 @@ def captions_in(cell: Any, as_tokens: bool = False) -> list[str | Unusable | Non
     elif isinstance(cell, list):
         if as_tokens and _is_flat_list(cell):
             return [" ".join(filter(None, map(str.strip, cell)))]
-        if any(isinstance(turn, dict) and _speaker(turn) for turn in cell):
+        if is_conversation(cell):
             return _first_answer(cell)
         as_tokens = as_tokens or are_token_lists(cell, shortest=1)
         return [caption for item in cell for caption in captions_in(item, as_tokens)]

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from tfscst.data.readers.base import LONGEST_CAPTION, AnnotationFile, Unusable, as_text
-from tfscst.data.readers.columns import Columns
+from tfscst.data.readers.columns import Columns, is_caption_name
 from tfscst.support.errors import InputError
 from tfscst.support.tables import cell_checksum
 from tfscst.text.characters import join_characters
@@ -36,6 +36,10 @@ class Corrections:
         lower = [name.lower() for name in names]
         known = (name for name in (*_FORMS, *_OWN_COLUMNS) if name.lower() in lower)
         self._index = {name: lower.index(name.lower()) for name in known}
+        # The other captions, such as references, must not be chosen instead.
+        self.names = [
+            "" if is_caption_name(name) and name.lower() != "caption" else name for name in names
+        ]
 
     @property
     def apply(self) -> bool:

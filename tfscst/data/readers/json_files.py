@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,10 @@ from tfscst.data.readers.base import (
     best_of,
     skip_if_unreadable,
 )
-from tfscst.data.readers.cells import captions_in, names_a_photo, parsed
+from tfscst.data.readers.cells import captions_in, names_a_photo, parsed, photos_listed
 from tfscst.data.readers.coco import open_coco, open_karpathy
-from tfscst.data.readers.columns import Columns, fit_of_names
+from tfscst.data.readers.columns import Columns, fit_of_names, is_caption_name
+from tfscst.data.readers.nested import keys_in, value_at
 from tfscst.data.readers.tables import Row, Table, table_records
 from tfscst.support.errors import InputError
 from tfscst.support.files import explaining_json, with_unique_keys
@@ -86,7 +87,9 @@ def _open_value(file: AnnotationFile, value: Any, key: str) -> Contents:
         return _open_records(file, list(zip(places, value, strict=True)))
     if not isinstance(value, dict):
         return Contents("", Fit.NO)
-    shapes = (open_karpathy, open_coco, _open_splits, _open_wrapped, _open_mapping)
+    shapes = [open_karpathy, open_coco, _open_splits, _open_wrapped, _open_mapping]
+    if file.settings.rules > 1:
+        shapes[-1:-1] = [_open_groups, _open_keyed]
     return best_of(open_shape(file, value) for open_shape in shapes)
 
 
@@ -132,7 +135,7 @@ def _open_splits(file: AnnotationFile, value: dict[str, Any]) -> Contents:
 
     def records() -> Iterator[Record | Skipped]:
         for key, contents in by_key.items():
-            split = split_of_folder(key) or key
+            split = split_of_folder(key, rules) or key
             for record in skip_if_unreadable(contents.records, split, f"{file.name}, key {key!r}"):
                 if isinstance(record, Record) and not record.split:
                     record = record._replace(split=split)
@@ -141,13 +144,54 @@ def _open_splits(file: AnnotationFile, value: dict[str, Any]) -> Contents:
             if key not in by_key and _holds_records(value[key]):
                 yield Skipped(f"{file.name}, key {key!r:.80}", "it is not a split's name")
 
+    rules = file.settings.rules
     names = (key for key in islice(value, _KEYS_JUDGED) if not names_a_photo(key))
-    keys = [key for key in names if split_in_name(Path(key)) and _is_nested(value[key])]
+    keys = [key for key in names if split_in_name(Path(key), rules) and _is_nested(value[key])]
     opened = {key: _open_value(file, value[key], key) for key in keys}
     by_key = {key: contents for key, contents in opened.items() if contents.fit}
     if len(by_key) < 2:
         return Contents("", Fit.NO)
     return best_of(by_key.values())._replace(records=records())
+
+
+def _open_groups(file: AnnotationFile, value: dict[str, Any]) -> Contents:
+    """Opens an object that has records, or captions by photo, under keys such as their classes."""
+    if any(map(names_a_photo, islice(value, _KEYS_JUDGED))):
+        return Contents("", Fit.NO)
+    # The key becomes a column, since it may be the photos' folder or their split.
+    column = "split" if any(split_of_folder(key) for key in islice(value, _KEYS_JUDGED)) else "key"
+    records: list[tuple[str, Any]] = []
+    for key, group in value.items():
+        items: Iterable[tuple[object, Any]] = ()
+        if _holds_records(group) and _mentions_a_photo(group[0]):
+            items = enumerate(group)
+        elif isinstance(group, dict) and any(map(names_a_photo, islice(group, 1))):
+            cells = (
+                cell if isinstance(cell, dict) else {"caption": cell} for cell in group.values()
+            )
+            items = (
+                (name, {"image": name} | cell) for name, cell in zip(group, cells, strict=True)
+            )
+        for place, item in items:
+            record = (
+                {column: split_of_folder(key) or key} | item if isinstance(item, dict) else item
+            )
+            records.append((f"{key}[{place!r:.80}]", record))
+    return _open_records(file, records)
+
+
+def _open_keyed(file: AnnotationFile, value: dict[str, Any]) -> Contents:
+    """Opens an object of the form `{"a.jpg": {"caption": "A dog"}}`, whose keys may also be ids."""
+    if not (value and all(isinstance(record, dict) for record in value.values())):
+        return Contents("", Fit.NO)
+    key, first = next(iter(value.items()))
+    names_photos = names_a_photo(key) or _mentions_a_photo(first)
+    has_captions = any(map(is_caption_name, first))
+    if not (names_photos or has_captions):
+        return Contents("", Fit.NO)
+    records = [(f"key {key!r:.80}", record | {"image_id": key}) for key, record in value.items()]
+    fit = Fit.SURE if names_photos and has_captions else Fit.PERHAPS
+    return _open_records(file, records)._replace(layout="JSON of captions by photo", fit=fit)
 
 
 def _open_mapping(file: AnnotationFile, value: dict[str, Any]) -> Contents:
@@ -169,6 +213,11 @@ def _open_mapping(file: AnnotationFile, value: dict[str, Any]) -> Contents:
 
 def _holds_records(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(first, dict) for first in value[:1])
+
+
+def _mentions_a_photo(record: dict[str, Any]) -> bool:
+    cells = (value_at(record, keys) for keys in keys_in([record]))
+    return any(names_a_photo(photos_listed(cell)[0]) for cell in cells)
 
 
 def _is_nested(value: Any) -> bool:

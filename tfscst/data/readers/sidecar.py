@@ -11,6 +11,9 @@ from tfscst.data.readers.base import AnnotationFile, Contents, Fit, Record
 from tfscst.data.split_lists import lists_in
 
 _NOT_A_SIDECAR = re.compile(r"read_?me|licen[cs]e|captions|annotations|.*\.token", re.IGNORECASE)
+_BLANK_LINE = re.compile(r"\n\s*\n")
+_NEXT_SENTENCE = re.compile(r"[a-z]{3}[.!?] +[A-Z]|[。！？][^\s]")
+_WRAPPED_LINE = re.compile(r"[\w,] *\n[a-z]")
 
 
 def has_photo_beside(folder: Folder, name: str) -> bool:
@@ -53,6 +56,10 @@ def _records(file: AnnotationFile) -> Iterator[Record | Skipped]:
                     matches[0] if len(matches) == 1 else sidecar.stem
                 )
     texts = file.read([file.path / sidecar for sidecar in photos])
+    several_lines = [text.strip() for text in texts if "\n" in text.strip()]
+    if file.settings.rules > 1 and 0 < len(several_lines) <= 2 * sum(map(_is_prose, several_lines)):
+        file.notes.append("The sidecar files hold paragraphs, so each file is read as one caption.")
+        texts = [" ".join(text.split()) for text in texts]
     for (sidecar, photo), text in zip(photos.items(), texts, strict=True):
         where, image_id = sidecar.as_posix(), photo.as_posix()
         yield Record(where, photo, (), id=image_id)
@@ -67,3 +74,11 @@ def _records(file: AnnotationFile) -> Iterator[Record | Skipped]:
             photo = (folder.path / name).relative_to(file.path)
             if photo not in captioned and bare_name(name) not in elsewhere:
                 yield Skipped(photo.as_posix(), "the photo has no .txt file")
+
+
+def _is_prose(text: str) -> bool:
+    """Returns whether a text is paragraphs or wrapped lines, rather than a caption on each line."""
+    if _BLANK_LINE.search(text) and _NEXT_SENTENCE.search(text):
+        return True
+    is_whole = text[0].isupper() and text[-1] in ".!?"
+    return is_whole and 2 * len(_WRAPPED_LINE.findall(text)) > text.count("\n")
