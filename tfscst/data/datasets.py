@@ -107,11 +107,18 @@ def require_photos(dataset: Dataset, names: Iterable[str]) -> None:
         if missing and too_many_lost(missing, total):
             photos = "photos" if split == "all" else f"{split} photos"
             remedy = "Name their folder with --images DIR, and check that the download is whole."
+            if dataset.images:
+                remedy = f"Check that {dataset.images} is their folder, and that it is whole."
             if (first := missing[0]).url:
+                folder = (
+                    f"put those in {dataset.images}"
+                    if dataset.images
+                    else "name the top folder with --images DIR"
+                )
                 remedy = (
                     "The annotations give URLs, and nothing is downloaded. Save the photos under "
-                    "their URLs' file names, in their URLs' folders where names repeat, and name "
-                    "the top folder with --images DIR."
+                    "their URLs' file names, in their URLs' folders where names repeat, and "
+                    f"{folder}."
                 )
             raise InputError(
                 f"{dataset.source} ({dataset.layout}): {len(missing):,} of {total:,} {photos} were "
