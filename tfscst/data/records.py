@@ -52,6 +52,8 @@ def store_records(records: Records, cache_root: Path) -> Path:
         folder = root / digest.hexdigest()[:32]
         link_records(lease.scratch, folder)
         return folder / RECORDS_FILE
+    except RecursionError:
+        raise InputError("A record nests too deeply. Give each caption as a plain text.") from None
     finally:
         lease.release()
 
