@@ -386,18 +386,28 @@ def test_one_list_that_is_understood_does_not_excuse_another(captioned):
 def test_notes_and_logs_are_no_split_lists(captioned, messages):
     lines(captioned / "train_log.txt", ["epoch 1 loss 0.5", "epoch 2 loss 0.4"])
     lines(captioned / "test notes.txt", ["Buy a new lens"])
+    lines(captioned / "train_state.json", ['{"epoch": 1, "step": 200}'])
     lines(captioned / "values.csv", ["a.png"])
     assert read(captioned) == CLEAN
     assert not messages
 
 
+@pytest.mark.parametrize("folder", ["train", "train_data", "eval"])
+def test_a_datasets_own_folder_may_be_named_like_a_split(tmp_path, folder):
+    photos(root := tmp_path / folder, CAPTIONS)
+    lines(root / "all.txt", [f"{name}#0 {caption}" for name, caption in CAPTIONS.items()])
+    lines(root / "train.txt", ["a.png", "b.png"])
+    lines(root / "val.txt", ["c.png"])
+    assert splits(root) == {"a.png": "train", "b.png": "train", "c.png": "val"}
+
+
 def write_outputs(root):
-    (root / "results").mkdir()
     examples = load(root).examples
     write_results(root / "test_results.json", examples, ["a thing"] * 3)
     forms = {"caption": "a thing", "text": "A thing."}
-    for name, own in {"test.csv": "mean_log_probability", "val.jsonl": "CIDEr"}.items():
-        write_table(root / name, [{"image": photo, **forms, own: 0.0} for photo in CAPTIONS])
+    tables = {"test.csv": {"mean_log_probability": -1}, "val.jsonl": {"CIDEr": 0, "references": []}}
+    for name, own in tables.items():
+        write_table(root / name, [{"image": photo, **forms, **own} for photo in CAPTIONS])
     table(root / "split.csv", ("image", "caption"), ("a.png", "A thing"))
     (root / ".split.csv.tfscst").touch()
     for name in ("run.json", "config.yaml", "log.txt", "validation/val.json"):
@@ -421,6 +431,16 @@ def test_an_output_is_the_dataset_if_there_is_no_other(root):
     row = {"image": "a.png", "caption": "a dog", "text": "A dog.", "mean_log_probability": -1}
     write_table(root / "out.csv", [row])
     assert read(root) == {"a.png": ["a dog"]}
+    (root / "out.csv").rename(root / "train.csv")
+    table(root / "val.csv", ("image", "caption"), ("b.png", "A ladder"))
+    assert splits(root) == {"a.png": "train", "b.png": "val"}
+
+
+def test_references_in_the_form_of_results_are_no_output(root):
+    records = [{"image_id": name, "caption": text} for name in CLEAN for text in two("A dog")]
+    lines(root / "said.json", [json.dumps(records)])
+    write_results(root / "results.json", load(root).examples, ["a thing"] * 3)
+    assert read(root)["a.png"] == two("A dog")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tfscst.data.examples import Dataset, Example, Skipped
 from tfscst.data.folders import Folder
 from tfscst.data.layouts import detect_layout
 from tfscst.data.locating import dataset_root, locate_photos, photo_roots, skip_confused_urls
-from tfscst.data.names import split_of_folder
+from tfscst.data.names import split_in_name, split_of_folder
 from tfscst.data.parts import Part
 from tfscst.data.readers.base import NEEDED_SPLITS
 from tfscst.data.split_lists import apply_split_lists, check_unused_lists
@@ -41,7 +41,7 @@ def read_and_locate(
         dataset.files |= part.paths_read
     if not any(example.split for example in dataset.examples):
         _split_by_folder(dataset.examples, images or root, settings.rules)
-    if not parts[0].split:
+    if not split_in_name(parts[0].path, settings.rules):
         check_unused_lists(dataset.examples, list_folders, dataset.files, settings.rules)
     _set_root(dataset.examples, [root, images or root], cache_root)
     skip_confused_urls(dataset)

@@ -13,10 +13,14 @@ SEARCHED_DEPTH = 2
 
 
 class Folder:
-    """A folder that is listed at most once. An absent or unreadable folder counts as empty."""
+    """A folder that is listed at most once. An absent or unreadable folder counts as empty.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    Args:
+        lists_runs: Whether the folders of tfscst's runs count among the subfolders.
+    """
+
+    def __init__(self, path: Path, lists_runs: bool = False) -> None:
+        self.path, self._lists_runs = path, lists_runs
         self._inner: dict[str, Folder] = {}
 
     @cached_property
@@ -44,15 +48,15 @@ class Folder:
 
     @cached_property
     def children(self) -> list["Folder"]:
-        """The subfolders, without hidden ones and the folders of tfscst's runs."""
         folders = (self.inner(name) for name in sorted(self._entries[1]) if not is_clutter(name))
-        return [folder for folder in folders if not _is_run(folder.path)]
+        return [folder for folder in folders if self._lists_runs or not _is_run(folder.path)]
 
     def inner(self, name: str) -> "Folder":
         """Returns the subfolder `name`, in whatever case it is spelled. `..` and `/` work too."""
         if name not in self._inner:
             matches = self._loose_folders.get(loose_name(name), [])
-            self._inner[name] = Folder(self.path / (matches[0] if len(matches) == 1 else name))
+            path = self.path / (matches[0] if len(matches) == 1 else name)
+            self._inner[name] = Folder(path, self._lists_runs)
         return self._inner[name]
 
     def levels(self, depth: int | None = SEARCHED_DEPTH) -> Iterator[list["Folder"]]:

@@ -27,6 +27,7 @@ from tfscst.data.readers.base import NEEDED_SPLITS, AnnotationFile, Fit
 from tfscst.data.readers.headers import HEADER_LIMIT
 from tfscst.data.readers.sidecar import has_photo_beside, sidecars_in
 from tfscst.data.rivals import Reading, best_reading
+from tfscst.data.split_lists import lists_in
 from tfscst.support.errors import InputError, some
 from tfscst.support.terminal import log
 
@@ -91,6 +92,11 @@ class _Search:
         if not parts and self._outputs:
             self._takes_outputs = True
             parts = self._fitting()
+        elif not any(part.split == "train" for part in parts):
+            # A model's captions may be the training split, beside people's in a file named alike.
+            names = {_name_without_split(part.path) for part in parts if part.split}
+            alike = (path for path in self._outputs if _name_without_split(path) in names)
+            parts += self._open([path for path in alike if split_of_file(path) == "train"])
         for path, error in self._unreadable.items():
             if self._rules > 1 and _may_hold_captions(path):
                 raise InputError(f"{error} If it holds no captions, move it away.")
@@ -136,7 +142,11 @@ class _Search:
 
     @cached_property
     def _text_files(self) -> list[tuple[Folder, str]]:
-        return [(folder, name) for folder in self._root.walk() for name in sidecars_in(folder)]
+        return [
+            (folder, name)
+            for folder in self._root.walk()
+            for name in sidecars_in(folder, self._rules)
+        ]
 
     @cached_property
     def _has_sidecars_beside_photos(self) -> bool:
@@ -180,11 +190,12 @@ class _Search:
         by_name = defaultdict(list)
         for part in self._opened:
             if part not in chosen and not (has_table and part.path.suffix == ".parquet"):
-                words = re.findall(r"[^\W\d_]+|\d+", shard_of(part.path)[0])
-                name = [word for word in words if not standard_split(word)]
-                by_name[*name, part.path.suffix].append(part)
+                by_name[_name_without_split(part.path)].append(part)
         readings = [Reading(self._root.path, parts) for parts in by_name.values()]
-        if self._text_files and not (usual and usual.is_sidecars):
+        has_sidecars = self._has_sidecars_beside_photos or len(self._text_files) > 1 + 2 * len(
+            chosen
+        )
+        if has_sidecars and not (usual and usual.is_sidecars):
             readings.append(Reading(self._root.path, [self._sidecars()]))
             if not self._has_sidecars_beside_photos:
                 readings[-1].fit = Fit.WEAK
@@ -194,7 +205,8 @@ class _Search:
         """Raises `InputError` if shards, or a split's captions, are missing. Rules 1 only warn."""
         problems = [_missing_shards(part) for part in parts]
         splits = {part.split for part in parts}
-        for part in self._opened:
+        lists = lists_in(Folder(parts[0].path.parent), self._rules) if len(parts) == 1 else {}
+        for part in (part for part in self._opened if part.path.name not in lists):
             is_alike = part.path.suffix == parts[0].path.suffix and parts[0].split and part.split
             is_lacking = is_alike and part.split not in splits
             for file, contents in part.shards if is_lacking or part in parts else ():
@@ -212,12 +224,18 @@ class _Search:
             log.warning(problem)
 
     def _open_all(self, folders: Iterable[Folder]) -> list[Part]:
-        """Opens the folders' files, joining shards, and notes those that cannot be read."""
-        families: dict[tuple[object, ...], list[Path]] = defaultdict(list)
-        for path in (path for folder in folders for path in _candidates(folder)):
-            if not self._takes_outputs and is_own_output(path):
+        paths = []
+        for path in (path for folder in folders for path in _candidates(folder, self._rules)):
+            if self._takes_outputs or not is_own_output(path):
+                paths.append(path)
+            else:
                 self._outputs.append(path)
-                continue
+        return self._open(paths)
+
+    def _open(self, candidates: Iterable[Path]) -> list[Part]:
+        """Opens files, joining shards, and notes those that cannot be read."""
+        families: dict[tuple[object, ...], list[Path]] = defaultdict(list)
+        for path in candidates:
             stem, count = shard_of(path)
             # Numbered text files are as likely to be sidecars.
             is_named = count or path.suffix != ".txt" or split_in_name(path, self._rules)
@@ -225,7 +243,10 @@ class _Search:
             families[(path.parent, stem, count, path.suffix) if is_shard else (path,)].append(path)
         parts = []
         for paths in families.values():
-            split, (stem, count) = split_of_file(paths[0], self._rules), shard_of(paths[0])
+            stem, count = shard_of(paths[0])
+            # A whole dataset may well lie in a folder called `train_data`.
+            rules = 1 if paths[0].parent == self._root.path else self._rules
+            split = split_in_name(paths[0], self._rules) or split_of_file(paths[0], rules)
             files = list(map(self._new_file, paths))
             for file in files:
                 file.name = file.path.relative_to(self._root.path).as_posix()
@@ -260,9 +281,9 @@ class _Search:
         return any(split_of_folder(folder.path.name) for folder in self._root.children)
 
 
-def _candidates(folder: Folder) -> list[Path]:
+def _candidates(folder: Folder, rules: int) -> list[Path]:
     """Returns the files of a folder that may hold annotations, judging mostly by their names."""
-    text_files = sidecars_in(folder)
+    text_files = sidecars_in(folder, rules)
     sidecars = set(text_files) if len(text_files) > _MOST_TEXT_FILES else set()
     paths = (
         folder.path / name
@@ -272,6 +293,11 @@ def _candidates(folder: Folder) -> list[Path]:
         and not has_photo_beside(folder, name)
     )
     return [path for path in paths if path.is_file() and not is_feature_table(path)]
+
+
+def _name_without_split(path: Path) -> tuple[str, ...]:
+    words = re.findall(r"[^\W\d_]+|\d+", shard_of(path)[0])
+    return *(word for word in words if not standard_split(word)), path.suffix
 
 
 def _may_hold_captions(path: Path) -> bool:

@@ -1,21 +1,26 @@
 """Recognizes the tables and results that tfscst's commands write, which are not annotations."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
-_BYTES_SNIFFED = 2**12
-_OWN_START = re.compile(
-    rb"mean_log_probability"  # caption --output
-    rb"|\Wcaption\W.*\Wtext\W.*\WCIDEr\W"  # evaluate --per-image
-    rb'|^\[\{"image_id": [^\n]*?, "caption": "[^\n]*?"\}(?:, \{"image_id": |\]\n)',  # --results
-    re.DOTALL,
-)
+_BYTES_SNIFFED = 2**13
+_TEXT = rb'"(?:[^"\\]|\\.)*"'
+_RESULT = re.compile(rb'\{"image_id": (-?\d+|%s), "caption": %s\}' % (_TEXT, _TEXT))
 
 
 def is_own_output(path: Path) -> bool:
     """Returns whether a file is one of `caption --output`, `--per-image` or `--results`."""
     with suppress(OSError), path.open("rb") as file:
-        is_marked = bool(_OWN_START.search(file.read(_BYTES_SNIFFED)))
-        return is_marked or path.with_name(f".{path.name}.tfscst").exists()
+        start = file.read(_BYTES_SNIFFED)
+        if b"mean_log_probability" in start or (b"CIDEr" in start and b"references" in start):
+            return True
+        if start.startswith(b"[") and _RESULT.match(start, 1):
+            # References in the same form have several captions for an image, or end otherwise.
+            ids = _RESULT.findall(start)
+            file.seek(-2, os.SEEK_END)
+            if len(set(ids)) == len(ids) and file.read() == b"]\n":
+                return True
+        return path.with_name(f".{path.name}.tfscst").exists()
     return False

@@ -24,10 +24,11 @@ _SUGGESTS_SPLITS = re.compile(
     r"(?i:sets?|list|images|imgs|ids|files)?(?![a-z])"
 )
 _VALUE = re.compile(r"""[^\s,;|:"'\[\]{}]+""")
+_ID = re.compile(r"(?=\D*\d)[\w/-]+")
 _BYTES_JUDGED = 2**20
 
 
-def lists_in(folder: Folder, rules: int = 1) -> dict[str, str]:
+def lists_in(folder: Folder, rules: int) -> dict[str, str]:
     """Returns the split of each file in `folder` whose name makes it a list of that split.
 
     Names that end in a split, such as `Flickr_8k.devImages.txt`, are preferred. Otherwise names
@@ -109,13 +110,15 @@ def _lists_photos(path: Path, unsplit: Container[str], has_splits: bool) -> bool
     with path.open("rb") as file:
         text = file.read(_BYTES_JUDGED).replace(b"\0", b"").decode(errors="replace")
     values = [value for value in _VALUE.findall(text) if not standard_split(value)]
-    names = [value for value in values if bare_name(photo_path(value).name) in unsplit]
+    names = {value for value in values if bare_name(photo_path(value).name) in unsplit}
+    # A plain number or word may be a photo's name by chance, unless most lines start with one.
     if any(not name.isdigit() and not name.isalpha() for name in names):
         return True
-    ids = (
-        [] if has_splits else [value for value in values if re.fullmatch(r"[\w/-]*\d[\w-]*", value)]
-    )
-    return 2 * max(len(names), len(ids)) >= len(values) > 0
+    firsts = [first[0] for line in text.splitlines() if (first := _VALUE.search(line))]
+    if 2 * sum(first in names for first in firsts) >= len(firsts) > 0:
+        return True
+    ids = [value for value in values if value in names or (_ID.fullmatch(value) and not has_splits)]
+    return 3 * len(ids) > 2 * len(values)
 
 
 def _apply(

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -26,7 +26,6 @@ from tfscst.text.treebank import tokenize
 ROWS_SAMPLED = 16
 _MOST_SERIES_TRIED = 20
 _LONGEST_CODE = 255
-_SHARE_OF_A_STAMP = 0.9
 
 # These match names in lower case, without spaces or punctuation. Earlier patterns win.
 _IMAGE = "(image|img|photo|picture|pic)"
@@ -272,17 +271,13 @@ def _series(names: Sequence[str], indices: Iterable[int]) -> list[list[int]]:
 
 
 def _varied(series: list[list[int]], rows: Iterable[Sequence[Any]]) -> list[list[int]]:
-    """Returns the series that do not say the same of nearly every photo, as a stamp does."""
-    counts = [Counter[int]() for _ in series]
+    """Returns the series that do not say the same of every photo, as an editor's stamp does."""
+    said = [set[str]() for _ in series]
     for cells in rows:
-        for columns, count in zip(series, counts, strict=True):
-            if said := [cells[index] for index in columns if is_filled(cells[index])]:
-                count[hash(str(said))] += 1
-    return [
-        columns
-        for columns, count in zip(series, counts, strict=True)
-        if count and max(count.values()) <= _SHARE_OF_A_STAMP * count.total()
-    ]
+        for columns, texts in zip(series, said, strict=True):
+            if len(texts) < 2 and any(is_filled(cells[index]) for index in columns):
+                texts.add(str([cells[index] for index in columns]))
+    return [columns for columns, texts in zip(series, said, strict=True) if len(texts) > 1]
 
 
 def _count_words(cell: Any) -> int:
@@ -294,16 +289,20 @@ def _count_words(cell: Any) -> int:
 
 def _columns_matching(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
     """Tries `patterns` in order, and returns the columns that match the first one to match any."""
-    patterns = tuple(patterns)
-    ranks = [_first_match(_normalized(name), patterns) for name in names]
-    best = min((rank for rank in ranks if rank is not None), default=-1)
-    return [index for index, rank in enumerate(ranks) if rank == best]
+    matches = map(_any_of(tuple(patterns)).fullmatch, map(_normalized, names))
+    ranks = {index: _number_of(match) for index, match in enumerate(matches) if match}
+    best = min(ranks.values(), default=None)
+    return [index for index, rank in ranks.items() if rank == best]
 
 
 def _first_match(name: str, patterns: tuple[str, ...]) -> int | None:
     """Returns the index of the first pattern that matches the whole name, if any does."""
     match = _any_of(patterns).fullmatch(name)
-    return int(str(match.lastgroup)[1:]) if match else None
+    return _number_of(match) if match else None
+
+
+def _number_of(match: re.Match[str]) -> int:
+    return int(str(match.lastgroup).removeprefix("_"))
 
 
 @lru_cache

@@ -36,10 +36,9 @@ class Corrections:
         lower = [name.lower() for name in names]
         known = (name for name in (*_FORMS, *_OWN_COLUMNS) if name.lower() in lower)
         self._index = {name: lower.index(name.lower()) for name in known}
-        # The other captions, such as references, must not be chosen instead.
-        self.names = [
-            "" if is_caption_name(name) and name.lower() != "caption" else name for name in names
-        ]
+        # References must not be chosen as the captions, nor figures of attention as the photos.
+        hidden = {name for name in lower if is_caption_name(name)} - {"caption"} | {"attention"}
+        self.names = ["" if name.lower() in hidden else name for name in names]
 
     @property
     def apply(self) -> bool:

@@ -18,6 +18,8 @@ _MOST_TRIED = 8
 
 Rows = Callable[[], Iterable[Sequence[Any]]]
 """Yields a table's rows anew, each with a cell for every column."""
+_Written = tuple[str, str]
+"""The path that a row gives for its first photo, and the row's split."""
 
 
 class PhotoColumn(NamedTuple):
@@ -31,8 +33,8 @@ class PhotoSearch:
     """Looks up the photos that a table's columns name."""
 
     def __init__(self, file: AnnotationFile, rows: Rows, split: int | None) -> None:
-        self.file, self.rows, self.split = file, rows, split
-        self.roots = photo_roots(file.settings.images, file.path)
+        self._file, self._rows, self._split = file, rows, split
+        self._roots = photo_roots(file.settings.images, file.path)
 
     def best(
         self, preferred: list[int], rivals: list[int], codes: list[int], sample: Sequence[Any]
@@ -49,49 +51,55 @@ class PhotoSearch:
             columns += [PhotoColumn(preferred[0], index) for index in self._folders(codes, sample)]
         if len(columns) == 1 and (not codes or self._finds_first(columns[0])):
             return columns
-        finds = [_Finds(self, column) for column in columns]
+        finds = self._finds(columns)
         left = _contest(finds, len(preferred)) if finds else []
         if not any(each.photos for each in left):
             # Row numbers and sizes may be numbered photos' names by chance, so ids must find all.
             wanted = max((each.distinct for each in left), default=2)
-            by_id = [_Finds(self, PhotoColumn(index)) for index in codes[:_MOST_TRIED]]
+            by_id = self._finds([PhotoColumn(index) for index in codes[:_MOST_TRIED]])
             whole = [each for each in by_id if _is_about(each.count, max(wanted, each.distinct))]
             left = _contest(whole, len(whole)) if whole else left
         return [each.column for each in left]
 
-    def written(self, column: PhotoColumn, cells: Sequence[Any]) -> tuple[str, str]:
-        """Returns the path that a row gives for its first photo, and its split."""
+    def _written(self, column: PhotoColumn, cells: Sequence[Any]) -> _Written:
         found = photo_in(photos_listed(cells[column.name])[0])
         name = "" if isinstance(found, Unusable) or len(found[0]) > LONGEST_NAME else found[0]
-        split = "" if self.split is None else as_text(cells[self.split])
+        split = "" if self._split is None else as_text(cells[self._split])
         return in_folder(None if column.folder is None else cells[column.folder], name), split
 
-    def locate(self, written: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Path]:
+    def locate(self, written: Iterable[_Written]) -> dict[_Written, Path]:
         """Returns the file of each path and split that has one."""
         examples = {
             (name, split): Example(
                 name,
                 photo_path(name),
                 where="",
-                split=split_name(split, self.file.settings.rules) or None,
+                split=split_name(split, self._file.settings.rules) or None,
                 url=name if URL.match(name) else None,
             )
             for name, split in written
             if name
         }
-        split = split_of_file(self.file.path, self.file.settings.rules)
+        split = split_of_file(self._file.path, self._file.settings.rules)
         try:
-            locate_photos(list(examples.values()), self.roots, split, self.file.settings)
+            locate_photos(list(examples.values()), self._roots, split, self._file.settings)
         except InputError:  # the names fit several folders
             return {}
         return {key: example.photo for key, example in examples.items() if not example.lost}
 
+    def _finds(self, columns: list[PhotoColumn]) -> list["_Finds"]:
+        written: list[list[_Written]] = [[] for _ in columns]
+        for cells in self._rows() if columns else ():
+            for column, rows in zip(columns, written, strict=True):
+                rows.append(self._written(column, cells))
+        return [_Finds(self, column, rows) for column, rows in zip(columns, written, strict=True)]
+
     def _finds_first(self, column: PhotoColumn) -> bool:
-        return bool(self.locate([self.written(column, next(iter(self.rows())))]))
+        return bool(self.locate([self._written(column, next(iter(self._rows())))]))
 
     def _folders(self, codes: list[int], sample: Sequence[Any]) -> list[int]:
         """Returns the columns whose first value is the name of a folder near the photos."""
-        folders: Iterable[Folder] = (folder for root in self.roots for folder in root.walk())
+        folders: Iterable[Folder] = (folder for root in self._roots for folder in root.walk())
         known = {".", *(loose_name(folder.path.name) for folder in folders)} if codes else set()
         names = ((index, photo_path(as_text(sample[index])).name or ".") for index in codes)
         return [index for index, name in names if loose_name(name) in known][:_MOST_TRIED]
@@ -105,13 +113,12 @@ def in_folder(folder: Any, name: str) -> str:
 class _Finds:
     """What one column names in each row, and the files that are found for it."""
 
-    def __init__(self, search: PhotoSearch, column: PhotoColumn) -> None:
-        self._search, self.column = search, column
-        self.rows = [search.written(column, cells) for cells in search.rows()]
+    def __init__(self, search: PhotoSearch, column: PhotoColumn, rows: list[_Written]) -> None:
+        self._search, self.column, self.rows = search, column, rows
         self.distinct = len({row for row in self.rows if row[0]})
 
     @cached_property
-    def photos(self) -> dict[tuple[str, str], Path]:
+    def photos(self) -> dict[_Written, Path]:
         return self._search.locate(dict.fromkeys(self.rows))
 
     @cached_property

@@ -21,12 +21,12 @@ def has_photo_beside(folder: Folder, name: str) -> bool:
     return any(map(is_photo_name, folder.photos_named(name.rpartition(".")[0])))
 
 
-def sidecars_in(folder: Folder) -> list[str]:
+def sidecars_in(folder: Folder, rules: int) -> list[str]:
     """Returns the names of the folder's `.txt` and `.caption` files that may be sidecars.
 
     A name such as `README.txt` or `val.txt` is left out, unless a photo has the same stem.
     """
-    lists = lists_in(folder)
+    lists = lists_in(folder, rules)
     return [
         name
         for name in folder.files_ending(".txt", ".caption")
@@ -41,10 +41,10 @@ def open_sidecars(file: AnnotationFile) -> Contents:
 
 
 def _records(file: AnnotationFile) -> Iterator[Record | Skipped]:
-    folders = Folder(file.path).walk(None)
+    folders = Folder(file.path, lists_runs=file.settings.rules == 1).walk(None)
     photos: dict[Path, Path] = {}
     for folder in folders:
-        names = sidecars_in(folder)
+        names = sidecars_in(folder, file.settings.rules)
         with_txt = {name[:-4] for name in names if name.lower().endswith(".txt")}
         for name in names:
             sidecar = (folder.path / name).relative_to(file.path)

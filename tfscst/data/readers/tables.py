@@ -27,6 +27,7 @@ from tfscst.data.readers.columns import (
 from tfscst.data.readers.corrections import Corrections
 from tfscst.data.readers.nested import Keys, is_nested, keys_in, value_at
 from tfscst.data.readers.photo_columns import in_folder
+from tfscst.support.errors import some
 from tfscst.support.tables import unguarded
 
 _SPREADSHEETS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
@@ -95,7 +96,7 @@ def _with_columns(file: AnnotationFile, table: Table) -> tuple[Table, Columns]:
 
 
 def _describe(file: AnnotationFile, names: Sequence[str], columns: Columns) -> list[str]:
-    captions = ", ".join(repr(names[index]) for index in columns.captions)
+    captions = some((repr(names[index]) for index in columns.captions), shown=12)
     captions += "" if columns.split is None else f"; splits in {names[columns.split]!r}"
     if file.holds_results and captions == "'caption'":
         return []
