@@ -15,7 +15,7 @@ from filelock import FileLock
 from made_up_runs import training_record, write_run, write_status
 from small_data import read
 
-from tfscst.config.loading import load_config
+from tfscst.config.loading import dump_config, load_config
 from tfscst.runs import status
 from tfscst.runs.folder import RunFolder
 from tfscst.support.errors import InputError
@@ -24,6 +24,7 @@ from tfscst.support.signals import interruptible
 from tfscst_tui.model import processes, watching
 from tfscst_tui.model.axis import Axis
 from tfscst_tui.model.deleting import delete_run
+from tfscst_tui.model.gallery import read_gallery
 from tfscst_tui.model.processes import Launch, resumption, start_trainer, stop_trainer
 from tfscst_tui.model.run_queue import enqueue
 from tfscst_tui.model.sweep import expand
@@ -52,6 +53,13 @@ def holder():
 
 def states(folder):
     return {run.name: run.state for run in folder.read()}
+
+
+def test_validation_photos_are_named_by_their_paths_within_the_dataset(tmp_path):
+    folder = RunFolder(write_run(tmp_path / "flight"))
+    folder.config_file.write_text(dump_config(load_config("att2all", {"data.path": tmp_path})))
+    (run,) = RunsFolder(tmp_path).read()
+    assert "flight/scene.png" in [entry.name for entry in read_gallery(run, run.kept).entries]
 
 
 def test_only_the_runs_own_process_counts_and_is_signalled(tmp_path, holder):

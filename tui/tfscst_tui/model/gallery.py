@@ -2,8 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from tfscst.config.settings import Config
+from tfscst.data.locating import dataset_root
+from tfscst.data.names import path_within
 from tfscst.runs.captions import Preview, StageEpoch, ValidationPhoto
 from tfscst.runs.folder import RunFolder
 from tfscst.support.errors import InputError
@@ -34,6 +38,8 @@ class Entry(NamedTuple):
     """A validation photo, and what the gallery's epochs wrote for it."""
 
     photo: str
+    name: str
+    """The photo's path within its dataset, since file names repeat."""
     references: list[str]
     written: Written
     """What the chosen epoch wrote."""
@@ -64,7 +70,7 @@ def validated_epochs(run: Run) -> list[StageEpoch]:
 
 def read_gallery(run: Run, chosen: StageEpoch) -> Gallery:
     """Reads the chosen epoch and those that are shown beside it."""
-    run.config.read()
+    roots = _photo_roots(run.config.read())
     folder, every_epoch = run.folder, validated_epochs(run)
     compared_with = _compared_with(run, chosen, every_epoch)
     wanted = {
@@ -91,8 +97,16 @@ def read_gallery(run: Run, chosen: StageEpoch) -> Gallery:
         by_epoch = {epoch: each[path] for epoch, each in written.items() if path in each}
         other = by_epoch.get(compared_with) if compared_with else None
         change = by_epoch[chosen].score - other.score if other else None
-        entries.append(Entry(path, photo["references"], by_epoch[chosen], change, by_epoch))
+        name = path_within(Path(path), roots)
+        entries.append(Entry(path, name, photo["references"], by_epoch[chosen], change, by_epoch))
     return Gallery(chosen, compared_with, entries, has_every_photo)
+
+
+def _photo_roots(config: Config | None) -> list[Path]:
+    """Returns the folders of a run's datasets, and those of their photos."""
+    datasets = (config.data, *config.more_data) if config and not config.is_demo else ()
+    roots = [dataset_root(Path(data.path)) for data in datasets if data.path]
+    return roots + [Path(data.images) for data in datasets if data.images]
 
 
 def _compared_with(run: Run, chosen: StageEpoch, epochs: list[StageEpoch]) -> StageEpoch | None:

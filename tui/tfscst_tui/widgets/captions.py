@@ -172,16 +172,16 @@ def _shaded(caption: RewardedCaption, largest_loss: float) -> Content:
 
 def _searched(entry: Entry) -> str:
     captions = (join_characters(written.caption) for written in entry.by_epoch.values())
-    return " ".join([Path(entry.photo).name, *captions, *entry.references])
+    return " ".join([entry.name, *captions, *entry.references])
 
 
 def _columns(gallery: Gallery) -> list[Column[Entry]]:
     """Returns the columns, which sort the worst, most changed and least confident first."""
-    longest = max((len(Path(entry.photo).name) for entry in gallery.entries), default=0)
+    longest = max((len(entry.name) for entry in gallery.entries), default=0)
     columns: list[Column[Entry]] = [
         Column(
             "Photo",
-            lambda row, width: text.shortened(Path(row.photo).name, width),
+            lambda row, width: text.shortened(row.name, width),
             lambda row: row.photo,
             min(max(6, longest), _WIDEST_NAME),
         ),
