@@ -91,8 +91,17 @@ def test_a_correction_that_cannot_be_told_is_asked_for(tmp_path, edit, without):
 def test_without_a_checksum_the_form_that_the_model_cannot_have_written_is_used(tmp_path):
     edits = [{}, {"text": "A big dog runs."}, {"caption": "a dog"}, {"caption": "A cat runs"}, {}]
     rows = [*(generated(f"{n}.jpg") for n in range(4)), generated("b.jpg", "plan b", "Plan b.")]
+    rows[-1] |= {"log_probability": -14.0}  # the longest
     path = corrected(tmp_path / "out.csv", edits, ["checksum"], rows)
     assert as_references(path) == ["a dog runs", "A big dog runs.", "a dog", "A cat runs", "plan b"]
+
+
+def test_a_caption_that_was_cut_off_is_not_taken_for_a_corrected_one(tmp_path):
+    cut_off = generated("b.jpg", "a dog runs on a", "A dog runs on a") | {"log_probability": -3.5}
+    edits = [{}, {"text": "A dog runs on."}]
+    path = corrected(tmp_path / "out.csv", edits, ["checksum"], [generated("a.jpg"), cut_off])
+    with pytest.raises(InputError, match="not clear which was corrected"):
+        as_references(path)
 
 
 def test_a_pretrained_captioners_capitals_are_no_sign_of_a_correction(tmp_path):

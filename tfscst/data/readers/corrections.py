@@ -16,6 +16,7 @@ from tfscst.text.treebank import tokenize
 _FORMS = ("caption", "text")
 _OWN_COLUMNS = ("checksum", "log_probability", "mean_log_probability", "CIDEr")
 _CHECKSUM = re.compile(r"c([0-9a-f]{8})t([0-9a-f]{8})")
+_TEXT_NOTE = "Where the column 'text' was corrected, it is used instead of 'caption'."
 _ROWS_JUDGED = 200
 
 _Row = tuple[str, Sequence[Any] | Unusable]
@@ -60,7 +61,10 @@ class Corrections:
                 if (row["caption"].lower(), row["text"].lower()) == _FORMS:
                     continue  # concatenated files repeat the header
                 cells = [*cells, *[None] * (max(self._index.values()) + 1 - len(cells))]
-                cell = cells[self._index[self._form_to_use(row, where)]]
+                form = self._form_to_use(row, where)
+                if form == "text" and _TEXT_NOTE not in self._file.notes:
+                    self._file.notes.append(_TEXT_NOTE)
+                cell = cells[self._index[form]]
                 if isinstance(cell, str | None):  # as a record, it is never taken for a list
                     cell = {"raw": cell or ""}
                 cells[self._index["caption"]] = cell
@@ -91,15 +95,28 @@ class Corrections:
 
     def _perhaps_unchanged(self, row: _Texts) -> list[str]:
         """Returns the forms that the model may have written, in a row without a checksum."""
-        unchanged = ["caption"] if _is_as_generated(row) else []
-        if _has_generated_length(row, "text"):
+        unchanged = ["caption"] if self._is_as_generated(row) else []
+        if self._has_generated_length(row, "text"):
             unchanged.append("text")
         return unchanged if "caption" in unchanged or self._is_from_a_word_model else []
+
+    def _is_as_generated(self, row: _Texts) -> bool:
+        is_scored = row["caption"] == _scored(row["caption"])
+        return is_scored and self._has_generated_length(row, "caption")
+
+    def _has_generated_length(self, row: _Texts, form: str) -> bool:
+        words, tokens = len(tokenize(row[form][:LONGEST_CAPTION])), _tokens_generated(row)
+        # The last token is EOS, unless the caption was cut off at the longest length.
+        return tokens in (None, words + 1) or words == tokens == self._most_tokens
+
+    @cached_property
+    def _most_tokens(self) -> int:
+        return max(_tokens_generated(row) or 0 for row in self._every_row())
 
     @cached_property
     def _is_from_a_word_model(self) -> bool:
         """A pretrained captioner writes capitals and counts subwords, so those prove nothing."""
-        return any(_agree(row) and _is_as_generated(row) for row in self._every_row())
+        return any(_agree(row) and self._is_as_generated(row) for row in self._every_row())
 
     def _every_row(self) -> Iterator[_Texts]:
         rows = (cells for _, cells in self._rows(None) if not isinstance(cells, Unusable))
@@ -117,17 +134,12 @@ def _agree(row: _Texts) -> bool:
     return bool(caption) and caption == text
 
 
-def _is_as_generated(row: _Texts) -> bool:
-    return row["caption"] == _scored(row["caption"]) and _has_generated_length(row, "caption")
-
-
-def _has_generated_length(row: _Texts, form: str) -> bool:
-    """Returns whether a form has the words that the log probability is summed over, with EOS."""
+def _tokens_generated(row: _Texts) -> int | None:
+    """Returns the number of tokens that the log probability is summed over, if the row shows it."""
     try:
-        tokens = round(float(row["log_probability"]) / float(row["mean_log_probability"]))
+        return round(float(row["log_probability"]) / float(row["mean_log_probability"]))
     except (ValueError, ArithmeticError):
-        return True
-    return len(tokenize(row[form])) + 1 == tokens
+        return None
 
 
 def _scored(text: str) -> str:
