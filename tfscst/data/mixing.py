@@ -16,14 +16,15 @@ def mix(parts: Sequence[Dataset]) -> Dataset:
             "Give photos for all, or one folder of --features for all."
         )
     by_photo: dict[Path, Example] = {}
-    for example in (example for part in parts for example in part.examples):
-        # A photo that two datasets have stays in its first split, so it is never in two.
-        known = by_photo.setdefault(example.photo, example)
-        known.captions += [text for text in example.captions if text not in known.captions]
     ids: set[str] = set()
-    for example in by_photo.values():
-        example.id = str(example.photo) if str(example.id) in ids else example.id
-        ids.add(str(example.id))
+    for number, part in enumerate(parts, start=1):
+        for example in part.examples:
+            # A photo that two datasets have stays in its first split, so it is never in two.
+            known = by_photo.setdefault(example.photo, example)
+            known.captions += [text for text in example.captions if text not in known.captions]
+            if known is example:
+                example.id = f"{number}/{example.name}" if str(example.id) in ids else example.id
+                ids.add(str(example.id))
     notes = [f"{part.source.name}: {note}" for part in parts for note in part.notes]
     sizes = (f"{len(part.examples):,} photos of {part.source}" for part in parts)
     return replace(

@@ -203,7 +203,7 @@ def _extract(
         for (digest, example), result in zip(shard, results, strict=True):
             if isinstance(result, NotFinite):
                 raise TrainingError(
-                    f"The features of {example.photo.name} are unusable: {result}. Make them "
+                    f"The features of {example.name} are unusable: {result}. Make them "
                     "again, or delete them to leave the image out."
                 )
             if isinstance(result, Unreadable):

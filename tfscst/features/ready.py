@@ -78,7 +78,7 @@ class ReadyFeatures(Source):
         """Sets `lost` on each example that has no features, to a message that says so."""
         for example, item in zip(examples, self._match(examples), strict=True):
             if not item:
-                example.lost = f"{self._path} has no features for {example.photo.name}"
+                example.lost = f"{self._path} has no features for {example.name}"
 
     def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
         return (

@@ -76,10 +76,13 @@ class Evaluated:
 
     @cached_property
     def names(self) -> list[str]:
-        """Each photo's path below the deepest folder that holds them all."""
-        folders = [example.photo.parent.parts for example in self.examples]
-        shared = len(os.path.commonprefix(folders))  # noqa: RUF071
-        return [Path(*example.photo.parts[shared:]).as_posix() for example in self.examples]
+        """Each photo's path below the deepest folder that holds them all, within their datasets."""
+        paths = [
+            Path(each.root.name, each.name) if each.root else Path(*each.photo.parts[-2:])
+            for each in self.examples
+        ]
+        shared = len(os.path.commonprefix([path.parent.parts for path in paths]))  # noqa: RUF071
+        return [Path(*path.parts[shared:]).as_posix() for path in paths]
 
     @cached_property
     def group_names(self) -> list[str] | None:

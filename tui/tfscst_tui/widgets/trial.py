@@ -119,7 +119,7 @@ class Trial(Browser[Tried]):
         )
 
     def details(self, row: Tried) -> list[Content]:
-        parts = [text.line(row.photo.name, "bold")]
+        parts = [text.line(_name(row), "bold")]
         if not (answer := row.answer):
             return parts
         if answer.error:
@@ -139,6 +139,11 @@ def _facts(candidate: Candidate) -> str:
     return f"{confidence} confident, {likelihood}" if confidence else likelihood
 
 
+def _name(row: Tried) -> str:
+    """Returns the photo's name with its folder's, since a camera's names repeat."""
+    return f"{row.photo.parent.name}/{row.photo.name}".removeprefix("/")
+
+
 def _caption(row: Tried) -> str:
     return (row.answer.error or row.answer.text) if row.answer else "…"
 
@@ -148,13 +153,13 @@ def _confidence(row: Tried) -> float | None:
 
 
 def _searched(row: Tried) -> str:
-    return f"{row.photo.name} {_caption(row)}"
+    return f"{_name(row)} {_caption(row)}"
 
 
 _COLUMNS: list[Column[Tried]] = [
     Column(
         "Photo",
-        lambda row, width: text.shortened(row.photo.name, width),
+        lambda row, width: text.shortened(_name(row), width),
         lambda row: row.photo,
         share=1,
     ),
