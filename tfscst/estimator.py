@@ -23,7 +23,7 @@ from tfscst.delivery.loader import ModelLoader
 from tfscst.delivery.packing import pack
 from tfscst.delivery.parent import score_on_parents_data
 from tfscst.delivery.photos import ArrivingPaths, GivenPhoto, PhotoStream
-from tfscst.evaluation.leakage import unseen_by_origin
+from tfscst.evaluation.leakage import content_checks
 from tfscst.features.pixel_range import with_pixel_range, with_shared_range
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
@@ -381,7 +381,7 @@ def _with_data(config: Config, run: RunFolder | None) -> tuple[Config, Dataset]:
         dataset = training_data(config, run.split_choices(), run.metadata().dataset)
     else:
         config = with_origins_settings(config)
-        dataset = training_data(config, unseen=unseen_by_origin(config))
+        dataset = training_data(config, checks=content_checks(config))
     return with_length_limit(_with_found_features(config, dataset), dataset), dataset
 
 

@@ -13,6 +13,7 @@ from tfscst import InputError
 from tfscst.config.data import DataSettings
 from tfscst.data import likeness
 from tfscst.data.datasets import load_datasets
+from tfscst.data.splits import ContentChecks
 
 
 def load(*folders, stored=None, **settings):
@@ -117,6 +118,24 @@ def test_own_splits_that_divide_a_group_are_refused_except_in_stored_runs(publis
     with pytest.raises(InputError, match=r"divide groups of data\.group_by .*: p\."):
         load(published, group_by="album")
     assert load(published, group_by="album", rules=1).split_sizes()["train"] == 3
+
+
+def test_a_group_that_the_first_model_knows_in_part_stays_in_training(tmp_path):
+    write_scenes(tmp_path, distinct_scenes(range(40)))
+    rows = [f"{n}.png,A,{n % 10 if n < 30 else n // 2}" for n in range(40)]
+    (tmp_path / "captions.csv").write_text("\n".join(["image,caption,patient", *rows]))
+    checks = ContentChecks(lambda _, examples: [e for e in examples if int(e.photo.stem) >= 20])
+    settings = DataSettings(path=str(tmp_path), group_by="patient")
+    validation = load_datasets(settings, [], None, checks=checks).split("val")
+    assert len(validation) == 4
+    assert min(int(example.photo.stem) for example in validation) >= 30
+
+
+def test_a_large_dataset_is_compared_only_near_each_photos_brightness(tmp_path, monkeypatch):
+    monkeypatch.setattr(likeness, "_NEAR_IN_BRIGHTNESS", 5)
+    monkeypatch.setattr(likeness, "_ROWS_AT_ONCE", 4)
+    dataset = load(write_scenes(tmp_path, saved_twice()))
+    assert not captions(dataset, "val") & captions(dataset, "train")
 
 
 def test_a_named_pipe_is_skipped_unread(tmp_path):

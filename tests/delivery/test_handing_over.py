@@ -44,6 +44,7 @@ def test_packed_format_2(packed, trained, colours, tmp_path):
     assert read(packed / "packed.json") == {
         "format": 2,
         "files": [*names, "weights/scst.safetensors"],
+        "fine_tuned": False,
     }
     for path, stored in contents(packed).items():
         for folder in (tmp_path.parent, trained.parent):

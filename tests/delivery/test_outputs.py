@@ -104,6 +104,16 @@ def test_more_photos_are_added_and_a_changed_one_is_replaced(run):
     assert images_in("out.csv") == listed("few")
 
 
+def test_namesakes_in_one_file_have_their_own_ids_paths_and_figures(run, monkeypatch, tmp_path):
+    shutil.copytree("few", "again")
+    for folder in ("few", "again", "few", "again"):
+        monkeypatch.chdir(tmp_path / folder)
+        assert run("caption", ".", "--output", "../out.json", "--attention", "../figures")[0] == 0
+    rows = read(tmp_path / "out.json")
+    assert [row["image_id"] for row in rows] == ["00.png", "01.png", "again/00.png", "again/01.png"]
+    assert [len({row[key] for row in rows}) for key in ("image", "attention")] == [4, 4]
+
+
 @pytest.mark.parametrize("spelling", ["{}/many", "few/../many/", "link"])
 def test_an_interrupted_command_goes_on_however_the_folder_is_spelt(
     run, stop_at, tmp_path, spelling

@@ -2,16 +2,27 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from scenes import distinct_scenes, write_scenes
-from small_data import TINY
+from PIL import Image
+from scenes import distinct_scenes, scene, write_scenes
+from small_data import TINY, write_json
 
 from tfscst import CaptionEstimator, InputError
+from tfscst.config.data import DataSettings
+from tfscst.config.loading import load_config
+from tfscst.data.datasets import load_dataset
 from tfscst.data.examples import Example
-from tfscst.evaluation.leakage import PhotoIndex, training_photos
-from tfscst.runs.arrays import write_arrays
+from tfscst.data.run_datasets import training_data
+from tfscst.evaluation.leakage import (
+    PhotoIndex,
+    content_checks,
+    record_training_photos,
+    training_photos,
+)
+from tfscst.runs.arrays import read_arrays, write_arrays
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import open_ensemble
 
@@ -83,8 +94,8 @@ def test_nothing_but_training_photos_is_refused(estimator, home, tmp_path):
 def test_a_pack_knows_a_copy_of_its_data_and_doubts_any_other(home, tmp_path, messages):
     packed = CaptionEstimator.load(home / "packed")
     assert counts(packed.evaluate(home / "data")) == (3, 0, False)
-    assert counts(packed.evaluate(edited_copy(home, tmp_path / "copy"))) == (3, 27, False)
     assert not any("may include" in message for message in messages)
+    assert counts(packed.evaluate(edited_copy(home, tmp_path / "copy"))) == (3, 27, True)
     renamed = write_scenes(tmp_path / "renamed", distinct_scenes(range(3), "IMG_{}.png"))
     assert counts(packed.evaluate(renamed)) == (3, 0, True)
     assert any("may include training photos" in message for message in messages)
@@ -95,7 +106,9 @@ def test_an_ensemble_leaves_out_what_any_member_knows(estimator, home, tmp_path)
     other = shutil.copytree(home / "run", tmp_path / "other")
     photos = [Example(n, data / f"{n}.png", "") for n in (40, 41)]
     known = PhotoIndex.of(photos, None, tmp_path / "cache")
-    write_arrays(RunFolder(other).training_photos_file, known._asdict())
+    write_arrays(
+        RunFolder(other).training_photos_file, known._asdict() | {"is_whole": np.array(True)}
+    )
     assert counts(estimator.evaluate(data, ensemble=other)) == (3, 2, False)
 
 
@@ -108,6 +121,54 @@ def test_fine_tuning_validates_on_photos_that_the_parent_never_saw(estimator, ho
     assert counts(child.evaluate()) == (2, 0, False)
     (member,) = open_ensemble([tmp_path / "child"], None)
     assert len(training_photos(member).hashes) == 27 + 18
+    assert counts(CaptionEstimator.load(child.pack(tmp_path / "packed")).evaluate(data))[2]
+
+
+def test_a_record_grows_on_resuming_and_says_what_it_lacks(home, tmp_path):
+    data = write_scenes(tmp_path / "data", distinct_scenes(range(40, 70)))
+    config = load_config("fc", {"data.path": data, "init_from": home / "packed"})
+    run, dataset = RunFolder(tmp_path / "run"), load_dataset(config.data)
+    record_training_photos(run, config, replace(dataset, examples=dataset.examples[2:]), False)
+    record_training_photos(run, config, replace(dataset, examples=dataset.examples[:9]), True)
+    stored = read_arrays(run.training_photos_file)
+    assert (len(stored["hashes"]), bool(stored["is_whole"])) == (27, False)
+
+
+def test_the_frames_of_long_still_bursts_are_known_after_they_are_saved_anew(tmp_path):
+    rng = np.random.default_rng(0)
+    frames = [
+        np.asarray(scene(n // 15)) ^ rng.integers(2, size=(96, 96, 3), dtype="u1")
+        for n in range(60)
+    ]
+    for suffix in ("png", "jpg"):
+        write_scenes(
+            tmp_path / suffix,
+            [(f"{n}.{suffix}", "A", Image.fromarray(frame)) for n, frame in enumerate(frames)],
+        )
+    trained, saved = (
+        PhotoIndex.of(
+            load_dataset(DataSettings(path=str(tmp_path / suffix))).examples, None, tmp_path
+        )
+        for suffix in ("png", "jpg")
+    )
+    assert saved.found_in(trained).all()
+
+
+def test_two_datasets_with_the_same_features_train_on_no_validation_image(tmp_path):
+    (tmp_path / "features").mkdir()
+    for prefix in "ab":
+        for n in range(40):
+            np.save(tmp_path / f"features/{prefix}{n}.npy", np.full((2, 4), n))
+        write_json(
+            tmp_path / f"{prefix}.json", {f"{prefix}{n}.jpg": f"Scene {n}" for n in range(40)}
+        )
+    paths = {"data.path": tmp_path / "a.json", "data.features": tmp_path / "features"}
+    config = load_config("fc", paths | {"more_data": [{"path": str(tmp_path / "b.json")}]})
+    dataset = training_data(config, checks=content_checks(config))
+    trained, scored = (
+        {each.captions[0] for each in dataset.split(name)} for name in ("train", "val")
+    )
+    assert (len(trained | scored), trained & scored) == (40, set())
 
 
 @pytest.mark.slow

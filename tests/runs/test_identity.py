@@ -12,11 +12,14 @@ from safetensors.numpy import load_file
 from small_data import TINY, contents, read, write_json, write_resnet
 
 from tfscst import CaptionEstimator, InputError
+from tfscst.config.loading import load_config
+from tfscst.config.rules import with_rules_of
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import open_ensemble
 from tfscst.runs.state import StageResult, best_stage
 from tfscst.runs.summary import cluster_centres
 from tfscst.support import hub
+from tfscst.support.privacy import without_own_folders
 
 QUICK = TINY | {"order": ["xe"], "stages.xe.epochs": 1}
 FIRST, SECOND = "a" * 40, "b" * 40
@@ -75,6 +78,23 @@ def test_a_name_may_have_a_revision(remote, trained):
         open_ensemble([f"hf://some/model{at}"], None) for at in ("", f"@{SECOND}")
     )
     assert (latest.stage, named.stage, named.export_name) == ("xe", "scst", "model")
+
+
+@pytest.mark.parametrize(("given", "used"), [("", FIRST), ("@main", FIRST), (f"@{SECOND}", SECOND)])
+def test_a_run_resumes_on_its_commit_unless_another_is_named(given, used):
+    stored, config = (
+        load_config("fc", {"encoder.preset": f"hf://some/model{at}"}) for at in (f"@{FIRST}", given)
+    )
+    assert with_rules_of(stored, config).encoder.preset == f"hf://some/model@{used}"
+
+
+def test_paths_that_are_handed_on_name_no_user():
+    paths = [Path("/home/alice/drone/1.jpg"), Path("/Users/bob/2.jpg"), Path("/data/3.jpg")]
+    assert without_own_folders(paths) == ["drone/1.jpg", "2.jpg", "data/3.jpg"]
+    assert without_own_folders([Path("/srv/carol/a/1.jpg"), Path("/srv/carol/2.jpg")]) == [
+        "a/1.jpg",
+        "2.jpg",
+    ]
 
 
 @pytest.mark.parametrize("kind", [errors.GatedRepoError, errors.RepositoryNotFoundError])

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfscst.config.settings import Config
-from tfscst.support.hub import without_revision
+from tfscst.support.hub import names_commit, without_revision
 
 # A stored run that lacks one of these settings is older than it, and behaved as the value says.
 _BEFORE_THE_SETTING: dict[str, dict[str, Any]] = {
@@ -34,9 +34,10 @@ def with_rules_of(run_config: Config, config: Config) -> Config:
 
 
 def with_revision_of(run_config: Config, config: Config) -> Config:
-    """Returns `config` with a run's commit, if it names that run's model without a revision."""
-    preset = run_config.photo_model
-    if preset and config.photo_model == without_revision(preset):
+    """Returns `config` with a run's commit, if it names that run's model, and no commit of it."""
+    preset, given = run_config.photo_model or "", config.photo_model or ""
+    is_same_model = without_revision(given) == without_revision(preset)
+    if is_same_model and names_commit(preset) and not names_commit(given):
         return config.with_photo_model(preset)
     return config
 

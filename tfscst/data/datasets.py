@@ -18,7 +18,7 @@ from tfscst.data.folders import Folder
 from tfscst.data.layouts import detect_layout
 from tfscst.data.locating import dataset_root
 from tfscst.data.mixing import mix
-from tfscst.data.splits import Unseen
+from tfscst.data.splits import NO_CHECKS, ContentChecks
 from tfscst.runs.split import SplitChoices
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, json_digest
@@ -37,7 +37,7 @@ def load_datasets(
     more: Sequence[DataSettings],
     cache_dir: str | None,
     stored: Sequence[SplitChoices] | None = None,
-    unseen: Unseen | None = None,
+    checks: ContentChecks = NO_CHECKS,
 ) -> Dataset:
     """Loads one dataset, or several as one. Each is split as it would be alone.
 
@@ -48,7 +48,7 @@ def load_datasets(
     Args:
         stored: a run's choices of splits, in place of new ones. If it is empty, the splits are
             just as the annotations name them.
-        unseen: tells which photos may validate a model that starts from another's weights.
+        checks: what else keeps a photo out of a new run's splits.
     """
     common = {"features": first.features, "rules": first.rules}
     every = [settings.model_copy(update=common) for settings in (first, *more)]
@@ -57,7 +57,7 @@ def load_datasets(
     has_photos = not (first.features or any(part.found_features for part in parts))
     cache_root = cache_folder(cache_dir) if has_photos else None
     if stored is None:
-        choices = [splits.choose_held_out(part, first.rules, cache_root, unseen) for part in parts]
+        choices = [splits.choose_held_out(part, first.rules, cache_root, checks) for part in parts]
     else:
         choices = [*stored, *(SplitChoices() for _ in parts)][: len(parts)]
     for part, settings, chosen in zip(parts, every, choices, strict=True):
@@ -66,7 +66,7 @@ def load_datasets(
         if more:  # a small dataset's missing photos would go unnoticed in the mixture
             require_photos(part, ["train", "val"])
     is_new = stored is None and first.rules > 1
-    leaks = splits.find_leaks(parts, cache_root, unseen) if is_new else {}
+    leaks = splits.find_leaks(parts, cache_root, checks) if is_new else {}
     for part, chosen in zip(parts, choices, strict=True):
         chosen.left_out |= {
             each.key: leaks[each.photo] for each in part.examples if each.photo in leaks

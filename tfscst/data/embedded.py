@@ -14,8 +14,8 @@ def store_photo(content: bytes, name: str, split: str, cache_root: Path | None) 
     """Returns the path of a file that holds `content`, and writes it unless it is there and whole.
 
     The folder is named by the content's hash, so that two photos of one name stay apart. A photo
-    without a `name` is named by its hash and `split`: as with any two files, identical ones in two
-    splits then give a warning. Without `cache_root`, nothing is written, and the path is relative.
+    without a `name` is named by its hash and `split`, so that two splits never share a file.
+    Without `cache_root`, nothing is written, and the path is relative.
     """
     digest = bytes_digest(content)
     suffix = ".png" if content.startswith(b"\x89PNG") else ".jpg"

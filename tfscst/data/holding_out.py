@@ -20,16 +20,17 @@ Group = list[Example]
 
 
 def choose_validation(
-    training: Sequence[Example], candidates: Sequence[Example], cache_root: Path | None
+    training: Sequence[Example], unseen: Sequence[Example], cache_root: Path | None
 ) -> Group:
-    """Returns about a tenth of `training`, from among `candidates`, dividing no related photos.
+    """Returns about a tenth of `training`, dividing no related photos.
 
     Args:
+        unseen: the photos that the model to start from does not know, which are taken if possible.
         cache_root: where the photos' sketches are kept. With None, there are no photos to compare.
     """
     wanted = _wanted(training)
-    groups = _Groups(sorted(candidates, key=lambda example: example.photo))
-    groups.join(groups_by_name(candidates).values())
+    groups = _Groups(sorted(training, key=lambda example: example.photo))
+    groups.join(groups_by_name(training).values())
     if cache_root:
         from tfscst.data import likeness  # NumPy and Pillow are slow to import
 
@@ -43,6 +44,10 @@ def choose_validation(
         related = likeness.related(photos, sketches)
         groups.join(([present[a], present[b]] for a, b in related), longest)
     ordered = _spread_over_folders(groups.all())
+    unseen_ids = set(map(id, unseen))
+    new = [group for group in ordered if unseen_ids.issuperset(map(id, group))]
+    if sum(map(len, new)) >= FEWEST_VALIDATION_IMAGES:
+        ordered = new
     chosen = _first_that_fit(ordered, wanted, most=min(wanted, len(training) // 2))
     if len(chosen) < max(FEWEST_VALIDATION_IMAGES, wanted / 2):
         return _roughly(ordered, training)
@@ -126,7 +131,8 @@ def _roughly(groups: Sequence[Group], training: Sequence[Example]) -> Group:
     """Returns the first groups that reach the wanted size within twice that, or the smallest."""
     wanted = _wanted(training)
     chosen = _first_that_fit(groups, wanted, most=min(2 * wanted, len(training) // 2))
-    return chosen or (min(groups, key=len) if len(groups) > 1 else [])
+    smallest = min(groups, key=len, default=[])
+    return chosen or (smallest if len(smallest) < len(training) else [])
 
 
 def _first_that_fit(groups: Iterable[Group], wanted: int, most: int) -> Group:

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 
 from tfscst.support.files import natural_order
 from tfscst.support.memos import memoized
+from tfscst.support.terminal import progress
 
 pillow_heif.register_heif_opener()
 
@@ -25,12 +26,12 @@ _PALETTE = slice(_THUMBNAIL.stop, None)
 SKETCH_SIZE = _THUMBNAIL.stop + 4 * _QUANTILES
 _PALETTE_WEIGHTS = np.repeat([1, 3, 3, 3], _QUANTILES)  # colour and texture vary less than light
 _MOST_PIXELS = 150_000_000
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE, _NEAR_IN_BRIGHTNESS = 256, 3_000
 
 _LEAST_EDGE = 1.0  # in grey levels; the edges of a flatter photo are rounding errors
 _COPY_CORRELATION, _COPY_LEVELS = 0.95, 6
 _OVERLAP_CORRELATION = 0.6
-_MOST_COPIES, _MOST_COPIES_SHARE = 10, 0.02
+_MOST_COPIES = 10
 _SHIFTS, _SHIFTED_CANDIDATES = range(-2, 3), 4
 # These are distances of palettes, as shares of the median distance between any two photos.
 _SEQUENCE_MEDIAN, _NEXT_FRAME_IN_A_SEQUENCE, _NEXT_FRAME = 0.7, 0.8, 0.3
@@ -49,18 +50,22 @@ def sketch_photos(photos: Sequence[Path], cache_root: Path) -> np.ndarray:
     return np.frombuffer(b"".join(stored), np.uint8).reshape(-1, SKETCH_SIZE)
 
 
-def copies(these: np.ndarray, those: np.ndarray) -> Iterator[Pair]:
-    """Yields the indices of two sketches wherever they show one picture, resized or saved anew."""
-    most = max(_MOST_COPIES, _MOST_COPIES_SHARE * len(those))
-    other_edges = _edges(those).T
-    for rows in _in_chunks(len(these)):
-        for index, correlations in zip(rows, _edges(these[rows]) @ other_edges, strict=True):
-            alike = np.flatnonzero(correlations > _COPY_CORRELATION)
+def copies(these: np.ndarray, those: np.ndarray, most_share: float = 0.02) -> Iterator[Pair]:
+    """Yields the indices of two sketches wherever they show one picture, resized or saved anew.
+
+    Args:
+        most_share: a photo that matches more than this share of `those`, and over ten, is no copy.
+            Pages of one form, or parts under one camera, differ in details that a sketch lacks.
+    """
+    most, other_edges = max(_MOST_COPIES, most_share * len(those)), _edges(those)
+    for rows, columns in _comparable(these, those):
+        by_row = _edges(these[rows]) @ other_edges[columns].T
+        for index, correlations in zip(rows.tolist(), by_row, strict=True):
+            alike = columns[correlations > _COPY_CORRELATION]
             differences = np.abs(those[alike, _THUMBNAIL].astype(int) - these[index, _THUMBNAIL])
             same = alike[differences.max(axis=1) <= _COPY_LEVELS]
-            # Pages of one form, or parts under one camera, differ in details that a sketch lacks.
             if len(same) <= most:
-                yield from ((int(index), other) for other in same.tolist())
+                yield from ((index, other) for other in same.tolist())
 
 
 def related(photos: Sequence[Path], sketches: np.ndarray) -> list[Pair]:
@@ -83,13 +88,14 @@ def _overlapping(sketches: np.ndarray, palettes: np.ndarray) -> list[Pair]:
     edges, squares = _edges(sketches), np.square(palettes).sum(axis=1)
     count = min(_SHIFTED_CANDIDATES, len(sketches) - 1)
     found: list[tuple[float, int, int]] = []
-    for rows in _in_chunks(len(sketches)):
-        correlations, distances = edges[rows] @ edges.T, squares - 2 * palettes[rows] @ palettes.T
-        correlations[range(len(rows)), rows] = -np.inf
-        distances[range(len(rows)), rows] = np.inf
+    for rows, columns in _comparable(sketches, sketches):
+        is_itself = rows[:, None] == columns
+        correlations = np.where(is_itself, -np.inf, edges[rows] @ edges[columns].T)
+        distances = squares[columns] - 2 * palettes[rows] @ palettes[columns].T
         # Trying every shift on every pair would be too slow.
-        like_palettes = np.argpartition(distances, count - 1)[:, :count]
-        seconds = np.column_stack([like_palettes, correlations.argmax(axis=1)]).ravel()
+        like_palettes = np.argpartition(np.where(is_itself, np.inf, distances), count - 1)
+        seconds = columns[np.column_stack([like_palettes[:, :count], correlations.argmax(axis=1)])]
+        seconds = seconds.ravel()
         firsts = np.repeat(rows, count + 1)
         by_shift = [
             _edges(sketches[firsts], down, across) * _edges(sketches[seconds], -down, -across)
@@ -119,9 +125,20 @@ def _next_frames(photos: Sequence[Path], palettes: np.ndarray) -> list[Pair]:
     return [neighbours[index] for index in np.argsort(apart, kind="stable") if apart[index] < limit]
 
 
-def _in_chunks(count: int) -> list[np.ndarray]:
-    """Divides the indices of sketches, so that comparing one part with all takes little memory."""
-    return np.split(np.arange(count), range(_ROWS_AT_ONCE, count, _ROWS_AT_ONCE))
+def _comparable(these: np.ndarray, those: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields the indices of a few of `these` sketches, and of `those` to compare them with.
+
+    Those are the ones that are about as bright, and some thousands on either side, so that only a
+    small dataset is compared in all its pairs.
+    """
+    own, others = (sketches[:, _BRIGHTNESS].mean(axis=1) for sketches in (these, those))
+    order, other_order = np.argsort(own, kind="stable"), np.argsort(others, kind="stable")
+    with progress("Finding copies and bursts", len(these)) as bar:
+        for start in range(0, len(these), _ROWS_AT_ONCE):
+            rows = order[start : start + _ROWS_AT_ONCE]
+            low, high = np.searchsorted(others[other_order], own[rows[[0, -1]]] + [-1, 1])
+            yield rows, other_order[max(0, low - _NEAR_IN_BRIGHTNESS) : high + _NEAR_IN_BRIGHTNESS]
+            bar.advance(len(rows))
 
 
 def _edges(sketches: np.ndarray, down: int = 0, across: int = 0) -> np.ndarray:

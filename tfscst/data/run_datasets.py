@@ -16,7 +16,7 @@ from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
 from tfscst.data.locating import dataset_root
 from tfscst.data.readers.base import LAYOUT_OPTIONS
-from tfscst.data.splits import Unseen
+from tfscst.data.splits import NO_CHECKS, ContentChecks
 from tfscst.data.stored_encodings import load_as_trained
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.model_refs import ModelRef
@@ -33,21 +33,21 @@ def training_data(
     config: Config,
     stored: Sequence[SplitChoices] | None = None,
     digests: Mapping[str, str] | None = None,
-    unseen: Unseen | None = None,
+    checks: ContentChecks = NO_CHECKS,
 ) -> Dataset:
     """Loads the config's dataset, and checks that it has training and validation photos.
 
     Args:
         stored: the choices of splits of a run that has begun.
         digests: the hashes of that run's splits.
-        unseen: tells which photos may validate a new run that starts from another's weights.
+        checks: what else keeps a photo out of a new run's splits.
     """
     if config.is_demo:
         log.info(
             "No dataset was given (--data PATH), so this is the demo: generated scenes and "
             "captions, and a model that configs/demo.yaml scales down."
         )
-    load = partial(load_datasets, cache_dir=config.cache_dir, stored=stored, unseen=unseen)
+    load = partial(load_datasets, cache_dir=config.cache_dir, stored=stored, checks=checks)
     dataset = load_as_trained(load, config.data, config.more_data, digests)
     if stored and "val" not in dataset.split_sizes():  # it is other data, which resuming refuses
         dataset = load_datasets(config.data, config.more_data, config.cache_dir)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import permutations
 from pathlib import Path
+from typing import NamedTuple
 
 from tfscst.data.duplicates import identical_photos
 from tfscst.data.examples import Dataset, Example, Skipped
@@ -21,8 +22,17 @@ from tfscst.support.terminal import log
 _RANKS: dict[str | None, int] = {"train": 0, "val": 1, "test": 2}
 _SCORED = ("val", "test")
 
-Unseen = Callable[[Dataset, Sequence[Example]], list[Example]]
-"""Returns those of a dataset's examples that the model to start from was not trained on."""
+
+class ContentChecks(NamedTuple):
+    """What can be told of a dataset's examples only from features, or from another run."""
+
+    unseen: Callable[[Dataset, Sequence[Example]], list[Example]] | None = None
+    """Returns those that the model to start from was not trained on."""
+    feature_hashes: Callable[[Dataset, Sequence[Example]], list[int]] | None = None
+    """Returns a hash of each one's ready-made features, or 0 if it has none."""
+
+
+NO_CHECKS = ContentChecks()
 
 
 def take_own_splits(dataset: Dataset) -> None:
@@ -52,7 +62,7 @@ def take_own_splits(dataset: Dataset) -> None:
 
 
 def choose_held_out(
-    dataset: Dataset, rules: int, cache_root: Path | None, unseen: Unseen | None
+    dataset: Dataset, rules: int, cache_root: Path | None, checks: ContentChecks
 ) -> SplitChoices:
     """Chooses validation photos from among the training photos, if the dataset names none.
 
@@ -68,11 +78,8 @@ def choose_held_out(
     if rules == 1:
         chosen = choose_validation_by_rules_1(training, has_photos=bool(cache_root))
     else:
-        chosen = (
-            choose_validation(training, unseen(dataset, training), cache_root) if unseen else []
-        )
-        if len(chosen) < FEWEST_VALIDATION_IMAGES:
-            chosen = choose_validation(training, training, cache_root)
+        new = checks.unseen(dataset, training) if checks.unseen else training
+        chosen = choose_validation(training, new, cache_root)
     return SplitChoices(held_out=sorted(example.key for example in chosen))
 
 
@@ -90,7 +97,7 @@ def hold_out(dataset: Dataset, choices: SplitChoices) -> None:
 
 
 def find_leaks(
-    parts: Sequence[Dataset], cache_root: Path | None, unseen: Unseen | None
+    parts: Sequence[Dataset], cache_root: Path | None, checks: ContentChecks
 ) -> dict[Path, str]:
     """Returns the photos that would flatter a score, each with the reason.
 
@@ -103,11 +110,13 @@ def find_leaks(
         by_part.append([example for example in part.examples if example.photo not in taken])
         taken.update(example.photo for example in part.examples)
     leaks = dict.fromkeys(
-        _known_to_origin(parts, by_part, unseen) if unseen else (),
-        "the model of init_from was trained on it",
+        _known_to_origin(parts, by_part, checks), "the model of init_from was trained on it"
     )
     by_part = [[each for each in examples if each.photo not in leaks] for examples in by_part]
-    for trained, scored in _copies(by_part, cache_root) if cache_root else ():
+    copies = (
+        _copies(by_part, cache_root) if cache_root else _shared_features(parts, by_part, checks)
+    )
+    for trained, scored in copies:
         leaks[trained.photo] = f"it is a copy of the {scored.split} photo {scored.name}"
     return leaks
 
@@ -147,14 +156,16 @@ def _split_and_path(example: Example) -> tuple[int, str]:
 
 
 def _known_to_origin(
-    parts: Sequence[Dataset], by_part: Sequence[list[Example]], unseen: Unseen
+    parts: Sequence[Dataset], by_part: Sequence[list[Example]], checks: ContentChecks
 ) -> set[Path]:
-    """Returns the validation photos that `unseen` rejects, unless too few would be left."""
+    """Returns the validation photos that are not `unseen`, unless too few would be left."""
+    if not checks.unseen:
+        return set()
     validation, new = set[Path](), set[Path]()
     for part, examples in zip(parts, by_part, strict=True):
         of_part = [example for example in examples if example.split == "val"]
         validation.update(example.photo for example in of_part)
-        new.update(example.photo for example in unseen(part, of_part))
+        new.update(example.photo for example in checks.unseen(part, of_part))
     if new != validation and len(new) < FEWEST_VALIDATION_IMAGES:
         log.warning(
             "The model of init_from was trained on these validation photos, and there are no "
@@ -169,25 +180,41 @@ def _copies(parts: Sequence[list[Example]], cache_root: Path) -> Iterator[tuple[
 
     Within one dataset only identical files count, so that a published split is kept as it is.
     """
-
-    def training(examples: Sequence[Example]) -> list[Example]:
-        return [example for example in examples if example.split == "train"]
-
-    def scored(examples: Sequence[Example]) -> list[Example]:
-        return [example for example in examples if example.split in _SCORED]
-
     every = (example for part in parts for example in part)
-    for group in identical_photos(every, lambda group: bool(training(group) and scored(group))):
-        yield from ((example, scored(group)[0]) for example in training(group))
+    for group in identical_photos(every, lambda group: bool(_training(group) and _scored(group))):
+        yield from ((example, _scored(group)[0]) for example in _training(group))
     for one, other in permutations(parts, 2):
         from tfscst.data import likeness  # NumPy and Pillow are slow to import
 
-        these, those = scored(one), training(other)
-        sketches = (
+        these, those = _scored(one), _training(other)
+        of_scored, of_training = (
             likeness.sketch_photos([example.photo for example in side], cache_root)
             for side in (these, those)
         )
-        yield from ((those[second], these[first]) for first, second in likeness.copies(*sketches))
+        for first, second in likeness.copies(of_scored, of_training):
+            yield those[second], these[first]
+
+
+def _shared_features(
+    parts: Sequence[Dataset], by_part: Sequence[list[Example]], checks: ContentChecks
+) -> Iterator[tuple[Example, Example]]:
+    """Yields each training example that has the features of another dataset's scored one."""
+    if not (hashes := checks.feature_hashes):
+        return
+    for one, other in permutations(range(len(parts)), 2):
+        these, those = _scored(by_part[one]), _training(by_part[other])
+        scored = dict(zip(hashes(parts[one], these), these, strict=True))
+        for found, example in zip(hashes(parts[other], those), those, strict=True):
+            if found and found in scored:
+                yield example, scored[found]
+
+
+def _training(examples: Sequence[Example]) -> list[Example]:
+    return [example for example in examples if example.split == "train"]
+
+
+def _scored(examples: Sequence[Example]) -> list[Example]:
+    return [example for example in examples if example.split in _SCORED]
 
 
 def _refuse_divided_groups(dataset: Dataset) -> None:

@@ -17,7 +17,7 @@ from tfscst.features.source import Unreadable
 from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.outputs import Output, check_harmless, check_writable
 from tfscst.support.errors import InputError, some
-from tfscst.support.files import file_digest, short_name
+from tfscst.support.files import absolute, file_digest, short_name
 from tfscst.support.tables import check_table_name
 from tfscst.support.terminal import log, progress
 
@@ -42,7 +42,7 @@ class CaptionJob:
         """Refuses outputs that cannot be written, or would do harm."""
         self._listed = list(self.stream.photos) if self.stream.count else []
         photos = [named.path for named in self._listed if named.path]
-        self._present = set(filter(os.path.exists, photos))
+        self._present = set(map(absolute, filter(os.path.exists, photos)))
         self._file = CaptionFile(self.output, "--output", self.overwrite) if self.output else None
         if self._file:
             if self.attention_weights:
@@ -79,8 +79,10 @@ class CaptionJob:
         lists_all = bool(self.top or settings.options.sample > 1)
         problems = _Problems(is_live)
         with file.adding(self._identity(settings), self._listed) if file else nullcontext():
-            photos = filterfalse(file.is_done, self.stream.photos) if file else self.stream.photos
-            done = sum(map(file.is_done, self._listed)) if file else 0
+            photos, done = self.stream.photos, 0
+            if file:
+                photos = map(file.distinct, filterfalse(file.is_done, photos))
+                done = sum(map(file.is_done, self._listed))
             if done:
                 log.info(f"{self.output} has {done:,} of these {count:,} photos already.")
             with nullcontext() if is_live else progress("Captioning", count, done) as bar:
@@ -102,8 +104,9 @@ class CaptionJob:
     def _check_still_there(self, chunk: Sequence[NamedPhoto], results: Sequence[object]) -> None:
         """Stops if a photo has gone since it was listed, as when a disk is unplugged."""
         for named, result in zip(chunk, results, strict=True):
-            was_there = isinstance(result, Unreadable) and named.path in self._present
-            if was_there and not os.path.exists(str(named.path)):  # noqa: PTH110  # never raises
+            if not (isinstance(result, Unreadable) and named.path):
+                continue
+            if absolute(named.path) in self._present and not os.path.exists(named.path):  # noqa: PTH110
                 goes_on = f" It goes on from where {self.output} ends." if self.output else ""
                 raise InputError(
                     f"{named.path} has gone since the command began. Check that its folder is "

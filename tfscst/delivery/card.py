@@ -17,6 +17,10 @@ from tfscst.support.importing import is_import_path
 from tfscst.support.terminal import printable, score_cells
 
 _METRICS = {"CIDEr": "CIDEr", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "METEOR": "METEOR"}
+# Whatever is packed or exported from such a model no longer holds those vectors.
+_OF_PACKED_FORMAT_1 = (
+    "  For that mark, the model holds one feature vector each of some training photos.\n"
+)
 # A cache that was filled for a model's weights need not hold its card.
 _LICENCES = {
     "hf://facebook/dinov2-small": "apache-2.0",
@@ -33,7 +37,7 @@ def model_card(members: Sequence[ModelRef], name: str) -> str:
     first, *others = members
     if first.run and first.run.is_packed and not others:
         with suppress(InputError):
-            return read_text(first.run.path / hub.CARD_FILE)
+            return read_text(first.run.path / hub.CARD_FILE).replace(_OF_PACKED_FORMAT_1, "")
     from jinja2 import Environment, PackageLoader, StrictUndefined  # slow to import
 
     templates = Environment(

@@ -25,7 +25,7 @@ from tfscst.evaluation.metrics import Scorer
 from tfscst.evaluation.results import write_results
 from tfscst.evaluation.signature import signature
 from tfscst.features.pixel_range import with_shared_range
-from tfscst.reporting.evaluated import Evaluated, StageCaptions
+from tfscst.reporting.evaluated import Evaluated, StageCaptions, public_ids
 from tfscst.reporting.per_image import write_per_image
 from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.outputs import Output
@@ -81,7 +81,11 @@ class EvaluationJob:
         del model  # so that the loader can free it for another stage's
         if self.results:
             with self.results.replacing() as path:
-                write_results(path, examples, own.captions)
+                named = [
+                    replace(each, id=name)
+                    for each, name in zip(examples, public_ids(examples), strict=True)
+                ]
+                write_results(path, named, own.captions)
         scores = self._scores(examples, written, settings, own_dataset)
         scores |= {"split": split, **about_training}
         if not (self.report or self.per_image or self.group_by):
@@ -124,14 +128,19 @@ class EvaluationJob:
             return examples, {}
         is_trained, unknown = np.zeros(len(examples), bool), []
         for member in (member for member in self.members if member.run):
-            if not (known := training_photos(member, self.data)):
+            known = training_photos(member, self.data)
+            if not known.is_whole:
                 unknown.append(member.name)
-                continue
             # A run's own splits stay as they were in training, but for identical files.
             is_own = dataset.digests() == member.dataset
             config = member.config
             source = config.data.features and (features or config.data.features)
-            index = PhotoIndex.of(examples, source, cache_folder(config.cache_dir), exact=is_own)
+            index = PhotoIndex.of(
+                examples,
+                source,
+                cache_folder(config.cache_dir),
+                exact=is_own or not len(known.hashes),
+            )
             is_trained |= index.found_in(known)
         if is_trained.all():
             raise InputError(
@@ -142,7 +151,7 @@ class EvaluationJob:
             log.info(f"Left out {count:,} of {len(examples):,} photos, which were trained on.")
         if unknown:
             log.warning(
-                f"{some(unknown)} has no record of its training photos, so these scores may "
+                f"{some(unknown)} has no record of all its training photos, so these scores may "
                 "include training photos."
             )
         about = {"training_photos_left_out": count, "may_include_training_photos": bool(unknown)}

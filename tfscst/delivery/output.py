@@ -32,7 +32,7 @@ class _Entry(TypedDict):
     """One photo's line of the receipt."""
 
     photo: str
-    """Names the photo, however its path is spelt."""
+    """A hash that stands for the photo, however its path is spelt."""
     stamp: str
     """A hash of the photo's version, the model and the options."""
     rows: list[Row]
@@ -74,7 +74,9 @@ class CaptionFile(Output):
         with self._locked():
             self.check_replaceable()
             is_own = self.target.is_file() and self.target.stat().st_size and self.is_unchanged()
-            self._stamps = {each["photo"]: each["stamp"] for each in self._entries() if is_own}
+            self._stamps: dict[str, str] = {}
+            self._owners: dict[tuple[str, object], str] = {}
+            self._note(self._entries() if is_own else ())
             # Rows go only once there are new ones, so a command that fails at once loses nothing.
             self._listed = {self._key(named): named for named in listed}
             self._outdated = {
@@ -82,6 +84,7 @@ class CaptionFile(Output):
             } & self._stamps.keys()
             if self.overwrite:
                 self._outdated |= self._stamps.keys() - self._listed.keys()
+                self._owners = {}
             try:
                 yield
                 if self._stamps and not self._written:
@@ -98,6 +101,18 @@ class CaptionFile(Output):
         return self._stamps.get(key) == self._stamp(named) and (
             key in self._listed or not self.overwrite
         )
+
+    def distinct(self, named: NamedPhoto) -> NamedPhoto:
+        """Returns the photo with an id and a path that no other photo in the table has."""
+        if not isinstance(named.photo, Path):
+            return named
+        key, real = self._key(named), self._real(named.photo)
+        if self._owners.get(("image", named.path), key) != key:
+            named = named._replace(photo=real)
+        if self._owners.get(("image_id", named.image_id), key) != key:
+            place = os.path.relpath(real, self.target.parent)
+            named = named._replace(image_id=place, name=place)
+        return named
 
     def add(self, photos: Sequence[NamedPhoto], records: Sequence[Record]) -> None:
         """Writes these photos' rows, in place of any that they had."""
@@ -136,7 +151,11 @@ class CaptionFile(Output):
         def entries() -> Iterator[_Entry]:
             for entry in self._entries():
                 if (key := entry["photo"]) in self._stamps and key not in self._outdated:
-                    yield _respelt(entry, self._listed.get(key))
+                    yield (
+                        _respelt(entry, self.distinct(self._listed[key]))
+                        if key in self._listed
+                        else entry
+                    )
             yield from new
 
         self._columns, self._hash = _columns_of(entries()), hashlib.sha256()
@@ -152,8 +171,15 @@ class CaptionFile(Output):
         self._note_written(new)
 
     def _note_written(self, new: Sequence[_Entry]) -> None:
-        self._stamps |= {entry["photo"]: entry["stamp"] for entry in new}
+        self._note(new)
         self._written = change_stamp(self.target)
+
+    def _note(self, entries: Iterable[_Entry]) -> None:
+        """Remembers that the table has these photos, and which ids and paths they have taken."""
+        for entry in entries:
+            self._stamps[entry["photo"]] = entry["stamp"]
+            for column in ("image", "image_id"):
+                self._owners[column, entry["rows"][0].get(column)] = entry["photo"]
 
     def _sign(self) -> None:
         """Adds the hash of all that this command wrote, after which any change to it is noticed."""
@@ -187,10 +213,14 @@ class CaptionFile(Output):
         if not isinstance(named.photo, Path):
             content = named.photo if isinstance(named.photo, bytes) else np.asarray(named.photo)
             return f"{named.name} {files.bytes_digest(bytes(content))}"
-        path = Path(self._real_folder(named.photo.parent), named.photo.name)
+        path = self._real(named.photo)
         # A folder with both the photos and the table may move.
         is_beside = path.is_relative_to(self.target.parent)
-        return str(path.relative_to(self.target.parent) if is_beside else path)
+        return files.json_digest(str(path.relative_to(self.target.parent) if is_beside else path))
+
+    def _real(self, photo: Path) -> Path:
+        """Follows links among the folders. Two links to one file are still two photos."""
+        return Path(self._real_folder(photo.parent), photo.name)
 
     def _stamp(self, named: NamedPhoto) -> str:
         version = None
@@ -220,8 +250,6 @@ def _columns_of(entries: Iterable[_Entry]) -> dict[str, None]:
     return dict.fromkeys(key for entry in entries for row in entry["rows"] for key in row)
 
 
-def _respelt(entry: _Entry, named: NamedPhoto | None) -> _Entry:
+def _respelt(entry: _Entry, named: NamedPhoto) -> _Entry:
     """Gives a finished photo's rows its path as the present command spells it."""
-    if named is None:
-        return entry
     return entry | {"rows": [{**row, "image": named.path} for row in entry["rows"]]}

@@ -49,9 +49,8 @@ def pack(model: ModelRef, target: Path, loader: ModelLoader) -> Path:
         names = [
             path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
         ]
-        files.write_json(
-            folder / packed.MANIFEST, packed.Manifest(files=sorted(names)).model_dump()
-        )
+        manifest = packed.Manifest(files=sorted(names), fine_tuned=model.is_fine_tuned)
+        files.write_json(folder / packed.MANIFEST, manifest.model_dump())
         files.write_text(folder / CARD_FILE, model_card([model], place.name))
     return target
 

@@ -53,7 +53,7 @@ def _measure(child: ModelRef, parent: ModelRef, loader: ModelLoader) -> ParentSc
     validation = PhotoIndex.of(
         dataset.split("val"), parent.config.data.features, cache_root, exact=True
     )
-    if (known := training_photos(child)) and validation.found_in(known).any():
+    if validation.found_in(training_photos(child)).any():
         raise InputError("This run has trained on some of its validation photos.")
     model = loader.load([child], parent.config.data.features)
     examples, cached = model.features_of(

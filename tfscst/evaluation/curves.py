@@ -1,6 +1,5 @@
 """Learning curves with their spread over seeds, as in the SCST paper's figures 2 to 5."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from tfscst.runs.metrics import read_records
 from tfscst.runs.outputs import Output
 from tfscst.runs.stage_refs import StageRef
 from tfscst.support.errors import InputError
+from tfscst.support.privacy import without_own_folders
 from tfscst.support.terminal import printable
 
 _FORMATS = ("png", "svg", "pdf")
@@ -50,19 +50,14 @@ def draw_curves(groups: Sequence[Group], path: Path, overwrite: bool = False) ->
         panel.set(xlabel="Epoch of the stage", yscale="log" if "variance" in key[1] else "linear")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         panel.grid(alpha=0.3)
-    labels = [printable(label) for label in _without_shared_folders(groups)]
-    legend = figure.legend(figure.axes[0].lines, labels, loc="outside lower center", frameon=False)
+    labels = map(printable, without_own_folders([Path(group.label) for group in groups]))
+    legend = figure.legend(
+        figure.axes[0].lines, list(labels), loc="outside lower center", frameon=False
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)
     with output.replacing() as scratch:
         figure.savefig(scratch, format=file_format, dpi=110)
-
-
-def _without_shared_folders(groups: Sequence[Group]) -> list[str]:
-    """Returns the groups' labels without the folders above them, which may name a user."""
-    paths = [Path(group.label) for group in groups]
-    shared = len(os.path.commonprefix([path.parent.parts for path in paths]))  # noqa: RUF071
-    return [str(Path(*path.parts[shared:][-2:])) for path in paths]
 
 
 def _plot(panel: Axes, seeds: Sequence[Curve], index: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -11,7 +12,7 @@ from tfscst.config.settings import Config, cache_folder
 from tfscst.data import likeness
 from tfscst.data.examples import Dataset, Example
 from tfscst.data.run_datasets import GivenDataset, split_as_in_training
-from tfscst.data.splits import Unseen
+from tfscst.data.splits import ContentChecks
 from tfscst.features.ready import ReadyFeatures
 from tfscst.runs.arrays import read_arrays, write_arrays
 from tfscst.runs.folder import RunFolder
@@ -24,6 +25,7 @@ from tfscst.support.memos import file_digests
 from tfscst.support.terminal import muted
 
 _UNREADABLE = 0
+_MOST_ALIKE = 0.5  # a long burst may well be a large part of the training photos
 
 
 class PhotoIndex(NamedTuple):
@@ -33,6 +35,8 @@ class PhotoIndex(NamedTuple):
     """Of each photo's bytes, or of its ready-made features: uint64 [photos]."""
     sketches: np.ndarray
     """By which a photo is known after it is resized or saved anew: uint8 [photos, values]."""
+    is_whole: bool = True
+    """False for a model's training photos if it has learnt from others too, which are not known."""
 
     @classmethod
     def of(
@@ -64,64 +68,87 @@ class PhotoIndex(NamedTuple):
         """Returns whether each of these photos is one of `other`, or a copy of one: [photos]."""
         found = np.isin(self.hashes, other.hashes) & (self.hashes != _UNREADABLE)
         if self.sketches.any():
-            found[[index for index, _ in likeness.copies(self.sketches, other.sketches)]] = True
+            found[
+                [index for index, _ in likeness.copies(self.sketches, other.sketches, _MOST_ALIKE)]
+            ] = True
         return found
 
 
-def training_photos(model: ModelRef, given: GivenDataset | None = None) -> PhotoIndex | None:
-    """Returns the photos that a trained model has learnt from, or None if they are not known.
+_UNKNOWN = PhotoIndex(np.zeros(0, np.uint64), np.zeros((0, likeness.SKETCH_SIZE), np.uint8), False)
 
-    Packed models and older runs have no record of them. Their photos are known if the run's data is
-    at hand, or if the `given` data is a copy in which one of the two splits is unchanged.
+
+def training_photos(model: ModelRef, given: GivenDataset | None = None) -> PhotoIndex:
+    """Returns the photos that a trained model has learnt from, as far as they are known.
+
+    Packed models and older runs have no record of them. Theirs are found in the run's data, or in
+    the `given` data if that is a copy in which one of the two splits is unchanged.
     """
-    if not (model.run and model.dataset):
-        return None
+    assert model.run and model.dataset
     if model.run.training_photos_file.exists():
-        return PhotoIndex(**read_arrays(model.run.training_photos_file))
+        return _read(model.run)
     for candidate in filter(None, (GivenDataset(), given)):
         with suppress(InputError), muted():
             dataset = split_as_in_training(model, candidate)
             if dataset.digests().items() & model.dataset.items():
                 features = model.config.with_features(candidate.features).data.features
                 cache_root = cache_folder(model.config.cache_dir)
-                return PhotoIndex.of(dataset.split("train"), features, cache_root)
-    return None
+                index = PhotoIndex.of(dataset.split("train"), features, cache_root)
+                is_same = dataset.digests()["train"] == model.dataset["train"]
+                return index._replace(is_whole=is_same and not model.is_fine_tuned)
+    return _UNKNOWN
 
 
-def record_training_photos(run: RunFolder, config: Config, dataset: Dataset) -> None:
-    """Stores the photos that a run trains on, with those that its `init_from` was trained on."""
+def record_training_photos(run: RunFolder, config: Config, dataset: Dataset, resumes: bool) -> None:
+    """Stores the photos that a run trains on, with those that its weights have learnt from."""
+    has_record = resumes and run.training_photos_file.exists()
+    earlier = _read(run) if has_record else _inherited_photos(config)
     own = PhotoIndex.of(
         dataset.split("train"), config.data.features, cache_folder(config.cache_dir)
     )
-    indexes = [own, *filter(None, [_inherited_photos(config)])]
-    joined = PhotoIndex(*map(np.concatenate, zip(*indexes, strict=True)))
-    write_arrays(run.training_photos_file, joined._asdict())
+    known = earlier or own
+    hashes, firsts = np.unique(np.concatenate([known.hashes, own.hashes]), return_index=True)
+    sketches = np.concatenate([known.sketches, own.sketches])[firsts]
+    stored = {"hashes": hashes, "sketches": sketches, "is_whole": np.array(known.is_whole)}
+    write_arrays(run.training_photos_file, stored)
 
 
-def unseen_by_origin(config: Config) -> Unseen | None:
-    """Returns what keeps the training photos of the config's `init_from` out of validation."""
-    if not (inherited := _inherited_photos(config)):
-        return None
+def content_checks(config: Config) -> ContentChecks:
+    """Returns what keeps a new run's validation clear of its `init_from`, and of equal features."""
+    inherited, cache_root = _inherited_photos(config), cache_folder(config.cache_dir)
+
+    def index_of(dataset: Dataset, examples: Sequence[Example], exact: bool) -> PhotoIndex:
+        features = config.data.features or dataset.found_features
+        return PhotoIndex.of(examples, features, cache_root, exact)
 
     def unseen(dataset: Dataset, examples: Sequence[Example]) -> list[Example]:
-        features = config.data.features or dataset.found_features
+        if not (inherited and len(inherited.hashes)):
+            return list(examples)
         # The data's own validation split stays as it was published, but for identical files.
         is_own_split = all(example.key.startswith("val/") for example in examples)
-        index = PhotoIndex.of(examples, features, cache_folder(config.cache_dir), is_own_split)
-        is_known = index.found_in(inherited)
-        return [example for example, known in zip(examples, is_known, strict=True) if not known]
+        return list(
+            compress(examples, ~index_of(dataset, examples, is_own_split).found_in(inherited))
+        )
 
-    return unseen
+    def feature_hashes(dataset: Dataset, examples: Sequence[Example]) -> list[int]:
+        return index_of(dataset, examples, exact=True).hashes.tolist()
+
+    return ContentChecks(unseen, feature_hashes)
+
+
+def _read(run: RunFolder) -> PhotoIndex:
+    stored = read_arrays(run.training_photos_file)
+    return PhotoIndex(stored["hashes"], stored["sketches"], bool(stored["is_whole"]))
 
 
 def _inherited_photos(config: Config) -> PhotoIndex | None:
+    """Returns the training photos of the config's `init_from`, if it has one."""
     if not config.init_from:
         return None
     path, stage = split_stage(config.init_from)
     try:
         run = open_repaired(path)
         origin = ModelRef.of_stage(StageRef(run, run.trained_stage(stage)))
-    except InputError:  # which `find_origin` reports
-        return None
+    except InputError:  # which `find_origin` reports for a new run
+        return _UNKNOWN
     data = config.data
     return training_photos(origin, GivenDataset(data.path, data.images, data.features))

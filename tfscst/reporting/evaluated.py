@@ -1,6 +1,6 @@
 """What `evaluate` hands to the report page and to the per-image table."""
 
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.data.examples import Example
+from tfscst.data.examples import Example, ImageId
 from tfscst.evaluation.metrics import Scorer, ScoresByImage
 from tfscst.runs.folder import RunFolder
+from tfscst.support.privacy import without_own_folders
 from tfscst.support.terminal import muted
 
 
@@ -76,13 +77,8 @@ class Evaluated:
 
     @cached_property
     def names(self) -> list[str]:
-        """Each photo's path below the deepest folder that holds them all, within their datasets."""
-        paths = [
-            Path(each.root.name, each.name) if each.root else Path(*each.photo.parts[-2:])
-            for each in self.examples
-        ]
-        shared = len(os.path.commonprefix([path.parent.parts for path in paths]))  # noqa: RUF071
-        return [Path(*path.parts[shared:]).as_posix() for path in paths]
+        """Each photo's path below the deepest folder that holds them all."""
+        return photo_names(self.examples)
 
     @cached_property
     def group_names(self) -> list[str] | None:
@@ -91,3 +87,17 @@ class Evaluated:
             return self.groups
         folders = [str(PurePosixPath(name).parent) for name in self.names]
         return folders if len(set(folders)) > 1 else None
+
+
+def photo_names(examples: Sequence[Example]) -> list[str]:
+    """Returns a name for each photo that may be handed on."""
+    if len({example.root for example in examples}) == 1:
+        return without_own_folders([example.photo for example in examples])
+    # The folders above mixed datasets say nothing of the photos.
+    return [f"{each.root.name}/{each.name}" if each.root else each.name for each in examples]
+
+
+def public_ids(examples: Sequence[Example]) -> list[ImageId]:
+    """Returns the examples' ids, with the photo's name in place of one that is a whole path."""
+    pairs = zip(examples, photo_names(examples), strict=True)
+    return [name if Path(str(each.id)).is_absolute() else each.id for each, name in pairs]

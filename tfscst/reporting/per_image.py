@@ -3,22 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-from tfscst.reporting.evaluated import Evaluated
+from tfscst.data.examples import ImageId
+from tfscst.reporting.evaluated import Evaluated, public_ids
 from tfscst.support.tables import write_table
 
 
 def write_per_image(evaluated: Evaluated, path: Path) -> None:
     """Writes the report's gallery as CSV, JSON Lines or JSON, whichever the name asks for."""
-    write_table(path, (_row(evaluated, index) for index in evaluated.worst_first))
+    ids = public_ids(evaluated.examples)
+    write_table(path, (_row(evaluated, index, ids[index]) for index in evaluated.worst_first))
 
 
-def _row(evaluated: Evaluated, index: int) -> dict[str, Any]:
+def _row(evaluated: Evaluated, index: int, image_id: ImageId) -> dict[str, Any]:
     example, chosen = evaluated.examples[index], evaluated.chosen
-    name = evaluated.names[index]
     row: dict[str, Any] = {
-        "image": name,
-        # An id may be the photo's whole path, which would give away its owner's name.
-        "image_id": name if Path(str(example.id)).is_absolute() else example.id,
+        "image": evaluated.names[index],
+        "image_id": image_id,
         "caption": chosen.captions[index],
         "text": chosen.texts[index],
         "CIDEr": float(evaluated.ciders[chosen.stage][index]),

@@ -10,7 +10,7 @@ from tfscst.config.decoders import PretrainedSettings
 from tfscst.config.settings import CACHE_VARIABLE, Config
 from tfscst.config.stages import CrossEntropyStage, Stage
 from tfscst.runs.folder import RunFolder, RunMetadata
-from tfscst.runs.packed import hub_folder
+from tfscst.runs.packed import hub_folder, read_manifest
 from tfscst.runs.stage_refs import StageRef, open_captioner, split_stage
 from tfscst.runs.state import StageResult
 from tfscst.runs.summary import TrainingSummary
@@ -106,6 +106,13 @@ class ModelRef:
     @property
     def settings(self) -> Stage:
         return self.config.stages[self.stage]
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        """Whether it started from another model, and so may know photos beyond its dataset's."""
+        if self.run and self.run.is_packed:
+            return read_manifest(self.run.path).fine_tuned
+        return bool(self.config.init_from)
 
     @property
     def is_demo(self) -> bool:

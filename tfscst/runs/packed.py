@@ -17,6 +17,8 @@ class Manifest(BaseModel):
     format: int = FORMAT_VERSION
     files: list[str]
     """The folder's other files, by which a partial download is noticed."""
+    fine_tuned: bool = False
+    """Whether its run had an `init_from`."""
 
 
 def read_manifest(folder: Path) -> Manifest:

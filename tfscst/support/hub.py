@@ -30,9 +30,13 @@ def without_revision(name: str) -> str:
     return name.partition("@")[0] if name.startswith(HUB_PREFIX) else name
 
 
+def names_commit(name: str) -> bool:
+    return name.startswith(HUB_PREFIX) and bool(_COMMIT.fullmatch(name.partition("@")[2]))
+
+
 def pinned(name: str) -> str:
     """Returns a Hugging Face name with the commit that it stands for, and any other as it is."""
-    if not name.startswith(HUB_PREFIX) or _COMMIT.fullmatch(name.partition("@")[2]):
+    if not name.startswith(HUB_PREFIX) or names_commit(name):
         return name
     snapshot = find_config(name).name
     return f"{without_revision(name)}@{snapshot}" if _COMMIT.fullmatch(snapshot) else name

@@ -80,8 +80,7 @@ def train_run(
         # Only now are the new settings known to work, and allowed to replace the run's.
         run.mark_current_format(config)
         run.write_config(config)
-        if not (plan.checkpoint and run.training_photos_file.exists()):
-            record_training_photos(run, config, dataset)
+        record_training_photos(run, config, dataset, resumes=bool(plan.checkpoint))
         if plan.checkpoint and is_intact(run.summary_file):  # by which its epochs were calibrated
             corpus.summary = TrainingSummary.read(run.summary_file)
         else:
