@@ -1,5 +1,6 @@
 """Delimited text, workbooks and Parquet at their edges and limits."""
 
+import json
 import re
 import zipfile
 
@@ -70,12 +71,14 @@ def test_a_line_has_a_limit_which_is_higher_in_json(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_MEGABYTE", 100)
     path, long = tmp_path / "a.txt", "A dog" + " x" * 400
     assert len(captions(path, "a.jpg#0 A dog\r" * 100)) == 100
-    assert captions(path, f'{{"a.jpg": "{long}"}}') == [long]
+    assert len(captions(path, json.dumps({f"{n}.jpg": "A dog" for n in range(99)}))) == 99
     assert captions(path, f"a.jpg#0 A dog\na.jpg#1 {long}", rules=1) == ["A dog", long]
     with pytest.raises(InputError, match="a line is longer than the limit of 5 MB"):
         captions(path)
-    with pytest.raises(InputError, match="a line is longer than the limit of 500 MB"):
-        captions(path, f'{{"a.jpg": "{long * 100}"}}')
+    many = {f"{n}.jpg": "A dog" for n in range(3000)}
+    for value in (many, {"a.jpg": long}, [[]] * 300, [{"a": 1}] * 300):
+        with pytest.raises(InputError, match="or 500 MB for JSON records"):
+            captions(path, json.dumps(value))
 
 
 def rewrite(path, change):

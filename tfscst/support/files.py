@@ -20,6 +20,8 @@ _LONGEST_NAME_BYTES = 220  # of the 255 that file systems allow
 _MEGABYTE = 10**6
 _LARGEST_TEXT = 2_000 * _MEGABYTE
 _LONGEST_LINE, _LONGEST_JSON_LINE = 5, 500  # megabytes; JSON is often a single line
+# A key whose value starts like a sentence or a file's name, or is a list of such.
+_JSON_RECORD = re.compile(rb'":[\s\[]{0,9}"[\w/:,\'-]*+[ .\\\x80-\xff]')
 _NAME_THE_ENCODING = (
     " For annotations, you may instead add --set data.encoding=NAME, such as cp1252 for a file "
     "from Windows in Western Europe or the Americas."
@@ -105,16 +107,25 @@ def _read_bytes(path: Path, lenient: bool) -> bytes:
 
 
 def _check_lines(path: Path) -> None:
-    """Refuses a file with a line past the limit, without holding the line in memory."""
-    length = 0
+    """Refuses a file with a line past the limit, without holding the line in memory.
+
+    Only records of photos and captions may make a line long. Other JSON, such as a list of empty
+    lists, takes dozens of times its size to decode.
+    """
+    length = without_records = 0
     with path.open("rb") as file:
         is_json = re.match(rb"\W*[\[{]", file.read(100))
-        limit = _LONGEST_JSON_LINE if is_json else _LONGEST_LINE
         while block := file.read(_MEGABYTE):
-            length = 0 if b"\n" in block or b"\r" in block else length + 1
-            if length > limit:
+            if b"\n" in block or b"\r" in block:
+                length = without_records = 0
+                continue
+            length += 1
+            if not (is_json and _JSON_RECORD.search(block.replace(b"\0", b""))):
+                without_records += 1
+            if without_records > _LONGEST_LINE or length > _LONGEST_JSON_LINE:
                 raise InputError(
-                    f"{path}: a line is longer than the limit of {limit} MB. Write each photo or "
+                    f"{path}: a line is longer than the limit of {_LONGEST_LINE} MB, or "
+                    f"{_LONGEST_JSON_LINE} MB for JSON records of captions. Write each photo or "
                     "caption on a line of its own."
                 )
 
@@ -143,7 +154,7 @@ def _code_page(files: dict[Path, bytes], lenient: bool) -> str | None:
 
 def read_json(path: Path) -> Any:
     """Reads a JSON file that a program wrote, whose encoding is therefore never guessed."""
-    text = read_text(path, "UTF-8")
+    (text,), _ = read_texts([path], "UTF-8", lenient=True)
     with explaining_json(path):
         return json.loads(text, object_pairs_hook=with_unique_keys, strict=False)
 
