@@ -17,6 +17,11 @@ CAPTIONS = {
 }
 
 
+def write_own_photo(path):
+    """Writes a photo that is no copy of another of `CAPTIONS`."""
+    write_photo(path, size=(20 + list(CAPTIONS).index(path.name), 16))
+
+
 def flickr(root, encoding="utf-8", newline="\n"):
     lines = [
         f"{name}#{n}\t{caption}"
@@ -27,7 +32,7 @@ def flickr(root, encoding="utf-8", newline="\n"):
     (root / "Flickr_8k.trainImages.txt").write_text("a.jpg\nb.jpg\n", encoding, newline=newline)
     (root / "Flickr_8k.devImages.txt").write_text("c.jpg\n", encoding, newline=newline)
     for name in CAPTIONS:
-        write_photo(root / "Flicker8k_Dataset" / name)
+        write_own_photo(root / "Flicker8k_Dataset" / name)
 
 
 def coco(root):
@@ -42,7 +47,7 @@ def coco(root):
         path = root / f"annotations/captions_{split}2017.json"
         write_json(path, {"images": images, "annotations": annotations})
         for name in names:
-            write_photo(root / f"{split}2017" / name)
+            write_own_photo(root / f"{split}2017" / name)
     write_json(root / "annotations/instances_val2017.json", {"images": [], "annotations": [{}]})
 
 
@@ -58,7 +63,7 @@ def karpathy(root):
     ]
     write_json(root / "dataset_coco.json", {"images": images})
     for name in CAPTIONS:
-        write_photo(root / "val2014" / name)
+        write_own_photo(root / "val2014" / name)
 
 
 def load(path, **settings):
