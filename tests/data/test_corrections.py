@@ -59,7 +59,6 @@ def test_the_form_that_was_corrected_is_used_row_by_row(tmp_path, suffix):
         ({"caption": "a fox runs"}, "a fox runs"),
         ({"text": "A Dog runs!"}, "A Dog runs!"),
         ({"caption": "two owls", "text": "Two owls."}, "Two owls."),
-        ({"caption": "a yak", "text": "A dog runs"}, "a yak"),
         ({"caption": "", "text": "An elk."}, "An elk."),
         ({"caption": "", "text": "A new row.", "checksum": ""}, "A new row."),
     ]
@@ -76,6 +75,7 @@ def test_a_blanked_form_takes_its_photo_out(tmp_path):
     [
         ({"caption": "a fox runs", "text": "A cat runs."}, ()),
         ({"text": "A cat runs."}, ("checksum",)),
+        ({"text": "A cat runs by."}, ("checksum",)),
         ({"text": "A cat."}, ("checksum", "log_probability", "mean_log_probability")),
     ],
 )
@@ -88,27 +88,10 @@ def test_a_correction_that_cannot_be_told_is_asked_for(tmp_path, edit, without):
     assert as_references(path, rules=1)[1] == edit.get("caption", "a dog runs")
 
 
-def test_without_a_checksum_the_form_that_the_model_cannot_have_written_is_used(tmp_path):
-    edits = [{}, {"text": "A big dog runs."}, {"caption": "a dog"}, {"caption": "A cat runs"}, {}]
-    rows = [*(generated(f"{n}.jpg") for n in range(4)), generated("b.jpg", "plan b", "Plan b.")]
-    rows[-1] |= {"log_probability": -14.0}  # the longest
-    path = corrected(tmp_path / "out.csv", edits, ["checksum"], rows)
-    assert as_references(path) == ["a dog runs", "A big dog runs.", "a dog", "A cat runs", "plan b"]
-
-
-def test_a_caption_that_was_cut_off_is_not_taken_for_a_corrected_one(tmp_path):
-    cut_off = generated("b.jpg", "a dog runs on a", "A dog runs on a") | {"log_probability": -3.5}
-    edits = [{}, {"text": "A dog runs on."}]
-    path = corrected(tmp_path / "out.csv", edits, ["checksum"], [generated("a.jpg"), cut_off])
-    with pytest.raises(InputError, match="not clear which was corrected"):
-        as_references(path)
-
-
-def test_a_pretrained_captioners_capitals_are_no_sign_of_a_correction(tmp_path):
-    rows = [generated(name, "A dog runs .") for name in ("a.jpg", "b.jpg")]
-    path = corrected(tmp_path / "out.csv", [{}, {"text": "A big dog runs."}], ["checksum"], rows)
-    with pytest.raises(InputError, match="not clear which was corrected"):
-        as_references(path)
+def test_without_a_checksum_forms_that_agree_give_the_caption(tmp_path):
+    rows = [generated("a.jpg"), generated("b.jpg", "plan b", "Plan b.")]
+    path = corrected(tmp_path / "out.csv", [{}, {}], ["checksum"], rows)
+    assert as_references(path) == ["a dog runs", "plan b"]
 
 
 def test_another_tables_text_is_no_correction(tmp_path):

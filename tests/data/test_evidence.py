@@ -1,5 +1,6 @@
 """Columns, layouts and splits are chosen by what the files hold, and not by names alone."""
 
+import hashlib
 import json
 from functools import reduce
 
@@ -31,8 +32,8 @@ def root(tmp_path):
 
 
 def photos(root, names):
-    for name in names:
-        write_photo(root / name, size=(9 + len(list(root.rglob("*.png"))), 9))
+    for name in names:  # each in its own colour, since identical photos are held out as one
+        write_photo(root / name, tuple(hashlib.sha256(bytes(root / name)).digest()[:3]))
 
 
 def table(path, *rows):

@@ -88,8 +88,8 @@ def test_ids_and_captions_are_read_from_lines_but_prose_and_labels_are_not(load,
     many_photos(tmp_path, 2)
     lines(tmp_path / "notes.txt", ["These are our photos.", "Each has 2 captions, or one."])
     lines(tmp_path / "labels.txt", ["0.png 3", "1.png 7"])
-    with pytest.raises(InputError, match="not found"):
-        require_photos(load(), ["all"])
+    with pytest.raises(InputError, match="no captions in a known layout"):
+        load()
     lines(tmp_path / "descriptions.txt", ["0 A dog, running", "0 2 dogs", "1: 一只狗", "oops"])
     dataset = load()
     assert captions_of(dataset) == {"0.png": ["A dog, running", "2 dogs"], "1.png": ["一只狗"]}

@@ -71,23 +71,30 @@ def locate_photos(
     """
     if not examples:
         return []
+    if settings.rules > 1 and all(_UPLOAD_PREFIX.match(each.photo.name) for each in examples):
+        return _locate_uploads(examples, roots, split, settings)
+    return _locate(examples, roots, split, settings)
+
+
+def _locate_uploads(
+    examples: Sequence[Example], roots: Sequence[Folder], split: str | None, settings: DataSettings
+) -> list[str]:
+    """Looks for photos by their names, or if none is found, by those without the prefix."""
     written = [example.photo for example in examples]
     notes = _locate(examples, roots, split, settings)
     if not all(example.lost for example in examples):
         return notes
-    names = {path: _UPLOAD_PREFIX.sub("", path.name) for path in written}
-    if all(name != path.name for path, name in names.items()):
-        pairs = zip(examples, written, strict=True)
-        renamed = [replace(example, photo=Path(names[path]), lost=None) for example, path in pairs]
-        _locate(renamed, roots, split, settings)
-        are_distinct = len(set(names.values())) == len(names)
-        if are_distinct and not all(example.lost for example in renamed):
-            for example, found in zip(examples, renamed, strict=True):
-                example.photo, example.lost = found.photo, found.lost
-            return [f"Photos are found without the prefix of names such as {written[0].name}."]
+    names = {path: Path(_UPLOAD_PREFIX.sub("", path.name)) for path in written}
+    pairs = zip(examples, written, strict=True)
+    renamed = [replace(example, photo=names[path], lost=None) for example, path in pairs]
+    _locate(renamed, roots, split, settings)
+    if len(set(names.values())) < len(names) or all(example.lost for example in renamed):
         for example in examples:
             example.lost = f"{example.lost}; its name has the prefix of an upload"
-    return notes
+        return notes
+    for example, found in zip(examples, renamed, strict=True):
+        example.photo, example.lost = found.photo, found.lost
+    return [f"Photos are found without the prefix of names such as {written[0].name}."]
 
 
 def _locate(

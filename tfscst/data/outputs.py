@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from tfscst.runs.outputs import Output
+
 _BYTES_SNIFFED = 2**13
 _TEXT = rb'"(?:[^"\\]|\\.)*"'
 _RESULT = re.compile(rb'\{"image_id": (-?\d+|%s), "caption": %s\}' % (_TEXT, _TEXT))
@@ -22,5 +24,11 @@ def is_own_output(path: Path) -> bool:
             file.seek(-2, os.SEEK_END)
             if len(set(ids)) == len(ids) and file.read() == b"]\n":
                 return True
-        return path.with_name(f".{path.name}.tfscst").exists()
+        return Output(path, "").receipt.exists()
     return False
+
+
+def is_corrected(path: Path) -> bool:
+    """Returns whether an output's receipt shows that someone has changed it."""
+    output = Output(path, "")
+    return "digests" in output.last_entry() and not output.is_unchanged()

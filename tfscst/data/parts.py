@@ -1,5 +1,6 @@
 """A dataset's annotation files once they are opened, each with its shards and its split."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfscst.data.examples import Example, Skipped
+from tfscst.data.names import shard_of
 from tfscst.data.readers import open_file
 from tfscst.data.readers.base import (
     LAYOUT_OPTIONS,
@@ -19,6 +21,8 @@ from tfscst.data.readers.base import (
 from tfscst.data.readers.collecting import collect
 from tfscst.data.readers.sidecar import open_sidecars
 from tfscst.support.errors import InputError
+
+_COUNTED_SHARD = re.compile(r"(?:(?:part|shard|chunk)[-_.]?|(?<!\d)0)(\d+)$", re.IGNORECASE)
 
 
 class Opened(NamedTuple):
@@ -76,6 +80,23 @@ class Part(NamedTuple):
     @property
     def fit(self) -> Fit:
         return max(shard.contents.fit for shard in self.shards)
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.path.suffix == ".parquet"
+
+    @property
+    def missing_shards(self) -> str | None:
+        """A message if the shards' names give their number, or have a gap, and some are lacking."""
+        matches = (_COUNTED_SHARD.search(file.path.stem) for file, _ in self.shards)
+        numbers = [int(match[1]) for match in matches if match] or [0]
+        count = shard_of(self.path)[1] or max(numbers) - min(numbers) + 1
+        if len(self.shards) >= count:
+            return None
+        return (
+            f"Of the {count} shards like {self.path}, only {len(self.shards)} are there. Download "
+            "the others, or rename these as `train-0-of-2` and `train-1-of-2` to use just them."
+        )
 
     @property
     def paths_read(self) -> set[Path]:

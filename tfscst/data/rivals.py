@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from tfscst.data.examples import Example, too_many_lost
+from tfscst.data.candidates import may_hold_captions
+from tfscst.data.examples import Example
 from tfscst.data.locating import locate_photos, photo_roots
 from tfscst.data.parts import Opened, Part
 from tfscst.data.readers.base import AnnotationFile, Fit
@@ -22,47 +23,53 @@ class Reading:
 
     def __init__(self, root: Path, parts: list[Part]) -> None:
         self.root, self.parts = root, parts
-        self.fit = max(part.fit for part in parts)
+        self.is_sure = any(part.fit == Fit.SURE for part in parts)
         self.is_sidecars = parts[0].path == root
         self.name = "sidecar files" if self.is_sidecars else parts[0].file.name
-        self.is_named = bool(_NAMED_FOR_CAPTIONS.search(self.name))
-
-    @property
-    def claim(self) -> tuple[bool, bool, Fit]:
-        """How clearly the files themselves say that they hold captions."""
-        is_sure = self.fit == Fit.SURE
-        if is_sure and self.photos:  # a row of keywords may look like a header by chance
-            captions = (text for example in self.photos.values() for text in example.captions)
-            is_sure = any(map(is_sentence, captions))
-        return is_sure, is_sure or self.is_named, self.fit
-
-    @cached_property
-    def examples(self) -> list[Example] | None:
-        """The examples with their photos looked up, or None if the files cannot be read."""
-        examples: list[Example] = []
-        if any(part.shards[0].unfit_options for part in self.parts):
-            return []
-        try:
-            for part in self.parts:
-                found = self._try(part)
-                if {each.photo for each in found} & {each.photo for each in examples}:
-                    return None  # versions of one file, rather than parts of one dataset
-                examples += found
-        except InputError:
-            return None
-        return examples
+        self.seems_captions = self.is_sure or bool(_NAMED_FOR_CAPTIONS.search(self.name))
 
     @cached_property
     def photos(self) -> dict[Path, Example]:
         """The photos that are found, and that have words rather than labels or boxes."""
         return {
             example.photo: example
-            for example in self.examples or ()
+            for example in self._examples or ()
             if not example.lost and any(map(self._is_caption, example.captions))
         }
 
+    @property
+    def is_declared(self) -> bool:
+        """Whether the files say that they hold captions, by their layout or by their name."""
+        # A row of keywords may look like a header by chance.
+        captions = (text for example in self.photos.values() for text in example.captions)
+        return self.seems_captions and (not self.photos or any(map(is_sentence, captions)))
+
+    @property
+    def is_unclear(self) -> bool:
+        """Whether the files cannot be read as they are, though they may hold captions."""
+        return self._examples is None and may_hold_captions(self.parts[0].path)
+
+    @property
+    def is_stray(self) -> bool:
+        """Whether nothing suggests captions of these photos, as in a log or a program's config."""
+        return not (self.seems_captions or self.photos or self.is_unclear)
+
     def _is_caption(self, text: str) -> bool:
-        return any(map(str.isalpha, text)) and (self.fit == Fit.SURE or is_sentence(text))
+        return any(map(str.isalpha, text)) and (self.is_sure or is_sentence(text))
+
+    @cached_property
+    def _examples(self) -> list[Example] | None:
+        """The examples with their photos looked up, or None if the files cannot be read."""
+        if any(part.shards[0].unfit_options for part in self.parts):
+            return []
+        try:
+            by_part = list(map(self._try, self.parts))
+        except InputError:
+            return None
+        photos = [photo for examples in by_part for photo in {each.photo for each in examples}]
+        if len(set(photos)) < len(photos):
+            return None  # versions of one file, rather than parts of one dataset
+        return [example for examples in by_part for example in examples]
 
     def _try(self, part: Part) -> list[Example]:
         """Reads a part's files anew, without writing the photos that they hold."""
@@ -86,47 +93,47 @@ def best_reading(usual: Reading | None, others: Sequence[Reading]) -> Reading | 
     Raises:
         InputError: If another reading is as likely, and gives other captions.
     """
-    others = sorted(others, key=lambda each: (each.is_named, each.fit), reverse=True)[:_MOST_TRIED]
+    others = sorted(others, key=lambda each: not each.seems_captions)[:_MOST_TRIED]
     if not any(reading.photos for reading in others):
         return usual
-    readings = sorted(filter(None, (usual, *others)), key=lambda each: each.claim, reverse=True)
-    first, most = readings[0], max(len(reading.photos) for reading in readings)
-    lost = [example for example in first.examples or () if example.lost]
-    is_whole = first.photos and not too_many_lost(lost, len(first.examples or ()))
-    if is_whole and not (first.is_sidecars and 2 * len(first.photos) <= most):
-        # A list of labels or licences may well cover more photos than the captions do.
-        readings = [reading for reading in readings if reading.claim == first.claim]
-    best = max(readings, key=lambda each: (len(each.photos), each.parts[0].split is not None))
+    readings = [usual, *others] if usual else others
+    most = max(len(each.photos) for each in readings)
+    # A few text files beside the photos are notes.
+    readings = [each for each in readings if not each.is_sidecars or 2 * len(each.photos) > most]
+    # A list of labels or licences may well cover more photos than the captions do.
+    if any(each.photos and each.is_declared for each in readings):
+        readings = [each for each in readings if each.is_declared]
+    if any(each.is_unclear for each in readings):
+        return usual  # whose error the user has to see
+    readings.sort(key=lambda each: not each.parts[0].split)  # of two copies, keep the one in splits
+    best = max(readings, key=lambda each: len(each.photos))
+    readings.remove(best)
     for rival in readings:
-        if rival is not best and rival.claim >= best.claim:
-            if rival.examples is None:
-                return usual  # whose error the user has to see
-            _refuse_if_as_likely(best, rival)
-    if passed_over := [each.name for each in readings if each.photos and each is not best]:
-        note = f"The captions are taken from {best.name}, and not from {some(passed_over)}."
-        best.parts[0].file.notes.append(note)
+        _refuse_if_as_likely(best, rival)
+    passed_over = [each.name for each in readings if each.photos or each.is_declared]
+    if passed_over:
+        best.parts[0].file.note(
+            f"The captions are taken from {best.name}, and not from {some(passed_over)}."
+        )
     return best
 
 
 def _refuse_if_as_likely(best: Reading, rival: Reading) -> None:
     """Raises `InputError` unless the rival adds nothing, or is a small draft of the best."""
-    is_small = 2 * len(rival.photos) <= len(best.photos)
+    is_draft = 2 * len(rival.photos) <= len(best.photos)
     for photo, theirs in rival.photos.items():
         ours = best.photos.get(photo)
-        if ours and theirs.split in (None, ours.split):
-            if is_small or set(theirs.captions) <= set(ours.captions):
-                continue
-        elif is_small and rival.is_sidecars:
+        is_covered = ours and theirs.split in (None, ours.split)
+        if ours and is_covered and (is_draft or set(theirs.captions) <= set(ours.captions)):
             continue
-        said = [
-            f"{reading.name}: {example.captions[0]!r:.80}"
-            + (f" ({example.split})" if example.split else "")
-            if example
-            else f"{reading.name}: nothing"
-            for reading, example in ((best, ours), (rival, theirs))
-        ]
-        remedy = "Give the path of one file (--data, or data.path), or move the other away."
         raise InputError(
             f"{best.root} holds several caption files, which differ. For {theirs.name}, "
-            f"{said[0]}; {said[1]}. {remedy}"
+            f"{best.name}: {_shown(ours)}; {rival.name}: {_shown(theirs)}. Give the path of one "
+            "file (--data, or data.path), or move the other away."
         )
+
+
+def _shown(example: Example | None) -> str:
+    if example is None:
+        return "nothing"
+    return f"{example.captions[0]!r:.80}" + (f" ({example.split})" if example.split else "")

@@ -106,6 +106,19 @@ class AnnotationFile:
         self.notes: list[str] = []
         self.paths_read = set[Path]() if path.is_dir() else {path}
 
+    @property
+    def weighs_evidence(self) -> bool:
+        """Whether what the columns hold may overrule their names.
+
+        Results need no photos, and a model may well say the same of every one.
+        """
+        return self.settings.rules > 1 and not self.holds_results
+
+    def note(self, sentence: str) -> None:
+        """Adds a note, unless the file has it already."""
+        if sentence not in self.notes:
+            self.notes.append(sentence)
+
     def read(self, paths: Sequence[Path]) -> list[str]:
         """Returns the texts of `paths`, and adds a note if their encoding had to be guessed."""
         texts, guess = read_texts(paths, self.settings.encoding, lenient=self.settings.rules == 1)

@@ -12,7 +12,6 @@ from tfscst.support.errors import InputError
 from tfscst.text.treebank import tokenize
 
 LONGEST_NAME = 4_096
-_HTML_NOTE = "Captions that are HTML are read without their tags."
 _TOO_DEEP_TO_PARSE = re.compile(r"(?:\[\s*){100}")
 
 
@@ -28,7 +27,7 @@ def collect(
             continue
         where, photo, captions, split, image_id, group = record
         if (example := examples.get(key := (photo, split, image_id))) is None:
-            example = examples[key] = _new_example(record, file.settings.rules)
+            example = examples[key] = new_example(record, file.settings.rules)
         if group and group not in example.groups:
             example.groups += (group,)
         for caption in captions:
@@ -59,12 +58,13 @@ def plain_caption(caption: str, where: str, file: AnnotationFile) -> str:
     if caption.startswith("[") and _TOO_DEEP_TO_PARSE.match(caption):
         raise InputError(f"{where}: the caption nests too deeply. Write it as a plain text.")
     plain = without_html(caption)
-    if plain != caption and _HTML_NOTE not in file.notes:
-        file.notes.append(_HTML_NOTE)
+    if plain != caption:
+        file.note("Captions that are HTML are read without their tags.")
     return plain
 
 
-def _new_example(record: Record, rules: int) -> Example:
+def new_example(record: Record, rules: int) -> Example:
+    """Returns the example of a record's photo, still without captions."""
     where, photo, split = record.where, record.photo, split_name(record.split, rules) or None
     image_id = str(photo) if record.id is None else record.id
     if isinstance(photo, Path):

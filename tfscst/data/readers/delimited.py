@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tfscst.data.names import URL, is_photo_name
 from tfscst.data.readers.base import COLUMN_OPTIONS, AnnotationFile, Contents, Fit, Unusable
-from tfscst.data.readers.columns import Columns
 from tfscst.data.readers.headers import HEADER_ROWS, Header, find_header
-from tfscst.data.readers.tables import Row, Table, table_records
+from tfscst.data.readers.rows import Columns, Row, Table
+from tfscst.data.readers.tables import table_records
 from tfscst.support.errors import InputError
 
 _DELIMITERS = "\t|;,"  # a tie goes to the earlier one, which is rarer in captions

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from tfscst.config.data import DataSettings
 from tfscst.data.readers.base import Fit, Unusable, as_text
 from tfscst.data.readers.cells import is_sentence, names_a_photo
-from tfscst.data.readers.columns import known_roles
-from tfscst.data.readers.tables import Row
+from tfscst.data.readers.column_names import known_roles
+from tfscst.data.readers.rows import Row
 
 HEADER_ROWS = 50
 HEADER_LIMIT = f"A table's header must be within its first {HEADER_ROWS} rows."

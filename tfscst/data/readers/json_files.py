@@ -21,9 +21,10 @@ from tfscst.data.readers.base import (
 )
 from tfscst.data.readers.cells import captions_in, names_a_photo, parsed, photos_listed
 from tfscst.data.readers.coco import open_coco, open_karpathy
-from tfscst.data.readers.columns import Columns, fit_of_names, is_caption_name
+from tfscst.data.readers.column_names import fit_of_names, is_caption_name
 from tfscst.data.readers.nested import keys_in, value_at
-from tfscst.data.readers.tables import Row, Table, table_records
+from tfscst.data.readers.rows import Columns, Row, Table
+from tfscst.data.readers.tables import table_records
 from tfscst.support.errors import InputError
 from tfscst.support.files import explaining_json, with_unique_keys
 
@@ -160,24 +161,29 @@ def _open_groups(file: AnnotationFile, value: dict[str, Any]) -> Contents:
         return Contents("", Fit.NO)
     # The key becomes a column, since it may be the photos' folder or their split.
     column = "split" if any(split_of_folder(key) for key in islice(value, _KEYS_JUDGED)) else "key"
-    records: list[tuple[str, Any]] = []
-    for key, group in value.items():
-        items: Iterable[tuple[object, Any]] = ()
-        if _holds_records(group) and _mentions_a_photo(group[0]):
-            items = enumerate(group)
-        elif isinstance(group, dict) and any(map(names_a_photo, islice(group, 1))):
-            cells = (
-                cell if isinstance(cell, dict) else {"caption": cell} for cell in group.values()
-            )
-            items = (
-                (name, {"image": name} | cell) for name, cell in zip(group, cells, strict=True)
-            )
-        for place, item in items:
-            record = (
-                {column: split_of_folder(key) or key} | item if isinstance(item, dict) else item
-            )
-            records.append((f"{key}[{place!r:.80}]", record))
+    records = [
+        (f"{key}[{place!r:.80}]", _with_default(record, column, split_of_folder(key) or key))
+        for key, group in value.items()
+        for place, record in _records_of_group(group)
+    ]
     return _open_records(file, records)
+
+
+def _records_of_group(group: Any) -> Iterable[tuple[object, Any]]:
+    """Returns a group's records with their places. One that names no photo has none."""
+    if _holds_records(group) and any(map(_mentions_a_photo, group)):
+        return enumerate(group)
+    if isinstance(group, dict) and any(map(names_a_photo, group)):
+        return [(name, _with_default(_as_record(group[name]), "image", name)) for name in group]
+    return ()
+
+
+def _as_record(cell: Any) -> dict[str, Any]:
+    return cell if isinstance(cell, dict) else {"caption": cell}
+
+
+def _with_default(record: Any, key: str, value: str) -> Any:
+    return {key: value} | record if isinstance(record, dict) else record
 
 
 def _open_keyed(file: AnnotationFile, value: dict[str, Any]) -> Contents:
@@ -215,7 +221,7 @@ def _holds_records(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(first, dict) for first in value[:1])
 
 
-def _mentions_a_photo(record: dict[str, Any]) -> bool:
+def _mentions_a_photo(record: Any) -> bool:
     cells = (value_at(record, keys) for keys in keys_in([record]))
     return any(names_a_photo(photos_listed(cell)[0]) for cell in cells)
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tfscst.data.readers.base import COLUMN_OPTIONS, AnnotationFile, Contents, Fit
-from tfscst.data.readers.columns import Columns, fit_of_names
-from tfscst.data.readers.tables import Row, Table, table_records
+from tfscst.data.readers.column_names import fit_of_names
+from tfscst.data.readers.rows import Columns, Row, Table
+from tfscst.data.readers.tables import table_records
 from tfscst.support.errors import InputError
 
 _MOST_ROWS_A_BATCH, _MOST_BYTES_A_BATCH = 256, 2**26

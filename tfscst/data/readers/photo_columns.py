@@ -1,25 +1,24 @@
-"""Chooses among the columns that may name a table's photos, by the photos that each one finds."""
+"""Chooses the column that names a table's photos: the one that finds the most distinct photos."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfscst.data.examples import MOST_LOST, Example
+from tfscst.data.examples import MOST_LOST
 from tfscst.data.folders import Folder
 from tfscst.data.locating import locate_photos, photo_roots
-from tfscst.data.names import URL, bare_name, loose_name, photo_path, split_name, split_of_file
-from tfscst.data.readers.base import AnnotationFile, Unusable, as_text
-from tfscst.data.readers.cells import photo_in, photos_listed
-from tfscst.data.readers.collecting import LONGEST_NAME
+from tfscst.data.names import URL, loose_name, photo_path, split_of_file
+from tfscst.data.readers import column_names
+from tfscst.data.readers.base import AnnotationFile, Record, Unusable, as_text
+from tfscst.data.readers.cells import holds_a_photo, names_a_photo, photo_in, photos_listed
+from tfscst.data.readers.collecting import LONGEST_NAME, new_example
+from tfscst.data.readers.column_names import columns_matching
+from tfscst.data.readers.rows import ROWS_SAMPLED, Table, cell_at
 from tfscst.support.errors import InputError
 
-_MOST_TRIED = 8
-
-Rows = Callable[[], Iterable[Sequence[Any]]]
-"""Yields a table's rows anew, each with a cell for every column."""
-_Written = tuple[str, str]
-"""The path that a row gives for its first photo, and the row's split."""
+_MOST_TRIED, _MOST_IDS_TRIED = 8, 32
+_LONGEST_CODE = 255
 
 
 class PhotoColumn(NamedTuple):
@@ -29,80 +28,64 @@ class PhotoColumn(NamedTuple):
     folder: int | None = None
 
 
-class PhotoSearch:
-    """Looks up the photos that a table's columns name."""
+class _Finds(NamedTuple):
+    """What one column finds."""
 
-    def __init__(self, file: AnnotationFile, rows: Rows, split: int | None) -> None:
-        self._file, self._rows, self._split = file, rows, split
-        self._roots = photo_roots(file.settings.images, file.path)
+    column: PhotoColumn
+    files: list[Path | None]
+    """Each row's file."""
+    num_photos: int
+    num_names: int
 
-    def best(
-        self, preferred: list[int], rivals: list[int], codes: list[int], sample: Sequence[Any]
-    ) -> list[PhotoColumn]:
-        """Returns the column that finds the most photos, or those between which that is unclear.
+    def matches(self, other: "_Finds") -> set[bool]:
+        """Returns whether the files are the same, for the rows in which both columns find one."""
+        pairs = zip(self.files, other.files, strict=True)
+        return {mine == theirs for mine, theirs in pairs if mine and theirs}
 
-        Args:
-            preferred: What the columns' names suggest, which stands unless another does better.
-            rivals: The other columns of files or URLs.
-            codes: Columns of short values, which may be ids or folders.
-        """
-        columns = [PhotoColumn(index) for index in (*preferred, *rivals)][:_MOST_TRIED]
-        if len(preferred) == 1:
-            columns += [PhotoColumn(preferred[0], index) for index in self._folders(codes, sample)]
-        if len(columns) == 1 and (not codes or self._finds_first(columns[0])):
-            return columns
-        finds = self._finds(columns)
-        left = _contest(finds, len(preferred)) if finds else []
-        if not any(each.photos for each in left):
-            # Row numbers and sizes may be numbered photos' names by chance, so ids must find all.
-            wanted = max((each.distinct for each in left), default=2)
-            by_id = self._finds([PhotoColumn(index) for index in codes[:_MOST_TRIED]])
-            whole = [each for each in by_id if _is_about(each.count, max(wanted, each.distinct))]
-            left = _contest(whole, len(whole)) if whole else left
-        return [each.column for each in left]
 
-    def _written(self, column: PhotoColumn, cells: Sequence[Any]) -> _Written:
-        found = photo_in(photos_listed(cells[column.name])[0])
-        name = "" if isinstance(found, Unusable) or len(found[0]) > LONGEST_NAME else found[0]
-        split = "" if self._split is None else as_text(cells[self._split])
-        return in_folder(None if column.folder is None else cells[column.folder], name), split
+def photo_columns(
+    file: AnnotationFile, table: Table, sample: Sequence[Any], split: int | None
+) -> list[PhotoColumn]:
+    """Returns the columns that may name the photo. Exactly one means that the choice is clear."""
+    names = table.names
+    if not file.weighs_evidence or any(map(holds_a_photo, sample)):
+        return list(map(PhotoColumn, _suggested(names, sample)))
+    sample = [photos_listed(cell)[0] for cell in sample]
+    suggested = _suggested(names, sample)
+    taken = {*suggested, split, *columns_matching(names, column_names.OTHER_PICTURE)}
+    others = [index for index in range(len(names)) if index not in taken]
+    files = [index for index in others if names_a_photo(sample[index])][:_MOST_TRIED]
+    codes = [index for index in others if _is_code(names[index], sample[index])]
+    roots = photo_roots(file.settings.images, file.path)
 
-    def locate(self, written: Iterable[_Written]) -> dict[_Written, Path]:
-        """Returns the file of each path and split that has one."""
-        examples = {
-            (name, split): Example(
-                name,
-                photo_path(name),
-                where="",
-                split=split_name(split, self._file.settings.rules) or None,
-                url=name if URL.match(name) else None,
-            )
-            for name, split in written
-            if name
-        }
-        split = split_of_file(self._file.path, self._file.settings.rules)
-        try:
-            locate_photos(list(examples.values()), self._roots, split, self._file.settings)
-        except InputError:  # the names fit several folders
-            return {}
-        return {key: example.photo for key, example in examples.items() if not example.lost}
+    def look_up(column: PhotoColumn, rows: int | None = None) -> _Finds:
+        return _look_up(column, table, rows, split, file, roots)
 
-    def _finds(self, columns: list[PhotoColumn]) -> list["_Finds"]:
-        written: list[list[_Written]] = [[] for _ in columns]
-        for cells in self._rows() if columns else ():
-            for column, rows in zip(columns, written, strict=True):
-                rows.append(self._written(column, cells))
-        return [_Finds(self, column, rows) for column, rows in zip(columns, written, strict=True)]
-
-    def _finds_first(self, column: PhotoColumn) -> bool:
-        return bool(self.locate([self._written(column, next(iter(self._rows())))]))
-
-    def _folders(self, codes: list[int], sample: Sequence[Any]) -> list[int]:
-        """Returns the columns whose first value is the name of a folder near the photos."""
-        folders: Iterable[Folder] = (folder for root in self._roots for folder in root.walk())
-        known = {".", *(loose_name(folder.path.name) for folder in folders)} if codes else set()
-        names = ((index, photo_path(as_text(sample[index])).name or ".") for index in codes)
-        return [index for index, name in names if loose_name(name) in known][:_MOST_TRIED]
+    # The suggested column's names are as likely with their folders, from whichever column.
+    likely = [PhotoColumn(index) for index in suggested[:_MOST_TRIED]]
+    if len(suggested) == 1:
+        name = sample[suggested[0]]
+        likely += [PhotoColumn(index) for index in files if _adds_folders(sample[index], name)]
+        likely += [PhotoColumn(suggested[0], index) for index in _folders(codes, sample, roots)]
+    columns = list(dict.fromkeys([*likely, *map(PhotoColumn, files)]))
+    ids = []
+    if codes and not any(look_up(column, ROWS_SAMPLED).num_photos for column in columns):
+        tried = map(PhotoColumn, codes[:_MOST_IDS_TRIED])
+        ids = [column for column in tried if look_up(column, ROWS_SAMPLED).num_photos]
+    if len(columns) <= 1 and not ids:
+        return columns
+    finds = list(map(look_up, columns))
+    # Row numbers and sizes may be numbered photos' names by chance, so ids must find them all.
+    wanted = max((each.num_names for each in finds), default=2)
+    for each in map(look_up, ids[:_MOST_TRIED]):
+        if each.num_photos >= (1 - MOST_LOST) * max(wanted, each.num_names):
+            finds.append(each)
+    if any(each.num_photos for each in finds):
+        return _finding_most(finds, likely)
+    if len(suggested) != 1:
+        return likely
+    # Without the photos, as in scoring, folders still tell namesakes apart.
+    return [max(finds[: len(likely)], key=lambda each: each.num_names).column]
 
 
 def in_folder(folder: Any, name: str) -> str:
@@ -110,61 +93,90 @@ def in_folder(folder: Any, name: str) -> str:
     return f"{as_text(folder)}/{name}" if name and as_text(folder) else name
 
 
-class _Finds:
-    """What one column names in each row, and the files that are found for it."""
+def _suggested(names: Sequence[str], sample: Sequence[Any]) -> list[int]:
+    """Returns the columns that their names, or else their first values, suggest."""
 
-    def __init__(self, search: PhotoSearch, column: PhotoColumn, rows: list[_Written]) -> None:
-        self._search, self.column, self.rows = search, column, rows
-        self.distinct = len({row for row in self.rows if row[0]})
+    def matching(patterns: Sequence[str]) -> list[int]:
+        return [index for pattern in patterns for index in columns_matching(names, [pattern])]
 
-    @cached_property
-    def photos(self) -> dict[_Written, Path]:
-        return self._search.locate(dict.fromkeys(self.rows))
-
-    @cached_property
-    def count(self) -> int:
-        return len(set(self.photos.values()))
-
-    def differs_from(self, other: "_Finds") -> bool:
-        """Returns whether the two find different files for one row."""
-        files = zip(map(self.photos.get, self.rows), map(other.photos.get, other.rows), strict=True)
-        return any(mine and theirs and mine != theirs for mine, theirs in files)
-
-    def adds_folders_to(self, other: "_Finds") -> bool:
-        """Returns whether this has the other's file names, each in one of several folders."""
-        folders = set()
-        for (mine, _), (theirs, _) in zip(self.rows, other.rows, strict=True):
-            if mine and theirs:
-                path, end = photo_path(mine), photo_path(theirs)
-                is_longer = len(path.parts) > len(end.parts) and not URL.match(mine)
-                if not is_longer or bare_name(path.name) != bare_name(end.name):
-                    return False
-                folders.add(path.parts[:-1])
-        return len(folders) > 1
+    by_name = matching(column_names.PHOTO)
+    embedded = [index for index, cell in enumerate(sample) if holds_a_photo(cell)]
+    if embedded:
+        return [index for index in by_name if index in embedded][:1] or embedded
+    by_value = [index for index, cell in enumerate(sample) if names_a_photo(cell)]
+    # An `image` column may hold numbers beside a `path`; a `url` beside either is an extra.
+    local = [index for index in matching(column_names.FILE) if index in by_value]
+    return (local or by_name)[:1] or by_value or matching((*column_names.ID, "1"))[:1]
 
 
-def _contest(finds: list[_Finds], equals: int) -> list[_Finds]:
-    """Returns the winner, and any that are as likely. The first `equals` have equal claims."""
-    best = finds[0]
-    unclear: list[_Finds] = []
-    for place, rival in enumerate(finds[1:], start=1):
-        is_fuller = rival.adds_folders_to(best)
-        is_equal = is_fuller or place < equals
-        if not is_equal and rival.distinct <= best.count:
-            continue  # it cannot find more, so its photos need not be looked up
-        tells_apart = is_fuller and rival.distinct > best.distinct and rival.count >= best.count
-        if tells_apart or rival.count > 2 * best.count:
-            best, unclear = rival, []
-        elif rival.count > best.count and not rival.differs_from(best):
-            best = rival
-        elif not (best.count or rival.count):
-            unclear += [rival] if place < equals else []
-        elif rival.differs_from(best):
-            # A column of thumbnails or masks must not win because a few photos are missing.
-            is_more = not _is_about(best.count + 1, rival.count)
-            unclear += [rival] if is_more or (is_equal and 2 * rival.count >= best.count) else []
-    return [best, *unclear]
+def _finding_most(finds: list[_Finds], likely: list[PhotoColumn]) -> list[PhotoColumn]:
+    """Returns the first column that finds the most photos, and any that leave it in doubt.
+
+    Those find as many with another file for some row, or have another file for every row.
+    """
+    for usual in [each for each in finds if each.column in likely]:
+        # Other pictures of the same things must not win because a few photos are missing.
+        enough = (usual.num_photos + 1) / (1 - MOST_LOST)
+        finds = [
+            each
+            for each in finds
+            if each.column in likely or each.num_photos > enough or each.matches(usual) != {False}
+        ]
+    best = max(finds, key=lambda each: each.num_photos)
+    doubts = [
+        each
+        for each in finds
+        if each.matches(best) == {False}
+        or (each.num_photos == best.num_photos and False in each.matches(best))
+    ]
+    return [each.column for each in (best, *doubts)]
 
 
-def _is_about(count: int, wanted: int) -> bool:
-    return count >= (1 - MOST_LOST) * wanted
+def _look_up(
+    column: PhotoColumn,
+    table: Table,
+    rows: int | None,
+    split: int | None,
+    file: AnnotationFile,
+    roots: list[Folder],
+) -> _Finds:
+    """Finds the file of each row's first photo, in the table's first `rows` or in all."""
+    keys = []
+    for cells in table.filled_rows(rows):
+        photo = photo_in(photos_listed(cells[column.name])[0])
+        name = "" if isinstance(photo, Unusable) else photo[0]
+        name = in_folder(cell_at(cells, column.folder), name)
+        keys.append((name, as_text(cell_at(cells, split))))
+    examples = {
+        (name, its_split): new_example(Record("", name, (), its_split), file.settings.rules)
+        for name, its_split in dict.fromkeys(keys)
+        if 0 < len(name) <= LONGEST_NAME
+    }
+    try:
+        locate_photos(list(examples.values()), roots, split_of_file(file.path), file.settings)
+        found = {key: example.photo for key, example in examples.items() if not example.lost}
+    except InputError:  # the names fit several folders
+        found = {}
+    return _Finds(column, list(map(found.get, keys)), len(set(found.values())), len(examples))
+
+
+def _is_code(name: str, cell: Any) -> bool:
+    """Returns whether a column may hold ids or folders: short values that are no sentences."""
+    text = as_text(cell) if isinstance(cell, str | int | float) else ""
+    is_short = 0 < len(text) <= _LONGEST_CODE and ("/" in text or text.count(" ") < 2)
+    return is_short and not names_a_photo(text) and not column_names.is_caption_name(name)
+
+
+def _adds_folders(path: str, name: Any) -> bool:
+    """Returns whether `path` is `name` with folders before it, and perhaps with an extension."""
+    ending = rf"[/\\]{re.escape(as_text(name)[:LONGEST_NAME])}(\.\w+)?$"
+    return not URL.match(path) and bool(re.search(ending, path))
+
+
+def _folders(codes: list[int], sample: Sequence[Any], roots: list[Folder]) -> list[int]:
+    """Returns the columns whose first value is the name of a folder near the photos."""
+    if not codes:
+        return []
+    known = {".", *(loose_name(folder.path.name) for root in roots for folder in root.walk())}
+    names = {index: photo_path(as_text(sample[index])).name or "." for index in codes}
+    return [index for index in codes if loose_name(names[index]) in known][:_MOST_TRIED]

@@ -11,6 +11,7 @@ from tfscst.data.readers.base import AnnotationFile, Contents, Fit, Record
 from tfscst.data.split_lists import lists_in
 
 _NOT_A_SIDECAR = re.compile(r"read_?me|licen[cs]e|captions|annotations|.*\.token", re.IGNORECASE)
+_STRAY = re.compile(r"requirements.*|(change)?log|notes?|todo|classes", re.IGNORECASE)
 _BLANK_LINE = re.compile(r"\n\s*\n")
 _NEXT_SENTENCE = re.compile(r"[a-z]{3}[.!?] +[A-Z]|[。！？][^\s]")
 _WRAPPED_LINE = re.compile(r"[\w,] *\n[a-z]")
@@ -27,11 +28,16 @@ def sidecars_in(folder: Folder, rules: int) -> list[str]:
     A name such as `README.txt` or `val.txt` is left out, unless a photo has the same stem.
     """
     lists = lists_in(folder, rules)
+
+    def is_other_file(name: str) -> bool:
+        stem = name.rpartition(".")[0]
+        is_stray = rules > 1 and _STRAY.fullmatch(stem)
+        return bool(is_stray or _NOT_A_SIDECAR.fullmatch(stem) or name in lists)
+
     return [
         name
         for name in folder.files_ending(".txt", ".caption")
-        if not (_NOT_A_SIDECAR.fullmatch(name.rpartition(".")[0]) or name in lists)
-        or has_photo_beside(folder, name)
+        if not is_other_file(name) or has_photo_beside(folder, name)
     ]
 
 

@@ -12,7 +12,8 @@ from tfscst.data.examples import Skipped
 from tfscst.data.names import is_photo_name
 from tfscst.data.readers.base import LAYOUT_OPTIONS, AnnotationFile, Contents, Fit, Record, Unusable
 from tfscst.data.readers.headers import HEADER_ROWS, Header, find_header
-from tfscst.data.readers.tables import Table, table_records
+from tfscst.data.readers.rows import Table
+from tfscst.data.readers.tables import table_records
 from tfscst.data.readers.workbook_archive import plain_copy
 from tfscst.support.errors import InputError, some, suggest
 
