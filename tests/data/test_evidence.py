@@ -13,6 +13,7 @@ from tfscst.config.data import DataSettings
 from tfscst.data.datasets import load_dataset, require_photos
 from tfscst.data.records import store_records
 from tfscst.evaluation.results import score_results, write_results
+from tfscst.runs.outputs import Output
 from tfscst.support.tables import write_table
 
 CAPTIONS = {
@@ -21,6 +22,7 @@ CAPTIONS = {
     "c.png": "An old canoe.",
 }
 CLEAN = {name: [caption] for name, caption in CAPTIONS.items()}
+GENERATED = {"image": "a.png", "caption": "a dog", "text": "A dog.", "mean_log_probability": -1}
 YEARS = ["2023/1.png", "2023/2.png", "2024/1.png"]
 
 
@@ -84,9 +86,23 @@ def test_namesakes_far_down_a_table_count_too(tmp_path):
 def test_namesakes_that_no_column_tells_apart_are_refused(tmp_path):
     photos(tmp_path, YEARS)
     table(tmp_path / "table.csv", ("image", "caption"), *((p[5:], f"Of {p} here") for p in YEARS))
-    with pytest.raises(InputError, match=r"1\.png fits a photo in each of .*2023, .*2024"):
+    with pytest.raises(InputError, match=r"1\.png, fit several folders .*2023, .*2024"):
         load(tmp_path)
     assert len(read(tmp_path, rules=1)) == 2
+
+
+def test_a_missing_photo_does_not_send_captions_to_another_years_namesakes(tmp_path):
+    photos(tmp_path, YEARS)
+    rows = [(f"2024/{n}.png", f"{n}.png", f"Photo {n}") for n in (1, 2)]
+    table(tmp_path / "table.csv", ("SourceFile", "FileName", "caption"), *rows)
+    assert read(tmp_path) == {"2024/1.png": ["Photo 1"]}
+
+
+def test_masks_do_not_win_because_the_photos_names_fit_them_too(tmp_path):
+    photos(tmp_path, ["images/1.png", "masks/1.png"])
+    table(tmp_path / "table.csv", ("image", "mask", "caption"), ("1.png", "masks/1.png", "A dog"))
+    with pytest.raises(InputError, match="fit several folders"):
+        load(tmp_path)
 
 
 def test_masks_and_row_numbers_do_not_win_because_a_photo_is_missing(tmp_path):
@@ -94,7 +110,7 @@ def test_masks_and_row_numbers_do_not_win_because_a_photo_is_missing(tmp_path):
         tmp_path, [*(f"images/{n}.png" for n in range(1, 9)), *(f"masks/{n}.png" for n in range(9))]
     )
     rows = [(8 - n, f"images/{n}.png", f"masks/{n}.png", f"Photo {n}") for n in range(9)]
-    table(tmp_path / "table.csv", ("id", "image", "mask", "caption"), *rows)
+    table(tmp_path / "table.csv", ("id", "image", "outline", "caption"), *rows)
     assert read(tmp_path) == {f"images/{n}.png": [f"Photo {n}"] for n in range(1, 9)}
 
 
@@ -108,12 +124,23 @@ def test_two_photo_columns_that_are_as_likely_are_shown(root):
 
 @pytest.mark.parametrize(
     ("stamped", "described"),
-    [("Comment", "ImageDescription"), ("caption", "description"), ("caption_by", "caption_en")],
+    [
+        ("Comment", "ImageDescription"),
+        ("File:Comment", "XMP:Description"),
+        ("caption", "description"),
+        ("caption_by", "caption_en"),
+    ],
 )
 @pytest.mark.parametrize("stamp", ["Saved with Paintbox 2", ""])
 def test_a_column_that_says_the_same_of_every_photo_loses(root, stamped, described, stamp):
     rows = [(name, stamp, caption) for name, caption in CAPTIONS.items()]
     table(root / "table.csv", ("image", stamped, described), *rows)
+    assert read(root) == CLEAN
+
+
+def test_two_caption_columns_that_say_the_same_are_one(root):
+    rows = [(name, caption, caption) for name, caption in CAPTIONS.items()]
+    table(root / "table.csv", ("image", "ImageDescription", "Description"), *rows)
     assert read(root) == CLEAN
 
 
@@ -160,8 +187,11 @@ JSON_SHAPES = {
     "a labelling tool's": records(
         lambda n, c: {
             "id": 1,
+            "file_upload": f"0a1b2c3d-{n}",
             "data": {"captioning": f"/data/upload/1/0a1b2c3d-{n}"},
-            "annotations": [{"id": 7, "result": [{"type": "area", "value": {"text": two(c)}}]}],
+            "annotations": [
+                {"id": ord(n[0]), "result": [{"type": "area", "value": {"text": two(c)}}]}
+            ],
         }
     ),
     "keys that are names": {n: numbered(["caption1", "caption2"], c) for n, c in CAPTIONS.items()},
@@ -175,6 +205,12 @@ JSON_SHAPES = {
 def test_numbered_keys_and_nested_records_are_read_whole(root, shape):
     write_json(root / "data.json", JSON_SHAPES[shape])
     assert read(root) == {name: two(caption) for name, caption in CAPTIONS.items()}
+
+
+def test_a_labelling_tools_table_has_several_captions_as_json(root):
+    rows = [("a.png", json.dumps({"text": two("A dog")})), ("b.png", "A cat")]
+    table(root / "table.csv", ("image", "caption"), *rows)
+    assert read(root) == {"a.png": two("A dog"), "b.png": ["A cat"]}
 
 
 def test_a_key_that_only_late_records_have_is_read(root):
@@ -201,7 +237,7 @@ def test_keys_that_are_classes_tell_namesakes_apart(tmp_path):
     assert read(tmp_path) == {f"images/{kind}/1.png": [f"Two {kind}"] for kind in value}
 
 
-@pytest.mark.parametrize("spell", [list, str])
+@pytest.mark.parametrize("spell", [list, str, ", ".join])
 def test_each_photo_of_a_list_has_the_rows_caption(root, spell):
     rows = [(["a.png", "b.png"], "Two views"), (["c.png"], "One view")]
     json_lines(
@@ -429,12 +465,35 @@ def test_tfscsts_own_outputs_are_passed_over_in_silence(root, messages, layout):
 
 
 def test_an_output_is_the_dataset_if_there_is_no_other(root):
-    row = {"image": "a.png", "caption": "a dog", "text": "A dog.", "mean_log_probability": -1}
-    write_table(root / "out.csv", [row])
+    write_table(root / "out.csv", [GENERATED])
+    write_json(root / "about.json", {"name": "Our yard"})
     assert read(root) == {"a.png": ["a dog"]}
     (root / "out.csv").rename(root / "train.csv")
     table(root / "val.csv", ("image", "caption"), ("b.png", "A ladder"))
     assert splits(root) == {"a.png": "train", "b.png": "val"}
+
+
+def test_a_corrected_output_is_not_passed_over(captioned):
+    with Output(path := captioned / "out.csv", "--output").replacing() as scratch:
+        write_table(scratch, [GENERATED])
+    assert read(captioned) == CLEAN
+    path.write_bytes(path.read_bytes().replace(b"A dog.", b"A cat."))
+    lines(captioned / "annotations/captions.csv", ["image,caption", "a.png,A kettle"])
+    with pytest.raises(InputError, match=r"several caption files.*out\.csv: 'A cat"):
+        load(captioned)
+
+
+def test_a_programs_files_are_neither_sidecars_nor_a_split(root):
+    sidecars(root, CAPTIONS)
+    lines(root / "requirements.txt", ["numpy"])
+    lines(root / "log.txt", ["Started"])
+    assert not load(root).skipped
+    for name, split in zip(CAPTIONS, ("train", "train", "test"), strict=True):
+        (root / name).with_suffix(".txt").unlink()
+        table(root / f"{split}.csv", ("image", "caption"), (name, "A dog"))
+    table(root / "val_log.csv", ("epoch", "loss"), (1, 0.5))
+    lines(root / "train_config.json", ['{"rate": 1, // a comment'])
+    assert set(read(root)) == {"b.png", "c.png"}
 
 
 def test_references_in_the_form_of_results_are_no_output(root):

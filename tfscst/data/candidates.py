@@ -17,6 +17,7 @@ _NOT_CAPTIONS = re.compile(
     r"^(instances_|person_keypoints_|stuff_|panoptic_|image_info_)|\.lemma\."
 )
 _SIGN_OF_CAPTIONS = re.compile(rb"caption|annotation|\.(jpe?g|png|webp|tiff?|heic)", re.IGNORECASE)
+_OF_A_PROGRAM = re.compile(r"(.*[-_.])?(log|config|args|state|metrics|history)", re.IGNORECASE)
 _BYTES_SNIFFED = 2**16
 
 
@@ -31,11 +32,17 @@ def candidates_in(folder: Folder, rules: int) -> list[Path]:
         and not _NOT_CAPTIONS.search(name)
         and not has_photo_beside(folder, name)
     )
-    return [path for path in paths if path.is_file() and not is_feature_table(path)]
+    files = [path for path in paths if path.is_file() and not is_feature_table(path)]
+    if rules == 1:
+        return files
+    # A file such as `val_log.csv` must not be taken for a split's captions.
+    return [
+        path for path in files if not _OF_A_PROGRAM.fullmatch(path.stem) or may_hold_captions(path)
+    ]
 
 
 def may_hold_captions(path: Path) -> bool:
-    """Returns whether a file that cannot be read is more than a note or another program's own."""
+    """Returns whether a file's name or start suggests more than a note or a program's file."""
     if path.stem.lower() in ("readme", "license", "licence"):
         return False
     if path.suffix.lower() not in BINARY_FORMATS:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,35 +71,7 @@ def locate_photos(
     """
     if not examples:
         return []
-    if settings.rules > 1 and all(_UPLOAD_PREFIX.match(each.photo.name) for each in examples):
-        return _locate_uploads(examples, roots, split, settings)
-    return _locate(examples, roots, split, settings)
-
-
-def _locate_uploads(
-    examples: Sequence[Example], roots: Sequence[Folder], split: str | None, settings: DataSettings
-) -> list[str]:
-    """Looks for photos by their names, or if none is found, by those without the prefix."""
-    written = [example.photo for example in examples]
-    notes = _locate(examples, roots, split, settings)
-    if not all(example.lost for example in examples):
-        return notes
-    names = {path: Path(_UPLOAD_PREFIX.sub("", path.name)) for path in written}
-    pairs = zip(examples, written, strict=True)
-    renamed = [replace(example, photo=names[path], lost=None) for example, path in pairs]
-    _locate(renamed, roots, split, settings)
-    if len(set(names.values())) < len(names) or all(example.lost for example in renamed):
-        for example in examples:
-            example.lost = f"{example.lost}; its name has the prefix of an upload"
-        return notes
-    for example, found in zip(examples, renamed, strict=True):
-        example.photo, example.lost = found.photo, found.lost
-    return [f"Photos are found without the prefix of names such as {written[0].name}."]
-
-
-def _locate(
-    examples: Sequence[Example], roots: Sequence[Folder], split: str | None, settings: DataSettings
-) -> list[str]:
+    notes = _drop_upload_prefixes(examples, roots) if settings.rules > 1 else []
     tails = _usable_tails(examples)
     # A folder that the user has named wins over absolute paths.
     prefers_tails = settings.images and examples[0].photo.is_absolute()
@@ -107,7 +79,6 @@ def _locate(
     by_split = defaultdict(list)
     for example in examples:
         by_split[example.split or split].append(example)
-    notes = []
     for name, split_examples in by_split.items():
         place, root = _choose_place(split_examples, roots, tails, name, settings)
         lookups = [place.find(example) for example in split_examples]
@@ -119,6 +90,30 @@ def _locate(
         for example, lookup in zip(split_examples, lookups, strict=True):
             _set_photo(example, *lookup)
     return notes
+
+
+def _drop_upload_prefixes(examples: Sequence[Example], roots: Sequence[Folder]) -> list[str]:
+    """Renames the photos if they are found only without the prefix, and returns a note on that."""
+    if not all(_UPLOAD_PREFIX.match(example.photo.name) for example in examples):
+        return []
+    plain = {each.photo: Path(_UPLOAD_PREFIX.sub("", each.photo.name)) for each in examples}
+    folders = [folder for root in roots for folder in root.walk()]
+
+    def any_is_found(paths: Iterable[Path]) -> bool:
+        names = (path.name for path in islice(paths, _NAMES_TRIED))
+        return any(folder.photos_named(name) for name in names for folder in folders)
+
+    if any_is_found(plain) or not any_is_found(plain.values()):
+        return []
+    first = examples[0].photo.name
+    if len(set(plain.values())) < len(plain):
+        raise InputError(
+            f"Names such as {first} have the prefix of an upload, and some are the same without "
+            "it. Use the photos that the labelling tool exports."
+        )
+    for example in examples:
+        example.photo = plain[example.photo]
+    return [f"Photos are found without the prefix of names such as {first}."]
 
 
 def skip_confused_urls(dataset: Dataset) -> None:
@@ -173,8 +168,8 @@ def _choose_place(
     for root in roots:
         as_written = _Place(root, *next(iter(tails.items())))
         held = sum(map(as_written.holds, sample)) if paths_have_folders else 0
-        # A few missing photos must not send the search to their masks or thumbnails.
-        if held == len(sample) or (settings.rules > 1 and 2 * held > len(sample)):
+        # Missing photos must not send the search to their masks, or to another year's namesakes.
+        if held == len(sample) or (settings.rules > 1 and held):
             return as_written, root
         ranked = []
         for depth, level in enumerate(root.levels()):
@@ -189,31 +184,30 @@ def _choose_place(
                         ranked.append(((trusted, hits, -order, is_named_for_split, -depth), place))
         if ranked:
             best = max(rank for rank, _ in ranked)
-            place, *tied = (place for rank, place in ranked if rank == best)
-            present = filter(place.holds, sample)
-            if any(other.holds(example) for example in present for other in tied):
-                folders = some(candidate.folder.path for candidate in (place, *tied))
-                remedy = "Name just one of them." if settings.images else "Choose: --images."
-                raise InputError(f"The photos' names fit several folders ({folders}). {remedy}")
-            if settings.rules > 1 and not paths_have_folders and not best[0]:
-                _refuse_namesakes(sample, [other.folder for _, other in ranked])
+            place, *rivals = (place for rank, place in ranked if rank == best)
+            is_trusted = best[0]
+            if settings.rules > 1 and not (paths_have_folders or is_trusted):
+                # Finding more names does not show which of two namesakes a row means.
+                depth = len(place.folder.path.parts)
+                others = (other for _, other in ranked if other.folder is not place.folder)
+                rivals = [other for other in others if len(other.folder.path.parts) == depth]
+            _refuse_namesakes(sample, [place, *rivals], settings)
             return place, root
     return _Place(roots[0], _WHOLE), roots[0]
 
 
-def _refuse_namesakes(sample: Sequence[Example], folders: Sequence[Folder]) -> None:
-    """Raises `InputError` if each name has as many captions as there are photos of that name."""
-    holders = [
-        [folder.path for folder in folders if folder.photos_named(example.photo.name)]
-        for example in sample
-    ]
-    counts = [len(example.captions) for example in sample]
-    if len(set(counts)) > 1 and counts == list(map(len, holders)):
-        index = counts.index(max(counts))
-        raise InputError(
-            f"{sample[index].where}: {sample[index].name} fits a photo in each of "
-            f"{some(holders[index])}, and has a caption for each. Write each photo's folder too."
-        )
+def _refuse_namesakes(
+    sample: Sequence[Example], places: Sequence[_Place], settings: DataSettings
+) -> None:
+    """Raises `InputError` if a photo of the first place is in one of the others too."""
+    for example in filter(places[0].holds, sample):
+        folders = [place.folder.path for place in places if place.holds(example)]
+        if len(folders) > 1:
+            remedy = "name just one of them" if settings.images else "choose one with --images"
+            raise InputError(
+                f"The photos' names, such as {example.name}, fit several folders "
+                f"({some(folders)}). Write each photo's folder too, or {remedy}."
+            )
 
 
 def _find_scattered(examples: Sequence[Example], root: Folder) -> list[_Lookup] | None:

@@ -16,6 +16,7 @@ from tfscst.text.treebank import tokenize
 _CAPTION_KEYS = ("captions", "caption", "raw", "text", "tokens")
 _SPEECH_KEYS, _ANSWERERS = ("value", "content", "assistant"), ("gpt", "assistant", "model")
 _LIST_OF_TEXT = re.compile(r"""\[[\s\[{]*+['"].*\]""", re.DOTALL)
+_BETWEEN_PHOTOS = re.compile(r"[,;|]\s*")
 _QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)(\s*+(?=['"]))?""")
 
 
@@ -38,8 +39,14 @@ def holds_a_photo(cell: Any) -> bool:
 
 
 def photos_listed(cell: Any) -> list[Any]:
-    """Returns a cell for each photo of a list, also one that is spelt out, or else the one cell."""
+    """Returns a cell for each photo of a list, or else the one cell.
+
+    A text may spell out a list, also as shops do: `a.jpg, b.jpg`.
+    """
     listed = parsed(cell)
+    if isinstance(listed, str) and len(pieces := _BETWEEN_PHOTOS.split(listed.strip())) > 1:
+        is_list = all(map(is_photo_name, pieces)) or all(map(URL.match, pieces))
+        return pieces if is_list else [cell]
     return listed if isinstance(listed, list) and listed else [cell]
 
 

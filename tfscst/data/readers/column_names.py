@@ -72,9 +72,10 @@ def likeliest_captions(names: Sequence[str], among: Sequence[int], rules: int = 
 
     stems = {index: names[index].rstrip("0123456789._- ") for index in among}
     by_name = best(among, stems.values())
-    # A nested value's own key tells `caption.raw` from `caption.author`, and finds `meta.text`.
+    # A nested value's own key tells `caption.raw` from `caption.author`, and finds `meta.text`
+    # or exiftool's `XMP:Description`.
     left = by_name or among
-    return best(left, (stems[index].rpartition(".")[2] for index in left)) or by_name
+    return best(left, (re.split("[.:]", stems[index])[-1] for index in left)) or by_name
 
 
 def series_of(names: Sequence[str], indices: Sequence[int]) -> list[list[int]]:

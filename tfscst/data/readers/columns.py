@@ -103,6 +103,8 @@ def _caption_series(
     A series is one column, or numbered ones such as `caption_1` and `caption_2`.
     """
     names = table.names
+    if file.weighs_evidence:
+        others = sorted(set(others) - _columns_of_files(table))
     likeliest = likeliest_captions(names, others, file.settings.rules)
     if not likeliest and len(others) == 1 and is_sentence(str(sample[others[0]])):
         return [others]
@@ -116,6 +118,15 @@ def _caption_series(
     varied = _varied(series[:_MOST_SERIES_TRIED], table.filled_rows())
     likeliest = likeliest_captions(names, [index for columns in varied for index in columns])
     return series_of(names, likeliest) or named + varied
+
+
+def _columns_of_files(table: Table) -> set[int]:
+    """Returns the columns that hold only photos' names, as Label Studio's `captioning` does."""
+    return {
+        index
+        for index, cells in enumerate(zip(*table.filled_rows(ROWS_SAMPLED), strict=True))
+        if all(names_a_photo(cell) and " " not in cell for cell in cells)
+    }
 
 
 def _varied(series: list[list[int]], rows: Iterable[Sequence[Any]]) -> list[list[int]]:

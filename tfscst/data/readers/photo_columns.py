@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,10 +38,46 @@ class _Finds(NamedTuple):
     num_photos: int
     num_names: int
 
-    def matches(self, other: "_Finds") -> set[bool]:
-        """Returns whether the files are the same, for the rows in which both columns find one."""
+    def differs_from(self, other: "_Finds") -> list[bool]:
+        """Returns whether the files differ, for each row in which both columns find one."""
         pairs = zip(self.files, other.files, strict=True)
-        return {mine == theirs for mine, theirs in pairs if mine and theirs}
+        return [mine != theirs for mine, theirs in pairs if mine and theirs]
+
+    def has_other_pictures(self, other: "_Finds") -> bool:
+        """Returns whether the files differ in every such row, as photos and their copies do."""
+        differences = self.differs_from(other)
+        return bool(differences) and all(differences)
+
+
+class _Search(NamedTuple):
+    """Looks up the photos that a table's columns name."""
+
+    file: AnnotationFile
+    table: Table
+    split: int | None
+    roots: list[Folder]
+
+    def finds(self, column: PhotoColumn, rows: int | None = None) -> _Finds:
+        """Finds the file of each row's first photo, in the table's first `rows` or in all."""
+        settings, keys = self.file.settings, []
+        for cells in self.table.filled_rows(rows):
+            photo = photo_in(photos_listed(cells[column.name])[0])
+            name = "" if isinstance(photo, Unusable) else photo[0]
+            name = in_folder(cell_at(cells, column.folder), name)
+            keys.append((name, as_text(cell_at(cells, self.split))))
+        examples = {
+            (name, split): new_example(Record("", name, (), split), settings.rules)
+            for name, split in dict.fromkeys(keys)
+            if 0 < len(name) <= LONGEST_NAME
+        }
+        found = {}
+        with suppress(InputError):  # the names fit several folders
+            locate_photos([*examples.values()], self.roots, split_of_file(self.file.path), settings)
+            found = {key: example.photo for key, example in examples.items() if not example.lost}
+        return _Finds(column, list(map(found.get, keys)), len(set(found.values())), len(examples))
+
+    def finds_any(self, column: PhotoColumn) -> bool:
+        return self.finds(column, ROWS_SAMPLED).num_photos > 0
 
 
 def photo_columns(
@@ -50,34 +87,31 @@ def photo_columns(
     names = table.names
     if not file.weighs_evidence or any(map(holds_a_photo, sample)):
         return list(map(PhotoColumn, _suggested(names, sample)))
+    search = _Search(file, table, split, photo_roots(file.settings.images, file.path))
     sample = [photos_listed(cell)[0] for cell in sample]
-    suggested = _suggested(names, sample)
+    suggested = _suggested(names, sample)[:_MOST_TRIED]
     taken = {*suggested, split, *columns_matching(names, column_names.OTHER_PICTURE)}
     others = [index for index in range(len(names)) if index not in taken]
     files = [index for index in others if names_a_photo(sample[index])][:_MOST_TRIED]
     codes = [index for index in others if _is_code(names[index], sample[index])]
-    roots = photo_roots(file.settings.images, file.path)
 
-    def look_up(column: PhotoColumn, rows: int | None = None) -> _Finds:
-        return _look_up(column, table, rows, split, file, roots)
-
-    # The suggested column's names are as likely with their folders, from whichever column.
-    likely = [PhotoColumn(index) for index in suggested[:_MOST_TRIED]]
+    # The suggested names are as likely with their folders, from whichever column.
+    likely = list(map(PhotoColumn, suggested))
     if len(suggested) == 1:
-        name = sample[suggested[0]]
-        likely += [PhotoColumn(index) for index in files if _adds_folders(sample[index], name)]
-        likely += [PhotoColumn(suggested[0], index) for index in _folders(codes, sample, roots)]
+        (name,) = suggested
+        likely += [PhotoColumn(at) for at in files if _adds_folders(sample[at], sample[name])]
+        likely += [PhotoColumn(name, at) for at in _folders(codes, sample, search.roots)]
     columns = list(dict.fromkeys([*likely, *map(PhotoColumn, files)]))
     ids = []
-    if codes and not any(look_up(column, ROWS_SAMPLED).num_photos for column in columns):
-        tried = map(PhotoColumn, codes[:_MOST_IDS_TRIED])
-        ids = [column for column in tried if look_up(column, ROWS_SAMPLED).num_photos]
+    if codes and not any(map(search.finds_any, columns)):
+        ids = list(filter(search.finds_any, map(PhotoColumn, codes[:_MOST_IDS_TRIED])))
     if len(columns) <= 1 and not ids:
         return columns
-    finds = list(map(look_up, columns))
+
+    finds = list(map(search.finds, columns))
     # Row numbers and sizes may be numbered photos' names by chance, so ids must find them all.
     wanted = max((each.num_names for each in finds), default=2)
-    for each in map(look_up, ids[:_MOST_TRIED]):
+    for each in map(search.finds, ids[:_MOST_TRIED]):
         if each.num_photos >= (1 - MOST_LOST) * max(wanted, each.num_names):
             finds.append(each)
     if any(each.num_photos for each in finds):
@@ -120,44 +154,18 @@ def _finding_most(finds: list[_Finds], likely: list[PhotoColumn]) -> list[PhotoC
         finds = [
             each
             for each in finds
-            if each.column in likely or each.num_photos > enough or each.matches(usual) != {False}
+            if each.column in likely
+            or each.num_photos > enough
+            or not each.has_other_pictures(usual)
         ]
     best = max(finds, key=lambda each: each.num_photos)
     doubts = [
         each
         for each in finds
-        if each.matches(best) == {False}
-        or (each.num_photos == best.num_photos and False in each.matches(best))
+        if each.has_other_pictures(best)
+        or (each.num_photos == best.num_photos and any(each.differs_from(best)))
     ]
     return [each.column for each in (best, *doubts)]
-
-
-def _look_up(
-    column: PhotoColumn,
-    table: Table,
-    rows: int | None,
-    split: int | None,
-    file: AnnotationFile,
-    roots: list[Folder],
-) -> _Finds:
-    """Finds the file of each row's first photo, in the table's first `rows` or in all."""
-    keys = []
-    for cells in table.filled_rows(rows):
-        photo = photo_in(photos_listed(cells[column.name])[0])
-        name = "" if isinstance(photo, Unusable) else photo[0]
-        name = in_folder(cell_at(cells, column.folder), name)
-        keys.append((name, as_text(cell_at(cells, split))))
-    examples = {
-        (name, its_split): new_example(Record("", name, (), its_split), file.settings.rules)
-        for name, its_split in dict.fromkeys(keys)
-        if 0 < len(name) <= LONGEST_NAME
-    }
-    try:
-        locate_photos(list(examples.values()), roots, split_of_file(file.path), file.settings)
-        found = {key: example.photo for key, example in examples.items() if not example.lost}
-    except InputError:  # the names fit several folders
-        found = {}
-    return _Finds(column, list(map(found.get, keys)), len(set(found.values())), len(examples))
 
 
 def _is_code(name: str, cell: Any) -> bool:

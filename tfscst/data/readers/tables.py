@@ -1,6 +1,8 @@
 """Turns rows with named columns into records, whichever format they come from."""
 
+import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -34,7 +36,7 @@ def table_records(
     """Yields a table's records. Unless `columns` is given, it chooses them and says which."""
     if columns is None:
         if file.settings.rules > 1:
-            table = with_corrections(file, flattened(file, _without_guards(file, table)))
+            table = with_corrections(file, flattened(file, _as_meant(file, table)))
         columns = choose_columns(file, table)
         file.notes += _describe(file, table.names, columns)
     records = _with_cells(file, table, columns)
@@ -63,14 +65,22 @@ def _describe(file: AnnotationFile, names: Sequence[str], columns: Columns) -> l
     return [f"Photos are in the column {names[columns.photo]!r}{folder}; captions in {captions}."]
 
 
-def _without_guards(file: AnnotationFile, table: Table) -> Table:
-    """Returns a spreadsheet without the apostrophes that guard its text against being run."""
+def _as_meant(file: AnnotationFile, table: Table) -> Table:
+    """Returns a spreadsheet without what the program that wrote it has added to its cells."""
 
     def rows(columns: Columns | None) -> Iterator[Row]:
         for where, cells in table.rows(columns):
-            yield where, cells if isinstance(cells, Unusable) else list(map(unguarded, cells))
+            yield where, cells if isinstance(cells, Unusable) else list(map(_cell_as_meant, cells))
 
     return table._replace(rows=rows) if file.path.suffix.lower() in _SPREADSHEETS else table
+
+
+def _cell_as_meant(cell: Any) -> Any:
+    """Drops the apostrophe before a formula, and unwraps Label Studio's `{"text": [...]}`."""
+    if isinstance(cell, str) and cell.startswith('{"text":'):
+        with suppress(ValueError):
+            return json.loads(cell)["text"]
+    return unguarded(cell)
 
 
 def _with_cells(file: AnnotationFile, table: Table, columns: Columns) -> Iterator[Record | Skipped]:
