@@ -317,6 +317,13 @@ def test_a_list_of_licences_does_not_win_by_covering_more_photos(root):
     assert read(root) == {"a.png": ["A kettle"]}
 
 
+def test_a_table_of_unclear_columns_does_not_lose_to_results(root):
+    table(root / "table.csv", ("file", "en", "de"), ("a", "A kettle", "Ein Kessel"))
+    write_json(root / "said.json", [{"image_id": "a.png", "caption": "A thing"}])
+    with pytest.raises(InputError, match="several caption files"):
+        load(root)
+
+
 def test_files_of_different_photos_are_not_chosen_between(root):
     table(root / "old.csv", ("image", "caption"), ("a.png", "A kettle"))
     table(root / "new.csv", ("image", "caption"), ("b.png", "A ladder"), ("c.png", "A canoe"))
@@ -467,6 +474,7 @@ def test_tfscsts_own_outputs_are_passed_over_in_silence(root, messages, layout):
 def test_an_output_is_the_dataset_if_there_is_no_other(root):
     write_table(root / "out.csv", [GENERATED])
     write_json(root / "about.json", {"name": "Our yard"})
+    lines(root / "README.txt", ["Our photos, with captions", "See, a.png"])
     assert read(root) == {"a.png": ["a dog"]}
     (root / "out.csv").rename(root / "train.csv")
     table(root / "val.csv", ("image", "caption"), ("b.png", "A ladder"))

@@ -17,7 +17,9 @@ _NOT_CAPTIONS = re.compile(
     r"^(instances_|person_keypoints_|stuff_|panoptic_|image_info_)|\.lemma\."
 )
 _SIGN_OF_CAPTIONS = re.compile(rb"caption|annotation|\.(jpe?g|png|webp|tiff?|heic)", re.IGNORECASE)
-_OF_A_PROGRAM = re.compile(r"(.*[-_.])?(log|config|args|state|metrics|history)", re.IGNORECASE)
+_STRAY = re.compile(
+    r"readme|licen[cs]e|(.*[-_.])?(log|config|args|state|metrics|history|infos?)", re.IGNORECASE
+)
 _BYTES_SNIFFED = 2**16
 
 
@@ -36,9 +38,7 @@ def candidates_in(folder: Folder, rules: int) -> list[Path]:
     if rules == 1:
         return files
     # A file such as `val_log.csv` must not be taken for a split's captions.
-    return [
-        path for path in files if not _OF_A_PROGRAM.fullmatch(path.stem) or may_hold_captions(path)
-    ]
+    return [path for path in files if not _STRAY.fullmatch(path.stem) or may_hold_captions(path)]
 
 
 def may_hold_captions(path: Path) -> bool:

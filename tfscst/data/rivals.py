@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from tfscst.data.candidates import may_hold_captions
 from tfscst.data.examples import Example
 from tfscst.data.locating import locate_photos, photo_roots
 from tfscst.data.parts import Opened, Part
@@ -46,8 +45,8 @@ class Reading:
 
     @property
     def is_unclear(self) -> bool:
-        """Whether the files cannot be read as they are, though they may hold captions."""
-        return self._examples is None and may_hold_captions(self.parts[0].path)
+        """Whether the files cannot be read as they are, so that they may hold any captions."""
+        return self._examples is None
 
     @property
     def is_stray(self) -> bool:

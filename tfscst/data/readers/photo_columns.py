@@ -18,7 +18,7 @@ from tfscst.data.readers.column_names import columns_matching
 from tfscst.data.readers.rows import ROWS_SAMPLED, Table, cell_at
 from tfscst.support.errors import InputError
 
-_MOST_TRIED, _MOST_IDS_TRIED = 8, 32
+_MOST_TRIED = 8
 _LONGEST_CODE = 255
 
 
@@ -104,14 +104,16 @@ def photo_columns(
     columns = list(dict.fromkeys([*likely, *map(PhotoColumn, files)]))
     ids = []
     if codes and not any(map(search.finds_any, columns)):
-        ids = list(filter(search.finds_any, map(PhotoColumn, codes[:_MOST_IDS_TRIED])))
+        named = _matching(names, column_names.PHOTO + column_names.ID)
+        tried = sorted(codes, key=lambda index: index not in named)[:_MOST_TRIED]
+        ids = list(filter(search.finds_any, map(PhotoColumn, tried)))
     if len(columns) <= 1 and not ids:
         return columns
 
     finds = list(map(search.finds, columns))
     # Row numbers and sizes may be numbered photos' names by chance, so ids must find them all.
     wanted = max((each.num_names for each in finds), default=2)
-    for each in map(search.finds, ids[:_MOST_TRIED]):
+    for each in map(search.finds, ids):
         if each.num_photos >= (1 - MOST_LOST) * max(wanted, each.num_names):
             finds.append(each)
     if any(each.num_photos for each in finds):
@@ -129,18 +131,19 @@ def in_folder(folder: Any, name: str) -> str:
 
 def _suggested(names: Sequence[str], sample: Sequence[Any]) -> list[int]:
     """Returns the columns that their names, or else their first values, suggest."""
-
-    def matching(patterns: Sequence[str]) -> list[int]:
-        return [index for pattern in patterns for index in columns_matching(names, [pattern])]
-
-    by_name = matching(column_names.PHOTO)
+    by_name = _matching(names, column_names.PHOTO)
     embedded = [index for index, cell in enumerate(sample) if holds_a_photo(cell)]
     if embedded:
         return [index for index in by_name if index in embedded][:1] or embedded
     by_value = [index for index, cell in enumerate(sample) if names_a_photo(cell)]
     # An `image` column may hold numbers beside a `path`; a `url` beside either is an extra.
-    local = [index for index in matching(column_names.FILE) if index in by_value]
-    return (local or by_name)[:1] or by_value or matching((*column_names.ID, "1"))[:1]
+    local = [index for index in _matching(names, column_names.FILE) if index in by_value]
+    return (local or by_name)[:1] or by_value or _matching(names, (*column_names.ID, "1"))[:1]
+
+
+def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[int]:
+    """Returns the columns that match any of `patterns`, in the order of those."""
+    return [index for pattern in patterns for index in columns_matching(names, [pattern])]
 
 
 def _finding_most(finds: list[_Finds], likely: list[PhotoColumn]) -> list[PhotoColumn]:
