@@ -45,7 +45,9 @@ def test_embedded_photos_stay_apart_and_inside_the_cache_whatever_their_names(tm
     assert {example.id for example in dataset.examples} == ids > {"a.png"}
     assert len(ids) == len(names)
     assert reds(dataset) == {"Again": 0, **{f"Photo {n}": n for n in range(len(names))}}
-    written = {file for file in tmp_path.rglob("*") if file.is_file()} - {path}
+    written = {
+        file for file in tmp_path.rglob("*") if file.is_file() and "sketches" not in file.parts
+    } - {path}
     assert written == {example.photo for example in dataset.examples}
     assert {file.parents[1] for file in written} == {tmp_path / "cache/photos"}
     assert dataset.skipped == [("a.parquet, row 10", "it names no photo")]

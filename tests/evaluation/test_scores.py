@@ -111,6 +111,17 @@ def test_a_caption_is_needed_for_each_image():
         Scorer([["a dog"], ["a cat"]]).scores(["a dog"])
 
 
+def test_namesakes_are_told_apart_by_their_folders(tmp_path, without_java):
+    captions = {"2023/1.jpg": "a red wall", "2024/1.jpg": "the blue door", "2024/2.jpg": "some sky"}
+    references = write_json(tmp_path / "references.json", captions)
+    ids = ["1.jpg", "../2024/1.jpg", "2.jpg"]
+    rows = [
+        {"image": f"photos/{path}", "caption": caption, "image_id": image_id}
+        for (path, caption), image_id in zip(captions.items(), ids, strict=True)
+    ]
+    assert score_results(write_json(tmp_path / "results.json", rows), references)["ROUGE_L"] == 1
+
+
 def test_ids_are_numbers_strings_or_file_names(score, without_java, messages):
     scores = score((1, CAPTIONS[1]), ("2", CAPTIONS[2].upper()), ("3.jpg", CAPTIONS[3]))
     assert (scores["CIDEr"], scores["Bleu_4"], scores["ROUGE_L"]) == pytest.approx((10, 1, 1))

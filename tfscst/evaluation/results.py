@@ -1,8 +1,10 @@
 """Writes files in COCO's results format, and scores them against references in any layout."""
 
 import json
+import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,7 @@ from tfscst.evaluation.signature import signature
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import absolute, user_path, write_text
 from tfscst.support.garbage import without_garbage_collection
-from tfscst.support.terminal import log
+from tfscst.support.terminal import log, muted
 from tfscst.text.treebank import tokenizer_name
 
 
@@ -42,6 +44,9 @@ def score_results(
     by_key = _look_up([key for key, _ in captions], reference_examples)
     if not all(by_key.values()):
         by_key = _look_up(list(by_key), _listed_images(references, settings))
+    if any(len(matches) > 1 for matches in by_key.values()):
+        paths = _paths_by_id(user_path(results), settings.encoding)
+        by_key = {key: _nearest(paths.get(key, photo_path(key)), by_key[key]) for key in by_key}
     if unknown := [key for key, _ in captions if not by_key[key]]:
         raise InputError(
             f"{results}: these ids are not in {references}: {some(unknown)}. Check that the "
@@ -130,3 +135,18 @@ def _look_up(keys: Sequence[str], examples: list[Example]) -> dict[str, list[Exa
         key: matches or by_bare_id[bare_name(photo_path(key).name)]
         for key, matches in by_key.items()
     }
+
+
+def _paths_by_id(results: Path, encoding: str | None) -> dict[str, Path]:
+    """Returns the paths that results give beside their ids, as the tables of `caption` do."""
+    with suppress(InputError), muted():
+        examples = load_references(results, DataSettings(encoding=encoding))
+        return {str(example.id): example.photo for example in examples}
+    return {}
+
+
+def _nearest(path: Path, namesakes: list[Example]) -> list[Example]:
+    """Returns the examples whose paths share the longest ending with `path`."""
+    endings = ([path.parts[::-1], example.photo.parts[::-1]] for example in namesakes)
+    lengths = [len(os.path.commonprefix(pair)) for pair in endings]  # noqa: RUF071
+    return [each for each, length in zip(namesakes, lengths, strict=True) if length == max(lengths)]
