@@ -105,7 +105,8 @@ def test_an_export_runs_on_tensorflow_2_15(trained, exported, tmp_path):
     *served, broken = json.loads(
         in_the_old_environment("serve_without_tfscst.py", exported, *photos)
     )
-    wanted = CaptionEstimator.load(trained).predict(photos, beam=2)
+    # From an iterator of bytes, each deep photo gets a range of its own, as in an export.
+    wanted = CaptionEstimator.load(trained).predict(map(Path.read_bytes, photos), beam=2)
     assert broken == ["", 0]
     assert [text for text, _ in served] == [result["text"] for result in wanted]
     assert [score for _, score in served] == pytest.approx(

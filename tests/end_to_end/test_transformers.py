@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tfscst import CaptionEstimator
 from tfscst.config.decoders import PretrainedSettings
@@ -27,12 +28,20 @@ pytestmark = [
 ]
 
 
+def without_profiles(photos, folder):
+    """Saves the photos' pixels without their colour profiles, which transformers ignores."""
+    for photo in photos:
+        Image.open(photo).save(folder / f"{photo.stem}.png", icc_profile=None)
+    return [folder / f"{photo.stem}.png" for photo in photos]
+
+
 def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_path):
     """TFSCST_PRESET and TFSCST_PHOTOS check another model of the family, or more photos."""
     settings = PretrainedSettings(
         preset=os.environ.get("TFSCST_PRESET", PretrainedSettings().preset)
     )
     photos = sorted(real_data.glob("full-size/*.jpg"))[: int(os.environ.get("TFSCST_PHOTOS", "1"))]
+    photos = without_profiles(photos, tmp_path)
     base, output = PretrainedModel.open(settings.preset), tmp_path / "answers.npz"
     arguments = base.folder, settings.prompt, settings.max_length, output, *photos
     subprocess.run([PYTHON, SCRIPT, *map(str, arguments)], check=True)
@@ -61,7 +70,7 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
 def test_siglips_pixels_patches_and_pooled_embedding(real_data, tmp_path):
     preset, output = "hf://google/siglip-base-patch16-224", tmp_path / "answers.npz"
     encoder = Encoder(EncoderSettings(preset=preset, grid=14))
-    photos = sorted(real_data.glob("full-size/*.jpg"))[:2]
+    photos = without_profiles(sorted(real_data.glob("full-size/*.jpg"))[:2], tmp_path)
     arguments = SCRIPT.with_name("run_siglip.py"), local_folder(preset), output, *photos
     subprocess.run([PYTHON, *map(str, arguments)], check=True)
     theirs = np.load(output)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -158,7 +159,7 @@ def test_the_figure_names_each_curve_as_text(variant, guided, tmp_path, cli):
     figure = (tmp_path / "curves.svg").read_text()
     for text in (f"{name}:xe", f"{guided}:scst"):
         assert text in output
-        assert text in figure
+        assert Path(text).name in figure
     assert ":teacher" not in output
     assert "entropy" in figure
     assert cli("compare", name, "--figure", "curves.txt")[0] == 2

@@ -42,7 +42,7 @@ def test_copied_photos_are_listed_and_pruned_unless_an_older_run_needs_them(tmp_
 
     of_parquet, of_older_run = (store_photo(bytes([n] * 9), "a.png", "", tmp_path) for n in (1, 2))
     (tmp_path / "records").mkdir()
-    (records := tmp_path / "records/older.jsonl").write_text(json.dumps(str(of_older_run)))
+    (records := tmp_path / f"records/{'0' * 32}.jsonl").write_text(json.dumps(str(of_older_run)))
     assert listed()["photos"] == (2, 18)
     assert "Photos from Parquet" in cli("cache", "--cache-dir", tmp_path)[1]
 

@@ -100,7 +100,7 @@ def test_runs_of_different_decoders_form_an_ensemble(trained, guided, colours):
     )
     assert twice == pytest.approx(alone, abs=1e-5)
     assert mixed["log_probability"] != pytest.approx(alone["log_probability"], abs=1e-3)
-    assert estimator.evaluate(ensemble=[f"{guided}:xe"])["signature"].startswith(
+    assert estimator.evaluate(stage="scst", ensemble=[f"{guided}:xe"])["signature"].startswith(
         "tokenizer=ptb|score-eos=no|reward=cider,-|reward-eos=yes,-|baseline=greedy,-|beam=1|ensemble=2|"
     )
 
@@ -108,6 +108,7 @@ def test_runs_of_different_decoders_form_an_ensemble(trained, guided, colours):
 def test_another_vocabulary_is_refused_by_name(trained, run_copy, colours, cli):
     words = read(run_copy / "vocabulary.json")["words"]
     write_json(run_copy / "vocabulary.json", {"words": [*words, "zebra"]})
+    write_json(run_copy / "run.json", read(run_copy / "run.json") | {"words": None})
     status, _, errors = cli("caption", trained, colours / "images", "--ensemble", run_copy)
     assert status == 2
     assert f"{trained} and {run_copy} have different vocabularies (only one has zebra)" in errors

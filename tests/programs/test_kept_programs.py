@@ -146,6 +146,6 @@ def test_a_compiled_program_is_found_after_other_work(monkeypatch):
     for arguments in ([], ["other"]):
         command = [sys.executable, "-c", PROGRAM, *arguments]
         assert subprocess.run(command, capture_output=True, text=True).stdout == "192\n"
-        seen.append({path: path.stat().st_ino for path in programs_root().glob("xla/*/*")})
+        seen.append({path: path.stat().st_ino for path in programs_root().glob("xla/*/[!.]*")})
     assert len(seen[0]) == 1
     assert seen[1] == seen[0]

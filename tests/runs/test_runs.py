@@ -287,7 +287,7 @@ def test_branching_from_xe_repeats_the_runs_own_scst(trained, colours, tmp_path)
 def test_new_words_join_the_vocabulary_and_known_ones_keep_their_weights(trained, tmp_path):
     doors, run = write_colour_dataset(tmp_path / "doors", noun="door"), tmp_path / "run"
     still = {"stages__xe__epochs": 1, "stages__xe__learning_rate": 1e-12}
-    fit(run, doors, init_from=str(trained), order=["xe"], **still)
+    fit(run, doors, init_from=f"{trained}:scst", order=["xe"], **still)
     assert RunFolder(run).words() == [*RunFolder(trained).words(), "door"]
     before = load_file(trained / "weights/scst.safetensors")
     after = load_file(run / "weights/xe.safetensors")

@@ -23,6 +23,7 @@ from tfscst.config.encoder import EncoderSettings
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
 from tfscst.inference.trained import TrainedModel
+from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import open_ensemble
 from tfscst.serving import export
 from tfscst.serving.checking import make_trial
@@ -228,6 +229,7 @@ def test_a_version_appears_only_when_it_is_whole_and_right(
         run_copy / "run.json", read(run_copy / "run.json") | {"photo_suffixes": {".heic": 3}}
     )
     before, check = contents(base), export.check_export
+    (other_stage,) = {"xe", "scst"} - {RunFolder(run_copy).captioning_stage(None)}
 
     def check_other_weights(folder, trial):
         assert [path.name for path in base.glob("[0-9]*")] == ["9"]
@@ -237,7 +239,7 @@ def test_a_version_appears_only_when_it_is_whole_and_right(
     with monkeypatch.context() as patch:
         patch.setattr(export, "check_export", check_other_weights)
         with pytest.raises(TrainingError, match="not published"):
-            CaptionEstimator.load(run_copy).export(base, stage="xe")
+            CaptionEstimator.load(run_copy).export(base, stage=other_stage)
     assert contents(base) == before
     assert "3 .heic files" in messages[0]
 

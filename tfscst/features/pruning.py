@@ -14,6 +14,7 @@ from tfscst.support.terminal import log, readable_size
 COPIES = {"photos": "Photos from Parquet", "records": "Records from Python"}
 """The folders of data that was copied into the cache, and what `tfscst cache` calls them."""
 _PHOTO_FOLDER = re.compile(rb"/photos/([0-9a-f]{32})/")
+_HASH = "[0-9a-f]" * 32
 _SECONDS_A_DAY = 86_400
 
 
@@ -21,7 +22,7 @@ def list_cache(root: Path) -> list[dict[str, Any]]:
     """Returns `list_stores`, and an entry with the same keys for each folder of copied data."""
     entries = list_stores(root)
     for name in COPIES:
-        if statuses := {path: path.stat() for path in _files_in(root / name)}:
+        if statuses := {path: path.stat() for path in _copies(root, name)}:
             entries.append(
                 {
                     "id": name,
@@ -70,13 +71,21 @@ def _remove_copies(root: Path, name: str) -> None:
         digest.decode() for path in older for digest in _PHOTO_FOLDER.findall(path.read_bytes())
     }
     size = 0
-    for folder in root.glob(f"{name}/{'[0-9a-f]' * 32}"):
+    for folder in root.glob(f"{name}/{_HASH}"):
         if folder.name not in needed:
             size += sum(path.stat().st_size for path in _files_in(folder))
             files.remove(folder)
     log.info(f"Removed {name} ({readable_size(size)}).")
-    if any(_files_in(root / name)):
+    if _copies(root, name):
         log.info(f"The rest of {name} is kept: it may be the only copy of an older run's data.")
+
+
+def _copies(root: Path, name: str) -> list[Path]:
+    """Returns the files under the hashes in a folder of copies. Anything else is not tfscst's."""
+    entries = root.glob(f"{name}/{_HASH}*")
+    return [
+        path for entry in entries for path in ([entry] if entry.is_file() else _files_in(entry))
+    ]
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -13,7 +13,7 @@ from tfscst.text.treebank import tokenize
 
 FAMILIAR_SHARE = 0.98
 """The threshold is set so that at least this share of the run's photos count as familiar."""
-_SMALLEST_CLUSTER = 10
+_SMALLEST_CLUSTER, _SMALLEST_AMONG_FEW = 10, 5
 _NEIGHBOURS_IN_FORMAT_2 = 3
 _REFINEMENTS = 10
 
@@ -64,26 +64,28 @@ class TrainingSummary(NamedTuple):
 def cluster_centres(features: np.ndarray) -> np.ndarray:
     """Maps features [photos, size] to their clusters' means at unit length, by bisecting k-means.
 
-    Each cluster has at least ten photos, or all of them, so that no centre gives a photo away.
+    So that no centre gives a photo away, a cluster has at least ten photos. Among fewer than a
+    hundred it has a tenth of them, and at least five.
     """
+    smallest = int(np.clip(len(features) // 10, _SMALLEST_AMONG_FEW, _SMALLEST_CLUSTER))
     pending, centres = [_at_unit_length(features.astype("f4"))], []
     while pending:
         cluster = pending.pop()
-        if len(cluster) < 2 * _SMALLEST_CLUSTER:
+        if len(cluster) < 2 * smallest:
             centres.append(cluster.mean(axis=0))
         else:
-            pending += _bisect(cluster)
+            pending += _bisect(cluster, smallest)
     return _at_unit_length(np.array(centres)).astype("f2")
 
 
-def _bisect(points: np.ndarray) -> list[np.ndarray]:
-    """Divides points [count, size] by 2-means, into parts of at least the smallest size."""
+def _bisect(points: np.ndarray, smallest: int) -> list[np.ndarray]:
+    """Divides points [count, size] by 2-means, into parts of at least `smallest` points."""
     points_from_centre = points - points.mean(axis=0)
     axis = points_from_centre[np.linalg.norm(points_from_centre, axis=1).argmax()]
     middle = 0.0
     for _ in range(_REFINEMENTS):
         along = points_from_centre @ axis
-        cut = np.clip(np.sum(along < middle), _SMALLEST_CLUSTER, len(points) - _SMALLEST_CLUSTER)
+        cut = np.clip(np.sum(along < middle), smallest, len(points) - smallest)
         sides = np.split(np.argsort(along, kind="stable"), [cut])
         low, high = (points_from_centre[side].mean(axis=0) for side in sides)
         axis = high - low
