@@ -176,9 +176,10 @@ def test_the_student_captions_and_is_scored_without_its_teacher(
     run = RunFolder(shutil.copytree(guided, tmp_path / "run"))
     shutil.rmtree(run.checkpoints)
     run.weights_file("teacher").unlink()
-    result, estimator = run.results()["scst"], CaptionEstimator.load(run.path)
+    stage, estimator = run.captioning_stage(None), CaptionEstimator.load(run.path)
+    result = run.results()[stage]
     assert estimator.evaluate()["CIDEr"] == pytest.approx(result.best_scores["CIDEr"])
-    previews = run.previews("scst", result.best_epoch)
+    previews = run.previews(stage, result.best_epoch)
     written = estimator.predict([preview["photo"] for preview in previews])
     assert [entry["caption"] for entry in written] == [
         entry["greedy"]["caption"] for entry in previews
