@@ -160,10 +160,10 @@ def caption(path, photos, job="model", is_listed=True, after_chunk=lambda: None,
         for each in photos
     ]
     file, captioned = CaptionFile(path, "--output"), ""
-    with file.adding(job, named if is_listed else []):
-        for chunk in chunks((each for each in named if not file.is_done(each)), 2):
+    with file.adding(job, named if is_listed else []) as table:
+        for chunk in chunks((each for each in named if not table.is_done(each)), 2):
             row = {"caption": f"=é\n{job}", **columns}
-            file.add(chunk, [{"image": each.path, **row} for each in chunk])
+            table.add(chunk, [{"image": each.path, **row} for each in chunk])
             captioned += "".join(each.name for each in chunk)
             after_chunk()
     return captioned
@@ -217,6 +217,11 @@ def test_another_model_replaces_the_rows_of_its_own_photos_alone(tmp_path, is_li
         [(name, "other", 0.5) for name in "bd"],
     )
     assert found == kept + added
+
+
+def test_a_path_that_arrives_twice_is_answered_twice_and_stored_once(tmp_path):
+    assert caption(path := tmp_path / "out.json", "abab", is_listed=False) == "abab"
+    assert len(read(path)) == 2
 
 
 def test_photos_in_memory_are_known_by_their_content(tmp_path):

@@ -78,11 +78,13 @@ class CaptionJob:
         size = 1 if is_live else size
         lists_all = bool(self.top or settings.options.sample > 1)
         problems = _Problems(is_live)
-        with file.adding(self._identity(settings), self._listed) if file else nullcontext():
+        with (
+            file.adding(self._identity(settings), self._listed) if file else nullcontext() as table
+        ):
             photos, done = self.stream.photos, 0
-            if file:
-                photos = map(file.distinct, filterfalse(file.is_done, photos))
-                done = sum(map(file.is_done, self._listed))
+            if table:
+                photos = map(table.distinct, filterfalse(table.is_done, photos))
+                done = sum(map(table.is_done, self._listed))
             if done:
                 log.info(f"{self.output} has {done:,} of these {count:,} photos already.")
             with nullcontext() if is_live else progress("Captioning", count, done) as bar:
@@ -94,8 +96,8 @@ class CaptionJob:
                     self._check_still_there(chunk, results)
                     records = list(map(problems.record, chunk, results))
                     is_read = ["error" not in record for record in records]
-                    if file:
-                        file.add([*compress(chunk, is_read)], [*compress(records, is_read)])
+                    if table:
+                        table.add([*compress(chunk, is_read)], [*compress(records, is_read)])
                     yield from records if is_live else compress(records, is_read)
                     if bar:
                         bar.advance(len(chunk))

@@ -68,9 +68,8 @@ class PhotoIndex(NamedTuple):
         """Returns whether each of these photos is one of `other`, or a copy of one: [photos]."""
         found = np.isin(self.hashes, other.hashes) & (self.hashes != _UNREADABLE)
         if self.sketches.any():
-            found[
-                [index for index, _ in likeness.copies(self.sketches, other.sketches, _MOST_ALIKE)]
-            ] = True
+            copies = likeness.copies(self.sketches, other.sketches, _MOST_ALIKE)
+            found[[index for index, _ in copies]] = True
         return found
 
 
