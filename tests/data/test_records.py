@@ -69,8 +69,10 @@ def test_of_nameless_twins_in_two_splits_the_training_copy_is_dropped(tmp_path):
 
 
 def test_photos_are_streamed(tmp_path):
+    """The photos take 75 MB, so that first imports, which may take 8 MB, cannot decide the test."""
+
     def rows():
-        return ({"image": bytes([n]) * 100_000, "text": "A"} for n in range(250))
+        return ({"image": bytes([n]) * 300_000, "text": "A"} for n in range(250))
 
     path = parquet(tmp_path / "a.parquet", list(rows()))
     for read in (lambda: load(path, tmp_path), lambda: store_records(rows(), tmp_path)):
@@ -78,7 +80,7 @@ def test_photos_are_streamed(tmp_path):
         read()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak < 10**7
+        assert peak < 25 * 10**6
 
 
 def test_records_take_every_kind_of_photo(tmp_path, monkeypatch):

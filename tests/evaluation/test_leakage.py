@@ -112,6 +112,7 @@ def test_an_ensemble_leaves_out_what_any_member_knows(estimator, home, tmp_path)
     assert counts(estimator.evaluate(data, ensemble=other)) == (3, 2, False)
 
 
+@pytest.mark.slow
 def test_fine_tuning_validates_on_photos_that_the_parent_never_saw(estimator, home, tmp_path):
     data = write_scenes(tmp_path / "data", distinct_scenes(range(20, 40), "IMG_{}.jpg"))
     parent = shutil.copytree(home / "run", tmp_path / "parent")

@@ -92,6 +92,7 @@ def test_samples_that_earn_nearly_the_same_are_not_magnified_without_bound(gap, 
     assert loss(1.0, scale_advantage=True) == pytest.approx(largest * loss(1.0), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_fit_draws_and_rewards_once_for_all_of_a_batchs_updates():
     calls = []
 

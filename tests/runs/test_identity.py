@@ -178,6 +178,7 @@ def test_commands_pass_over_a_last_stage_that_made_things_worse(run_copy, colour
     assert run.trained_stage(None) == "xe"
 
 
+@pytest.mark.slow
 def test_the_same_fit_resumes_without_a_run_dir(colours, tmp_path, monkeypatch, stop_at, messages):
     def fit(data, **changes):
         estimator = CaptionEstimator("fc", overrides=QUICK | changes)

@@ -262,6 +262,7 @@ def test_resuming_as_something_else_is_refused(run_copy, tmp_path, changes, mess
     assert contents(run_copy) == before
 
 
+@pytest.mark.slow
 def test_the_loss_may_be_measured_on_fewer_images_unless_it_chooses_the_best_epoch(trained, guided):
     """`small` sets this, and its command must go on resuming the runs that began without it."""
 
@@ -308,6 +309,7 @@ def test_a_bad_init_from_leaves_no_folder(trained, colours, tmp_path, suffix, un
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_early_stopping_keeps_the_best_epochs_weights(colours, tmp_path, monkeypatch):
     ciders, weights = iter([0.3, 0.5, 0.4, 0.5]), []
 
@@ -332,6 +334,7 @@ def test_epochs_that_cider_cannot_rank_are_ranked_by_loss():
     assert (result.best_epoch, result.cannot_rank_epochs) == (4, False)
 
 
+@pytest.mark.slow
 def test_a_run_of_one_step_an_epoch_whose_cider_is_always_zero(tmp_path, monkeypatch, messages):
     data = write_colour_dataset(tmp_path / "data", train=6, val=2)
     images = read(data / "dataset.json")["images"]

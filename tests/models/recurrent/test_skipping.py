@@ -98,6 +98,7 @@ def test_losses_and_gradients_still_match_the_plain_ones(check, arguments, use_x
 
 @pytest.mark.usefixtures("skipping")
 @pytest.mark.parametrize(("check", "kind"), [(check_cross_entropy, FC), (check_scst, Att2in)])
+@pytest.mark.slow
 def test_they_match_in_a_compiled_step(check, kind):
     check(kind, use_xla=True)
 
