@@ -40,6 +40,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not ("two_workers" in item.name or "twenty_kills" in item.name))
 
 
+def pytest_itemcollected(item):
+    """Marks the Transformer's case of a test of several decoders as slow, since it traces long."""
+    kind = item.callspec.params.get("kind") if hasattr(item, "callspec") else None
+    if getattr(kind, "__name__", None) == "Transformer":
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -164,6 +164,7 @@ def changed_by_fit(decoder, objective, *others):
     ]
 
 
+@pytest.mark.slow
 def test_without_weight_guided_scst_is_plain_scst_and_the_teacher_never_changes():
     def steps(weight):
         student, teacher = student_and_teacher(FC)

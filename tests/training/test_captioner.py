@@ -24,6 +24,7 @@ from tfscst.models.precision import computing_in
 @pytest.mark.parametrize(
     ("objective", "count"), [(CrossEntropy(5), 19), (SelfCritical(made_up_reward, 4, 2), 6)]
 )
+@pytest.mark.slow
 def test_fit_divides_by_the_tokens_for_xe_and_by_the_captions_for_scst(objective, count):
     decoder, batch = tiny(FC), {**features(3), "references": REFERENCES}
     gradients, _ = training_gradients(decoder, objective, batch)
