@@ -4,10 +4,10 @@ import logging
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TextIO, cast
+from typing import IO, Any, TextIO, cast
 
 from rich import progress as bars
 from rich.console import Console
@@ -20,25 +20,33 @@ log.setLevel(logging.INFO)
 log.propagate = False
 
 
-class _StandardError:
-    """Standard error, which drops text once its terminal or pipe is gone.
+class HangUpSafeStream:
+    """A text stream that drops what is written once its terminal or pipe is gone.
 
-    An error in showing progress must not keep a run from writing its checkpoint.
+    Args:
+        stream: returns the stream to write to, which may change, as `sys.stderr` does.
     """
+
+    def __init__(self, stream: Callable[[], IO[str]]) -> None:
+        self._stream = stream
 
     def write(self, text: str) -> None:
         with suppress(OSError):
-            sys.stderr.write(text)
+            self._stream().write(text)
 
     def flush(self) -> None:
         with suppress(OSError):
-            sys.stderr.flush()
+            self._stream().flush()
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(sys.stderr, name)
+        return getattr(self._stream(), name)
 
 
-_console = Console(file=cast(TextIO, _StandardError()), markup=False, highlight=False, emoji=False)
+# An error in showing progress must not keep a run from writing its checkpoint.
+_STANDARD_ERROR = HangUpSafeStream(lambda: sys.stderr)
+
+
+_console = Console(file=cast(TextIO, _STANDARD_ERROR), markup=False, highlight=False, emoji=False)
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 30
 

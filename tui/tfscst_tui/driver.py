@@ -3,11 +3,12 @@
 import codecs
 import re
 import signal
-from contextlib import suppress
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from textual.drivers import linux_driver
+
+from tfscst.support.terminal import HangUpSafeStream
 
 # A terminal that has lost the app's settings, as when tmux or SSH reconnects, may report the mouse
 # as X10 did. The button, column and row are then raw bytes, which Textual would take for keys.
@@ -34,7 +35,9 @@ class TerminalDriver(linux_driver.LinuxDriver):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._file = _Output(self._file)  # type: ignore[assignment, arg-type]
+        # An error would end Textual's writing thread, and quitting would then wait for it for ever.
+        terminal = self._file
+        self._file = HangUpSafeStream(lambda: terminal)  # type: ignore[assignment, arg-type, return-value]
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             self._loop.add_signal_handler(number, partial(self._app.exit, return_code=128 + number))
 
@@ -42,21 +45,3 @@ class TerminalDriver(linux_driver.LinuxDriver):
         # Textual makes a strict decoder inside this method, and has no hook for another.
         linux_driver.getincrementaldecoder = lambda _: InputDecoder  # type: ignore[assignment]
         super().run_input_thread()
-
-
-class _Output:
-    """Discards what a terminal that has hung up refuses.
-
-    The error would end Textual's writing thread, and quitting would then wait for it for ever.
-    """
-
-    def __init__(self, terminal: IO[str]) -> None:
-        self._terminal, self.fileno = terminal, terminal.fileno
-
-    def write(self, text: str) -> None:
-        with suppress(OSError):
-            self._terminal.write(text)
-
-    def flush(self) -> None:
-        with suppress(OSError):
-            self._terminal.flush()
