@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from tfscst import CaptionEstimator
-from tfscst.backend import load_tensorflow
+from tfscst.support.backend import load_tensorflow
 
 load_tensorflow()
 from tfscst.config.decoding import DecodingSettings
 from tfscst.data.run_datasets import evaluation_data
-from tfscst.evaluation.metrics import Scorer
 from tfscst.inference.confidence import calibrate, confidence_of, distances, is_good
 from tfscst.inference.trained import TrainedModel
 from tfscst.runs.model_refs import open_ensemble
+from tfscst.text.metrics.metrics import Scorer
 
 _FOLDS, _OTHER_PHOTOS, _SIDE = 5, 200, 224
 

@@ -16,10 +16,10 @@ from tfscst.runs.metrics import read_records
 # In a process of its own, so that this one holds no GPU memory.
 _LIST_GPUS = """
 import json
-from tfscst.backend import load_tensorflow
+from tfscst.support.backend import load_tensorflow
 load_tensorflow()
 import tensorflow as tf
-from tfscst.distributed.strategy import warn_of_unusable_gpus
+from tfscst.training.strategy import warn_of_unusable_gpus
 if not (gpus := tf.config.list_physical_devices("GPU")):
     warn_of_unusable_gpus()
 details = map(tf.config.experimental.get_device_details, gpus)

@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 from worker import Arrays, Side, Work, batches_of, serve
 
-from tfscst.backend import load_tensorflow
+from tfscst.support.backend import load_tensorflow
 
 load_tensorflow()
 
@@ -20,14 +20,14 @@ from workloads import config_as_the_peer
 
 from tfscst import CiderD, References, Vocabulary, beam_search
 from tfscst.config.decoding import DecodingSettings
-from tfscst.distributed.strategy import choose_strategy
 from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.models.decoder import Decoder
 from tfscst.models.registry import build_decoder
 from tfscst.models.weights import assign, named_weights
 from tfscst.text.vocabulary import EOS
-from tfscst.training.rewards import RewardFactory
+from tfscst.training.rewards.factory import RewardFactory
 from tfscst.training.stages import RECIPES
+from tfscst.training.strategy import choose_strategy
 
 _BEAM = 3
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tfscst.backend import load_tensorflow
+from tfscst.support.backend import load_tensorflow
 
 load_tensorflow()
 
@@ -19,10 +19,11 @@ from turns import compare
 from worker import Work
 
 from tfscst.config.loading import load_config
-from tfscst.config.settings import cache_folder
 from tfscst.data.datasets import load_dataset
-from tfscst.features.extraction import cached_features, open_source
-from tfscst.pretrained.model import PretrainedModel
+from tfscst.features.extraction import cached_features
+from tfscst.models.model import open_source
+from tfscst.models.smolvlm.model import PretrainedModel
+from tfscst.support.cache_folder import cache_folder
 
 HERE = Path(__file__).parent
 _PHOTOS, _SAMPLES, _LOGIT_TOLERANCE = 32, 4, 1e-3

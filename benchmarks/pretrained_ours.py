@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from worker import Arrays, Side, Work, serve
 
-from tfscst.backend import load_tensorflow
+from tfscst.support.backend import load_tensorflow
 
 load_tensorflow()
 
@@ -14,11 +14,11 @@ from tf_product import large_product
 
 from tfscst import References, Vocabulary
 from tfscst.config.loading import load_config
-from tfscst.features.extraction import open_source
+from tfscst.models.model import open_source
 from tfscst.models.registry import build_decoder
-from tfscst.pretrained.model import PretrainedModel
+from tfscst.models.smolvlm.model import PretrainedModel
 from tfscst.text.references import Targets
-from tfscst.training.rewards import RewardFactory
+from tfscst.training.rewards.factory import RewardFactory
 from tfscst.training.stages import RECIPES
 
 

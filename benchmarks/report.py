@@ -16,8 +16,8 @@ from playwright.sync_api import sync_playwright
 
 from tfscst.config.data import DataSettings
 from tfscst.data.datasets import load_dataset
-from tfscst.reporting.evaluated import Evaluated, StageCaptions
-from tfscst.reporting.page import write_report
+from tfscst.inference.report.evaluated import Evaluated, StageCaptions
+from tfscst.inference.report.page import write_report
 
 # Resolves once the browser has drawn the next frame.
 DRAWN = "() => new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"

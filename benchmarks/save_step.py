@@ -10,7 +10,7 @@ import numpy as np
 from saved_step import Input, Result, SavedStep, sample
 from worker import Arrays, batches_of
 
-from tfscst.backend import load_tensorflow
+from tfscst.support.backend import load_tensorflow
 
 load_tensorflow()
 
@@ -21,7 +21,7 @@ from tfscst import Captioner, References, Vocabulary
 from tfscst.config.loading import load_config
 from tfscst.config.settings import Config
 from tfscst.models.registry import build_decoder
-from tfscst.training.rewards import RewardFactory
+from tfscst.training.rewards.factory import RewardFactory
 from tfscst.training.stages import RECIPES
 
 _MODELS, _STAGES, _IMAGES = ("att2all", "transformer"), ("xe", "scst"), 10

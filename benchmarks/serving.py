@@ -19,7 +19,7 @@ import psutil
 from PIL import Image
 
 from tfscst import CaptionEstimator
-from tfscst.data.photos import list_photos
+from tfscst.data.photo_listing import list_photos
 
 SERVE = Path(__file__).parents[1] / "tests/helpers/serve_without_tfscst.py"
 PHOTOS, VARIED, BEAM = 200, 10, 3
@@ -51,7 +51,7 @@ def agreement(estimator: CaptionEstimator, export: Path, photos: list[Path]) -> 
 
 
 def timings(export: Path, photos: list[Path]) -> None:
-    from tfscst.serving.loaded_export import LoadedExport
+    from tfscst.inference.serving.loaded_export import LoadedExport
 
     model, encoded = (
         LoadedExport(export),

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfscst.decoding import samplers
 from tfscst.models import output_layer
 from tfscst.models.backpropagation import Backpropagation
 from tfscst.models.captions import Captions, Scored, Steps, sampling_logits
 from tfscst.models.decoder import Decoder
+from tfscst.models.decoding import samplers
 from tfscst.models.live_rows import LiveRows
-from tfscst.models.recurrent import attention, distinct_words, products, replay
-from tfscst.models.recurrent import decoder as recurrent
+from tfscst.models.scratch.recurrent import attention, distinct_words, products, replay
+from tfscst.models.scratch.recurrent import decoder as recurrent
 from tfscst.models.tensors import batch_major
-from tfscst.objectives import self_critical
-from tfscst.objectives.baselines import Baseline, Greedy
+from tfscst.training.objectives import self_critical
+from tfscst.training.objectives.baselines import Baseline, Greedy
 
 
 class Switch(NamedTuple):

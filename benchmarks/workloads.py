@@ -6,13 +6,14 @@ import numpy as np
 
 from tfscst import References, Vocabulary
 from tfscst.config.loading import load_config
-from tfscst.config.settings import Config, cache_folder
+from tfscst.config.settings import Config
 from tfscst.data.datasets import load_dataset
 from tfscst.features.encoder import Encoder
 from tfscst.models.registry import build_decoder
 from tfscst.models.weights import named_weights, values_of
 from tfscst.runs.arrays import read_arrays
 from tfscst.runs.folder import RunFolder
+from tfscst.support.cache_folder import cache_folder
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import FIRST_WORD, UNKNOWN
 from tfscst.training.corpus import Corpus

@@ -16,9 +16,9 @@ from small_data import TINY, TINY_HSG, TINY_TRANSFORMER, write_colour_dataset
 from tiny_smolvlm import SETTINGS, write_smolvlm
 
 from tfscst import CaptionEstimator
-from tfscst.backend import load_tensorflow
 from tfscst.cli.app import main
 from tfscst.config.loading import load_config
+from tfscst.support.backend import load_tensorflow
 from tfscst.support.terminal import Progress, log
 
 # Tiny models spend their time compiling, not running.

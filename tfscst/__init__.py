@@ -9,30 +9,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfscst.decoding.beam import beam_search as beam_search
     from tfscst.estimator import CaptionEstimator as CaptionEstimator
     from tfscst.models.decoder import Decoder as Decoder
     from tfscst.models.decoder import Step as Step
-    from tfscst.models.recurrent.aoa import AoA as AoA
-    from tfscst.models.recurrent.att2all import Att2all as Att2all
-    from tfscst.models.recurrent.att2in import Att2in as Att2in
-    from tfscst.models.recurrent.fc import FC as FC
-    from tfscst.models.recurrent.student import as_student as as_student
-    from tfscst.models.recurrent.teacher import as_teacher as as_teacher
-    from tfscst.models.recurrent.updown import UpDown as UpDown
-    from tfscst.models.transformer.decoder import Transformer as Transformer
-    from tfscst.objectives.cross_entropy import CrossEntropy as CrossEntropy
-    from tfscst.objectives.hsg import Guidance as Guidance
-    from tfscst.objectives.hsg import Transformation as Transformation
-    from tfscst.objectives.self_critical import SelfCritical as SelfCritical
-    from tfscst.rewards.bleu import Bleu as Bleu
-    from tfscst.rewards.cider import CiderD as CiderD
-    from tfscst.rewards.rouge import RougeL as RougeL
+    from tfscst.models.decoding.beam import beam_search as beam_search
+    from tfscst.models.scratch.recurrent.aoa import AoA as AoA
+    from tfscst.models.scratch.recurrent.att2all import Att2all as Att2all
+    from tfscst.models.scratch.recurrent.att2in import Att2in as Att2in
+    from tfscst.models.scratch.recurrent.fc import FC as FC
+    from tfscst.models.scratch.recurrent.student import as_student as as_student
+    from tfscst.models.scratch.recurrent.teacher import as_teacher as as_teacher
+    from tfscst.models.scratch.recurrent.updown import UpDown as UpDown
+    from tfscst.models.scratch.transformer.decoder import Transformer as Transformer
     from tfscst.support.errors import InputError as InputError
     from tfscst.support.errors import TrainingError as TrainingError
     from tfscst.text.references import References as References
     from tfscst.text.vocabulary import Vocabulary as Vocabulary
     from tfscst.training.captioner import Captioner as Captioner
+    from tfscst.training.objectives.cross_entropy import CrossEntropy as CrossEntropy
+    from tfscst.training.objectives.hsg import Guidance as Guidance
+    from tfscst.training.objectives.hsg import Transformation as Transformation
+    from tfscst.training.objectives.self_critical import SelfCritical as SelfCritical
+    from tfscst.training.rewards.bleu import Bleu as Bleu
+    from tfscst.training.rewards.cider import CiderD as CiderD
+    from tfscst.training.rewards.rouge import RougeL as RougeL
 
 _WITHOUT_TENSORFLOW = {
     "CaptionEstimator": "estimator",
@@ -43,24 +43,24 @@ _WITHOUT_TENSORFLOW = {
 }
 _WITH_TENSORFLOW = {
     "Captioner": "training.captioner",
-    "CrossEntropy": "objectives.cross_entropy",
-    "SelfCritical": "objectives.self_critical",
-    "Transformation": "objectives.hsg",
-    "Guidance": "objectives.hsg",
-    "CiderD": "rewards.cider",
-    "Bleu": "rewards.bleu",
-    "RougeL": "rewards.rouge",
+    "CrossEntropy": "training.objectives.cross_entropy",
+    "SelfCritical": "training.objectives.self_critical",
+    "Transformation": "training.objectives.hsg",
+    "Guidance": "training.objectives.hsg",
+    "CiderD": "training.rewards.cider",
+    "Bleu": "training.rewards.bleu",
+    "RougeL": "training.rewards.rouge",
     "Decoder": "models.decoder",
     "Step": "models.decoder",
-    "FC": "models.recurrent.fc",
-    "Att2in": "models.recurrent.att2in",
-    "Att2all": "models.recurrent.att2all",
-    "UpDown": "models.recurrent.updown",
-    "AoA": "models.recurrent.aoa",
-    "Transformer": "models.transformer.decoder",
-    "as_teacher": "models.recurrent.teacher",
-    "as_student": "models.recurrent.student",
-    "beam_search": "decoding.beam",
+    "FC": "models.scratch.recurrent.fc",
+    "Att2in": "models.scratch.recurrent.att2in",
+    "Att2all": "models.scratch.recurrent.att2all",
+    "UpDown": "models.scratch.recurrent.updown",
+    "AoA": "models.scratch.recurrent.aoa",
+    "Transformer": "models.scratch.transformer.decoder",
+    "as_teacher": "models.scratch.recurrent.teacher",
+    "as_student": "models.scratch.recurrent.student",
+    "beam_search": "models.decoding.beam",
 }
 _MODULES = _WITHOUT_TENSORFLOW | _WITH_TENSORFLOW
 __all__ = list(_MODULES)
@@ -70,7 +70,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'tfscst' has no attribute '{name}'")
     if name in _WITH_TENSORFLOW:
-        import_module("tfscst.backend").load_tensorflow()
+        import_module("tfscst.support.backend").load_tensorflow()
         _register_with_keras()
     return getattr(import_module(f"tfscst.{_MODULES[name]}"), name)
 

@@ -5,36 +5,37 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from tfscst.backend import explaining_memory, load_tensorflow
 from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import load_config
 from tfscst.config.paths import with_absolute_paths, with_paths
-from tfscst.config.rules import with_rules_of
-from tfscst.config.settings import Config, cache_folder
+from tfscst.config.settings import Config
 from tfscst.config.values import WIDEST_BEAM
-from tfscst.coordinator import fit_as_chief, fit_as_worker
 from tfscst.data.examples import Dataset
 from tfscst.data.given import GivenData, GivenPaths, data_settings
+from tfscst.data.pixels.pixel_range import with_pixel_range, with_shared_range
 from tfscst.data.run_datasets import GivenDataset, training_data
-from tfscst.delivery.captioning import CaptionJob
-from tfscst.delivery.card import model_card
-from tfscst.delivery.evaluating import EvaluationJob
-from tfscst.delivery.loader import ModelLoader
-from tfscst.delivery.packing import pack
-from tfscst.delivery.parent import score_on_parents_data
-from tfscst.delivery.photos import ArrivingPaths, GivenPhoto, PhotoStream
-from tfscst.evaluation.leakage import content_checks
-from tfscst.features.pixel_range import with_pixel_range, with_shared_range
+from tfscst.inference.captioning import CaptionJob
+from tfscst.inference.card import model_card
+from tfscst.inference.evaluating import EvaluationJob
+from tfscst.inference.leakage import content_checks
+from tfscst.inference.loader import ModelLoader
+from tfscst.inference.packing import pack
+from tfscst.inference.parent import score_on_parents_data
+from tfscst.inference.photo_stream import ArrivingPaths, GivenPhoto, PhotoStream
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
+from tfscst.runs.older_formats.settings import with_rules_of
 from tfscst.runs.outputs import Output, check_harmless, check_writable
 from tfscst.runs.resuming import new_run_folder, unfinished_runs, with_origins_settings
 from tfscst.runs.stage_refs import split_stage
+from tfscst.support.backend import explaining_memory, load_tensorflow
+from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, user_path
 from tfscst.support.hub import HUB_PREFIX
 from tfscst.support.importing import check_importable, is_import_path, runs_around, trust
 from tfscst.support.terminal import log, muted
+from tfscst.training.coordinator import fit_as_chief, fit_as_worker
 from tfscst.training.sizing import with_length_limit
 
 StrPath = str | Path
@@ -150,7 +151,8 @@ class CaptionEstimator:
         config, dataset = _with_data(self._config(data, images), self._run)
         config = with_pixel_range(config, dataset).pinned()
         load_tensorflow()
-        from tfscst.features.extraction import cached_splits, cached_views, open_source
+        from tfscst.features.extraction import cached_splits, cached_views
+        from tfscst.models.model import open_source
 
         splits = {name: dataset.split(name) for name in ("train", "val")}
         source, cache = open_source(config), cache_folder(config.cache_dir)
@@ -324,7 +326,7 @@ class CaptionEstimator:
         check_writable(base / "version", "--to")
         settings = self._loader.decoding(members, options)
         model, card = self._loader.load(members), model_card(members, absolute(base).name)
-        from tfscst.serving.export import export_model
+        from tfscst.inference.serving.export import export_model
 
         return export_model(model, members, base, settings, top, card)
 

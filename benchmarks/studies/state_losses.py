@@ -8,26 +8,26 @@ import argparse
 
 import numpy as np
 
-from tfscst.backend import load_tensorflow
+from tfscst.support.backend import load_tensorflow
 
 load_tensorflow()
 from tfscst.data.run_datasets import evaluation_data
-from tfscst.decoding.rollout import Rollout, generate
-from tfscst.decoding.samplers import random_sampler
-from tfscst.evaluation.metrics import Scorer
 from tfscst.inference.trained import TrainedModel
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import encode
+from tfscst.models.decoding.rollout import Rollout, generate
+from tfscst.models.decoding.samplers import random_sampler
 from tfscst.models.registry import build_decoder
 from tfscst.models.rng import StatelessRng
 from tfscst.models.stepper import unroll
 from tfscst.models.tensors import batch_major
 from tfscst.models.weights import load_weights
-from tfscst.objectives.hsg import state_losses
 from tfscst.runs.arrays import read_arrays
 from tfscst.runs.model_refs import open_ensemble
+from tfscst.text.metrics.metrics import Scorer
 from tfscst.text.references import References, Targets
 from tfscst.training.corpus import Split
+from tfscst.training.objectives.hsg import state_losses
 
 _SAMPLES = 5
 

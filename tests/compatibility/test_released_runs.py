@@ -14,10 +14,10 @@ from small_data import contents, read, records, write_json
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.config.loading import load_config
-from tfscst.config.rules import with_rules_of
+from tfscst.inference.serving.loaded_export import LoadedExport
 from tfscst.runs.folder import FORMAT_VERSION, RunFolder
+from tfscst.runs.older_formats.settings import with_rules_of
 from tfscst.runs.repair import open_repaired
-from tfscst.serving.loaded_export import LoadedExport
 
 FIRST, SECOND = "49597c7", "70b1e5b"
 RUNS = ["finished", "learned", "hsg", "own"]

@@ -17,7 +17,7 @@ from tfscst.config.data import DataSettings
 from tfscst.config.loading import load_config
 from tfscst.data.datasets import load_dataset
 from tfscst.data.readers.base import LONGEST_CAPTION
-from tfscst.evaluation.results import score_results
+from tfscst.inference.results import score_results
 from tfscst.text.treebank import tokenize
 
 NAMES = ["a.csv", "a.txt", "a.json", "a.jsonl", "a.xlsx", "a.parquet"]

@@ -12,7 +12,7 @@ from tfscst import InputError
 from tfscst.config.data import DataSettings
 from tfscst.data.datasets import load_dataset, require_photos
 from tfscst.data.records import store_records
-from tfscst.evaluation.results import score_results, write_results
+from tfscst.inference.results import score_results, write_results
 from tfscst.runs.outputs import Output
 from tfscst.support.tables import write_table
 

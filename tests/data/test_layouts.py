@@ -13,7 +13,7 @@ from tfscst import InputError
 from tfscst.config.data import DataSettings
 from tfscst.config.loading import load_config
 from tfscst.data.datasets import load_dataset, load_references, require_photos
-from tfscst.evaluation.results import score_results
+from tfscst.inference.results import score_results
 from tfscst_tui.model.form import data_arguments
 
 

@@ -27,8 +27,8 @@ from small_data import (
 
 from tfscst import CaptionEstimator
 from tfscst.features.cache import list_stores
+from tfscst.inference.serving.loaded_export import LoadedExport
 from tfscst.runs.folder import RunFolder
-from tfscst.serving.loaded_export import LoadedExport
 
 KILLING = Path(__file__).parents[1] / "helpers/killing.py"
 

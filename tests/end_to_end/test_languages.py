@@ -14,14 +14,14 @@ from written_layouts import lines
 
 from tfscst import CaptionEstimator, InputError, Vocabulary
 from tfscst.data.examples import Example
-from tfscst.evaluation.meteor import MeteorScores
-from tfscst.evaluation.results import score_results
-from tfscst.rewards.host import MeteorReward
-from tfscst.serving.loaded_export import LoadedExport
+from tfscst.inference.results import score_results
+from tfscst.inference.serving.loaded_export import LoadedExport
 from tfscst.text import treebank
 from tfscst.text.characters import join_characters, split_words
+from tfscst.text.metrics.meteor import MeteorScores
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import EOS
+from tfscst.training.rewards.host import MeteorReward
 
 # As written, as tokens, and as a model writes them.
 CAPTIONS = [

@@ -14,8 +14,8 @@ from tiny_smolvlm import SETTINGS, write_smolvlm
 from tfscst import CaptionEstimator, InputError, TrainingError
 from tfscst.config.loading import load_config
 from tfscst.data.run_datasets import training_data
-from tfscst.serving.checking import all_nodes
-from tfscst.serving.loaded_export import LoadedExport
+from tfscst.inference.serving.checking import all_nodes
+from tfscst.inference.serving.loaded_export import LoadedExport
 from tfscst.training.sizing import with_length_limit
 
 OF_SCST = {
@@ -96,11 +96,11 @@ def test_another_base_model_is_refused_and_a_moved_one_is_not(adapted, colours, 
 def test_too_little_memory_is_said_before_any_work(
     settings, smolvlm, colours, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("tfscst.pretrained.memory.memory_within_reach", lambda: 10**9 + 200_000)
+    monkeypatch.setattr("tfscst.models.smolvlm.memory.memory_within_reach", lambda: 10**9 + 200_000)
     with pytest.raises(TrainingError, match=r"Out of memory.*Raise stages\.xe\.micro_batches"):
         CaptionEstimator("pretrained", tmp_path / "run", overrides=settings).fit(colours)
     assert not (tmp_path / "run").exists()
-    monkeypatch.setattr("tfscst.pretrained.memory.memory_within_reach", lambda: 10**8)
+    monkeypatch.setattr("tfscst.models.smolvlm.memory.memory_within_reach", lambda: 10**8)
     with pytest.raises(TrainingError, match=r"Out of memory.*smaller model"):
         CaptionEstimator.load(smolvlm).predict(colours / "images/00.png")
 

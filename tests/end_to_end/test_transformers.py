@@ -14,7 +14,8 @@ from tfscst.config.encoder import EncoderSettings
 from tfscst.features.backbones import load_backbone
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
-from tfscst.pretrained.model import PretrainedModel
+from tfscst.models.smolvlm.encoder import SMOLVLM_ADAPTERS
+from tfscst.models.smolvlm.model import PretrainedModel
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.hub import local_folder
 
@@ -52,7 +53,7 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
 
     model = estimator._loader.load([ModelRef.untrained(settings.preset)])
     (encoder,), (decoder,) = model.sources, model.decoders
-    adapter, _ = load_backbone(encoder.settings)
+    adapter, _ = load_backbone(encoder.settings, SMOLVLM_ADAPTERS)
     image_token = theirs["prompt"][len(decoder.before_image)]
     prompt = *decoder.before_image, *[image_token] * encoder.locations, *decoder.after_image
     assert [*prompt, decoder.special_tokens.bos] == theirs["prompt"].tolist()

@@ -9,9 +9,9 @@ from PIL import Image, ImageOps
 from small_data import write_photo
 
 from tfscst import InputError
-from tfscst.backend import load_tensorflow
 from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
+from tfscst.data.pixels.photo import Unreadable
 from tfscst.features.batches import Replicas, batches
 from tfscst.features.cache import list_stores
 from tfscst.features.encoder import Encoder
@@ -19,7 +19,7 @@ from tfscst.features.extraction import cached_features
 from tfscst.features.pooling import adaptive_max_pool, adaptive_mean_pool
 from tfscst.features.preprocessing import load_photo
 from tfscst.features.pruning import prune
-from tfscst.features.source import Unreadable
+from tfscst.support.backend import load_tensorflow
 
 
 class CountingEncoder(Encoder):

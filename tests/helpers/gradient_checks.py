@@ -21,7 +21,7 @@ from tiny_models import (
 )
 
 from tfscst import CrossEntropy, Guidance, SelfCritical, as_student, as_teacher
-from tfscst.decoding.samplers import sample
+from tfscst.models.decoding.samplers import sample
 from tfscst.models.rng import Purpose, StatelessRng
 from tfscst.text.vocabulary import EOS, PAD, UNKNOWN
 

@@ -11,8 +11,8 @@ import sys
 import threading
 from pathlib import Path
 
-from tfscst.backend import load_tensorflow
 from tfscst.cli.app import main
+from tfscst.support.backend import load_tensorflow
 from tfscst.support.events import EpochStarted, Events, TaskAdvanced
 
 load_tensorflow()

@@ -9,7 +9,7 @@ from tiny_models import as_tensors, features, padded, tiny
 
 from tfscst import FC, Captioner, CrossEntropy
 from tfscst.config.loading import load_config
-from tfscst.distributed.strategy import choose_strategy
+from tfscst.training.strategy import choose_strategy
 
 strategy, _ = choose_strategy(load_config("fc", {"cpu_replicas": 2}))
 with strategy.scope():

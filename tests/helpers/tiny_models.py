@@ -15,8 +15,8 @@ from tfscst import FC, AoA, Att2all, Att2in, Captioner, Decoder, Step, Transform
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import encode
 from tfscst.models.dropout import TokenDropout, with_dropout
+from tfscst.models.smolvlm.decoder import PretrainedDecoder
 from tfscst.models.tensors import IMPOSSIBLE
-from tfscst.models.transformer.pretrained import PretrainedDecoder
 from tfscst.text.vocabulary import BOS, EOS, PAD, WORD_TOKENS
 
 FEATURE_SIZE, REGIONS, UNITS = 7, 4, 6

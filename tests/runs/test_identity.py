@@ -13,9 +13,9 @@ from small_data import TINY, contents, read, write_json, write_resnet
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.config.loading import load_config
-from tfscst.config.rules import with_rules_of
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import open_ensemble
+from tfscst.runs.older_formats.settings import with_rules_of
 from tfscst.runs.state import StageResult, best_stage
 from tfscst.runs.summary import cluster_centres
 from tfscst.support import hub

@@ -7,8 +7,8 @@ import pytest
 from small_data import write_json
 
 from tfscst import InputError
-from tfscst.config.settings import cache_folder
 from tfscst.runs.model_refs import open_ensemble
+from tfscst.support.cache_folder import cache_folder
 from tfscst.support.importing import import_callable, trust
 
 CODE = "import os\nos.environ['RAN'] = '1'\nfrom tfscst import Att2all as Mine\n"

@@ -18,7 +18,7 @@ from tiny_models import (
 )
 
 from tfscst import FC, Att2all, Captioner, CrossEntropy, SelfCritical, Transformer, beam_search
-from tfscst.models.precision import computing_in
+from tfscst.support.precision import computing_in
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tfscst import FC, References, Vocabulary
 from tfscst.config.loading import load_config
 from tfscst.models.weights import named_weights, values_of
 from tfscst.training.optimizers import learning_rates
-from tfscst.training.rewards import RewardFactory
+from tfscst.training.rewards.factory import RewardFactory
 from tfscst.training.stages import RECIPES
 
 

@@ -115,7 +115,7 @@ def caption(
     as_json: options.AsJson = False,
 ) -> None:
     """Caption photos."""
-    from tfscst.delivery.photos import ArrivingPaths
+    from tfscst.inference.photo_stream import ArrivingPaths
 
     if (is_live := "-" in photos) and len(photos) > 1:
         raise InputError("With -, the photos come from standard input. Give no others.")
@@ -266,11 +266,11 @@ def compare(
 ) -> None:
     """Compare runs' settings and validation scores, over seeds and with intervals."""
     from tfscst.cli.comparison import show_comparison
-    from tfscst.evaluation.comparison import compare
+    from tfscst.runs.comparison.scores import compare
 
     comparison = compare(runs, against)
     if figure:
-        from tfscst.evaluation.curves import draw_curves
+        from tfscst.runs.comparison.curves import draw_curves
 
         draw_curves(comparison.groups, figure, overwrite)
     show_comparison(comparison.summary(), as_json)
@@ -288,7 +288,7 @@ def score(
     as_json: options.AsJson = False,
 ) -> None:
     """Score a file of captions against references."""
-    from tfscst.evaluation.results import score_results
+    from tfscst.inference.results import score_results
 
     reports.show_scores(score_results(results, references, _parse_overrides(overrides)), as_json)
 
@@ -318,8 +318,8 @@ def cache(
     as_json: options.AsJson = False,
 ) -> None:
     """List the cached features and copies of data, and prune them."""
-    from tfscst.config.settings import cache_folder
     from tfscst.features.pruning import prune
+    from tfscst.support.cache_folder import cache_folder
 
     root = cache_folder(cache_dir)
     prune(root, remove or [], older_than)

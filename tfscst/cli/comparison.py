@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfscst.cli.printing import METRIC_NAMES, show, show_json, show_table
-from tfscst.evaluation.comparison_summary import (
+from tfscst.runs.comparison.summary import (
     ComparisonSummary,
     Difference,
     GroupSummary,

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfscst.cli.printing import show, show_json
-from tfscst.config.settings import Config, cache_folder
+from tfscst.config.settings import Config
 from tfscst.data.advice import recommend
 from tfscst.data.datasets import load_dataset, require_photos
 from tfscst.data.examples import Dataset
 from tfscst.data.summary import summarize_text
+from tfscst.support.cache_folder import cache_folder
 from tfscst.support.files import absolute
 from tfscst.support.terminal import log, readable_duration, readable_size
 

@@ -26,7 +26,7 @@ _SHOWN_IMAGES, _SHOWN_REFERENCES = 4, 3
 
 def show_run(run: "RunFolder") -> None:
     """Prints each stage's best captions of a few validation images, and its best scores."""
-    from tfscst.evaluation.signature import validation_signature
+    from tfscst.runs.signature import validation_signature
     from tfscst.runs.stage_refs import StageRef
 
     results, is_demo = run.results(), run.metadata().demo

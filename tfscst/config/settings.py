@@ -1,10 +1,7 @@
 """A run's settings. `make docs` writes their types and docstrings into the manual."""
 
-import os
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
-import platformdirs
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from tfscst.config.data import DataSettings
@@ -14,9 +11,7 @@ from tfscst.config.encoder import EncoderSettings
 from tfscst.config.stages import Stage
 from tfscst.config.values import Count, Number, Positive, Precision, Settings, StageName
 from tfscst.support import hub
-from tfscst.support.files import absolute
 
-CACHE_VARIABLE = "TFSCST_CACHE"
 DEMO_DATA = "builtin:demo"
 DEMO_ENCODER = "builtin:random"
 NETWORK_KEYS = ("preset", "image_size", "layers", "grid")
@@ -116,9 +111,3 @@ class Config(Settings):
         """Returns the config as if `--features` had named these, if there are any."""
         data = self.data.model_copy(update={"features": features or self.data.features})
         return self.model_copy(update={"data": data})
-
-
-def cache_folder(configured: str | Path | None = None) -> Path:
-    """Returns the feature cache's folder: the configured one, `TFSCST_CACHE`, or the user's."""
-    chosen = configured or os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("tfscst")
-    return absolute(chosen)

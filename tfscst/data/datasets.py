@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from tfscst.config.data import DataSettings
-from tfscst.config.settings import DEMO_DATA, cache_folder
+from tfscst.config.settings import DEMO_DATA
 from tfscst.data import splits
 from tfscst.data.annotations import read_and_locate, read_parts
 from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
@@ -20,6 +20,7 @@ from tfscst.data.locating import dataset_root
 from tfscst.data.mixing import mix
 from tfscst.data.splits import NO_CHECKS, ContentChecks
 from tfscst.runs.split import SplitChoices
+from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, json_digest
 from tfscst.support.garbage import without_garbage_collection

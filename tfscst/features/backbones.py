@@ -1,6 +1,6 @@
 """Loads the network that `encoder.preset` names, inside the adapter for its family."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,18 +9,17 @@ import keras
 from tfscst.config.encoder import EncoderSettings
 from tfscst.config.preflight import check_preset
 from tfscst.config.settings import DEMO_ENCODER
-from tfscst.distributed.private_api import read_backbone_class
 from tfscst.features.adapters import ADAPTERS, Adapter, ConvNetAdapter, StackedResNetAdapter
 from tfscst.features.demo_network import DEMO_SCALING, build_demo_network
+from tfscst.features.published_weights import model_type
 from tfscst.features.scaling import PixelScaling
 from tfscst.features.siglip import SigLIPAdapter
-from tfscst.features.smolvlm import SmolVLMAdapter
-from tfscst.pretrained.architecture import SMOLVLM_TYPES, model_type
 from tfscst.support import hub
 from tfscst.support.errors import InputError, is_out_of_memory
+from tfscst.support.private_api import read_backbone_class
 
 # keras-hub has no converter for these, so they load from transformers' format alone.
-_BY_MODEL_TYPE = {"siglip": SigLIPAdapter, **dict.fromkeys(SMOLVLM_TYPES, SmolVLMAdapter)}
+_BY_MODEL_TYPE = {"siglip": SigLIPAdapter}
 _ADVICE = (
     f"The supported families are {', '.join(ADAPTERS)}, and in transformers' format SigLIP and "
     "SmolVLM. Try hf://facebook/dinov2-small or hf://timm/resnet50.a1_in1k."
@@ -31,7 +30,13 @@ _IF_DAMAGED = (
 )
 
 
-def load_backbone(settings: EncoderSettings) -> tuple[Adapter, PixelScaling]:
+AdapterTable = Mapping[str, type[Adapter]]
+"""Adapters by the `model_type` of a preset in transformers' format."""
+
+
+def load_backbone(
+    settings: EncoderSettings, more_adapters: AdapterTable | None = None
+) -> tuple[Adapter, PixelScaling]:
     """Returns the preset's network in its adapter, and the scaling of pixels that it expects.
 
     Raises:
@@ -46,7 +51,9 @@ def load_backbone(settings: EncoderSettings) -> tuple[Adapter, PixelScaling]:
 
     check_preset(preset)
     with _explaining_failures(preset, _ADVICE):
-        adapter_class = _choose_adapter(hub.find_config(preset), settings)
+        adapter_class = _choose_adapter(
+            hub.find_config(preset), settings, {**_BY_MODEL_TYPE, **(more_adapters or {})}
+        )
 
     def load(folder: Path) -> tuple[PixelScaling, keras.Model]:
         return adapter_class.load_scaling(folder), adapter_class.load_network(folder, settings)
@@ -56,12 +63,14 @@ def load_backbone(settings: EncoderSettings) -> tuple[Adapter, PixelScaling]:
     return adapter_class(network, settings), scaling
 
 
-def _choose_adapter(folder: Path, settings: EncoderSettings) -> type[Adapter]:
+def _choose_adapter(
+    folder: Path, settings: EncoderSettings, by_model_type: AdapterTable
+) -> type[Adapter]:
     """Returns the adapter for a preset's config."""
-    if (family := model_type(folder)) not in _BY_MODEL_TYPE:
+    if (family := model_type(folder)) not in by_model_type:
         family = _keras_hub_family(folder, settings.preset)
     if settings.layers != "stacked":
-        return (ADAPTERS | _BY_MODEL_TYPE)[family]
+        return {**ADAPTERS, **by_model_type}[family]
     if family != "ResNet":
         raise _not_a_resnet(settings.preset)
     return StackedResNetAdapter

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfscst.distributed.private_api import change_device_pipelines
 from tfscst.features.cache import CachedFeatures
+from tfscst.support.private_api import change_device_pipelines
 
 _BATCHES_AHEAD = 4
 

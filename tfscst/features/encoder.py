@@ -12,14 +12,16 @@ import tensorflow as tf
 
 from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
-from tfscst.distributed.sharing import SharedFunction
+from tfscst.data.pixels.photo import Photo, Unreadable, why_unopenable
+from tfscst.data.pixels.views import turned, view_key
 from tfscst.features import preprocessing
+from tfscst.features.backbones import AdapterTable
+from tfscst.features.devices import SharedFunction
 from tfscst.features.encoder_graph import Encode, EncoderGraph
 from tfscst.features.photo_keys import photo_keys
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.resizing import RESIZE_METHODS
-from tfscst.features.source import Encoded, Photo, Source, Unreadable, why_unopenable
-from tfscst.features.views import turned, view_key
+from tfscst.features.source import Encoded, Source
 from tfscst.support.events import Events
 from tfscst.support.memos import file_digests
 from tfscst.support.terminal import log
@@ -37,6 +39,7 @@ class Encoder(Source):
 
     Args:
         devices: those that share the photos of `encode_files`.
+        more_adapters: for the encoders of pretrained captioners, which this package does not know.
 
     Attributes:
         batch_size: how many photos a device passes through the network at once.
@@ -44,9 +47,14 @@ class Encoder(Source):
 
     locations: int
 
-    def __init__(self, settings: EncoderSettings, devices: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        settings: EncoderSettings,
+        devices: Sequence[str] = (),
+        more_adapters: AdapterTable | None = None,
+    ) -> None:
         self.settings, self.name, self._devices = settings, settings.preset, devices
-        self._graph = EncoderGraph(settings)
+        self._graph = EncoderGraph(settings, more_adapters)
         facts = self._graph.facts
         self.size, self.resize = facts.size, RESIZE_METHODS[facts.resize]
         self.locations = self.usual_regions = settings.grid**2

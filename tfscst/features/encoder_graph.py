@@ -18,16 +18,16 @@ import tensorflow as tf
 
 import tfscst
 from tfscst.config.encoder import EncoderSettings
-from tfscst.distributed.private_api import all_layers, register_functions
 from tfscst.features.adapters import Adapter
-from tfscst.features.backbones import load_backbone
+from tfscst.features.backbones import AdapterTable, load_backbone
 from tfscst.features.scaling import PixelScaling
-from tfscst.models.precision import computing_in
-from tfscst.programs.folder import library_versions, program_folder
 from tfscst.runs.arrays import Arrays, read_arrays, write_arrays
 from tfscst.support import files, hub
 from tfscst.support.errors import InputError
 from tfscst.support.memos import change_stamp
+from tfscst.support.precision import computing_in
+from tfscst.support.private_api import all_layers, register_functions
+from tfscst.support.program_folder import library_versions, program_folder
 
 Encode = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 """Maps RGB pixels [batch, height, width, 3], from 0 to 255, to the mean features [batch, size] and
@@ -58,7 +58,10 @@ class EncoderGraph:
         InputError: if the preset cannot be loaded, or does not suit the other settings.
     """
 
-    def __init__(self, settings: EncoderSettings) -> None:
+    def __init__(
+        self, settings: EncoderSettings, more_adapters: AdapterTable | None = None
+    ) -> None:
+        self._more_adapters = more_adapters
         self._settings, self._folder = settings, program_folder("encoders")
         self._just_built: dict[str, Arrays] = {}
         self.facts = Facts(*json.loads(self._part("facts")[_FACTS].tobytes()))
@@ -96,7 +99,7 @@ class EncoderGraph:
         return self._just_built.pop(name)
 
     def _build(self) -> None:
-        adapter, scaling = load_backbone(self._settings)
+        adapter, scaling = load_backbone(self._settings, self._more_adapters)
         facts = Facts(
             _weights_digest(adapter, scaling),
             int(adapter.size),

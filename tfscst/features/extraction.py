@@ -7,46 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from tfscst.config.encoder import EncoderSettings
-from tfscst.config.settings import Config, cache_folder
 from tfscst.data.examples import Example, Skipped, too_many_lost
-from tfscst.distributed.group import ALONE, WorkerGroup
-from tfscst.distributed.sharing import devices_to_share
+from tfscst.data.pixels.photo import Unreadable
 from tfscst.features.cache import DTYPE, CachedFeatures, FeatureCache, PhotoFeatures
-from tfscst.features.encoder import Encoder
-from tfscst.features.ready import ReadyFeatures
-from tfscst.features.source import NotFinite, Source, Unreadable
-from tfscst.pretrained.model import PretrainedModel
+from tfscst.features.source import NotFinite, Source
 from tfscst.support.errors import InputError, TrainingError, some
 from tfscst.support.events import Events
 from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.terminal import log, progress, readable_size
+from tfscst.support.workers import ALONE, WorkerGroup
 
 _PHOTOS_PER_SHARD = 512  # a killed extraction loses one shard at most
 
 Usable = tuple[list[Example], CachedFeatures]
 """The examples that have features, and those features in the same order."""
-
-
-def open_source(config: Config, size: int | None = None) -> Source:
-    """Returns the ready-made features that `config` names, or else its encoder.
-
-    Args:
-        size: the feature size that a trained run expects. With it, ready-made features need not
-            be read to learn their size.
-    """
-    if config.data.features:
-        return ReadyFeatures(Path(config.data.features), cache_folder(config.cache_dir), size)
-    return Encoder(encoder_settings(config), devices_to_share(config))
-
-
-def encoder_settings(config: Config) -> EncoderSettings:
-    """Returns the config's encoder, which for a pretrained captioner is that model's own."""
-    if not (name := config.decoder.base_model):
-        return config.encoder
-    sizes = PretrainedModel.open(name).architecture
-    own = {"preset": name, "image_size": sizes.vision_config.image_size, "grid": sizes.grid}
-    return config.encoder.model_copy(update=own)
 
 
 def cached_features(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfscst.features.source import Unreadable, why_unopenable
+from tfscst.data.pixels.photo import Unreadable, why_unopenable
 from tfscst.support import files
 from tfscst.support.errors import InputError
 from tfscst.support.memos import change_stamp, memo_path, remember

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.features.pictures import DEFAULT_SETTINGS, first_rules_that_differ
+from tfscst.data.pixels.pictures import DEFAULT_SETTINGS, first_rules_that_differ
 from tfscst.support.errors import InputError
 from tfscst.support.files import json_digest, read_json
 from tfscst.support.memos import memo_path, remember

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.features import photo_files
-from tfscst.features.levels import NEARLY_BLACK
-from tfscst.features.pictures import DEFAULT_SETTINGS, Picture, read_picture
+from tfscst.data.pixels import photo_files
+from tfscst.data.pixels.levels import NEARLY_BLACK
+from tfscst.data.pixels.photo import Photo, Unreadable
+from tfscst.data.pixels.pictures import DEFAULT_SETTINGS, Picture, read_picture
 from tfscst.features.resizing import BILINEAR, Crop, Resize, resize_on_white
-from tfscst.features.source import Photo, Unreadable
 
 VERSION = 1  # part of the cache key: raise it whenever an ordinary photo gets other pixels
 OWN_SIZE = 0

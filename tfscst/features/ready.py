@@ -14,8 +14,9 @@ import numpy as np
 from tfscst.data.examples import Example
 from tfscst.data.feature_search import is_feature_table
 from tfscst.data.names import FEATURES_SUFFIX
+from tfscst.data.pixels.photo import Photo, Unreadable
 from tfscst.features.feature_files import StoredFeatures, list_rows
-from tfscst.features.source import Encoded, NotFinite, Photo, Source, Unreadable
+from tfscst.features.source import Encoded, NotFinite, Source
 from tfscst.support.errors import InputError, some
 from tfscst.support.events import Events
 from tfscst.support.garbage import without_garbage_collection

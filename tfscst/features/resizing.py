@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfscst.features.photo_files import STRIP_PIXELS
+from tfscst.data.pixels.photo_files import STRIP_PIXELS
 
 Crop = Callable[[slice, slice], tf.Tensor | np.ndarray]
 """Maps some rows and columns to [rows, columns, bands]: grey or RGB, and maybe opacity."""

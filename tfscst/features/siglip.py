@@ -12,9 +12,8 @@ import tensorflow as tf
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.adapters import Adapter
 from tfscst.features.pooling import adaptive_mean_pool
+from tfscst.features.published_weights import PublishedWeights, VisionSizes
 from tfscst.features.scaling import PixelScaling, read_processor_scaling
-from tfscst.pretrained.architecture import VisionSizes
-from tfscst.pretrained.weights import PublishedWeights
 from tfscst.support.files import read_json
 from tfscst.support.hub import CONFIG_FILE
 

@@ -1,26 +1,17 @@
 """The interface shared by an encoder of photos and by features that were made elsewhere."""
 
-import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from tfscst.data.examples import Example
+from tfscst.data.pixels.photo import Photo, Unreadable
 from tfscst.support.events import Events
-
-Photo = Path | bytes | Image.Image | np.ndarray
-"""A photo's file, all of that file's bytes, a Pillow image, or [height, width] or [height, width,
-bands]. The bands are grey or RGB, and maybe opacity."""
 
 Encoded = tuple[np.ndarray, np.ndarray]
 """An image's mean feature [size] and regions [regions, size], in float16."""
-
-
-class Unreadable(Exception):
-    """A photo or a file of features cannot be read. The message says why."""
 
 
 class NotFinite(Unreadable):
@@ -28,14 +19,6 @@ class NotFinite(Unreadable):
 
     That puts whatever made them in doubt, so a run stops instead of skipping the image.
     """
-
-
-def why_unopenable(path: Path) -> str | None:
-    """Returns why a path is no file to read, if so. Opening a named pipe would wait for ever."""
-    try:
-        return None if stat.S_ISREG(path.stat().st_mode) else "it is not a regular file"
-    except OSError as error:
-        return error.strerror
 
 
 class Source(ABC):

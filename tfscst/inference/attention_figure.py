@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.features.pictures import DEFAULT_SETTINGS, thumbnail
-from tfscst.features.source import Photo
+from tfscst.data.pixels.photo import Photo
+from tfscst.data.pixels.pictures import DEFAULT_SETTINGS, thumbnail
 from tfscst.inference.caption_writer import Caption
 from tfscst.support.terminal import printable
 from tfscst.text.characters import split_words

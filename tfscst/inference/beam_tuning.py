@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tfscst.config.decoding import DecodingSettings
 from tfscst.data.examples import Example
-from tfscst.evaluation.metrics import Scorer
 from tfscst.inference.trained import TrainedModel
 from tfscst.support.terminal import log, readable_score
+from tfscst.text.metrics.metrics import Scorer
 
 WIDTHS = range(1, 6)
 

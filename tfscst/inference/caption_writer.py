@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.config.decoding import DecodingSettings
-from tfscst.decoding.constraints import constraints_for
-from tfscst.decoding.searcher import Searcher
-from tfscst.distributed.sharing import SharedFunction
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
+from tfscst.features.devices import SharedFunction
 from tfscst.inference.confidence import Judge
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import Decoder
+from tfscst.models.decoding.constraints import constraints_for
+from tfscst.models.decoding.searcher import Searcher
 from tfscst.support.errors import InputError
 from tfscst.support.events import Events
 from tfscst.support.terminal import progress

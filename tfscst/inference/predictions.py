@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfscst.config.decoding import DecodingSettings
+from tfscst.data.pixels.photo import Photo, Unreadable
 from tfscst.features.encoder import Encoder
-from tfscst.features.source import Photo, Unreadable
 from tfscst.inference.caption_writer import Caption
 from tfscst.inference.trained import TrainedModel, padded_features
 from tfscst.runs.outputs import Output

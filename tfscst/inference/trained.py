@@ -5,21 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfscst.config.decoding import DecodingSettings
-from tfscst.config.settings import Config, cache_folder
+from tfscst.config.settings import Config
 from tfscst.data.examples import Example
+from tfscst.data.pixels.photo import Photo, Unreadable
 from tfscst.features.cache import CachedFeatures
-from tfscst.features.extraction import cached_features, encoder_settings, open_source
-from tfscst.features.source import Encoded, Photo, Source, Unreadable
+from tfscst.features.extraction import cached_features
+from tfscst.features.source import Encoded, Source
 from tfscst.inference.caption_writer import Caption, CaptionWriter
 from tfscst.inference.confidence import Judge
 from tfscst.models.decoder import Decoder
+from tfscst.models.model import encoder_settings, open_source
 from tfscst.models.registry import build_decoder
+from tfscst.models.smolvlm.memory import check_memory_to_load
+from tfscst.models.smolvlm.model import PretrainedModel
 from tfscst.models.weights import load_weights
-from tfscst.pretrained.memory import check_memory_to_load
-from tfscst.pretrained.model import PretrainedModel
 from tfscst.runs.arrays import read_arrays
 from tfscst.runs.folder import RunMetadata
 from tfscst.runs.model_refs import ModelRef
+from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
 from tfscst.text.tokenizer import Tokenizer
 

@@ -11,8 +11,8 @@ from functools import partial
 
 import tensorflow as tf
 
-from tfscst.distributed.private_api import switch_case
 from tfscst.models.tensors import Nest, shape_of
+from tfscst.support.private_api import switch_case
 
 # The shares of the rows that are compiled, besides the whole. Each costs time to compile.
 STEP_SHARES = (0.25, 0.5, 0.75)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import keras
 
-from tfscst.models.precision import making_float32_layers
+from tfscst.support.precision import making_float32_layers
 from tfscst.text.tokenizer import SpecialTokens
 
 _POSITIONAL = ("words", "feature_size", "locations", "units", "dropout")

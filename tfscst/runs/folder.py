@@ -13,11 +13,11 @@ from pydantic import BaseModel
 
 from tfscst.config.loading import dump_config, load_config
 from tfscst.config.paths import with_paths
-from tfscst.config.rules import with_released_rules
 from tfscst.config.settings import Config
 from tfscst.runs.captions import EpochCaptions, Preview, ValidationPhoto
 from tfscst.runs.json_files import Model, check_format, read_as
 from tfscst.runs.model_settings import model_settings
+from tfscst.runs.older_formats.settings import with_released_rules
 from tfscst.runs.packed import MANIFEST, check_whole, hub_folder
 from tfscst.runs.split import SplitChoices
 from tfscst.runs.state import StageResult, best_stage

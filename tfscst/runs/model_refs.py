@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Self
 
 from tfscst.config.decoders import PretrainedSettings
-from tfscst.config.settings import CACHE_VARIABLE, Config
+from tfscst.config.settings import Config
 from tfscst.config.stages import CrossEntropyStage, Stage
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.packed import hub_folder, read_manifest
 from tfscst.runs.stage_refs import StageRef, open_captioner, split_stage
 from tfscst.runs.state import StageResult
 from tfscst.runs.summary import TrainingSummary
+from tfscst.support.cache_folder import CACHE_VARIABLE
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import absolute, user_path
 from tfscst.support.hub import CONFIG_FILE, HUB_PREFIX, without_revision

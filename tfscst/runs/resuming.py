@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tfscst.config.order import check_order
-from tfscst.config.rules import with_released_rules, with_revision_of, with_rules_of
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.older_formats.settings import with_released_rules, with_revision_of, with_rules_of
 from tfscst.runs.repair import open_repaired
 from tfscst.runs.stage_refs import StageRef, split_stage
 from tfscst.runs.state import TrainingState

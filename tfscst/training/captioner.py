@@ -9,16 +9,16 @@ import keras
 import tensorflow as tf
 
 from tfscst.config.values import Precision
-from tfscst.decoding.beam import beam_search
-from tfscst.distributed.private_api import PrebuiltModel, skip_gradient_sum
 from tfscst.models.decoder import Decoder
-from tfscst.models.precision import computing_in
+from tfscst.models.decoding.beam import beam_search
 from tfscst.models.rng import StatelessRng
 from tfscst.models.saving import registered
 from tfscst.models.shadowing import unshadowed
 from tfscst.models.tensors import Batch, Nest, shape_of
-from tfscst.objectives.base import Means, Objective
 from tfscst.support.allocator import reuse_large_buffers
+from tfscst.support.precision import computing_in
+from tfscst.support.private_api import PrebuiltModel, skip_gradient_sum
+from tfscst.training.objectives.base import Means, Objective
 
 Logs = dict[str, tf.Tensor]
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tfscst.config.settings import Config
-from tfscst.distributed.group import WorkerGroup
-from tfscst.evaluation.meteor import Meteor
 from tfscst.runs.plan import Plan
 from tfscst.runs.state import TrainingState
 from tfscst.runs.writer import RunWriter
 from tfscst.support.events import Events
+from tfscst.support.workers import WorkerGroup
+from tfscst.text.metrics.meteor import Meteor
 from tfscst.training.corpus import Corpus
 
 

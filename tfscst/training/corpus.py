@@ -10,7 +10,6 @@ import numpy as np
 
 from tfscst.data.examples import Dataset, Example
 from tfscst.data.run_datasets import for_tokenizer
-from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
 from tfscst.features.extraction import cached_splits, cached_views
@@ -21,6 +20,7 @@ from tfscst.models.tensors import Batch
 from tfscst.runs.folder import RunMetadata
 from tfscst.runs.summary import TrainingSummary, caption_hashes
 from tfscst.support.events import Events
+from tfscst.support.workers import ALONE, WorkerGroup
 from tfscst.text.references import References, Targets
 from tfscst.text.tokenizer import Tokenizer
 from tfscst.text.vocabulary import Vocabulary

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from tfscst.config.settings import Config
 from tfscst.config.stages import Role
-from tfscst.distributed.group import WorkerGroup
 from tfscst.models.decoder import Decoder
 from tfscst.models.registry import build_decoder
 from tfscst.models.weights import (
@@ -22,6 +21,7 @@ from tfscst.models.weights import (
 )
 from tfscst.runs.arrays import Arrays, read_arrays
 from tfscst.runs.folder import RunMetadata
+from tfscst.support.workers import WorkerGroup
 from tfscst.training.corpus import Corpus
 
 Locate = Callable[[], Path]

@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 
-from tfscst.distributed.group import ALONE, WorkerGroup
 from tfscst.models.decoder import Decoder
 from tfscst.support.events import Events
 from tfscst.support.terminal import progress
+from tfscst.support.workers import ALONE, WorkerGroup
 from tfscst.training.corpus import Corpus, Split
 
 _CAPTIONS_A_BATCH = 250

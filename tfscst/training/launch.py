@@ -8,22 +8,19 @@ from contextlib import closing, contextmanager
 import tensorflow as tf
 
 from tfscst.config.preflight import check_needs
-from tfscst.config.rules import with_rules_of
-from tfscst.config.settings import Config, cache_folder
+from tfscst.config.settings import Config
 from tfscst.data.examples import Dataset
 from tfscst.data.run_datasets import training_data
-from tfscst.distributed.group import WorkerGroup
-from tfscst.distributed.strategy import choose_strategy
-from tfscst.evaluation.leakage import record_training_photos
-from tfscst.evaluation.meteor import Meteor
-from tfscst.features.extraction import open_source
 from tfscst.features.source import Source
+from tfscst.inference.leakage import record_training_photos
 from tfscst.inference.trained import check_base_model, check_source, open_base_model
-from tfscst.pretrained.model import PretrainedModel
+from tfscst.models.model import open_source
+from tfscst.models.smolvlm.model import PretrainedModel
 from tfscst.runs.arrays import is_intact, read_arrays, write_arrays
 from tfscst.runs.checkpoints import Checkpoint
 from tfscst.runs.folder import RunFolder, RunMetadata
 from tfscst.runs.metrics import MetricsLog
+from tfscst.runs.older_formats.settings import with_rules_of
 from tfscst.runs.plan import Origin, Plan
 from tfscst.runs.resuming import Changes, check_same_as_chief
 from tfscst.runs.stage_refs import StageRef
@@ -31,19 +28,23 @@ from tfscst.runs.state import TrainingState
 from tfscst.runs.status import reporting
 from tfscst.runs.summary import TrainingSummary
 from tfscst.runs.writer import DiscardingWriter, RunWriter
+from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError, TrainingError, is_out_of_memory, some
 from tfscst.support.events import Events, TaskAdvanced
 from tfscst.support.files import json_digest
 from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.importing import import_callable
 from tfscst.support.terminal import log
+from tfscst.support.workers import WorkerGroup
 from tfscst.text import treebank
+from tfscst.text.metrics.meteor import Meteor
 from tfscst.text.style import CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
 from tfscst.text.word_counts import WordCounts
 from tfscst.training.context import RunContext
 from tfscst.training.corpus import Corpus
 from tfscst.training.sizing import check_memory_of_stages
+from tfscst.training.strategy import choose_strategy
 from tfscst.training.trainer import Trainer
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -8,9 +8,9 @@ from keras.optimizers import schedules
 
 from tfscst.config.stages import Stage
 from tfscst.models.weights import assign, named_weights, values_of
-from tfscst.objectives.learned_baselines import WEIGHT_NAME
 from tfscst.runs.arrays import Arrays
 from tfscst.training.captioner import Captioner
+from tfscst.training.objectives.learned_baselines import WEIGHT_NAME
 
 _OF_LOSS_SCALING = {"loss_scale": "dynamic_scale", "loss_scale_steps": "step_counter"}
 _FLOAT32_DIGITS = 6

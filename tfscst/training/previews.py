@@ -7,18 +7,18 @@ import tensorflow as tf
 
 from tfscst.config.settings import Config
 from tfscst.data.examples import Example
-from tfscst.decoding.rollout import Rollout, generate
-from tfscst.decoding.samplers import random_sampler, with_greedy_row
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import Decoder, encode
+from tfscst.models.decoding.rollout import Rollout, generate
+from tfscst.models.decoding.samplers import random_sampler, with_greedy_row
 from tfscst.models.rng import StatelessRng
 from tfscst.models.stepper import unroll
 from tfscst.models.tensors import Batch, batch_major
-from tfscst.objectives.hsg import state_losses
-from tfscst.rewards.tokens import Reward
 from tfscst.runs.captions import Preview, RewardedCaption, ValidationPhoto
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
+from tfscst.training.objectives.hsg import state_losses
+from tfscst.training.rewards.tokens import Reward
 
 _SAMPLE_ROW, _GREEDY_ROW = 0, 1
 

@@ -8,8 +8,8 @@ import numpy as np
 from tfscst.config.decoders import LONGEST_CAPTION
 from tfscst.config.settings import Config
 from tfscst.data.examples import Dataset
-from tfscst.pretrained.memory import check_memory_to_train
-from tfscst.pretrained.model import PretrainedModel
+from tfscst.models.smolvlm.memory import check_memory_to_train
+from tfscst.models.smolvlm.model import PretrainedModel
 from tfscst.text.references import Targets
 
 _FITTING_SHARE = 0.99

@@ -7,12 +7,12 @@ from statistics import median
 import numpy as np
 import tensorflow as tf
 
-from tfscst.evaluation.signature import signature
 from tfscst.features.batches import Replicas, batches, distributed
 from tfscst.models.decoder import Decoder
 from tfscst.models.weights import from_format_1, load_weights, named_weights, values_of
 from tfscst.runs.arrays import Arrays
 from tfscst.runs.checkpoints import Checkpoint
+from tfscst.runs.signature import signature
 from tfscst.runs.state import Calibration, Scores
 from tfscst.support.errors import RewardError, TrainingError
 from tfscst.support.events import EpochStarted, StepFinished

@@ -8,15 +8,15 @@ import keras
 from tfscst.config import stages as settings
 from tfscst.config.settings import Config
 from tfscst.models.decoder import Decoder
-from tfscst.objectives.base import Objective
-from tfscst.objectives.cross_entropy import CrossEntropy
-from tfscst.objectives.hsg import Guidance, Transformation
-from tfscst.objectives.self_critical import SelfCritical
-from tfscst.rewards.tokens import Reward
 from tfscst.runs.state import Scores
 from tfscst.training.captioner import Captioner
+from tfscst.training.objectives.base import Objective
+from tfscst.training.objectives.cross_entropy import CrossEntropy
+from tfscst.training.objectives.hsg import Guidance, Transformation
+from tfscst.training.objectives.self_critical import SelfCritical
 from tfscst.training.optimizers import build_optimizer
-from tfscst.training.rewards import RewardFactory
+from tfscst.training.rewards.factory import RewardFactory
+from tfscst.training.rewards.tokens import Reward
 from tfscst.training.validation import Validation, Validator
 
 

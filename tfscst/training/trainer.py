@@ -12,7 +12,7 @@ from tfscst.runs.state import StageResult
 from tfscst.training.context import RunContext
 from tfscst.training.decoders import DecoderFactory
 from tfscst.training.frozen_teacher import FrozenTeacher
-from tfscst.training.rewards import RewardFactory
+from tfscst.training.rewards.factory import RewardFactory
 from tfscst.training.stage_trainer import StageTrainer
 from tfscst.training.stages import RECIPES
 from tfscst.training.validation import Validator

@@ -11,8 +11,7 @@ import tensorflow as tf
 
 from tfscst.config.decoding import DecodingSettings
 from tfscst.config.stages import Stage
-from tfscst.distributed.sharing import SharedFunction
-from tfscst.evaluation.metrics import Scorer
+from tfscst.features.devices import SharedFunction
 from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.inference.confidence import calibrate, confidence_of
 from tfscst.models.decoder import Decoder
@@ -20,18 +19,19 @@ from tfscst.models.rng import StatelessRng
 from tfscst.models.shadowing import unshadowed
 from tfscst.models.tensors import Batch
 from tfscst.models.weights import weights_digest
-from tfscst.objectives.base import Means, Objective
-from tfscst.objectives.cross_entropy import CrossEntropy
-from tfscst.objectives.hsg import Guidance, Transformation
-from tfscst.rewards.tokens import Reward
 from tfscst.runs.captions import EpochCaptions
 from tfscst.runs.folder import ImageScores
 from tfscst.runs.state import Calibration, Scores
 from tfscst.support.files import json_digest
 from tfscst.support.terminal import progress
+from tfscst.text.metrics.metrics import Scorer
 from tfscst.training.context import RunContext
 from tfscst.training.frozen_teacher import FrozenTeacher
+from tfscst.training.objectives.base import Means, Objective
+from tfscst.training.objectives.cross_entropy import CrossEntropy
+from tfscst.training.objectives.hsg import Guidance, Transformation
 from tfscst.training.previews import Previewer, stored_photo
+from tfscst.training.rewards.tokens import Reward
 
 _PREVIEWED_IMAGES = 12
 _CAPTIONS_A_BATCH = 100

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tfscst.evaluation.comparison_summary import (
+from tfscst.runs.comparison.summary import (
     ComparisonSummary,
     GroupSummary,
     difference_cells,

@@ -12,8 +12,8 @@ _DARKEST = 0.8
 
 def open_photo(path: str | Path) -> Image.Image | None:
     """Returns a photo as training saw it, upright and on white, or None if it cannot be read."""
-    from tfscst.features.pictures import thumbnail  # its libraries would delay the first screen
-    from tfscst.features.source import Unreadable
+    from tfscst.data.pixels.photo import Unreadable
+    from tfscst.data.pixels.pictures import thumbnail  # its libraries would delay the first screen
 
     try:
         return thumbnail(Path(path), _SHOWN_SIDE) if Path(path).is_file() else None

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.reactive import var
 
-from tfscst.data.photos import list_photos
+from tfscst.data.photo_listing import list_photos
 from tfscst.support.errors import InputError
 from tfscst_tui.model.captioner import Answer, Candidate, Captioner, Model
 from tfscst_tui.model.fields import Values, as_options

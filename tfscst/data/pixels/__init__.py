@@ -1,0 +1,1 @@
+"""Reads any photo as the pixels that an encoder takes."""

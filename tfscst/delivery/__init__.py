@@ -1,1 +1,0 @@
-"""What is done with a trained model: captioning, evaluating, and handing it over."""

@@ -1,1 +1,0 @@
-"""Strategies for several devices, and groups of worker processes."""

@@ -1,0 +1,154 @@
+"""Keeps the photos that a model was trained on out of its scores, whatever they are now called."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import compress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tfscst.config.settings import Config
+from tfscst.data import likeness
+from tfscst.data.examples import Dataset, Example
+from tfscst.data.run_datasets import GivenDataset, split_as_in_training
+from tfscst.data.splits import ContentChecks
+from tfscst.features.ready import ReadyFeatures
+from tfscst.runs.arrays import read_arrays, write_arrays
+from tfscst.runs.folder import RunFolder
+from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.repair import open_repaired
+from tfscst.runs.stage_refs import StageRef, split_stage
+from tfscst.support.cache_folder import cache_folder
+from tfscst.support.errors import InputError
+from tfscst.support.files import absolute
+from tfscst.support.memos import file_digests
+from tfscst.support.terminal import muted
+
+_UNREADABLE = 0
+_MOST_ALIKE = 0.5  # a long burst may well be a large part of the training photos
+
+
+class PhotoIndex(NamedTuple):
+    """What identifies some photos by their content. A run stores one of its training photos."""
+
+    hashes: np.ndarray
+    """Of each photo's bytes, or of its ready-made features: uint64 [photos]."""
+    sketches: np.ndarray
+    """By which a photo is known after it is resized or saved anew: uint8 [photos, values]."""
+    is_whole: bool = True
+    """False for a model's training photos if it has learnt from others too, which are not known."""
+
+    @classmethod
+    def of(
+        cls,
+        examples: Sequence[Example],
+        features: str | None,
+        cache_root: Path,
+        exact: bool = False,
+    ) -> Self:
+        """Indexes the examples' photos, or their ready-made `features` if there are such.
+
+        Args:
+            exact: leaves the sketches blank, so that only identical files match.
+        """
+        photos = [example.photo for example in examples]
+        found: Sequence[object]
+        if features and examples:
+            found = ReadyFeatures(absolute(features), cache_root).digests(examples, cache_root)
+        else:
+            found = list(map(file_digests(photos, cache_root).get, photos))
+        hashes = [int(each[:16], 16) if isinstance(each, str) else _UNREADABLE for each in found]
+        if features or exact:
+            sketches = np.zeros((len(photos), likeness.SKETCH_SIZE), np.uint8)
+        else:
+            sketches = likeness.sketch_photos(photos, cache_root)
+        return cls(np.array(hashes, np.uint64), sketches)
+
+    def found_in(self, other: "PhotoIndex") -> np.ndarray:
+        """Returns whether each of these photos is one of `other`, or a copy of one: [photos]."""
+        found = np.isin(self.hashes, other.hashes) & (self.hashes != _UNREADABLE)
+        if self.sketches.any():
+            copies = likeness.copies(self.sketches, other.sketches, _MOST_ALIKE)
+            found[[index for index, _ in copies]] = True
+        return found
+
+
+_UNKNOWN = PhotoIndex(np.zeros(0, np.uint64), np.zeros((0, likeness.SKETCH_SIZE), np.uint8), False)
+
+
+def training_photos(model: ModelRef, given: GivenDataset | None = None) -> PhotoIndex:
+    """Returns the photos that a trained model has learnt from, as far as they are known.
+
+    Packed models and older runs have no record of them. Theirs are found in the run's data, or in
+    the `given` data if that is a copy in which one of the two splits is unchanged.
+    """
+    assert model.run and model.dataset
+    if model.run.training_photos_file.exists():
+        return _read(model.run)
+    for candidate in filter(None, (GivenDataset(), given)):
+        with suppress(InputError), muted():
+            dataset = split_as_in_training(model, candidate)
+            if dataset.digests().items() & model.dataset.items():
+                features = model.config.with_features(candidate.features).data.features
+                cache_root = cache_folder(model.config.cache_dir)
+                index = PhotoIndex.of(dataset.split("train"), features, cache_root)
+                is_same = dataset.digests()["train"] == model.dataset["train"]
+                return index._replace(is_whole=is_same and not model.is_fine_tuned)
+    return _UNKNOWN
+
+
+def record_training_photos(run: RunFolder, config: Config, dataset: Dataset, resumes: bool) -> None:
+    """Stores the photos that a run trains on, with those that its weights have learnt from."""
+    has_record = resumes and run.training_photos_file.exists()
+    earlier = _read(run) if has_record else _inherited_photos(config)
+    own = PhotoIndex.of(
+        dataset.split("train"), config.data.features, cache_folder(config.cache_dir)
+    )
+    known = earlier or own
+    hashes, firsts = np.unique(np.concatenate([known.hashes, own.hashes]), return_index=True)
+    sketches = np.concatenate([known.sketches, own.sketches])[firsts]
+    stored = {"hashes": hashes, "sketches": sketches, "is_whole": np.array(known.is_whole)}
+    write_arrays(run.training_photos_file, stored)
+
+
+def content_checks(config: Config) -> ContentChecks:
+    """Returns what keeps a new run's validation clear of its `init_from`, and of equal features."""
+    inherited, cache_root = _inherited_photos(config), cache_folder(config.cache_dir)
+
+    def index_of(dataset: Dataset, examples: Sequence[Example], exact: bool) -> PhotoIndex:
+        features = config.data.features or dataset.found_features
+        return PhotoIndex.of(examples, features, cache_root, exact)
+
+    def unseen(dataset: Dataset, examples: Sequence[Example]) -> list[Example]:
+        if not (inherited and len(inherited.hashes)):
+            return list(examples)
+        # The data's own validation split stays as it was published, but for identical files.
+        is_own_split = all(example.key.startswith("val/") for example in examples)
+        return list(
+            compress(examples, ~index_of(dataset, examples, is_own_split).found_in(inherited))
+        )
+
+    def feature_hashes(dataset: Dataset, examples: Sequence[Example]) -> list[int]:
+        return index_of(dataset, examples, exact=True).hashes.tolist()
+
+    return ContentChecks(unseen, feature_hashes)
+
+
+def _read(run: RunFolder) -> PhotoIndex:
+    stored = read_arrays(run.training_photos_file)
+    return PhotoIndex(stored["hashes"], stored["sketches"], bool(stored["is_whole"]))
+
+
+def _inherited_photos(config: Config) -> PhotoIndex | None:
+    """Returns the training photos of the config's `init_from`, if it has one."""
+    if not config.init_from:
+        return None
+    path, stage = split_stage(config.init_from)
+    try:
+        run = open_repaired(path)
+        origin = ModelRef.of_stage(StageRef(run, run.trained_stage(stage)))
+    except InputError:  # which `find_origin` reports for a new run
+        return _UNKNOWN
+    data = config.data
+    return training_photos(origin, GivenDataset(data.path, data.images, data.features))

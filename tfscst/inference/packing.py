@@ -1,0 +1,128 @@
+"""Writes one stage of a run as a packed model."""
+
+import os
+import shutil
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from tfscst.config.paths import with_paths
+from tfscst.config.settings import Config
+from tfscst.data.names import is_clutter
+from tfscst.inference.card import model_card
+from tfscst.inference.loader import ModelLoader
+from tfscst.runs import packed
+from tfscst.runs.arrays import read_arrays, write_arrays
+from tfscst.runs.folder import RunFolder
+from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.outputs import check_writable
+from tfscst.support import files
+from tfscst.support.errors import InputError
+from tfscst.support.hub import CARD_FILE, model_files
+from tfscst.support.importing import check_importable, is_import_path
+from tfscst.support.terminal import log
+
+_OWN_PRESET = "base_model"
+
+
+def pack(model: ModelRef, target: Path, loader: ModelLoader) -> Path:
+    """Writes a packed model into `target`, a new or an empty folder, and returns that."""
+    if not (run := model.run):
+        raise InputError(f"{model.name} is no run, so there is nothing to pack. Use it as it is.")
+    place = Path(os.path.realpath(target))
+    if place.exists() and not (place.is_dir() and all(map(_is_no_content, place.iterdir()))):
+        raise InputError(f"--to {target}: it exists already. Choose a new or an empty folder.")
+    check_writable(place / packed.MANIFEST, "--to")
+    model = _with_commit(model, loader).for_others()
+    with _filling(place) if place.exists() else files.atomic(place) as folder:
+        copy = RunFolder(folder)
+        copy.weights_file(model.stage).parent.mkdir(parents=True)
+        _write_weights(model, run, copy)
+        for source in (run.metadata_file, run.vocabulary_file):
+            shutil.copyfile(source, folder / source.name)
+        copy.mark_current_format(model.config)
+        copy.write_results({model.stage: model.result})
+        copy.write_config(_portable_config(model, folder))
+        _copy_decoder_module(model.config.decoder.kind, folder)
+        names = [
+            path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
+        ]
+        manifest = packed.Manifest(files=sorted(names), fine_tuned=model.is_fine_tuned)
+        files.write_json(folder / packed.MANIFEST, manifest.model_dump())
+        files.write_text(folder / CARD_FILE, model_card([model], place.name))
+    return target
+
+
+def _is_no_content(path: Path) -> bool:
+    """Returns whether a folder that holds only such entries is empty to its user."""
+    return is_clutter(path.name) or path.name == "lost+found"
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """Yields a scratch folder, whose entries move into `folder` if the block succeeds.
+
+    The folder itself cannot be replaced if it is a mount point, or someone's working folder.
+    """
+    scratch = folder / f"{files.PARTIAL_PREFIX}packed"
+    files.remove(scratch)
+    try:
+        yield scratch
+        # The manifest comes first, so that a folder which lacks the rest is known to be partial.
+        for path in sorted(scratch.iterdir(), key=lambda path: path.name != packed.MANIFEST):
+            path.rename(folder / path.name)
+    finally:
+        files.remove(scratch)
+
+
+def _with_commit(model: ModelRef, loader: ModelLoader) -> ModelRef:
+    """Gives an older run the commit of its Hugging Face model, once that is seen to fit."""
+    try:
+        pinned = replace(model, config=model.config.pinned())
+        if pinned.config != model.config:
+            loader.load([pinned])
+    except InputError as error:
+        log.warning(f"The pack names no commit of {model.config.photo_model}. {error}")
+        return model
+    return pinned
+
+
+def _write_weights(model: ModelRef, run: RunFolder, copy: RunFolder) -> None:
+    """Reading the arrays checks them, and writing gives those of an older run a hash."""
+    write_arrays(copy.weights_file(model.stage), read_arrays(run.weights_file(model.stage)))
+    if model.result.role == "student":  # `init_from` needs its teacher
+        write_arrays(copy.inherited_teacher, read_arrays(run.teacher_file(model.stage)))
+    if model.summary:
+        model.summary.write(copy.summary_file)
+
+
+def _portable_config(model: ModelRef, folder: Path) -> Config:
+    """Returns the stage's config without this machine's paths, and copies any local base model."""
+    config = model.config
+    preset = config.photo_model
+    if preset and (source := Path(preset)).is_absolute():
+        log.info(f"{source} is a local model, so it is copied in.")
+        for path in model_files(source):
+            (folder / _OWN_PRESET).mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / _OWN_PRESET / path.name)
+    config = with_paths(config, lambda path: _OWN_PRESET if path == preset else Path(path).name)
+    # A config must name some data, or it stands for the demo.
+    data = config.data.model_copy(update={"path": config.data.path or "data", "images": None})
+    own_stage = {"order": [model.stage], "stages": {model.stage: model.settings}}
+    return config.model_copy(
+        update={"data": data, "more_data": [], "cache_dir": None, "init_from": None, **own_stage}
+    )
+
+
+def _copy_decoder_module(kind: str, folder: Path) -> None:
+    """Copies a user's decoder if it is one file. `--trust-code` then finds it there."""
+    if not is_import_path(kind):
+        return
+    module, file = next(iter(check_importable(kind, "decoder.kind").items()), ("", Path()))
+    if file.name == f"{module}.py" and not file.is_relative_to(sysconfig.get_path("purelib")):
+        shutil.copyfile(file, folder / file.name)
+        log.info(f"{file} is copied in. Using the model elsewhere takes --trust-code.")
+    else:
+        log.warning(f"The decoder {kind} is not packed, so it must be installed to use the model.")

@@ -1,0 +1,103 @@
+"""What `evaluate` hands to the report page and to the per-image table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from tfscst.config.encoder import EncoderSettings
+from tfscst.data.examples import Example, ImageId
+from tfscst.runs.folder import RunFolder
+from tfscst.support.privacy import without_own_folders
+from tfscst.support.terminal import muted
+from tfscst.text.metrics.metrics import Scorer, ScoresByImage
+
+
+@dataclass
+class StageCaptions:
+    """One stage's caption for each example."""
+
+    stage: str
+    captions: list[str]
+    """The captions as they are scored."""
+    texts: list[str]
+    """The captions as they are shown to people."""
+    confidences: list[float] | None = None
+    """The calibrated chance, from 0 to 1, that each caption is not a bad one."""
+
+
+@dataclass
+class Evaluated:
+    """A model's captions for one split. Every list but `stages` has an item for each example."""
+
+    model: str
+    """The model's name, without the folders that hold it."""
+    split: str
+    examples: list[Example]
+    stages: list[StageCaptions]
+    """One or more stages, in the order of training."""
+    stage: str
+    """The stage that was asked for, which ranks the photos and fills the rows."""
+    scores: dict[str, Any]
+    """What `evaluate --json` prints."""
+    unfamiliar: list[bool] | None = None
+    """Whether each photo is unlike the training photos."""
+    group_by: str | None = None
+    groups: list[str] | None = None
+    """Each example's value in the column `group_by`. Without them, photos are grouped by folder."""
+    run: RunFolder | None = None
+    """The source of the learning curves."""
+    encoder: EncoderSettings = field(default_factory=EncoderSettings)
+    """The settings that turned each file into pixels."""
+
+    @property
+    def chosen(self) -> StageCaptions:
+        """The captions of the stage that was asked for."""
+        return next(stage for stage in self.stages if stage.stage == self.stage)
+
+    @cached_property
+    def scores_by_photo(self) -> dict[str, ScoresByImage]:
+        """Each photo's part of the scores, by stage."""
+        with muted():  # whoever computed `scores` has given its warnings
+            scorer = Scorer([example.captions for example in self.examples])
+        return {stage.stage: scorer.by_image(stage.captions) for stage in self.stages}
+
+    @cached_property
+    def ciders(self) -> dict[str, np.ndarray]:
+        """Each photo's CIDEr, by stage."""
+        return {stage: scores.ciders for stage, scores in self.scores_by_photo.items()}
+
+    @cached_property
+    def worst_first(self) -> list[int]:
+        """The examples' indices, by rising CIDEr of the chosen stage."""
+        return np.argsort(self.ciders[self.stage], kind="stable").tolist()
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each photo's path below the deepest folder that holds them all."""
+        return photo_names(self.examples)
+
+    @cached_property
+    def group_names(self) -> list[str] | None:
+        """Each photo's group: its value in `groups`, or its folder if there are several."""
+        if self.groups is not None:
+            return self.groups
+        folders = [str(PurePosixPath(name).parent) for name in self.names]
+        return folders if len(set(folders)) > 1 else None
+
+
+def photo_names(examples: Sequence[Example]) -> list[str]:
+    """Returns a name for each photo that may be handed on."""
+    if len({example.root for example in examples}) == 1:
+        return without_own_folders([example.photo for example in examples])
+    # The folders above mixed datasets say nothing of the photos.
+    return [f"{each.root.name}/{each.name}" if each.root else each.name for each in examples]
+
+
+def public_ids(examples: Sequence[Example]) -> list[ImageId]:
+    """Returns the examples' ids, with the photo's name in place of one that is a whole path."""
+    pairs = zip(examples, photo_names(examples), strict=True)
+    return [name if Path(str(each.id)).is_absolute() else each.id for each, name in pairs]

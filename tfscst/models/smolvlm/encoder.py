@@ -1,0 +1,57 @@
+"""SmolVLM's encoder: a SigLIP without its pooling head, a pixel shuffle and a projection."""
+
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from tfscst.config.encoder import EncoderSettings
+from tfscst.features.adapters import Adapter
+from tfscst.features.pooling import adaptive_mean_pool
+from tfscst.features.scaling import PixelScaling, read_processor_scaling
+from tfscst.features.siglip import load_dense, load_siglip
+from tfscst.models.smolvlm.architecture import SMOLVLM_TYPES, Architecture
+from tfscst.models.smolvlm.model import PretrainedModel
+
+_VISION, _PROJECTION = "model.vision_model", "model.connector.modality_projection.proj"
+
+
+class SmolVLMAdapter(Adapter):
+    """The regions are the vectors that SmolVLM's language model reads in place of a photo."""
+
+    resize = "smolvlm"
+    uses_xla = True
+    cpu_batch_size = 1  # one photo's attention weights already fill the processor's caches
+
+    @classmethod
+    def load_network(cls, folder: Path, settings: EncoderSettings) -> keras.Model:
+        return _network(PretrainedModel(folder, settings.preset))
+
+    @classmethod
+    def load_scaling(cls, folder: Path) -> PixelScaling:
+        return read_processor_scaling(folder)
+
+    def features(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        vectors = self.network(pixels, training=False)
+        return tf.reduce_mean(vectors, axis=(1, 2)), adaptive_mean_pool(vectors, self.settings.grid)
+
+
+SMOLVLM_ADAPTERS = dict.fromkeys(SMOLVLM_TYPES, SmolVLMAdapter)
+
+
+def _network(model: PretrainedModel) -> keras.Model:
+    """Returns a model from scaled pixels to image vectors [batch, grid, grid, size]."""
+    siglip = load_siglip(model.architecture.vision_config, model, _VISION)
+    size = model.architecture.text_config.hidden_size
+    projection = keras.layers.Dense(size, use_bias=False, dtype="float32")
+    vectors = projection(_pixel_shuffle(siglip.post_layer_norm.output, model.architecture))
+    load_dense(projection, model, _PROJECTION, projection.kernel.shape[0])
+    return keras.Model(siglip.input["images"], vectors)
+
+
+def _pixel_shuffle(patches: keras.KerasTensor, architecture: Architecture) -> keras.KerasTensor:
+    """Joins each square of patches [batch, patches, size] into one vector, row by row."""
+    grid, factor, size = architecture.grid, architecture.scale_factor, patches.shape[-1]
+    squares = keras.ops.reshape(patches, (-1, grid, factor, grid, factor * size))
+    squares = keras.ops.transpose(squares, (0, 1, 3, 2, 4))
+    return keras.ops.reshape(squares, (-1, grid, grid, factor * factor * size))

@@ -1,0 +1,1 @@
+"""Opens what earlier versions stored. No other code knows how their formats differ."""

@@ -1,0 +1,140 @@
+"""What a sample's reward is compared with: the b of the paper's equations 5 to 7."""
+
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+from tfscst.config.decoding import DecodingSettings
+from tfscst.models.captions import Captions
+from tfscst.models.decoder import Decoder, EncodedImage, encode
+from tfscst.models.decoding.beam import search
+from tfscst.models.decoding.processors import FREE, force_prefix
+from tfscst.models.decoding.rollout import Rollout, generate, generate_with_greedy
+from tfscst.models.dropout import takes_dropout
+from tfscst.models.tensors import Batch
+from tfscst.training.objectives.base import Term
+from tfscst.training.objectives.episode import Episode, Rewards
+
+
+class Baseline:
+    """By default there is no baseline, as in plain REINFORCE (equation 4)."""
+
+    terms: tuple[Callable[[Episode], Term], ...] = ()
+    """The losses that train `weights`."""
+
+    def __init__(self) -> None:
+        self.weights: dict[str, keras.Variable] = {}
+
+    def build(self, decoder: Decoder) -> None:
+        """Makes `weights`."""
+
+    def generate(
+        self, decoder: Decoder, image: EncodedImage, batch: Batch, rollout: Rollout
+    ) -> tuple[Captions, tf.Tensor]:
+        """Returns the rollout's samples, and the ids that `captions` returns for them."""
+        samples = generate(decoder, image, rollout)
+        # A baseline's captions are the test-time decoder's, so its image must have no dropout.
+        image = encode(decoder, batch) if takes_dropout(decoder.prepare) else image
+        return samples, self.captions(decoder, image, samples, rollout.prefix)
+
+    def captions(
+        self, decoder: Decoder, image: EncodedImage, samples: Captions, prefix: tf.Tensor | None
+    ) -> tf.Tensor:
+        """Returns the further captions whose rewards `value` needs: [images, rows, positions].
+
+        Args:
+            prefix: the tokens that the curriculum gave every sample, and then `FREE`.
+        """
+        return samples.ids[:, :0]
+
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        """Returns b. It broadcasts to [images, samples, positions]."""
+        return tf.zeros_like(rewards.of_samples)
+
+    def advantage(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        """Returns r(sample) - b. It broadcasts to [images, samples, positions]."""
+        return rewards.of_samples - self.value(rewards, samples)
+
+
+class Greedy(Baseline):
+    """SCST: the reward of the greedy caption (equations 9 and 10)."""
+
+    def generate(
+        self, decoder: Decoder, image: EncodedImage, batch: Batch, rollout: Rollout
+    ) -> tuple[Captions, tf.Tensor]:
+        if takes_dropout(decoder.prepare):  # the two read different images, so they share no loop
+            return super().generate(decoder, image, batch, rollout)
+        samples, greedy = generate_with_greedy(decoder, image, rollout)
+        return samples, greedy.ids
+
+    def captions(
+        self, decoder: Decoder, image: EncodedImage, samples: Captions, prefix: tf.Tensor | None
+    ) -> tf.Tensor:
+        return generate(decoder, image, Rollout(1, samples.ids.shape[2], prefix=prefix)).ids
+
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        return rewards.of_baseline
+
+
+class BeamSearch(Baseline):
+    """SCST with beam search as the test-time decoder: the reward of its best caption."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def captions(
+        self, decoder: Decoder, image: EncodedImage, samples: Captions, prefix: tf.Tensor | None
+    ) -> tf.Tensor:
+        settings = DecodingSettings(samples.ids.shape[2], self.width)
+        processors = [] if prefix is None else [force_prefix(prefix)]
+        return search(decoder.make_stepper(image), settings, processors).ids
+
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        return rewards.of_baseline
+
+
+class LeaveOneOut(Baseline):
+    """The mean reward of the image's other samples (Luo 2020)."""
+
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        of_others = tf.reduce_sum(rewards.of_samples, axis=1, keepdims=True) - rewards.of_samples
+        return of_others / (samples.ids.shape[1] - 1)
+
+
+class TimeDependent(Baseline):
+    """TD-SCST: for token t, the reward of the sample's first t-1 tokens, completed greedily."""
+
+    def captions(
+        self, decoder: Decoder, image: EncodedImage, samples: Captions, prefix: tf.Tensor | None
+    ) -> tf.Tensor:
+        """Completes every prefix of every sample, as the rows of one rollout."""
+        _, count, positions = samples.ids.shape
+        ids, mask = (tf.repeat(part, positions, axis=1) for part in (samples.ids, samples.mask))
+        kept_tokens = tf.tile(tf.range(positions), [count])[:, None]
+        given = tf.where(tf.range(positions) < kept_tokens, ids, FREE)
+        if prefix is not None:
+            given = tf.where(tf.equal(prefix, FREE), given, prefix)
+        # Rows that keep a whole sample have nothing left to complete, so they end at once.
+        is_whole = kept_tokens >= tf.cast(tf.reduce_sum(mask, axis=-1, keepdims=True), tf.int32)
+        given = tf.where(is_whole, decoder.special_tokens.eos, given)
+        completed = generate(decoder, image, Rollout(count * positions, positions, prefix=given))
+        return tf.where(is_whole, ids, completed.ids)
+
+    def value(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        return tf.reshape(rewards.of_baseline, [-1, *samples.ids.shape[1:]])
+
+
+class TrueSCST(TimeDependent):
+    """Token t earns the reward of the first t+n tokens, completed greedily. This is biased."""
+
+    def __init__(self, lookahead: int) -> None:
+        super().__init__()
+        self.lookahead = lookahead
+
+    def advantage(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
+        by_prefix, positions = self.value(rewards, samples), samples.ids.shape[2]
+        kept_tokens = [min(t + self.lookahead, positions) for t in range(1, positions + 1)]
+        with_whole_sample = tf.concat([by_prefix, rewards.of_samples], axis=-1)
+        return tf.gather(with_whole_sample, kept_tokens, axis=-1) - by_prefix
