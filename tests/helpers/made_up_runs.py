@@ -10,8 +10,8 @@ from PIL import Image
 from small_data import write_json
 
 from tfscst.config.loading import dump_config, load_config
-from tfscst.runs.captions import EpochCaptions
-from tfscst.runs.folder import ImageScores, RunFolder, RunMetadata
+from tfscst.runs.contents import EpochCaptions, ImageScores, RunMetadata
+from tfscst.runs.folder import RunFolder
 
 WORDS = {"xe": "a red square on a white background", "scst": "a red square and a blue circle"}
 KEPT = {"xe": 3, "scst": 2}
@@ -74,8 +74,8 @@ def write_run(
                 best = {"best_epoch": epoch, "best_scores": scores}
                 results[stage] = {"monitor": "CIDEr", "epochs": 3, **best}
             ciders = [cider * shares[stage == "scst"] for shares in PHOTOS.values()]
-            run.write_image_scores(stage, epoch, ImageScores(images=val, CIDEr=ciders))
-            _write_captions(run, stage, epoch, words[stage], photos)
+            by_image = ImageScores(images=val, CIDEr=ciders)
+            _write_epoch(run, stage, epoch, words[stage], photos, by_image)
     run.metrics_file.write_text("".join(json.dumps(record) + "\n" for record in records))
     write_json(run.results_file, {"stages": results})
     run.log_file.write_text(f"Training.\n{status.get('error', 'The epoch ended.')}\n")
@@ -85,9 +85,8 @@ def write_run(
     return folder
 
 
-def _write_captions(run, stage, epoch, caption, photos):
+def _write_epoch(run, stage, epoch, caption, photos, scores):
     captions = EpochCaptions(captions=[caption, caption, "a kite"], confidence=[0.3, 0.6, 0.9])
-    run.write_epoch_captions(stage, epoch, captions)
     greedy = {"caption": caption, "reward": epoch / 2, "state_losses": [1, 9, 4, 0, 2]}
     written = {"greedy": greedy, "sample": greedy | {"caption": f"sample {epoch}"}}
-    run.write_previews(stage, epoch, [photo | written for photo in photos[:2]])
+    run.write_epoch(stage, epoch, captions, scores, [photo | written for photo in photos[:2]])

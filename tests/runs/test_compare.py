@@ -9,9 +9,6 @@ import pytest
 import yaml
 from small_data import read, write_json
 
-from tfscst.text.metrics.bootstrap import interval_of_mean
-from tfscst.text.metrics.metrics import Scorer
-
 
 @pytest.fixture
 def variant(trained, tmp_path, monkeypatch):
@@ -135,13 +132,6 @@ def test_abandoned_runs_do_not_count_and_each_group_has_its_own_name(variant, tm
     assert groups[1]["deviation"]["CIDEr"] == 0
 
 
-def test_the_interval_is_the_normal_one_for_many_images():
-    differences = np.random.default_rng(1).normal(0.03, 0.4, 1000)
-    margin = 1.96 * differences.std() / np.sqrt(1000)
-    wanted = differences.mean() - margin, differences.mean() + margin
-    assert interval_of_mean(differences) == pytest.approx(wanted, abs=0.05 * margin)
-
-
 def test_other_validation_images_are_not_compared(variant, cli, messages):
     runs = f"{variant('a', 0)}:scst", f"{variant('b', 0.1, seed=1, images='other')}:scst"
     found = json.loads(cli("compare", *runs, "--json")[1])
@@ -163,12 +153,6 @@ def test_the_figure_names_each_curve_as_text(variant, guided, tmp_path, cli):
     assert ":teacher" not in output
     assert "entropy" in figure
     assert cli("compare", name, "--figure", "curves.txt")[0] == 2
-
-
-def test_the_shares_of_unfinished_and_distinct_captions():
-    captions = ["a dog with a", "A dog.", "a dog", ""]
-    scores = Scorer([["a dog"], ["a cat"], ["a bus"], ["a car"]]).scores(captions)
-    assert (scores["ends_mid_phrase"], scores["distinct_captions"]) == (1 / 4, 3 / 4)
 
 
 def test_runs_may_differ_in_a_list_of_datasets(variant, cli, tmp_path):

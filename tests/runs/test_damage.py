@@ -8,9 +8,9 @@ from small_data import TINY, contents, write_photo
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.runs.arrays import read_arrays, write_arrays
+from tfscst.runs.checkpoints import open_repaired
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.outputs import check_writable
-from tfscst.runs.repair import open_repaired
 
 
 def overwrite(path, byte, start=-64, count=32):

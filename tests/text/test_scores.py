@@ -14,7 +14,7 @@ from small_data import write_json
 from tfscst import InputError
 from tfscst.inference.results import score_results
 from tfscst.text.metrics import meteor
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.text.metrics.scorer import Scorer, interval_of_mean
 from tfscst.text.treebank import tokenize
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
@@ -104,6 +104,19 @@ def test_real_and_very_long_captions_have_pycocoevalcaps_scores(real_data):
         [*texts[::5], " ".join(texts[9:40])],
     )
     assert_scores_are_pycocoevalcaps(Scorer(references), references, captions)
+
+
+def test_the_interval_is_the_normal_one_for_many_images():
+    differences = np.random.default_rng(1).normal(0.03, 0.4, 1000)
+    margin = 1.96 * differences.std() / np.sqrt(1000)
+    wanted = differences.mean() - margin, differences.mean() + margin
+    assert interval_of_mean(differences) == pytest.approx(wanted, abs=0.05 * margin)
+
+
+def test_the_shares_of_unfinished_and_distinct_captions():
+    captions = ["a dog with a", "A dog.", "a dog", ""]
+    scores = Scorer([["a dog"], ["a cat"], ["a bus"], ["a car"]]).scores(captions)
+    assert (scores["ends_mid_phrase"], scores["distinct_captions"]) == (1 / 4, 3 / 4)
 
 
 def test_a_caption_is_needed_for_each_image():

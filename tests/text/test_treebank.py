@@ -1,3 +1,4 @@
+import doctest
 import json
 import shutil
 import subprocess
@@ -10,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pycocoevalcap.tokenizer import ptbtokenizer
 
+import tfscst
+from tfscst.runs.older_formats.folders import as_of_version
 from tfscst.text import treebank
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import UNKNOWN, Vocabulary
@@ -71,14 +74,23 @@ def test_agreement_with_java_on_real_captions(real_data, tmp_path, source):
 
 
 def test_a_run_of_version_1_keeps_its_tokens():
-    old = treebank.as_of_version("<start> a dog.<UNK>, ＜end＞ </s>", 1)
+    old = as_of_version("<start> a dog.<UNK>, ＜end＞ </s>", 1)
     assert " ".join(tokenize(old)) == "< start > a dog < unk > < end > < / s >"
-    assert treebank.as_of_version("a <unk>", treebank.VERSION) == "a <unk>"
+    assert as_of_version("a <unk>", treebank.VERSION) == "a <unk>"
 
 
 def test_a_decoder_never_learns_to_write_unk():
     vocabulary = Vocabulary.from_counts(Counter(tokenize("a <unk> a <unk>")), 1)
     assert (vocabulary.words, vocabulary.encode("<unk>")) == (("a",), [UNKNOWN])
+
+
+@pytest.mark.parametrize("name", ["Vocabulary", "References"])
+def test_the_docstrings_example_runs(name):
+    (example,) = doctest.DocTestFinder(recurse=False).find(
+        getattr(tfscst, name), globs={"tfscst": tfscst}
+    )
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert (failed, attempted > 0) == (0, True)
 
 
 @given(st.text())

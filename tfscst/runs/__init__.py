@@ -1,1 +1,1 @@
-"""The run folder. No TensorFlow."""
+"""Run folders, packed models, and comparisons of runs. No TensorFlow."""

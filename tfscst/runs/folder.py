@@ -2,106 +2,48 @@
 
 import gzip
 import json
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
 
 from tfscst.config.loading import dump_config, load_config
 from tfscst.config.paths import with_paths
 from tfscst.config.settings import Config
-from tfscst.runs.captions import EpochCaptions, Preview, ValidationPhoto
-from tfscst.runs.json_files import Model, check_format, read_as
+from tfscst.runs.contents import (
+    FORMAT_VERSION,
+    Contents,
+    EpochCaptions,
+    ImageScores,
+    ParentScores,
+    Preview,
+    RunMetadata,
+    SplitChoices,
+    StoredVocabulary,
+    ValidationPhoto,
+    check_format,
+    read_as,
+)
 from tfscst.runs.model_settings import model_settings
+from tfscst.runs.older_formats.folders import last_stage_if_older
 from tfscst.runs.older_formats.settings import with_released_rules
 from tfscst.runs.packed import MANIFEST, check_whole, hub_folder
-from tfscst.runs.split import SplitChoices
 from tfscst.runs.state import StageResult, best_stage
 from tfscst.support import files
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.hub import HUB_PREFIX
 from tfscst.support.importing import is_import_path
-from tfscst.text.style import CaptionStyle
+from tfscst.text.tokenizer import CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 3
-_METADATA, _RESULTS = "run.json", "results.json"
-_OWN_FILES = {_METADATA, _RESULTS, "config.yaml", "vocabulary.json", "teacher.safetensors"}
-_OWN_FILES |= {"summary.safetensors", "parent.json", "split.json", "photos.safetensors", MANIFEST}
-_OWN_FILES |= {"metrics.jsonl", "status.json", "log.txt", ".lock", ".stop", ".launch.json"}
-_OWN_FOLDERS = {"weights", "checkpoints", "scores", "previews", "validation", "tensorboard"}
-_OWN_FOLDERS |= {"records"}
-
-
-class RunMetadata(BaseModel):
-    """What the weights depend on beyond the config."""
-
-    format: int = FORMAT_VERSION
-    demo: bool
-    dataset: dict[str, str]
-    """A hash of the photos' names and captions, by split."""
-    encoder_weights: str
-    """A hash of the encoder's weights."""
-    feature_size: int
-    regions: int | None
-    """The number of cells in the grid. Ready-made features have none."""
-    photo_suffixes: dict[str, int] = {}
-    """The number of training photos with each file extension, in lower case."""
-    tokenizer: str = "ptb"
-    """What validation scores are computed on, as their signature names it."""
-    tokenizer_version: int = 1
-    base_model: str | None = None
-    """A hash of the pretrained captioner that the stored adapters belong to, if there is one."""
-    words: str | None = None
-    """A hash of the vocabulary's words, in order. Formats 1 and 2 have none."""
-    settings: dict[str, Any] = {}
-    """The settings without which the weights write nonsense, by dotted key."""
-
-
-class ImageScores(BaseModel):
-    """The CIDEr of each validation image after an epoch, which paired comparisons need."""
-
-    images: str
-    """A hash of those images' names and references, in order."""
-    CIDEr: list[float]
-
-
-class ParentScores(BaseModel):
-    """CIDEr on the validation photos of the run that this one was fine-tuned from."""
-
-    parent: str
-    images: int
-    before: float
-    after: float
-    stage: str
-    epoch: int | None
-
-
-class _Results(BaseModel):
-    stages: dict[str, StageResult]
-
-
-class _Split(BaseModel):
-    datasets: list[SplitChoices]
-
-
-class _Previews(BaseModel):
-    images: list[Preview]
-
-
-class _Photos(BaseModel):
-    images: list[ValidationPhoto]
-
-
-class _Words(BaseModel):
-    words: list[str]
-    spellings: dict[str, str] = {}
-    capitalized: bool = False
-    ending: str = ""
+# The files and folders that `fit` writes, or that make a packed model.
+_OWN_NAMES = {"run.json", "config.yaml", "vocabulary.json", "split.json", "records", MANIFEST}
+_OWN_NAMES |= {"weights", "teacher.safetensors", "summary.safetensors", "photos.safetensors"}
+_OWN_NAMES |= {"results.json", "parent.json", "scores", "previews", "validation", "checkpoints"}
+_OWN_NAMES |= {"metrics.jsonl", "tensorboard", "status.json", "log.txt"}
+_OWN_NAMES |= {".lock", ".stop", ".launch.json"}
 
 
 class RunFolder:
@@ -109,8 +51,8 @@ class RunFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = files.user_path(path)
-        self.metadata_file = self.path / _METADATA
-        self.results_file = self.path / _RESULTS
+        self.metadata_file = self.path / "run.json"
+        self.results_file = self.path / "results.json"
         self.lock_file = self.path / ".lock"
         self.stop_request = self.path / ".stop"
         self.config_file = self.path / "config.yaml"
@@ -124,7 +66,6 @@ class RunFolder:
         self.vocabulary_file = self.path / "vocabulary.json"
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
-        self._parent_file = self.path / "parent.json"
         self._split_file = self.path / "split.json"
 
     @classmethod
@@ -132,16 +73,15 @@ class RunFolder:
         """Returns a run or a packed model that exists, in a format that this version knows."""
         run = cls(path)
         if str(path).startswith(HUB_PREFIX):
-            if not (folder := hub_folder(str(path))):
+            folder = hub_folder(str(path))
+            if not folder:
                 raise InputError(f"{path} is not a packed model: it has no {MANIFEST}.")
             run = cls(folder)
         if run.is_packed:
             check_whole(run.path)
         if not run.exists():
-            raise InputError(
-                f"{path} is not a run: it has no {_METADATA}. Give a folder made by fit."
-            )
-        run.metadata()
+            raise InputError(f"{path} is not a run: it has no run.json. Give a folder made by fit.")
+        run.metadata()  # refuses a newer format
         return run
 
     def exists(self) -> bool:
@@ -154,7 +94,7 @@ class RunFolder:
 
     def owns(self, path: Path) -> bool:
         """Returns whether a path under the folder is one that `fit` writes, or may yet write."""
-        return path.relative_to(self.path).parts[0].lower() in _OWN_FILES | _OWN_FOLDERS
+        return path.relative_to(self.path).parts[0].lower() in _OWN_NAMES
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -192,18 +132,24 @@ class RunFolder:
         split: list[SplitChoices],
     ) -> None:
         """Writes the files of a new run."""
-        files.write_json(self.metadata_file, _sealed(metadata, config, words).model_dump())
-        files.write_json(
-            self.vocabulary_file, {"words": words, "spellings": spellings, **style._asdict()}
-        )
-        files.write_json(self._split_file, _Split(datasets=split).model_dump())
+        self._write_metadata(metadata, config, words)
+        vocabulary = {"words": words, "spellings": spellings, **style._asdict()}
+        files.write_json(self.vocabulary_file, vocabulary)
+        files.write_json(self._split_file, {"datasets": [each.model_dump() for each in split]})
         self.write_config(config)
 
     def mark_current_format(self, config: Config) -> None:
         """Records, before an older run is trained further or packed, that it has today's files."""
-        if (metadata := self.metadata()).format < FORMAT_VERSION:
-            sealed = _sealed(metadata, config, self.words())
-            files.write_json(self.metadata_file, sealed.model_dump() | {"format": FORMAT_VERSION})
+        if self.metadata().format != FORMAT_VERSION:
+            self._write_metadata(self.metadata(), config, self.words())
+
+    def _write_metadata(self, metadata: RunMetadata, config: Config, words: Sequence[str]) -> None:
+        """Writes `run.json`, with what reveals a later edit of the words or of the model."""
+        stored = metadata.model_dump()
+        stored["format"] = FORMAT_VERSION
+        stored["words"] = files.json_digest(list(words))
+        stored["settings"] = model_settings(config)
+        files.write_json(self.metadata_file, stored)
 
     def metadata(self) -> RunMetadata:
         """Returns the contents of `run.json`, unless a newer tfscst wrote them."""
@@ -214,7 +160,7 @@ class RunFolder:
         config = with_released_rules(load_config(self.config_file))
         if not self.is_packed:
             return with_paths(config, self.own_records)
-        # Its paths are names alone. Its base model may lie inside it, but its data never does.
+        # A pack's paths are bare names. Its base model may lie inside it, but its data never does.
         config = with_paths(config, lambda name: str(files.absolute(self.path / name)))
         data = config.data.model_copy(update={"path": config.data.path if config.is_demo else None})
         return config.model_copy(update={"data": data, "more_data": [], "cache_dir": None})
@@ -238,14 +184,16 @@ class RunFolder:
 
     def split_choices(self) -> list[SplitChoices] | None:
         """Returns how the run split each of its datasets. Packs and older runs do not say."""
-        return read_as(self._split_file, _Split).datasets if self._split_file.exists() else None
+        if not self._split_file.exists():
+            return None
+        return read_as(self._split_file, list[SplitChoices], key="datasets")
 
     def vocabulary(self) -> Vocabulary:
         """Returns the decoder's words. A pretrained captioner has subwords, so it has none."""
         return Vocabulary(self.words(), self.spellings())
 
     def words(self) -> list[str]:
-        words = read_as(self.vocabulary_file, _Words).words
+        words = read_as(self.vocabulary_file, StoredVocabulary).words
         if self.metadata().words not in (None, files.json_digest(words)):
             raise InputError(
                 f"{self.vocabulary_file} is damaged: its words, or their order, are not those that "
@@ -254,50 +202,55 @@ class RunFolder:
         return words
 
     def spellings(self) -> dict[str, str]:
-        return read_as(self.vocabulary_file, _Words).spellings
+        return read_as(self.vocabulary_file, StoredVocabulary).spellings
 
     def style(self) -> CaptionStyle:
-        stored = read_as(self.vocabulary_file, _Words)
+        stored = read_as(self.vocabulary_file, StoredVocabulary)
         return CaptionStyle(stored.capitalized, stored.ending)
 
     def parent_scores(self) -> ParentScores | None:
-        with suppress(InputError):
-            return read_as(self._parent_file, ParentScores)
-        return None
+        return self.read_if_intact("parent.json", ParentScores)
 
     def write_parent_scores(self, scores: ParentScores) -> None:
-        files.write_json(self._parent_file, scores.model_dump())
+        files.write_json(self.path / "parent.json", scores.model_dump())
 
     def results(self) -> dict[str, StageResult]:
         """Returns the stages that have best weights, in order."""
         if not self.results_file.exists():
             return {}
-        return read_as(self.results_file, _Results).stages
+        return read_as(self.results_file, dict[str, StageResult], key="stages")
 
     def write_results(self, stages: dict[str, StageResult]) -> None:
-        validated = {name: result for name, result in stages.items() if result.best_scores}
-        files.write_json(self.results_file, _Results(stages=validated).model_dump())
+        validated = {name: each.model_dump() for name, each in stages.items() if each.best_scores}
+        files.write_json(self.results_file, {"stages": validated})
 
     def trained_stage(self, name: str | None) -> str:
         """Returns `name` if that stage has weights. The default is the best stage.
 
         A run that ends in a stage that cannot caption is there to be built on, so it gives that.
         """
-        if not (stages := list(results := self.results())):
+        results = self.results()
+        if not results:
             if not self.results_file.exists() and any(self.path.glob("weights/*.safetensors")):
                 raise InputError(
                     f"{self.results_file} is missing, and no whole checkpoint is left to rebuild "
                     "it from. Restore it from a copy."
                 )
             raise InputError(f"{self.path} has no weights yet. Let fit finish its first epoch.")
-        if name is not None and name not in stages:
-            raise InputError(f"{self.path} has no trained stage '{name}'. {suggest(name, stages)}")
-        return name or (self._best_stage() if results[stages[-1]].can_caption else stages[-1])
+        if name is None:
+            last = list(results)[-1]
+            return default_stage(results, self.metadata()) if results[last].can_caption else last
+        if name not in results:
+            raise InputError(f"{self.path} has no trained stage '{name}'. {suggest(name, results)}")
+        return name
 
     def captioning_stage(self, name: str | None) -> str:
         """Returns `name` if that stage can caption. The default is the best stage that can."""
-        able = [stage for stage, result in self.results().items() if result.can_caption]
-        stage = self.trained_stage(name or (self._best_stage() if able else None))
+        results = self.results()
+        able = [stage for stage, result in results.items() if result.can_caption]
+        if able and not name:
+            return default_stage(results, self.metadata())
+        stage = self.trained_stage(name or None)
         if stage not in able:
             remedy = f"Choose {' or '.join(able)}." if able else "Train the stages that follow it."
             raise InputError(
@@ -319,14 +272,30 @@ class RunFolder:
                 break
         return teacher
 
-    def write_previews(self, stage: str, epoch: int, images: list[Preview]) -> None:
-        previews = {"stage": stage, "epoch": epoch, "images": images}
-        files.write_json(self._epoch_file("previews", stage, epoch), previews)
+    def write_epoch(
+        self,
+        stage: str,
+        epoch: int,
+        captions: EpochCaptions,
+        scores: ImageScores,
+        previews: list[Preview],
+    ) -> None:
+        """Stores an epoch's caption and score for each validation image, and its previews."""
+        name = _epoch_name(stage, epoch)
+        self._write_compressed(name, captions.model_dump())
+        files.write_json(self.path / f"scores/{name}.json", scores.model_dump())
+        stored = {"stage": stage, "epoch": epoch, "images": previews}
+        files.write_json(self.path / f"previews/{name}.json", stored)
+
+    def epoch_captions(self, stage: str, epoch: int) -> EpochCaptions | None:
+        return self.read_if_intact(f"validation/{_epoch_name(stage, epoch)}.json.gz", EpochCaptions)
+
+    def image_scores(self, stage: str, epoch: int) -> ImageScores:
+        return read_as(self.path / f"scores/{_epoch_name(stage, epoch)}.json", ImageScores)
 
     def previews(self, stage: str, epoch: int) -> list[Preview]:
-        with suppress(InputError):
-            return read_as(self._epoch_file("previews", stage, epoch), _Previews).images
-        return []
+        name = f"previews/{_epoch_name(stage, epoch)}.json"
+        return self.read_if_intact(name, list[Preview], key="images") or []
 
     def previewed_epochs(self, stage: str) -> list[int]:
         """Returns the epochs of a stage that have previews, in order."""
@@ -338,37 +307,20 @@ class RunFolder:
 
     def validation_photos(self) -> list[ValidationPhoto]:
         """Returns every validation photo, or none if the run has stored only previews."""
-        stored = self._read_compressed("photos", _Photos)
-        return stored.images if stored else []
+        name = "validation/photos.json.gz"
+        return self.read_if_intact(name, list[ValidationPhoto], key="images") or []
 
-    def write_epoch_captions(self, stage: str, epoch: int, captions: EpochCaptions) -> None:
-        self._write_compressed(f"{stage}-{epoch:04}", captions.model_dump())
-
-    def epoch_captions(self, stage: str, epoch: int) -> EpochCaptions | None:
-        return self._read_compressed(f"{stage}-{epoch:04}", EpochCaptions)
-
-    def write_image_scores(self, stage: str, epoch: int, scores: ImageScores) -> None:
-        files.write_json(self._epoch_file("scores", stage, epoch), scores.model_dump())
-
-    def image_scores(self, stage: str, epoch: int) -> ImageScores:
-        return read_as(self._epoch_file("scores", stage, epoch), ImageScores)
-
-    def read(self, name: str, model: type[Model]) -> Model:
-        """Returns one of the folder's JSON files, or raises `InputError` if it is no `model`."""
-        return read_as(self.path / name, model)
-
-    def _best_stage(self) -> str:
-        return default_stage(self.results(), self.metadata())
+    def read_if_intact(self, name: str, kind: type[Contents], key: str = "") -> Contents | None:
+        """Reads a JSON file of the folder as `read_as` does, unless it is missing or damaged."""
+        with suppress(InputError):
+            return read_as(self.path / name, kind, key)
+        return None
 
     def own_records(self, path: str) -> str:
         """Returns the run's own copy of the stored records at `path`, and other paths as such."""
         own = self.path.joinpath(*Path(path).parts[-3:])
-        return (
-            str(files.absolute(own)) if own.is_relative_to(self.records) and own.is_file() else path
-        )
-
-    def _epoch_file(self, folder: str, stage: str, epoch: int) -> Path:
-        return self.path / folder / f"{stage}-{epoch:04}.json"
+        is_own = own.is_relative_to(self.records) and own.is_file()
+        return str(files.absolute(own)) if is_own else path
 
     def _holds_other_files(self) -> bool:
         paths = (path for path in self.path.iterdir() if not path.name.startswith("."))
@@ -379,21 +331,28 @@ class RunFolder:
         with files.atomic(self.path / f"validation/{name}.json.gz") as scratch:
             scratch.write_bytes(gzip.compress(json.dumps(value).encode(), mtime=0))
 
-    def _read_compressed(self, name: str, model: type[Model]) -> Model | None:
-        with suppress(OSError, EOFError, ValueError, zlib.error):
-            compressed = (self.path / f"validation/{name}.json.gz").read_bytes()
-            return model.model_validate(json.loads(gzip.decompress(compressed)))
-        return None
+
+def _epoch_name(stage: str, epoch: int) -> str:
+    return f"{stage}-{epoch:04}"
 
 
 def default_stage(results: Mapping[str, StageResult], metadata: RunMetadata | None) -> str:
     """Returns the stage that commands use if none is named. At least one stage must caption."""
-    if metadata and metadata.format < 3:  # such runs go on captioning as they did
-        return [name for name, result in results.items() if result.can_caption][-1]
-    return best_stage(results)
+    return last_stage_if_older(results, metadata) or best_stage(results)
 
 
-def _sealed(metadata: RunMetadata, config: Config, words: Sequence[str]) -> RunMetadata:
-    """Adds what reveals a later edit to the vocabulary, or to the settings of the model."""
-    seal = {"words": files.json_digest(list(words)), "settings": model_settings(config)}
-    return metadata.model_copy(update=seal)
+def read_records(run: RunFolder) -> Iterator[dict[str, Any]]:
+    """Yields the records of `metrics.jsonl`, skipping any line that is not yet whole JSON."""
+    with suppress(FileNotFoundError), run.metrics_file.open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                yield json.loads(line)
+
+
+# FORWARD
+from tfscst.runs.contents import FORMAT_VERSION as FORMAT_VERSION  # noqa: E402, F811
+from tfscst.runs.contents import ImageScores as ImageScores  # noqa: E402
+from tfscst.runs.contents import ParentScores as ParentScores  # noqa: E402
+from tfscst.runs.contents import RunMetadata as RunMetadata  # noqa: E402
+
+RunFolder.read = lambda run, name, kind: read_as(run.path / name, kind)  # type: ignore

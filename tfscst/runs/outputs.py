@@ -117,15 +117,19 @@ def check_harmless(paths: Iterable[Path], option: str, inputs: Iterable[str | Pa
     for path in paths:
         for place in {absolute(path), path.resolve()}:
             for folder in place.parents:
-                if (run := RunFolder(folder)).exists() and run.owns(place):
+                run = RunFolder(folder)
+                if run.exists() and run.owns(place):
                     raise InputError(
                         f"{option} {path}: that path belongs to the run {folder}, which writing "
                         "there would damage. Choose another."
                     )
             if place.exists():
                 existing |= {_identity(each): path for each in (place, *place.parents)}
-    for source in inputs if existing else ():
-        if replaced := existing.get(_identity(Path(source))):
+    if not existing:  # listing the inputs can be slow
+        return
+    for source in inputs:
+        replaced = existing.get(_identity(Path(source)))
+        if replaced:
             raise InputError(
                 f"{option} {replaced}: that would replace one of this command's inputs "
                 f"({source}). Choose another path."
@@ -135,5 +139,6 @@ def check_harmless(paths: Iterable[Path], option: str, inputs: Iterable[str | Pa
 def _identity(path: Path) -> object:
     """Returns what is equal for all the names of one file, whatever their links or case."""
     with suppress(OSError):
-        return (status := path.stat()).st_dev, status.st_ino
+        status = path.stat()
+        return status.st_dev, status.st_ino
     return path

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tfscst.runs.json_files import check_format, read_as
+from tfscst.runs.contents import check_format, read_as
 from tfscst.support import hub
 from tfscst.support.errors import InputError
 
@@ -29,8 +29,9 @@ def read_manifest(folder: Path) -> Manifest:
 
 def check_whole(folder: Path) -> None:
     """Raises `InputError` unless the packed model has every file that it lists."""
-    if lacking := [name for name in read_manifest(folder).files if not (folder / name).is_file()]:
-        raise InputError(f"The packed model {folder} lacks {lacking[0]}. Copy it anew.")
+    for name in read_manifest(folder).files:
+        if not (folder / name).is_file():
+            raise InputError(f"The packed model {folder} lacks {name}. Copy it anew.")
 
 
 def hub_folder(name: str) -> Path | None:

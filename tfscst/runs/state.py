@@ -49,13 +49,16 @@ class StageResult(BaseModel):
         if epoch == 0:
             self.start_scores = scores
         best = self.best_scores
-        if best is None or self._is_better(scores, best):
-            self.best_epoch, self.best_scores, self.tied_epochs = epoch, scores, int(epoch > 0)
-        elif not self._is_better(best, scores):
+        if best is None or _is_better(scores, best, self.monitor):
+            self.best_epoch = epoch
+            self.best_scores = scores
+            self.tied_epochs = 1 if epoch > 0 else 0
+        elif not _is_better(best, scores, self.monitor):
             # A few validation photos may all score 0. Then a trained epoch of low loss is kept.
             self.tied_epochs += 1
             if self.best_epoch == 0 or scores.get("loss", 0) < best.get("loss", 0):
-                self.best_epoch, self.best_scores = epoch, scores
+                self.best_epoch = epoch
+                self.best_scores = scores
 
     def is_over(self, stage: Stage) -> bool:
         """Returns whether the stage has used up its epochs, or its patience."""
@@ -79,16 +82,13 @@ class StageResult(BaseModel):
         metric = self.monitor if self.monitor in scores else "CIDEr"
         return _is_better(scores, self.best_scores, metric)
 
-    def _is_better(self, these: Scores, those: Scores) -> bool:
-        return _is_better(these, those, self.monitor)
-
 
 def best_stage(results: Mapping[str, StageResult]) -> str:
     """Returns the stage that captions best. Each is judged by its own monitor, and wins a tie."""
     best = previous = ""
     for name, result in results.items():
         if result.can_caption:
-            # A stage has measured the weights that it began with just as it measures its own.
+            # If the best stage came just before, use this stage's own score of those weights.
             rival = result.start_scores if best == previous else None
             if not best or not result.is_worse_than(rival or results[best].best_scores):
                 best = name
@@ -126,7 +126,8 @@ class TrainingState(BaseModel):
 
     def begin_stage(self, name: str, result: StageResult) -> None:
         self.stages[name] = result
-        self.images_done, self.unlogged = 0, []
+        self.images_done = 0
+        self.unlogged = []
 
     def add_step(self, logs: Scores, batch_size: int, images: int) -> Scores | None:
         """Counts a step of an epoch of `images`. Returns the mean logs when a record is due."""
@@ -135,18 +136,18 @@ class TrainingState(BaseModel):
         self.unlogged.append(logs)
         if self.step % self.config.log_every and self.images_done < images:
             return None
-        steps, self.unlogged = self.unlogged, []
-        # A mean of the times would be mostly that of compiling, in a stage's first record.
-        return {
-            key: (median_low if "seconds" in key else fmean)(
-                [step[key] for step in steps if key in step]
-            )
-            for key in logs
-        }
+        means = {}
+        for key in logs:
+            values = [step[key] for step in self.unlogged if key in step]
+            # A mean of the times would be mostly that of compiling, in a stage's first record.
+            means[key] = median_low(values) if "seconds" in key else fmean(values)
+        self.unlogged = []
+        return means
 
     def end_epoch(self, epoch: int, scores: Scores, calibration: Calibration | None = None) -> None:
         """Counts the current stage's epoch as validated, with these scores."""
-        (result := self.stages[str(self.stage)]).add_epoch(epoch, scores)
+        result = self.stages[str(self.stage)]
+        result.add_epoch(epoch, scores)
         if result.best_epoch == epoch:
             result.calibration = calibration
         self.images_done = 0
@@ -155,5 +156,6 @@ class TrainingState(BaseModel):
         """Returns the stages of `config` that have epochs to train."""
         if self.stage is None:
             return config.order
-        over = self.stages[self.stage].is_over(config.stages[self.stage])
-        return config.order[len(self.stages) - (not over) :]
+        if self.stages[self.stage].is_over(config.stages[self.stage]):
+            return config.order[len(self.stages) :]
+        return config.order[len(self.stages) - 1 :]

@@ -18,7 +18,6 @@ from pydantic import BaseModel, FiniteFloat
 
 from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.json_files import read_as
 from tfscst.support import files
 from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.events import EpochStarted, Events, StepFinished, TaskAdvanced
@@ -62,7 +61,8 @@ class Status:
             pid=os.getpid(),
             working_folder=str(Path.cwd()),
         )
-        self._epochs_done, self._all_epochs = 0, 1
+        self._epochs_done = 0
+        self._all_epochs = 1
         self._epoch_started: float | None = None
         # An epoch's time is that of its steps, and then that of validating and saving.
         self._training_seconds = self._other_seconds = 0.0
@@ -81,7 +81,8 @@ class Status:
 
     def _on_epoch_started(self, config: Config, event: EpochStarted) -> None:
         stage, epoch = event
-        now, epochs = time.monotonic(), [config.stages[name].epochs for name in config.order]
+        now = time.monotonic()
+        epochs = [config.stages[name].epochs for name in config.order]
         if self._epoch_started and epoch > 2:  # a stage's first epoch also compiles
             self._other_seconds = max(0.0, now - self._epoch_started - self._training_seconds)
         self._epoch_started = now
@@ -113,8 +114,8 @@ def reporting(run: RunFolder) -> Iterator[Status]:
 
     When the block ends, `status.json` records whether the run is done, stopped or failed.
     """
-    status, ended = Status(run), threading.Event()
-
+    status = Status(run)
+    ended = threading.Event()
     takes_signals = threading.current_thread() is threading.main_thread()
     with suppress(OSError):  # a stop file older than this process was meant for an earlier one
         if run.stop_request.stat().st_mtime < psutil.Process().create_time():
@@ -154,14 +155,13 @@ def reporting(run: RunFolder) -> Iterator[Status]:
 
 def read_status(run: RunFolder) -> RunStatus | None:
     """Returns the run's status, or None if that is absent or damaged."""
-    with suppress(InputError):
-        return read_as(run.status_file, RunStatus)
-    return None
+    return run.read_if_intact(run.status_file.name, RunStatus)
 
 
 def last_state(run: RunFolder) -> str | None:
     """Returns the state in `status.json`, such as `done`, or None if that cannot be read."""
-    return status.state if (status := read_status(run)) else None
+    status = read_status(run)
+    return status.state if status else None
 
 
 class _LogFile(logging.Handler):

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tfscst.runs.arrays import read_arrays, write_arrays
+from tfscst.runs.older_formats.folders import centres_and_neighbours, distance_shifts
 from tfscst.runs.state import Calibration
 from tfscst.text.treebank import tokenize
 
 FAMILIAR_SHARE = 0.98
 """The threshold is set so that at least this share of the run's photos count as familiar."""
-_SMALLEST_CLUSTER, _SMALLEST_AMONG_FEW = 10, 5
-_NEIGHBOURS_IN_FORMAT_2 = 3
 _REFINEMENTS = 10
 
 
@@ -28,16 +27,13 @@ class TrainingSummary(NamedTuple):
     captions: np.ndarray | None = None
     """The result of `caption_hashes`, without repeats. It is never handed on."""
     neighbours: int = 1
-    """How many of the nearest centres give a photo's distance. It is above 1 only in format 2,
-    whose `centres` are single photos."""
+    """How many of the nearest centres give a photo's distance. Only older runs have above 1."""
 
     @classmethod
     def read(cls, path: Path) -> "TrainingSummary":
         stored = read_arrays(path)
-        if "directions" in stored:
-            photos = stored["directions"]
-            return cls(photos, stored["threshold"], stored["captions"], _NEIGHBOURS_IN_FORMAT_2)
-        return cls(stored["centres"], stored["threshold"], stored.get("captions"))
+        centres, neighbours = centres_and_neighbours(stored)
+        return cls(centres, stored["threshold"], stored.get("captions"), neighbours)
 
     def write(self, path: Path) -> None:
         captions = {} if self.captions is None else {"captions": self.captions}
@@ -47,17 +43,12 @@ class TrainingSummary(NamedTuple):
         """Returns a summary that tells of no one photo or caption, and the calibration for it."""
         if self.neighbours == 1:
             return self._replace(captions=None), calibration
-        # Distances from the centres differ from those from the photos, by about the same for all.
-        photos, centres = self.centres.astype("f4"), cluster_centres(self.centres)
-        ranked = np.sort(1 - photos @ photos.T)
-        before = ranked[:, min(1, len(photos) - 1) : 1 + self.neighbours].mean(axis=1)
-        after = 1 - (photos @ centres.astype("f4").T).max(axis=1)
-        shift = float(after.mean() - before.mean())
-        # The threshold keeps its margin beyond the farthest of the training photos.
-        farthest = np.quantile([before, after], FAMILIAR_SHARE, axis=1, method="higher")
-        threshold = max(self.threshold + shift, self.threshold + farthest[1] - farthest[0])
+        centres = cluster_centres(self.centres)
+        shift, threshold_shift = distance_shifts(
+            self.centres, centres, self.neighbours, FAMILIAR_SHARE
+        )
+        summary = TrainingSummary(centres, np.array(self.threshold + threshold_shift, "f4"))
         bias = calibration.bias - calibration.distance * shift
-        summary = TrainingSummary(centres, np.array(threshold, "f4"))
         return summary, calibration.model_copy(update={"bias": bias})
 
 
@@ -67,8 +58,9 @@ def cluster_centres(features: np.ndarray) -> np.ndarray:
     So that no centre gives a photo away, a cluster has at least ten photos. Among fewer than a
     hundred it has a tenth of them, and at least five.
     """
-    smallest = int(np.clip(len(features) // 10, _SMALLEST_AMONG_FEW, _SMALLEST_CLUSTER))
-    pending, centres = [_at_unit_length(features.astype("f4"))], []
+    smallest = int(np.clip(len(features) // 10, 5, 10))
+    pending = [_at_unit_length(features.astype("f4"))]
+    centres = []
     while pending:
         cluster = pending.pop()
         if len(cluster) < 2 * smallest:

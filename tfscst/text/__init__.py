@@ -1,1 +1,1 @@
-"""Tokenizers, the vocabulary, and captions as token ids."""
+"""Tokenizers, captions as token ids, and the metrics that score captions."""

@@ -18,11 +18,10 @@ _CHARACTER = regex.compile(rf"(?={_UNSPACED})\X")
 # Patterns and replacements that remove the spaces between characters. They must also work in
 # TensorFlow's RE2, which has no look-ahead, so overlapping matches need a second pass. A lone word
 # of another script is joined to the characters, as in T恤, but a phrase keeps its spaces.
-JOINS = (
-    *[(rf"({_WITH_MARKS}) ({_UNSPACED})", r"\1\2")] * 2,
-    *[(rf"(^|{_WITH_MARKS}) ?([^ {_RANGES}]+) ({_UNSPACED})", r"\1\2\3")] * 2,
-    (rf"({_WITH_MARKS}) ([^ {_RANGES}]+)$", r"\1\2"),
-)
+_JOIN_CHARACTERS = (rf"({_WITH_MARKS}) ({_UNSPACED})", r"\1\2")
+_JOIN_LONE_WORD = (rf"(^|{_WITH_MARKS}) ?([^ {_RANGES}]+) ({_UNSPACED})", r"\1\2\3")
+_JOIN_LAST_WORD = (rf"({_WITH_MARKS}) ([^ {_RANGES}]+)$", r"\1\2")
+JOINS = (_JOIN_CHARACTERS, _JOIN_CHARACTERS, _JOIN_LONE_WORD, _JOIN_LONE_WORD, _JOIN_LAST_WORD)
 
 
 class Kind(IntEnum):

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import tensorflow as tf
 
 from tfscst.text.characters import JOINS, has_characters
-from tfscst.text.style import FULL_STOPS, CaptionStyle
+from tfscst.text.tokenizer import FULL_STOPS, CaptionStyle
 from tfscst.text.treebank import BRACKETS
 
 # These undo the tokenizer's splits. RE2's `\b` knows only ASCII, so spaces mark a word's end.
+_JOIN_CLITIC = (r"(?i) ('s|'m|'d|'re|'ve|'ll|n't)( |$)", r"\1\2")
 _REJOINED = (
-    *[(r"(?i) ('s|'m|'d|'re|'ve|'ll|n't)( |$)", r"\1\2")] * 2,  # twice, for "should n't 've"
+    _JOIN_CLITIC,
+    _JOIN_CLITIC,  # a second time, for "should n't 've"
     (r"(?i)(^| )(gon|wan) (na)( |$)", r"\1\2\3\4"),
     (r"(?i)(^| )(got) (ta)( |$)", r"\1\2\3\4"),
     (r"(?i)(^| )(lem|gim) (me)( |$)", r"\1\2\3\4"),
@@ -39,14 +41,15 @@ class WordGraphText:
             word[0].title() + word[1:] if word.islower() else word for word in self._spelled
         ]
         self._joins = JOINS if any(map(has_characters, tokens)) else ()
-        self._closing = _closing(style)
+        self._closing = _add_full_stop(style)
 
     def as_scored(self, ids: tf.Tensor) -> tf.Tensor:
         return _join(tf.gather(self._tokens, ids), self._joins)
 
     def for_people(self, ids: tf.Tensor) -> tf.Tensor:
-        parts = tf.gather(self._leading, ids[..., :1]), tf.gather(self._spelled, ids[..., 1:])
-        return _join(tf.concat(parts, axis=-1), (*_REJOINED, *self._joins, *self._closing))
+        first = tf.gather(self._leading, ids[..., :1])
+        rest = tf.gather(self._spelled, ids[..., 1:])
+        return _join(tf.concat([first, rest], axis=-1), (*_REJOINED, *self._joins, *self._closing))
 
 
 class ByteGraphText:
@@ -58,7 +61,9 @@ class ByteGraphText:
     """
 
     def __init__(self, pieces: Sequence[bytes], spaces: str, style: CaptionStyle) -> None:
-        self._pieces, self._spaces, self._style = tf.constant(pieces), spaces, style
+        self._pieces = tf.constant(pieces)
+        self._spaces = spaces
+        self._style = style
 
     def as_scored(self, ids: tf.Tensor) -> tf.Tensor:
         joined = tf.strings.reduce_join(tf.gather(self._pieces, ids), axis=-1)
@@ -76,10 +81,10 @@ class ByteGraphText:
             rest = tf.strings.regex_replace(text, "^.", "", replace_global=False)
             is_plain = tf.strings.regex_full_match(text, r"\p{Ll}+([^\pL].*)?")  # unlike iPhone
             text = tf.where(is_plain, tf.strings.upper(first, "utf-8") + rest, text)
-        return _replaced(text, _closing(self._style))
+        return _replaced(text, _add_full_stop(self._style))
 
 
-def _closing(style: CaptionStyle) -> list[tuple[str, str]]:
+def _add_full_stop(style: CaptionStyle) -> list[tuple[str, str]]:
     """Returns the replacement that adds a full stop where there is none, as after `U.S.`."""
     return [(rf"([^?{FULL_STOPS}])$", rf"\1{style.ending}")] if style.ending else []
 

@@ -1,8 +1,8 @@
 """The images' captions as token ids: targets for the decoder, and references for the reward."""
 
 from array import array
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +13,12 @@ from tfscst.text.vocabulary import WORD_TOKENS, Vocabulary
 
 # An image is outsized if its number of captions, or of tokens in a caption, is above both the limit
 # here and `_GROWTH` times the median image's.
-_ALWAYS_USUAL_CAPTIONS, _ALWAYS_USUAL_TOKENS = 8, 64
+_ALWAYS_USUAL_CAPTIONS = 8
+_ALWAYS_USUAL_TOKENS = 64
 _GROWTH = 4
 
 
-class Group(NamedTuple):
+class SizeGroup(NamedTuple):
     """Images whose captions are alike enough in number and length to be padded to one shape."""
 
     images: np.ndarray
@@ -46,7 +47,10 @@ class EncodedCaptions:
         encode: Callable[[str], Iterable[int]],
         special_tokens: SpecialTokens,
     ) -> None:
-        tokens, caption_starts, image_starts = array("i"), array("q", [0]), array("q", [0])
+        # Arrays take far less memory than lists of integers.
+        tokens = array("i")
+        caption_starts = array("q", [0])
+        image_starts = array("q", [0])
         for of_image in captions:
             for caption in of_image:
                 tokens.extend(encode(caption))
@@ -55,7 +59,8 @@ class EncodedCaptions:
             image_starts.append(len(caption_starts) - 1)
         self._pad = special_tokens.pad
         self.tokens = np.asarray(tokens)
-        self.caption_starts, self.image_starts = np.array(caption_starts), np.array(image_starts)
+        self.caption_starts = np.array(caption_starts)
+        self.image_starts = np.array(image_starts)
         self.lengths = np.diff(self.caption_starts)
         self.shape = (int(np.diff(self.image_starts).max()), int(self.lengths.max()))
 
@@ -64,20 +69,19 @@ class EncodedCaptions:
         return len(self.image_starts) - 1
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[SizeGroup]:
         """The images by size: first the usual ones, which are often all, and then the outsized."""
-        counts, lengths = np.diff(self.image_starts), self._padded_lengths()
-        classes = np.column_stack(
-            [
-                _size_class(counts, _ALWAYS_USUAL_CAPTIONS),
-                _size_class(lengths, _ALWAYS_USUAL_TOKENS),
-            ]
-        )
-        _, group_of = np.unique(classes, axis=0, return_inverse=True)
-        members = (np.flatnonzero(group_of == group) for group in range(group_of.max() + 1))
-        return [
-            Group(each, (int(counts[each].max()), int(lengths[each].max()))) for each in members
-        ]
+        counts = np.diff(self.image_starts)
+        lengths = self._padded_lengths()
+        by_count = _size_class(counts, _ALWAYS_USUAL_CAPTIONS)
+        by_length = _size_class(lengths, _ALWAYS_USUAL_TOKENS)
+        classes = np.column_stack([by_count, by_length])
+        groups = []
+        for size_class in np.unique(classes, axis=0):
+            images = np.flatnonzero((classes == size_class).all(axis=1))
+            shape = (int(counts[images].max()), int(lengths[images].max()))
+            groups.append(SizeGroup(images, shape))
+        return groups
 
     @cached_property
     def longest(self) -> np.ndarray:
@@ -113,7 +117,8 @@ class EncodedCaptions:
             if shuffle_seed:
                 np.random.default_rng([*shuffle_seed, image]).shuffle(captions)
             for row, caption in enumerate(captions[:rows]):
-                start, length = self.caption_starts[caption], min(self.lengths[caption], positions)
+                start = self.caption_starts[caption]
+                length = min(self.lengths[caption], positions)
                 ids[index, row, :length] = self.tokens[start : start + length]
                 mask[index, row, :length] = True
         return ids, mask
@@ -145,7 +150,13 @@ class References(EncodedCaptions):
     Args:
         captions: for each image, its captions as written.
         vocabulary: the model's words.
-        like: other references, whose rare words keep their ids here.
+        like: other references with this vocabulary, whose rare words keep their ids here.
+
+    Example:
+        >>> vocabulary = tfscst.Vocabulary(["a", "door"])
+        >>> references = tfscst.References([["A door.", "A red door."]], vocabulary)
+        >>> references.padded([0]).tolist()  # 2 is EOS, 0 is padding, and 6 is "red"
+        [[[4, 5, 2, 0], [4, 6, 5, 2]]]
     """
 
     def __init__(
@@ -154,27 +165,21 @@ class References(EncodedCaptions):
         vocabulary: Vocabulary,
         like: "References | None" = None,
     ) -> None:
-        self._rare: dict[str, int] = dict(like._rare) if like else {}
-        ids, rare = vocabulary.ids, self._rare
-
-        @cache
-        def encode_chunk(chunk: str) -> list[int]:
-            return [
-                ids.get(word) or rare.setdefault(word, len(vocabulary) + len(rare))
-                for word in tokenize(chunk)
-            ]
-
-        def encode(caption: str) -> list[int]:
-            return [token for chunk in caption.split() for token in encode_chunk(chunk)]
-
-        self._vocabulary = vocabulary
-        super().__init__(captions, encode, WORD_TOKENS)
+        # The ids of the vocabulary's words, and then those of the rare words.
+        self._ids: dict[str, int] = dict(like._ids if like else vocabulary.ids)
+        self._num_ids: int = like._num_ids if like else len(vocabulary)
+        super().__init__(captions, self._encode, WORD_TOKENS)
 
     def ids_of(self, words: Iterable[str]) -> list[int]:
         """Returns the ids of any caption's words. A word that no reference has gets a new one."""
-        known, new = self._vocabulary.ids, dict[str, int]()
-        first_new = len(self._vocabulary) + len(self._rare)
+        new: dict[str, int] = {}
         return [
-            known.get(word) or self._rare.get(word) or new.setdefault(word, first_new + len(new))
-            for word in words
+            self._ids.get(word) or new.setdefault(word, self._num_ids + len(new)) for word in words
         ]
+
+    def _encode(self, caption: str) -> Iterator[int]:
+        for word in tokenize(caption):
+            if word not in self._ids:
+                self._ids[word] = self._num_ids
+                self._num_ids += 1
+            yield self._ids[word]

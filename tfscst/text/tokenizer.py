@@ -1,13 +1,33 @@
-"""The interface between a decoder's token ids and text."""
+"""What a tokenizer offers, whether its tokens are whole words or subwords."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
-
-from tfscst.text.style import NO_STYLE, CaptionStyle
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+FULL_STOPS = ".!。．！।۔։።"
+
+
+class CaptionStyle(NamedTuple):
+    """How most training captions begin and end, which scores and rewards do not see."""
+
+    capitalized: bool = False
+    ending: str = ""
+    """Their commonest full stop, of any script, or nothing."""
+
+    @classmethod
+    def of(cls, captions: Iterable[str]) -> "CaptionStyle":
+        texts = [caption.strip() for caption in captions]
+        num_capitalized = sum(text[:1].isupper() for text in texts)
+        stops = Counter(text[-1] for text in texts if text.endswith(tuple(FULL_STOPS)))
+        ending = max(FULL_STOPS, key=stops.__getitem__) if stops.total() > len(texts) / 2 else ""
+        return cls(capitalized=num_capitalized > len(texts) / 2, ending=ending)
+
+
+NO_STYLE = CaptionStyle()
 
 
 @dataclass(frozen=True)
@@ -40,9 +60,11 @@ class Tokenizer(Protocol):
     """Turns captions into the ids that a decoder reads and writes, and back."""
 
     special_tokens: SpecialTokens
+    tokens_are_words: bool
+    """Whether the ids are those of the scorer's words, which rewards compare."""
 
     def __len__(self) -> int:
-        """Returns the number of ids, including the special ones."""
+        """Returns the vocabulary size, which includes the special tokens."""
 
     @property
     def token_bytes(self) -> Sequence[bytes]:

@@ -20,8 +20,7 @@ _ALNUM = r"[\p{L}\p{M}\p{Nd}\u200c\u200d]"
 _END = rf"(?!{_ALNUM})"
 _CLITIC = rf"(?:'(?:s|m|d|re|ve|ll)|n't){_END}"
 _PIECE = rf"(?:[dol]'(?={_ALNUM}{{2}}))?{_ALNUM}+"  # o'clock stays whole
-_AFTER_A_TAGS_BRACKET = r"/?[a-z][a-z0-9_:.-]*/?>"
-_TAGS_BRACKET = regex.compile(rf"<(?={_AFTER_A_TAGS_BRACKET})", regex.IGNORECASE)
+TAG = r"</?[a-z][a-z0-9_:.-]*/?>"
 _ABBREVIATIONS = (
     "mr|mrs|ms|dr|prof|st|ste|mt|ft|jr|sr|vs|etc|inc|co|corp|ltd|bros|ave|blvd|rd|dept|univ"
     "|lt|sgt|capt|col|gen|gov|sen|rev|jan|feb|apr|jun|jul|aug|sep|sept|oct|nov|dec|calif"
@@ -42,7 +41,7 @@ _RULES = [
     r"(?-i:[A-Z]+(?:[+&][A-Z]+)+)",  # AT&T
     rf"{_LETTER}+[aeiouy]'(?-i:[aeiouA-Z]){_LETTER}*",  # ma'am
     rf"[#@]{_LETTER}+",
-    rf"<{_AFTER_A_TAGS_BRACKET}",  # <unk>
+    TAG,  # <unk>
     r"[?!]+|\.+|-+|_+|\*+|\X",
 ]
 _MATCHERS = [regex.compile(rule, regex.IGNORECASE) for rule in _RULES]
@@ -60,26 +59,15 @@ _PLAIN_FORMS = str.maketrans(
     | {"–": " ", "—": " ", "…": " "}
     | {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}  # full-width ASCII
 )
-_CHUNKS_REMEMBERED = 2**17
 
 
 def tokenize(caption: str) -> list[str]:
     """Splits a caption: `A dog's well-worn toy.` gives `a dog 's well-worn toy`.
 
-    No rule looks across a space, so a large corpus can be tokenized by its distinct chunks.
+    No rule looks across a space, so the tokens of each chunk between spaces are remembered.
     """
-    chunks = split_words(_in_plain_forms(caption).replace("&amp;", "&"))
+    chunks = split_words(in_plain_forms(caption).replace("&amp;", "&"))
     return list(chain.from_iterable(map(_tokens_of, chunks)))
-
-
-def as_of_version(caption: str, version: int) -> str:
-    """Returns text that `tokenize` splits as that version split `caption`.
-
-    Version 1 knew no tags, so it made three tokens of `<unk>`.
-    """
-    if version == VERSION or not _TAGS_BRACKET.search(plain := _in_plain_forms(caption)):
-        return caption
-    return _TAGS_BRACKET.sub("< ", plain)
 
 
 def tokenizer_name(references: Iterable[Iterable[str]]) -> str:
@@ -91,15 +79,17 @@ def tokenizer_name(references: Iterable[Iterable[str]]) -> str:
     return "ptb+characters" if on_characters else "ptb"
 
 
-def _in_plain_forms(text: str) -> str:
+def in_plain_forms(text: str) -> str:
+    """Returns the text with ASCII for its curly quotes, dashes and full-width letters."""
     return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_PLAIN_FORMS)
 
 
-@lru_cache(_CHUNKS_REMEMBERED)
+@lru_cache(maxsize=2**17)
 def _tokens_of(chunk: str) -> tuple[str, ...]:
     """Returns the tokens of a chunk, which is a piece of text without spaces."""
     word = chunk.lower()
-    word = word[:-1] if _WORD_AND_STOP(word) else word
+    if _WORD_AND_STOP(word):
+        word = word[:-1]
     tokens = [word] if word.isalpha() or word in BRACKETS.values() else _split_chunk(chunk)
     parts: list[str] = []
     for token in tokens:
@@ -113,13 +103,26 @@ def _split_chunk(chunk: str) -> list[str]:
         return []
     if has_characters(chunk):  # `split_words` has already made it a single character
         return [chunk]
-    tokens, start = [], 0
+
+    def end_with_clitic(end: int) -> int:
+        """A word that stops before a clitic counts the clitic towards its length."""
+        clitic = _CLITIC_AT(chunk, end)
+        return clitic.end() if clitic else end
+
+    tokens = []
+    start = 0
     while start < len(chunk):
-        ends = [match.end() for rule in _MATCHERS if (match := rule.match(chunk, start))]
-        # A word that stops before a clitic counts the clitic towards its length.
-        end = max(ends, key=lambda end: clitic.end() if (clitic := _CLITIC_AT(chunk, end)) else end)
+        matches = (rule.match(chunk, start) for rule in _MATCHERS)
+        end = max((match.end() for match in matches if match), key=end_with_clitic)
         token = chunk[start:end].lower()
         if not _PUNCTUATION.fullmatch(token):
             tokens.append(BRACKETS.get(token, token))
         start = end
     return tokens
+
+
+# FORWARD
+def as_of_version(caption: str, version: int) -> str:
+    from importlib import import_module
+
+    return import_module("tfscst.runs.older_formats.folders").as_of_version(caption, version)

@@ -1,15 +1,14 @@
-"""The words that a model can read and write, and their ids."""
+"""The words that a model can read and write: how they are counted and chosen, and their ids."""
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, takewhile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate, chain, takewhile
 
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import log
-from tfscst.text.characters import join_characters
-from tfscst.text.style import NO_STYLE, CaptionStyle
-from tfscst.text.tokenizer import GraphText, SpecialTokens
+from tfscst.text.characters import join_characters, split_words
+from tfscst.text.tokenizer import NO_STYLE, CaptionStyle, GraphText, SpecialTokens
 from tfscst.text.treebank import tokenize
 
 PAD, BOS, EOS, UNKNOWN = range(4)
@@ -26,13 +25,21 @@ class Vocabulary:
         words: they get the ids from 4 up, after padding, BOS, EOS and the unknown token. The
             vocabulary's length includes those four.
         spellings: how to write the words that are not simply lower case, such as `iPhone`.
+
+    Example:
+        >>> vocabulary = tfscst.Vocabulary(["a", "red", "door"])
+        >>> vocabulary.encode("A blue door.")
+        [4, 3, 6]
+        >>> vocabulary.decode([4, 5, 6])
+        'a red door'
     """
 
     special_tokens = WORD_TOKENS
+    tokens_are_words = True
 
     def __init__(self, words: Sequence[str], spellings: Mapping[str, str] | None = None) -> None:
-        self.words, self._spellings = tuple(words), dict(spellings or {})
-        self._ids_of_chunks: dict[str, list[int]] = {}
+        self.words = tuple(words)
+        self._spellings = dict(spellings or {})
         self.ids = {word: index for index, word in enumerate(words, start=FIRST_WORD)}
         self._tokens = (*_SPECIAL_NAMES, *words)
 
@@ -47,9 +54,8 @@ class Vocabulary:
         if not counts:
             raise InputError("The training captions hold no words. Check the annotation file.")
         ranked = sorted(counts, key=lambda word: (-counts[word], word))
-        needed = _LEAST_COVERAGE * counts.total()
         covered = list(accumulate(counts[word] for word in ranked))
-        rarest_needed = ranked[bisect_left(covered, needed)]
+        rarest_needed = ranked[bisect_left(covered, _LEAST_COVERAGE * counts.total())]
         if counts[rarest_needed] < min_count:
             log.warning(
                 f"Words seen {min_count} times cover under {_LEAST_COVERAGE:.0%} of the captions, "
@@ -68,15 +74,7 @@ class Vocabulary:
 
     def encode(self, caption: str) -> list[int]:
         """Returns the ids of a caption's words, with the unknown token for those it lacks."""
-        ids = []
-        for chunk in caption.split():
-            # A corpus has few distinct chunks, so each is tokenized only once.
-            if chunk not in self._ids_of_chunks:
-                self._ids_of_chunks[chunk] = [
-                    self.ids.get(word, UNKNOWN) for word in tokenize(chunk)
-                ]
-            ids += self._ids_of_chunks[chunk]
-        return ids
+        return [self.ids.get(word, UNKNOWN) for word in tokenize(caption)]
 
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the caption up to its first EOS or padding."""
@@ -92,3 +90,61 @@ class Vocabulary:
         from tfscst.text.graph_text import WordGraphText  # the rest needs no TensorFlow
 
         return WordGraphText([""] * FIRST_WORD + [*self.words], self._spellings, style)
+
+
+class WordCounts:
+    """Counts the words of a corpus of captions, and the ways in which they are capitalized.
+
+    It counts chunks, the pieces between spaces, so that each distinct chunk is tokenized once.
+    """
+
+    def __init__(self, captions: Iterable[Sequence[str]]) -> None:
+        """Counts `captions`, which holds a sequence of captions for each image."""
+        texts = list(chain.from_iterable(captions))
+        self._chunks = Counter(chain.from_iterable(map(str.split, texts)))
+        self._first_chunks = Counter(
+            chunk for text in texts for chunk in text.split(maxsplit=1)[:1]
+        )
+
+    @property
+    def words(self) -> Counter[str]:
+        """The number of times that each token occurs."""
+        return _count_parts(self._chunks, tokenize)
+
+    def usual_spellings(self, words: Sequence[str]) -> dict[str, str]:
+        """Returns the commonest spelling of each of `words`, unless that is plain lower case.
+
+        A capital at the start of a caption says nothing about a word. So the first word of a
+        caption counts only if it occurs nowhere else, and has a capital after its first letter.
+        """
+        first = _count_parts(self._first_chunks, lambda chunk: split_words(chunk)[:1])
+        later = _count_parts(self._chunks, split_words) - first
+        spellings = _commonest_spellings(later)
+        for word, spelling in _commonest_spellings(first).items():
+            if spelling[1:] != word[1:]:
+                spellings.setdefault(word, spelling)
+        return {word: spellings[word] for word in words if spellings.get(word, word) != word}
+
+
+def _count_parts(chunks: Counter[str], split: Callable[[str], list[str]]) -> Counter[str]:
+    """Splits each chunk with `split`, and returns how often each part occurs."""
+    parts = Counter[str]()
+    for chunk, count in chunks.items():
+        for part in split(chunk):
+            parts[part] += count
+    return parts
+
+
+def _commonest_spellings(chunks: Counter[str]) -> dict[str, str]:
+    """Returns the commonest spelling of each token in the chunks."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for chunk, count in chunks.items():
+        for word in tokenize(chunk):
+            start = chunk.lower().find(word)
+            written = chunk[start : start + len(word)]
+            counts[word][written if written.lower() == word else word] += count
+    # A tie goes to the spelling with the later capitals, or none.
+    return {
+        word: max(seen, key=lambda spelling: (seen[spelling], spelling))
+        for word, seen in counts.items()
+    }

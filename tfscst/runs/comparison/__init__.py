@@ -1,1 +1,1 @@
-"""Compares runs by their scores, settings and learning curves."""
+# FORWARD

@@ -35,7 +35,8 @@ def with_rules_of(run_config: Config, config: Config) -> Config:
 
 def with_revision_of(run_config: Config, config: Config) -> Config:
     """Returns `config` with a run's commit, if it names that run's model, and no commit of it."""
-    preset, given = run_config.photo_model or "", config.photo_model or ""
+    preset = run_config.photo_model or ""
+    given = config.photo_model or ""
     is_same_model = without_revision(given) == without_revision(preset)
     if is_same_model and names_commit(preset) and not names_commit(given):
         return config.with_photo_model(preset)

@@ -1,1 +1,1 @@
-"""The reported COCO metrics. No TensorFlow."""
+"""BLEU, ROUGE-L, CIDEr and METEOR, as the COCO scorer reports them. No TensorFlow."""

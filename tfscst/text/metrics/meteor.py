@@ -18,7 +18,6 @@ from tfscst.support.errors import RewardError
 _JAR = Path(meteor.__file__).with_name(meteor.METEOR_JAR)
 _JAVA_OPTIONS = ("-Xmx2G", "-Duser.language=en", "-Duser.country=US", "-Dfile.encoding=UTF-8")
 _PATIENCE_SECONDS = 120  # for one answer; the first waits for the paraphrase table to load
-_SEPARATOR = " ||| "
 
 
 class MeteorUnavailable(RewardError):
@@ -42,28 +41,29 @@ class Meteor:
 
     def scores(self, pairs: Iterable[tuple[str, Sequence[str]]]) -> MeteorScores:
         """Scores tokenized captions, each paired with its references."""
-        java = self._java = self._java or _start()
+        self._java = self._java or _start()
         statistics = []
         for caption, references in pairs:
             # Bars separate the fields, so the text may hold none.
             fields = [text.replace("|", " ") for text in (*references, caption)]
-            statistics += _ask(java, _SEPARATOR.join(["SCORE", *fields]), lines=1)
-        answer = _ask(java, _SEPARATOR.join(["EVAL", *statistics]), len(statistics) + 1)
+            statistics += _ask(self._java, ["SCORE", *fields], num_lines=1)
+        answer = _ask(self._java, ["EVAL", *statistics], num_lines=len(statistics) + 1)
         *of_sentences, of_corpus = map(float, answer)
         return MeteorScores(of_sentences, of_corpus)
 
     def close(self) -> None:
-        java, self._java = self._java, None
-        if java:
-            java.kill()
-            java.wait()
-            for pipe in filter(None, (java.stdin, java.stdout)):
+        if self._java:
+            self._java.kill()
+            self._java.wait()
+            for pipe in filter(None, (self._java.stdin, self._java.stdout)):
                 with suppress(BrokenPipeError):  # a dead Java leaves a request unsent
                     pipe.close()
+            self._java = None
 
 
 def _start() -> subprocess.Popen[str]:
-    if not (program := shutil.which("java")):
+    program = shutil.which("java")
+    if not program:
         raise MeteorUnavailable("it needs Java, which is not on the PATH")
     command = [program, *_JAVA_OPTIONS, "-jar", str(_JAR), "-", "-", "-stdio", "-l", "en", "-norm"]
     try:
@@ -80,14 +80,14 @@ def _start() -> subprocess.Popen[str]:
         raise MeteorUnavailable(f"Java does not start ({error.strerror})") from None
 
 
-def _ask(java: subprocess.Popen[str], request: str, lines: int) -> list[str]:
+def _ask(java: subprocess.Popen[str], fields: list[str], num_lines: int) -> list[str]:
     """Sends Java a request and returns the lines of its answer. Kills Java if it takes too long."""
     assert java.stdin and java.stdout
     watchdog = threading.Timer(_PATIENCE_SECONDS, java.kill)
     watchdog.start()
     try:
-        print(request, file=java.stdin, flush=True)
-        answer = [java.stdout.readline().strip() for _ in range(lines)]
+        print(" ||| ".join(fields), file=java.stdin, flush=True)
+        answer = [java.stdout.readline().strip() for _ in range(num_lines)]
         for line in answer:
             float(line.partition(" ")[0])  # raises unless the line starts with a number
     except (OSError, ValueError):
