@@ -8,12 +8,12 @@ from tfscst import References, Vocabulary
 from tfscst.config.loading import load_config
 from tfscst.config.settings import Config
 from tfscst.data.datasets import load_dataset
-from tfscst.features.encoder import Encoder
-from tfscst.models.registry import build_decoder
+from tfscst.models.model import Model
+from tfscst.models.registry import open_family
+from tfscst.models.scratch.decoders import build_decoder
 from tfscst.models.weights import named_weights, values_of
 from tfscst.runs.arrays import read_arrays
 from tfscst.runs.folder import RunFolder
-from tfscst.support.cache_folder import cache_folder
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import FIRST_WORD, UNKNOWN
 from tfscst.training.corpus import Corpus
@@ -45,7 +45,7 @@ def write_real(run: RunFolder, for_training: Path, for_search: Path) -> None:
     """Takes a run's XE weights, with its first training images and its validation images."""
     config, vocabulary = run.config(), Vocabulary(run.words())
     dataset = load_dataset(config.data, None)
-    corpus = Corpus.load(dataset, vocabulary, vocabulary, Encoder(config.encoder), cache_folder())
+    corpus = Corpus.load(dataset, Model(open_family(config), run.words()))
     weights = read_arrays(run.weights_file("xe"))
     if "attention.location_bias" in weights:  # the peer has none
         weights["attention.location_bias"] = np.zeros_like(weights["attention.location_bias"])

@@ -18,7 +18,6 @@ from tiny_smolvlm import SETTINGS, write_smolvlm
 from tfscst import CaptionEstimator
 from tfscst.cli.app import main
 from tfscst.config.loading import load_config
-from tfscst.support.backend import load_tensorflow
 from tfscst.support.terminal import Progress, log
 
 # Tiny models spend their time compiling, not running.
@@ -30,7 +29,9 @@ os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={SHA
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which tfscst would obey
     signal.signal(signal.SIGHUP, lambda *_: None)
-load_tensorflow()
+# As `load_tensorflow` would. It is not called, so that tests which need no TensorFlow do without.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ["KERAS_BACKEND"] = "tensorflow"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -203,7 +204,7 @@ def run_manual_commands(readers_folder, cli, trained, guided, monkeypatch):
     for name, run in {"birds": trained, "other": trained, "guided": guided}.items():
         shutil.copytree(run, f"runs/{name}")
 
-    def stop(*_):
+    def stop(*_, **__):
         raise KeyboardInterrupt
 
     def run(commands):
@@ -212,5 +213,5 @@ def run_manual_commands(readers_folder, cli, trained, guided, monkeypatch):
             status, _, errors = cli(*arguments, *["--run-dir", "runs/new"] * is_fit)
             assert status == (130 if is_fit else 0), f"{arguments}: {errors}"
 
-    monkeypatch.setattr("tfscst.training.launch.train_run", stop)
+    monkeypatch.setattr("tfscst.training.launch.launched", stop)
     return run

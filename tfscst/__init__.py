@@ -77,7 +77,7 @@ def __getattr__(name: str) -> Any:
 
 def _register_with_keras() -> None:
     """Imports every model's class, so that `keras.saving.load_model` can find it by name."""
-    for module in ("models.registry", "training.captioner"):
+    for module in ("models.scratch.decoders", "models.smolvlm.decoder", "training.captioner"):
         import_module(f"tfscst.{module}")
 
 

@@ -7,26 +7,24 @@ from typing import Any, Literal, Self
 
 from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import load_config
-from tfscst.config.paths import with_absolute_paths, with_paths
+from tfscst.config.paths import with_absolute_paths
 from tfscst.config.settings import Config
 from tfscst.config.values import WIDEST_BEAM
-from tfscst.data.examples import Dataset
 from tfscst.data.given import GivenData, GivenPaths, data_settings
-from tfscst.data.pixels.pixel_range import with_pixel_range, with_shared_range
-from tfscst.data.run_datasets import GivenDataset, training_data
+from tfscst.data.pixels.pixel_range import with_shared_range
+from tfscst.data.run_datasets import GivenDataset
 from tfscst.inference.captioning import CaptionJob
 from tfscst.inference.card import model_card
 from tfscst.inference.evaluating import EvaluationJob
-from tfscst.inference.leakage import content_checks
 from tfscst.inference.loader import ModelLoader
 from tfscst.inference.packing import pack
 from tfscst.inference.parent import score_on_parents_data
 from tfscst.inference.photo_stream import ArrivingPaths, GivenPhoto, PhotoStream
+from tfscst.models.registry import open_family
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
-from tfscst.runs.older_formats.settings import with_rules_of
 from tfscst.runs.outputs import Output, check_harmless, check_writable
-from tfscst.runs.resuming import new_run_folder, unfinished_runs, with_origins_settings
+from tfscst.runs.resuming import new_run_folder
 from tfscst.runs.stage_refs import split_stage
 from tfscst.support.backend import explaining_memory, load_tensorflow
 from tfscst.support.cache_folder import cache_folder
@@ -34,9 +32,9 @@ from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, user_path
 from tfscst.support.hub import HUB_PREFIX
 from tfscst.support.importing import check_importable, is_import_path, runs_around, trust
-from tfscst.support.terminal import log, muted
-from tfscst.training.coordinator import fit_as_chief, fit_as_worker
-from tfscst.training.sizing import with_length_limit
+from tfscst.support.terminal import log
+from tfscst.training.resolving import BegunRun, find_unfinished_run, resolve_config
+from tfscst.training.session import chief_session, worker_session
 
 StrPath = str | Path
 StrPaths = StrPath | Iterable[StrPath]
@@ -67,7 +65,8 @@ class CaptionEstimator:
         overrides: Mapping[str, Any] | None = None,
         trust_code: bool = False,
     ) -> None:
-        self._source, self._overrides = config, dict(overrides or {})
+        self._source = config
+        self._overrides = dict(overrides or {})
         self._trusts_code = trust_code
         self._run = None if run_dir is None else RunFolder(run_dir)
         self._loaded_name: str | None = None  # of a model that has no folder of the user's
@@ -128,17 +127,23 @@ class CaptionEstimator:
         if self._trusts_code:
             self._trust_runs_of(config)
         cluster = find_cluster(config)
-        if cluster and cluster.index:
+        if cluster and cluster.index > 0:
             self._run = None
-            fit_as_worker(*_with_data(config, None), cluster)
-            return self
-        run = self._run or _unfinished_run(config)
-        config, dataset = _with_data(config, run)
-        if not _has_checkpoint(run):
-            config = with_pixel_range(config, dataset)
-        self._loaded_name = None
-        self._run = run or new_run_folder(Path(self._source).stem, config)
-        if fit_as_chief(self._run, config, dataset, cluster):
+            session = worker_session(config, cluster)
+        else:
+            run = self._run or find_unfinished_run(config)
+            config, dataset = resolve_config(config, BegunRun.read(run))
+            self._run = run or new_run_folder(Path(self._source).stem, config)
+            self._loaded_name = None
+            session = chief_session(self._run, config, dataset, cluster)
+        with session as context:
+            if context is None:
+                return self
+            from tfscst.training.trainer import Trainer
+
+            Trainer(context).train()
+        del context  # which frees the model's memory for the next one
+        if self._run:
             with explaining_memory():
                 score_on_parents_data(self._run, self._loader)
         return self
@@ -148,16 +153,16 @@ class CaptionEstimator:
         self, data: GivenData | None = None, *, images: GivenPaths | None = None
     ) -> dict[str, int]:
         """Fills the feature cache ahead of `fit`. Returns the usable photos of each split."""
-        config, dataset = _with_data(self._config(data, images), self._run)
-        config = with_pixel_range(config, dataset).pinned()
+        config, dataset = resolve_config(self._config(data, images), BegunRun.read(self._run))
         load_tensorflow()
         from tfscst.features.extraction import cached_splits, cached_views
-        from tfscst.models.model import open_source
+        from tfscst.models.model import open_encoder
 
+        encoder = open_encoder(open_family(config))
+        cache = cache_folder(config.cache_dir)
         splits = {name: dataset.split(name) for name in ("train", "val")}
-        source, cache = open_source(config), cache_folder(config.cache_dir)
-        cached = cached_splits(splits, source, cache)
-        cached_views(cached["train"], source, cache)
+        cached = cached_splits(splits, encoder, cache)
+        cached_views(cached["train"], encoder, cache)
         return {name: len(usable) for name, (usable, _) in cached.items()}
 
     @explaining_memory()
@@ -357,62 +362,18 @@ class CaptionEstimator:
             trust(run)
 
     def _members(self, stage: str | None, ensemble: StrPaths) -> list[ModelRef]:
-        if not (name := self._loaded_name or self.run_dir):
+        name = self._loaded_name or self.run_dir
+        if not name:
             raise InputError("There is no run yet. Call fit, or CaptionEstimator.load(run_dir).")
         members = open_ensemble([name, *_listed(ensemble)], stage)
         for member in members:
             if self._trusts_code and member.run:
                 trust(member.run.path)
-            if is_import_path(kind := member.config.decoder.kind):
-                check_importable(kind, "decoder.kind")
+            if is_import_path(member.config.decoder.kind):
+                check_importable(member.config.decoder.kind, "decoder.kind")
         if members[0].is_demo:
             log.info(f"{name} is a demo run: it knows generated scenes of shapes only.")
         return members
-
-
-def _has_checkpoint(run: RunFolder | None) -> bool:
-    return bool(run and run.exists() and any(run.checkpoints.glob("*")))
-
-
-def _with_data(config: Config, run: RunFolder | None) -> tuple[Config, Dataset]:
-    """Loads the dataset, and settles what depends on it, on `init_from`, or on a begun `run`."""
-    if run and _has_checkpoint(run):
-        with suppress(InputError):  # `config` will replace a damaged config.yaml
-            config = with_rules_of(run.config(), config)
-        config = with_paths(config, run.own_records)
-        dataset = training_data(config, run.split_choices(), run.metadata().dataset)
-    else:
-        config = with_origins_settings(config)
-        dataset = training_data(config, checks=content_checks(config))
-    return with_length_limit(_with_found_features(config, dataset), dataset), dataset
-
-
-def _unfinished_run(config: Config) -> RunFolder | None:
-    """Returns the run that an earlier `fit` began with these settings and this data, if any."""
-    for run in unfinished_runs(config):
-        with suppress(InputError), muted():
-            settled, dataset = _with_data(config, run)
-            stored = run.config()
-            is_same = with_paths(settled, run.own_records).data == stored.data
-            is_same &= settled.decoder.max_length == stored.decoder.max_length
-            if is_same and dataset.digests() == run.metadata().dataset:
-                return run
-    return None
-
-
-def _with_found_features(config: Config, dataset: Dataset) -> Config:
-    """Returns the config with the ready-made features that the dataset has in place of photos."""
-    if dataset.found_features and config.decoder.base_model:
-        raise InputError(
-            f"A pretrained captioner reads photos, but {dataset.source} has only features. Name "
-            "the photos' folder with --images DIR, or choose the config `small`."
-        )
-    if dataset.found_features and config.encoder.augment:
-        raise InputError(
-            f"encoder.augment turns photos, but {dataset.source} has only features. Name the "
-            "photos' folder with --images DIR, or set it to false."
-        )
-    return config.with_features(dataset.found_features)
 
 
 def _check_top(top: int, widest: int) -> None:

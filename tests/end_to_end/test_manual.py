@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from small_data import read
 
 import tfscst
-from tfscst.config.decoders import PretrainedSettings, TransformerSettings
+from tfscst.config.decoders import SETTINGS_BY_KIND
 from tfscst.config.loading import load_config
 from tfscst.config.settings import Config
 from tfscst.config.stages import Stage
@@ -63,9 +63,7 @@ def test_the_self_critical_step_is_shown_whole_in_under_twenty_lines():
 def test_every_setting_is_listed():
     text = page("docs/configuration.md")
     settings = {key for model in (Config, *get_args(Stage)) for key in keys(model)} - {"decoder"}
-    settings |= set(keys(TransformerSettings, "decoder.")) | set(
-        keys(PretrainedSettings, "decoder.")
-    )
+    settings |= {key for model in SETTINGS_BY_KIND.values() for key in keys(model, "decoder.")}
     assert set(re.findall(r"^\| `([a-z_.]+)` \|", text, re.MULTILINE)) == settings
 
 
@@ -104,7 +102,7 @@ def test_the_example_of_a_config_is_read(tmp_path):
     assert load_config(tmp_path / "mine.yaml", {"data.path": "."}).stages["xe"].patience == 3
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 @pytest.mark.usefixtures("readers_folder")
 def test_the_readmes_commands_lead_from_photos_to_an_export(cli):
     for arguments in commands(PAGES[0]):

@@ -13,10 +13,9 @@ from tiny_smolvlm import SETTINGS, write_smolvlm
 
 from tfscst import CaptionEstimator, InputError, TrainingError
 from tfscst.config.loading import load_config
-from tfscst.data.run_datasets import training_data
 from tfscst.inference.serving.checking import all_nodes
 from tfscst.inference.serving.loaded_export import LoadedExport
-from tfscst.training.sizing import with_length_limit
+from tfscst.training.resolving import resolve_config
 
 OF_SCST = {
     "reward": {"cider": 1, "bleu": 0.5, "rouge": 0.5},
@@ -96,11 +95,11 @@ def test_another_base_model_is_refused_and_a_moved_one_is_not(adapted, colours, 
 def test_too_little_memory_is_said_before_any_work(
     settings, smolvlm, colours, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("tfscst.models.smolvlm.memory.memory_within_reach", lambda: 10**9 + 200_000)
+    monkeypatch.setattr("tfscst.models.smolvlm.family.memory_within_reach", lambda: 10**9 + 200_000)
     with pytest.raises(TrainingError, match=r"Out of memory.*Raise stages\.xe\.micro_batches"):
         CaptionEstimator("pretrained", tmp_path / "run", overrides=settings).fit(colours)
     assert not (tmp_path / "run").exists()
-    monkeypatch.setattr("tfscst.models.smolvlm.memory.memory_within_reach", lambda: 10**8)
+    monkeypatch.setattr("tfscst.models.smolvlm.family.memory_within_reach", lambda: 10**8)
     with pytest.raises(TrainingError, match=r"Out of memory.*smaller model"):
         CaptionEstimator.load(smolvlm).predict(colours / "images/00.png")
 
@@ -113,13 +112,13 @@ def test_the_length_limit_grows_for_scripts_of_many_tokens(smolvlm, colours, tmp
         config = load_config(
             "pretrained", {"data.path": data, "decoder.preset": smolvlm} | overrides
         )
-        return with_length_limit(config, training_data(config)).decoder.max_length
+        return resolve_config(config)[0].decoder.max_length
 
     assert limit(tmp_path / "a.csv", {}) == 1 + 3 * 20 + 1
     assert (limit(tmp_path / "a.csv", {"decoder.max_length": 9}), limit(colours, {})) == (9, 40)
 
 
-@pytest.mark.soak
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_the_same_weights(adapted, settings, colours, tmp_path, stop_at):
     """The KL term's starting adapters must come from the checkpoint."""
     overrides = settings | {"init_from": f"{adapted}:xe", "order": ["scst"]}

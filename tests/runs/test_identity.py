@@ -191,7 +191,7 @@ def test_the_same_fit_resumes_without_a_run_dir(colours, tmp_path, monkeypatch, 
     stop_at(("xe epoch 1/1", 2))
     first = fit(data)
     with monkeypatch.context() as patch:
-        patch.setattr("tfscst.training.launch.train_run", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("tfscst.training.launch.launched", Mock(side_effect=KeyboardInterrupt))
         assert fit(data) == first != fit(data, seed=1)
         with RunFolder(first).locked():
             assert fit(data) != first

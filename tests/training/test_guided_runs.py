@@ -19,7 +19,8 @@ from tiny_models import (
 from tfscst import FC, CaptionEstimator, CiderD, InputError, as_student, as_teacher
 from tfscst.config.decoders import DecoderSettings
 from tfscst.data.datasets import load_dataset
-from tfscst.features.encoder import Encoder
+from tfscst.models.model import Model
+from tfscst.models.registry import open_family
 from tfscst.models.weights import assign, named_weights
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import StageResult
@@ -85,7 +86,7 @@ def test_hsg_in_run_format_1(guided):
 @pytest.fixture(scope="module")
 def stored(guided, tmp_path_factory):
     """The run's corpus, and a function that loads a stage's best weights."""
-    run, cache = RunFolder(guided), tmp_path_factory.mktemp("features")
+    run = RunFolder(guided)
     config, vocabulary = run.config(), Vocabulary(run.words())
     dataset = load_dataset(config.data, None)
 
@@ -95,7 +96,7 @@ def stored(guided, tmp_path_factory):
         assign(named_weights(decoder), load_file(run.weights_file(stage)))
         return decoder
 
-    return Corpus.load(dataset, vocabulary, vocabulary, Encoder(config.encoder), cache), load
+    return Corpus.load(dataset, Model(open_family(config), run.words())), load
 
 
 def whole(split):

@@ -44,7 +44,8 @@ def find_cluster(config: Config) -> Cluster | None:
         problem = error.errors()[0]
         where = "".join(f"{key}: " for key in problem["loc"] if key != "[key]")
         raise _refusal(f"{where}{problem['msg']}") from None
-    chiefs, task = tf_config.cluster.get("chief", []), tf_config.task
+    chiefs = tf_config.cluster.get("chief", [])
+    task = tf_config.task
     addresses = chiefs + tf_config.cluster.get("worker", [])
     if task.index >= len(tf_config.cluster.get(task.type, [])):
         raise _refusal(f"the cluster has no {task.type} {task.index}")
@@ -52,7 +53,7 @@ def find_cluster(config: Config) -> Cluster | None:
         raise _refusal("it names several chiefs, or one address twice")
     if len(addresses) == 1:
         return None
-    index = task.index + len(chiefs) * (task.type == "worker")
+    index = task.index if task.type == "chief" else len(chiefs) + task.index
     return Cluster(addresses, index, config.cpu_replicas)
 
 

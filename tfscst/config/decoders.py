@@ -1,8 +1,9 @@
 """The settings of each kind of decoder. `make docs` writes them into the manual."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, JsonValue, Tag, field_validator, model_validator
 
 from tfscst.config.values import Count, Number, Positive, Settings, Whole
 from tfscst.support.errors import suggest
@@ -10,6 +11,9 @@ from tfscst.support.importing import is_import_path
 
 DECODER_KINDS = ("fc", "att2in", "att2all", "updown", "aoa", "transformer", "pretrained")
 LONGEST_CAPTION = 512
+NETWORK_KEYS = ("preset", "image_size", "layers", "grid")
+"""The keys of the `encoder` section that choose the network and the shape of its features."""
+_COMMON_ARGUMENTS = ("words", "feature_size", "locations", "units", "dropout")
 # Other kinds ignore these, so that a config which sets one still serves for every kind.
 _OPTIONS_BY_KIND = {
     "fc": {"global_feature"},
@@ -22,8 +26,18 @@ _Length = Annotated[int, Field(ge=1, le=LONGEST_CAPTION), Number]
 
 
 class DecoderSettings(Settings):
-    """What every decoder has. The LSTM decoders and users' own classes have no more."""
+    """What every decoder has. The LSTM decoders have no more.
 
+    Attributes:
+        family: the key in `models/registry.py` of the family that assembles such a model.
+        preset_section: the section of the config whose `preset` reads the photos.
+        fixed_encoder_keys: the keys of the `encoder` section that the model decides for itself.
+    """
+
+    family: ClassVar[str] = "scratch"
+    preset_section: ClassVar[str] = "encoder"
+    fixed_encoder_keys: ClassVar[tuple[str, ...]] = ()
+    has_demo: ClassVar[bool] = True
     supports_hsg: ClassVar[bool] = True
 
     kind: str = "att2all"
@@ -50,11 +64,6 @@ class DecoderSettings(Settings):
     """The most words in a caption. A caption of this length has no EOS, and XE cuts longer
     references."""
 
-    @property
-    def base_model(self) -> str | None:
-        """The pretrained captioner that brings the encoder, the tokenizer and the first weights."""
-        return None
-
     @field_validator("kind")
     @classmethod
     def _is_known(cls, kind: str) -> str:
@@ -65,6 +74,27 @@ class DecoderSettings(Settings):
     def keyword_arguments(self) -> dict[str, Any]:
         """Returns what the decoder's class takes beyond the five arguments of every `Decoder`."""
         return self.model_dump(include=_OPTIONS_BY_KIND.get(self.kind, set()))
+
+    def check_inputs(self, changed: Sequence[str]) -> None:
+        """Raises `ValueError` if the model cannot follow these settings of encoder or features."""
+
+
+class CustomSettings(DecoderSettings):
+    """The settings of a user's own class."""
+
+    options: dict[str, JsonValue] = Field(default={})
+    """Further keyword arguments for your class's constructor, such as `{layers: 2}`."""
+
+    @field_validator("options")
+    @classmethod
+    def _are_further_arguments(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name in _COMMON_ARGUMENTS:
+            if name in options:
+                raise ValueError(f"every decoder is given '{name}' already. Leave it out here")
+        return options
+
+    def keyword_arguments(self) -> dict[str, Any]:
+        return dict(self.options)
 
 
 class MultiHeadSettings(DecoderSettings):
@@ -97,6 +127,12 @@ class TransformerSettings(MultiHeadSettings):
 
 
 class PretrainedSettings(DecoderSettings):
+    """The settings of a SmolVLM, which brings its own encoder, tokenizer and first weights."""
+
+    family = "smolvlm"
+    preset_section = "decoder"
+    fixed_encoder_keys = NETWORK_KEYS
+    has_demo = False
     supports_hsg = False
 
     preset: str = "hf://HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -113,14 +149,18 @@ class PretrainedSettings(DecoderSettings):
     """The most tokens in a caption. If you leave it out, `fit` raises it until 99% of the training
     captions fit."""
 
-    @property
-    def base_model(self) -> str:
-        return self.preset
+    def check_inputs(self, changed: Sequence[str]) -> None:
+        if changed:
+            raise ValueError(
+                f"a pretrained captioner reads photos with its own encoder, so {changed[0]} "
+                "does not apply. Leave it out, or choose the config `small`"
+            )
 
     @model_validator(mode="after")
     def _leaves_the_sizes_to_the_preset(self) -> Self:
         unused = "units", "standardize", "feature_scale", "word_prior", "global_feature"
-        if changed := self.changed(*unused):
+        changed = self.changed(*unused)
+        if changed:
             raise ValueError(
                 f"{changed[0]} does not apply to a pretrained captioner. Leave it out, or start "
                 "from the config `pretrained`"
@@ -128,25 +168,32 @@ class PretrainedSettings(DecoderSettings):
         return self
 
 
-SETTINGS_BY_FAMILY = {
+SETTINGS_BY_KIND = {
     "any": DecoderSettings,
     "aoa": MultiHeadSettings,
     "transformer": TransformerSettings,
     "pretrained": PretrainedSettings,
+    "module:name": CustomSettings,
 }
 
 
-def _family(settings: Any) -> str:
+def _settings_tag(settings: Any) -> str:
+    """Returns the key in `SETTINGS_BY_KIND` for a decoder's section, parsed or not."""
     kind = settings.get("kind") if isinstance(settings, dict) else getattr(settings, "kind", None)
-    return kind if isinstance(kind, str) and kind in SETTINGS_BY_FAMILY else "any"
+    if not isinstance(kind, str):
+        return "any"
+    if is_import_path(kind):
+        return "module:name"
+    return kind if kind in SETTINGS_BY_KIND else "any"
 
 
 AnyDecoderSettings = Annotated[
     Annotated[DecoderSettings, Tag("any")]
     | Annotated[MultiHeadSettings, Tag("aoa")]
     | Annotated[TransformerSettings, Tag("transformer")]
-    | Annotated[PretrainedSettings, Tag("pretrained")],
-    Discriminator(_family),
+    | Annotated[PretrainedSettings, Tag("pretrained")]
+    | Annotated[CustomSettings, Tag("module:name")],
+    Discriminator(_settings_tag),
 ]
 
 
@@ -156,3 +203,7 @@ def without_hsg(decoder: str) -> str:
         f"HSG guides a recurrent hidden state, which {decoder} does not have, so choose an LSTM "
         "decoder or leave the HSG stages out."
     )
+
+
+# FORWARD
+DecoderSettings.base_model = property(lambda self: getattr(self, "preset", None))  # type: ignore

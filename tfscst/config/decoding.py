@@ -12,8 +12,8 @@ from tfscst.support.errors import InputError, suggest
 from tfscst.support.terminal import log
 
 PRUNING_MARGIN = 5.0
-_OF_SAMPLING = ("temperature", "top_p", "seed")
-_OF_BEAMS = ("beam_groups", "group_penalty", "length_penalty")
+_SAMPLING_KEYS = ("temperature", "top_p", "seed")
+_BEAM_KEYS = ("beam_groups", "group_penalty", "length_penalty")
 
 
 class DecodingOptions(Settings):
@@ -49,26 +49,30 @@ class DecodingOptions(Settings):
         Asking for a search turns sampling off, and the reverse. `top` widens a default beam.
         """
         given = {key: value for key, value in given.items() if value is not None}
-        samples = [key for key in ("sample", "temperature", "top_p") if given.get(key)]
-        searches = [key for key in ("beam", "beam_groups") if given.get(key, 1) != 1]
-        if samples and (searches := searches + ["top"] * ((top or 1) > 1)):
+        sampling = [key for key in ("sample", "temperature", "top_p") if given.get(key)]
+        searching = [key for key in ("beam", "beam_groups") if given.get(key, 1) != 1]
+        if top and top > 1:
+            searching.append("top")
+        if sampling and searching:
             raise InputError(
-                f"{_flag(samples[0])} draws captions at random, and {_flag(searches[0])} searches "
-                "for the likeliest. Choose one. --sample N lists N captions."
+                f"{_flag(sampling[0])} draws captions at random, and {_flag(searching[0])} "
+                "searches for the likeliest. Choose one. --sample N lists N captions."
             )
         implied = {}
-        if samples:
+        if sampling:
             implied["sample"] = self.sample or 1
         elif top or given.keys() & {"beam", "beam_groups"}:
             implied["sample"] = 0
         options = self._validated(self.model_dump() | implied | given)
         options = options.model_copy(update=options._fitting_beam(given, top or 1))
-        idle = _OF_BEAMS if options.beam == 1 else ()
-        for key in given.keys() & {*idle, *(() if options.sample else _OF_SAMPLING)}:
-            if options.changed(key):
-                needed = "a --beam above 1" if key in idle else "--sample"
-                log.warning(f"{_flag(key)} has no effect without {needed}.")
-        if not (self.sample or options.sample) and (unused := self.changed("temperature", "top_p")):
+
+        for key in options.changed(*given):
+            if key in _BEAM_KEYS and options.beam == 1:
+                log.warning(f"{_flag(key)} has no effect without a --beam above 1.")
+            elif key in _SAMPLING_KEYS and not options.sample:
+                log.warning(f"{_flag(key)} has no effect without --sample.")
+        unused = self.changed("temperature", "top_p")
+        if unused and not (self.sample or options.sample):
             log.warning(f"decoding.{unused[0]} has no effect without decoding.sample.")
         return options
 
@@ -93,7 +97,8 @@ class DecodingOptions(Settings):
             return cls.model_validate(values)
         except ValidationError as error:
             problem = error.errors()[0]
-        if (key := str(problem["loc"][0])) not in cls.model_fields:
+        key = str(problem["loc"][0])
+        if key not in cls.model_fields:
             raise InputError(f"'{key}' is no decoding option. {suggest(key, cls.model_fields)}")
         if key == "beam":
             raise InputError(
@@ -103,7 +108,11 @@ class DecodingOptions(Settings):
 
     def describe(self) -> str:
         """Lists the options, other than the beam's width, that have an effect. It may be empty."""
-        keys = [*(("sample", *_OF_SAMPLING) if self.sample else _OF_BEAMS * (self.beam != 1))]
+        keys = []
+        if self.sample:
+            keys += ["sample", *_SAMPLING_KEYS]
+        elif self.beam != 1:
+            keys += _BEAM_KEYS
         keys += ["no_repeat", "min_length", "finish_phrases"]
         return ",".join(f"{_flag(key)[2:]}({getattr(self, key):g})" for key in self.changed(*keys))
 

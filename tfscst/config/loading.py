@@ -1,15 +1,15 @@
 """Builds a `Config` from a YAML file, the files that it extends, the demo overlay and overrides."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
-from tfscst.config.data import DataSettings
 from tfscst.config.problems import Layer, describe_problem
-from tfscst.config.settings import DEMO_DATA, NETWORK_KEYS, Config
+from tfscst.config.settings import DEMO_DATA, Config, DataSettings
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import read_text, user_path
 
@@ -36,7 +36,7 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     if config.data.path is None:
         if config.data.features:
             raise InputError("data.features names features, but no captions. Add --data PATH.")
-        if config.decoder.base_model:
+        if not config.decoder.has_demo:
             raise InputError(f"{source} has no demo. Give your captioned photos with --data PATH.")
         if config.data.required:
             raise InputError(f"{source} is a recipe for a named dataset. Give it with --data PATH.")
@@ -47,7 +47,8 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
 
 def with_data_overrides(settings: DataSettings, overrides: Mapping[str, Any]) -> DataSettings:
     """Returns `settings` with `overrides` applied. Any key outside `data.*` is refused."""
-    if others := [key for key in overrides if key.partition(".")[0] != "data"]:
+    others = [key for key in overrides if key.partition(".")[0] != "data"]
+    if others:
         raise InputError(f"--set {others[0]}: only data.* settings apply here. Leave it out.")
     if not overrides:
         return settings
@@ -73,7 +74,8 @@ def data_overrides(**paths: str | Path | None) -> dict[str, Any]:
 
 
 def dump_config(config: Config) -> str:
-    unused = {"encoder": {*NETWORK_KEYS}} if config.decoder.base_model else {}
+    """Returns the config as the YAML that a run stores."""
+    unused = {"encoder": set(config.decoder.fixed_encoder_keys)}
     return yaml.safe_dump(config.model_dump(exclude=unused), sort_keys=False, allow_unicode=True)
 
 
@@ -130,24 +132,32 @@ def _check_document(root: yaml.Node | None, where: str) -> None:
 
     PyYAML would expand `<<` until memory runs out, and keep only a repeated key's last value.
     """
-    level, count = [root], 0
+    level = [root]
+    count = 0
     for _ in range(_DEEPEST):
-        below: list[yaml.Node | None] = []
+        children: list[yaml.Node | None] = []
         for node in level:
             if isinstance(node, yaml.MappingNode):
-                keys = {str(key.value): key for key, _ in node.value if key.id == "scalar"}
-                for key, value in node.value:
-                    if key.id == "scalar" and (last := keys[key.value]) is not key:
-                        problem = f"the key '{key.value}' is repeated"
-                        raise yaml.MarkedYAMLError(problem=problem, problem_mark=last.start_mark)
-                    below += (key, value)
+                _check_distinct_keys(node)
+                children += chain.from_iterable(node.value)
             elif isinstance(node, yaml.SequenceNode):
-                below += node.value
-            if count + len(below) > _MOST_VALUES:
+                children += node.value
+            if count + len(children) > _MOST_VALUES:
                 raise InputError(f"{where}: more than {_MOST_VALUES:,} values. Check its aliases.")
-        level, count = below, count + len(below)
+        level = children
+        count += len(children)
     if level:
         raise RecursionError
+
+
+def _check_distinct_keys(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                problem = f"the key '{key.value}' is repeated"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
 
 
 def _parse_yaml(text: str, where: str) -> Any:
@@ -155,7 +165,8 @@ def _parse_yaml(text: str, where: str) -> Any:
         raise InputError(f"{where}: over {_LONGEST:,} characters. Give annotations with --data.")
     try:
         loader = yaml.SafeLoader(text)
-        _check_document(root := loader.get_single_node(), where)
+        root = loader.get_single_node()
+        _check_document(root, where)
         return root and loader.construct_document(root)
     except InputError:
         raise

@@ -1,13 +1,13 @@
 """Turns pydantic's findings into one message: the file, the key, the cause and a remedy."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from pydantic import ValidationError
 
-from tfscst.config.decoders import SETTINGS_BY_FAMILY
-from tfscst.config.settings import Config
+from tfscst.config.decoders import SETTINGS_BY_KIND
+from tfscst.config.settings import Config, DataSettings
 from tfscst.config.stages import Stage
 from tfscst.config.values import Settings
 from tfscst.support.errors import suggest
@@ -28,18 +28,17 @@ def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[s
     """Returns the message for the first problem in `merged`, naming the layer that set its key."""
     # A mistyped key also makes the intended one missing; the typo is the cause.
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    location, kind = problem["loc"], problem["type"]
-    # Pydantic puts a stage's objective, and the decoder's family, into the location.
-    tag_at = {"stages": 2, "decoder": 1}.get(str(location[0]), len(location)) if location else 0
-    keys = [*location[:tag_at], *location[tag_at + 1 :]]
+    location = problem["loc"]
+    kind = problem["type"]
+    keys = list(location)
+    # Pydantic adds a stage's objective, or the decoder's kind, which is no key of the config.
+    if keys[:1] == ["stages"]:
+        del keys[2:3]
+    elif keys[:1] == ["decoder"]:
+        del keys[1:2]
 
-    if kind == "extra_forbidden" and (owners := _objectives_with(keys)):
-        cause = f"this is a setting of stages whose objective is {' or '.join(owners)}."
-    elif kind == "extra_forbidden" and (owners := _decoders_with(keys)):
-        cause = f"this is a setting of decoders whose kind is {' or '.join(owners)}."
-    elif kind == "extra_forbidden":
-        known = [*_section(location[:-1]).model_fields, *["extends"] * (len(keys) == 1)]
-        cause = "no such setting. " + suggest(str(keys[-1]), known)
+    if kind == "extra_forbidden":
+        cause = _describe_unknown_key(keys, _section(location[:-1]))
     elif kind == "literal_error":
         choices = re.findall(r"'([^']*)'", problem["ctx"]["expected"])
         cause = f"'{problem['input']}' is not known. " + suggest(str(problem["input"]), choices)
@@ -49,7 +48,8 @@ def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[s
         cause = f"'{tag}' is not known. " + suggest(tag, _STAGE_TYPES)
     elif kind == "union_tag_not_found":
         cause = f"a new stage needs an objective ({', '.join(_STAGE_TYPES)})."
-        if others := [str(name) for name in merged["stages"] if name != keys[-1]]:
+        others = [str(name) for name in merged["stages"] if name != keys[-1]]
+        if others:
             cause += " For an existing stage: " + suggest(str(keys[-1]), others)
     elif kind == "missing":
         cause = "not set. Set it, or start the file with `extends: base.yaml`."
@@ -65,24 +65,33 @@ def describe_problem(error: ValidationError, layers: list[Layer], merged: dict[s
     return f"{source or layers[0].source}: {'.'.join(map(str, keys))}: {cause}"
 
 
-def _objectives_with(keys: Sequence[Any]) -> list[str]:
-    if len(keys) != 3 or keys[0] != "stages":
-        return []
-    return [name for name, stage in _STAGE_TYPES.items() if keys[2] in stage.model_fields]
+def _describe_unknown_key(keys: Sequence[Any], section: type[Settings]) -> str:
+    """Says to which other stages or decoders a key belongs, or else suggests a known key."""
 
+    def owners(sections: Mapping[str, type[Settings]]) -> str:
+        return " or ".join(name for name, each in sections.items() if keys[-1] in each.model_fields)
 
-def _decoders_with(keys: Sequence[Any]) -> list[str]:
-    if len(keys) != 2 or keys[0] != "decoder":
-        return []
-    return [name for name, family in SETTINGS_BY_FAMILY.items() if keys[1] in family.model_fields]
+    if len(keys) == 3 and keys[0] == "stages" and owners(_STAGE_TYPES):
+        return f"this is a setting of stages whose objective is {owners(_STAGE_TYPES)}."
+    if len(keys) == 2 and keys[0] == "decoder" and owners(SETTINGS_BY_KIND):
+        return f"this is a setting of decoders whose kind is {owners(SETTINGS_BY_KIND)}."
+    known = list(section.model_fields)
+    if section is Config:
+        known.append("extends")
+    return "no such setting. " + suggest(str(keys[-1]), known)
 
 
 def _section(location: Sequence[Any]) -> type[Settings]:
+    """Returns the class of the section at one of pydantic's locations."""
     section: Any = Config
     if location and location[0] == "stages":
-        section, location = _STAGE_TYPES[location[2]], location[3:]
+        section = _STAGE_TYPES[location[2]]
+        location = location[3:]
     elif location and location[0] == "decoder":
-        section, location = SETTINGS_BY_FAMILY[location[1]], location[2:]
+        section = SETTINGS_BY_KIND[location[1]]
+        location = location[2:]
+    elif location and location[0] == "more_data":
+        return DataSettings
     for key in location:
         section = section.model_fields[key].annotation
     return section

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfscst.config.decoding import DecodingSettings
-from tfscst.config.settings import Config
 from tfscst.data.examples import Example
 from tfscst.data.pixels.photo import Photo, Unreadable
 from tfscst.features.cache import CachedFeatures
@@ -13,53 +12,13 @@ from tfscst.features.extraction import cached_features
 from tfscst.features.source import Encoded, Source
 from tfscst.inference.caption_writer import Caption, CaptionWriter
 from tfscst.inference.confidence import Judge
-from tfscst.models.decoder import Decoder
-from tfscst.models.model import encoder_settings, open_source
-from tfscst.models.registry import build_decoder
-from tfscst.models.smolvlm.memory import check_memory_to_load
-from tfscst.models.smolvlm.model import PretrainedModel
-from tfscst.models.weights import load_weights
-from tfscst.runs.arrays import read_arrays
-from tfscst.runs.folder import RunMetadata
+from tfscst.models.model import Model, OpenEncoders
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
-from tfscst.text.tokenizer import Tokenizer
 
 _KEPT_WRITERS = 6
 _REGIONS_A_STEP = 32  # uneven regions are padded to a multiple, so that few shapes are compiled
-
-
-def check_base_model(run: object, metadata: RunMetadata, model: PretrainedModel | None) -> None:
-    """Refuses a pretrained captioner other than the one that the run's adapters belong to."""
-    if model and model.digest != metadata.base_model:
-        raise InputError(
-            f"{run} was trained on another base model than '{model.name}', so its adapters don't "
-            "fit. Point decoder.preset, in the run's config.yaml too, at the original one."
-        )
-
-
-def check_source(run: object, metadata: RunMetadata, source: Source) -> None:
-    """Refuses an encoder, or ready-made features, other than those the run was trained on."""
-    if source.weights_digest != metadata.encoder_weights:
-        raise InputError(
-            f"{run} was trained on other encoder weights or features than '{source.name}' "
-            "holds. Point encoder.preset or data.features, in the run's config.yaml too, at the "
-            "original ones."
-        )
-    if source.locations != metadata.regions:
-        raise InputError(
-            f"{run} was trained on {metadata.regions} regions a photo, but encoder.grid gives "
-            f"{source.locations}. Undo the edit to its config.yaml."
-        )
-
-
-def open_base_model(config: Config) -> PretrainedModel | None:
-    """Returns the config's pretrained captioner, if it has one and there is memory to load it."""
-    if not config.decoder.base_model:
-        return None
-    check_memory_to_load(model := PretrainedModel.open(config.decoder.base_model))
-    return model
 
 
 class TrainedModel:
@@ -77,15 +36,19 @@ class TrainedModel:
         self,
         members: Sequence[ModelRef],
         features: str | None = None,
-        opened: dict[object, Source] | None = None,
+        opened: OpenEncoders | None = None,
     ) -> None:
-        bases = [open_base_model(member.config) for member in members]
-        first, *others = bases
-        if first and any(
-            base and base.tokenizer.vocabulary != first.tokenizer.vocabulary for base in others
+        opened = {} if opened is None else opened
+        self.models = [Model.load(member, features, opened) for member in members]
+        self.decoders = [model.decoder for model in self.models]
+        self.sources = [model.encoder for model in self.models]
+        for unused in [key for key, source in opened.items() if source not in self.sources]:
+            del opened[unused]
+        self.tokenizer = self.models[0].tokenizer
+        if any(
+            model.tokenizer.token_bytes != self.tokenizer.token_bytes for model in self.models[1:]
         ):
             raise InputError("The base models have different tokens, so they form no ensemble.")
-        self.tokenizer: Tokenizer = first.tokenizer if first else members[0].vocabulary
         self.graph_text = self.tokenizer.graph_text(members[0].style)
         calibrated = [
             (member.summary, member.result.calibration)
@@ -95,23 +58,6 @@ class TrainedModel:
         self.judge = Judge(calibrated) if len(calibrated) == len(members) else None
         self._cache = cache_folder(members[0].config.cache_dir)
         self._writers: dict[DecodingSettings, CaptionWriter] = {}
-        self.decoders, self.sources = [], []
-        opened = {} if opened is None else opened
-        for member, base in zip(members, bases, strict=True):
-            config, metadata = member.config, member.metadata
-            if config.data.features:
-                config = config.with_features(features)
-            size = metadata.feature_size if metadata else None
-            if metadata:
-                check_base_model(member.name, metadata, base)
-            key = _source_key(config, size), metadata and metadata.encoder_weights
-            source = opened[key] = opened.get(key) or open_source(config, size)
-            if metadata:
-                check_source(member.name, metadata, source)
-            self.sources.append(source)
-            self.decoders.append(_load_decoder(member, self.tokenizer, source))
-        for unused in [key for key, source in opened.items() if source not in self.sources]:
-            del opened[unused]
 
     @property
     def attends(self) -> bool:
@@ -166,22 +112,6 @@ class TrainedModel:
         for oldest in list(self._writers)[:-_KEPT_WRITERS]:
             del self._writers[oldest]
         return writer
-
-
-def _source_key(config: Config, size: int | None) -> object:
-    """Returns what is equal for the configs whose photos get the same features."""
-    if config.data.features:
-        return config.data.features, size
-    return encoder_settings(config).model_dump_json(exclude={"augment", "views"})
-
-
-def _load_decoder(member: ModelRef, tokenizer: Tokenizer, source: Source) -> Decoder:
-    sizes = source.size, source.locations
-    decoder = build_decoder(member.config.decoder, tokenizer, *sizes, member.result.role)
-    if member.weights:
-        load_weights(decoder, read_arrays(member.weights))
-    decoder.merge_adapters()
-    return decoder
 
 
 def padded_features(images: Sequence[Encoded], source: Source) -> dict[str, np.ndarray]:

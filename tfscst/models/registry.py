@@ -1,50 +1,24 @@
-"""The decoders that a config can name."""
+"""The families of models."""
 
-from tfscst.config.decoders import DecoderSettings, PretrainedSettings, without_hsg
-from tfscst.config.stages import Role
-from tfscst.models.decoder import Decoder
-from tfscst.models.scratch.recurrent.aoa import AoA
-from tfscst.models.scratch.recurrent.att2all import Att2all
-from tfscst.models.scratch.recurrent.att2in import Att2in
-from tfscst.models.scratch.recurrent.fc import FC
-from tfscst.models.scratch.recurrent.student import as_student
-from tfscst.models.scratch.recurrent.teacher import as_teacher
-from tfscst.models.scratch.recurrent.updown import UpDown
-from tfscst.models.scratch.transformer.decoder import Transformer
-from tfscst.models.smolvlm.decoder import PretrainedDecoder
-from tfscst.models.smolvlm.model import PretrainedModel
-from tfscst.support.errors import InputError
-from tfscst.support.importing import import_callable
-from tfscst.text.tokenizer import Tokenizer
+from tfscst.config.settings import Config
+from tfscst.models.family import Family
+from tfscst.models.scratch.family import FromScratch
+from tfscst.models.smolvlm.family import SmolVLM
 
-DECODERS: dict[str, type[Decoder]] = {
-    "fc": FC,
-    "att2in": Att2in,
-    "att2all": Att2all,
-    "updown": UpDown,
-    "aoa": AoA,
-    "transformer": Transformer,
-}
+_FAMILIES: dict[str, type[Family]] = {"scratch": FromScratch, "smolvlm": SmolVLM}
 
 
-def build_decoder(
-    settings: DecoderSettings,
-    tokenizer: Tokenizer,
-    feature_size: int,
-    locations: int | None,
-    role: Role,
-) -> Decoder:
-    """Returns a new decoder of the configured kind, as a teacher or a student if `role` says so."""
-    if isinstance(settings, PretrainedSettings):
-        return PretrainedDecoder.from_base_model(PretrainedModel.open(settings.preset), settings)
-    kind = DECODERS.get(settings.kind) or import_callable(settings.kind, "decoder.kind")
-    if not (isinstance(kind, type) and issubclass(kind, Decoder)):
-        raise InputError(f"decoder.kind: '{settings.kind}' must be a subclass of tfscst.Decoder.")
-    if role != "plain" and not kind.supports_hsg:
-        raise InputError(without_hsg(settings.kind))
-    sizes = len(tokenizer), feature_size, locations, settings.units, settings.dropout
-    decoder = kind(*sizes, **settings.keyword_arguments())
-    decoder.special_tokens = tokenizer.special_tokens  # a subclass's constructor may not take them
-    if role == "teacher":
-        return as_teacher(decoder, settings.max_length)
-    return as_student(decoder) if role == "student" else decoder
+def open_family(config: Config) -> Family:
+    """Returns the family of the config's decoder, without importing TensorFlow."""
+    return _FAMILIES[config.decoder.family](config)
+
+
+# FORWARD
+def build_decoder(settings, tokenizer, *sizes):  # type: ignore  # noqa
+    if settings.kind == "pretrained":
+        return SmolVLM(Config.model_construct(decoder=settings)).new_decoder(
+            tokenizer, None, "plain"
+        )
+    from tfscst.models.scratch import decoders
+
+    return decoders.build_decoder(settings, tokenizer, *sizes)

@@ -1,7 +1,7 @@
 """What `caption`, `evaluate` and `export` load: a run's stage, or an untrained pretrained model."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -34,7 +34,8 @@ class ModelRef:
     config: Config
     stage: str
     result: StageResult
-    vocabulary: Vocabulary
+    words: Sequence[str] = ()
+    """The vocabulary that its run stores."""
     metadata: RunMetadata | None = None
     """What it was trained on, if it was trained."""
     run: RunFolder | None = None
@@ -52,7 +53,16 @@ class ModelRef:
         name = name or str(run.path)
         result = stage_ref.result
         summary = _read_summary(run) if result.calibration else None
-        return cls(name, config, stage, result, run.vocabulary(), run.metadata(), run, summary)
+        return cls(
+            name,
+            config,
+            stage,
+            result,
+            words=run.words(),
+            metadata=run.metadata(),
+            run=run,
+            summary=summary,
+        )
 
     @classmethod
     def untrained(cls, name: str, stage: str | None = None) -> Self:
@@ -64,7 +74,7 @@ class ModelRef:
             order=[_UNTRAINED],
             stages={_UNTRAINED: CrossEntropyStage(objective="xe")},
         )
-        return cls(name, config, _UNTRAINED, StageResult(monitor="CIDEr"), Vocabulary([]))
+        return cls(name, config, _UNTRAINED, StageResult(monitor="CIDEr"))
 
     def for_others(self) -> Self:
         """Returns the model without what would tell of any one training photo or caption."""
@@ -76,9 +86,8 @@ class ModelRef:
 
     def for_export(self) -> Self:
         """Returns `for_others` with a float32 encoder. Without XLA, bfloat16 can be very slow."""
-        encoder = self.config.encoder.model_copy(update={"precision": "float32"})
         return replace(
-            self.for_others(), config=self.config.model_copy(update={"encoder": encoder})
+            self.for_others(), config=self.config.updated("encoder", precision="float32")
         )
 
     def all_stages(self) -> list[Self]:
@@ -94,6 +103,10 @@ class ModelRef:
     def weights(self) -> Path | None:
         """The file of its trained weights."""
         return self.run.weights_file(self.stage) if self.run else None
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        return self.run.spellings() if self.run else {}
 
     @property
     def style(self) -> CaptionStyle:
@@ -141,21 +154,21 @@ def names_pretrained_model(name: str | Path) -> bool:
 
 def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[ModelRef]:
     """Opens each member of an ensemble, and checks that they all have the same vocabulary."""
-    first, *others = members = [
-        ModelRef.untrained(str(name), stage)
-        if names_pretrained_model(name)
-        else ModelRef.of_stage(open_captioner(name, stage), split_stage(name)[0])
-        for name in names
-    ]
-    words = first.vocabulary.words
-    for other in others:
-        if bool(first.config.decoder.base_model) != bool(other.config.decoder.base_model):
+    members = []
+    for name in names:
+        if names_pretrained_model(name):
+            members.append(ModelRef.untrained(str(name), stage))
+        else:
+            members.append(ModelRef.of_stage(open_captioner(name, stage), split_stage(name)[0]))
+    first = members[0]
+    for other in members[1:]:
+        if first.config.decoder.family != other.config.decoder.family:
             raise InputError(
                 f"Only one of {first.name} and {other.name} is a pretrained captioner, so they "
                 "have different tokens and cannot form an ensemble."
             )
-        if (other_words := other.vocabulary.words) != words:
-            unshared = sorted(set(other_words) ^ set(words))
+        if other.words != first.words:
+            unshared = sorted(set(other.words) ^ set(first.words))
             why = f"only one has {some(unshared)}" if unshared else "the words are in another order"
             raise InputError(
                 f"{first.name} and {other.name} have different vocabularies ({why}), so they "
@@ -173,3 +186,7 @@ def _read_summary(run: RunFolder) -> TrainingSummary | None:
     except InputError as error:
         log.warning(f"Captions get no confidence: {error}")
         return None
+
+
+# FORWARD
+ModelRef.vocabulary = property(lambda self: Vocabulary(self.words, self.spellings))  # type: ignore

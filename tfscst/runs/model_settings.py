@@ -13,7 +13,7 @@ _FREE_IN_THE_DECODER = {"preset", "max_length", "prompt", "dropout", "feature_sc
 def model_settings(config: Config) -> dict[str, Any]:
     """Returns those settings by dotted key."""
     sections = {"decoder": config.decoder.model_dump(mode="json", exclude=_FREE_IN_THE_DECODER)}
-    if not (config.decoder.base_model or config.data.features):
+    if not config.unused_encoder_keys:
         sections["encoder"] = config.encoder.model_dump(mode="json", include=_OF_THE_ENCODER)
     return {
         f"{section}.{key}": value

@@ -36,6 +36,7 @@ _SHAPES_THE_WEIGHTS = (
     "decoder.feedforward_units",
     "decoder.lora_rank",
     "decoder.image_layer",
+    "decoder.options",
 )
 _FIXED_IN_A_RUN = (
     *_SHAPES_THE_WEIGHTS,
@@ -92,7 +93,8 @@ def unfinished_runs(config: Config) -> Iterator[RunFolder]:
             run = RunFolder.open(path.parent)
             if run.is_packed or last_state(run) == "done":
                 continue
-            changes = _changes(stored := run.config(), with_rules_of(stored, config))
+            stored = run.config()
+            changes = _changes(stored, with_rules_of(stored, config))
             if changes.keys() <= _TAKEN_FROM_THE_DATA and not is_locked(run.lock_file):
                 yield run
 
@@ -101,7 +103,7 @@ def new_run_folder(name: str, config: Config) -> RunFolder:
     """Names a new folder under `runs/`."""
     # The random ending keeps apart runs that start together, such as a loop over seeds.
     ending = f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(3)}"
-    return RunFolder(_RUNS / f"{name}{'-demo' * config.is_demo}-{ending}")
+    return RunFolder(_RUNS / (f"{name}-demo-{ending}" if config.is_demo else f"{name}-{ending}"))
 
 
 def resume_command(run: RunFolder) -> str:
@@ -113,13 +115,15 @@ def resume_command(run: RunFolder) -> str:
 
 def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Changes:
     """Refuses settings that contradict what was trained. Returns the other changes."""
-    *finished, current = begun = list(state.stages)
+    begun = list(state.stages)
+    *finished, current = begun
     fixed = [
         *_FIXED_IN_A_RUN,
         *(f"stages.{name}" for name in finished),
         *(f"stages.{current}.{key}" for key in _FIXED_IN_A_STAGE),
-        *["order"] * (config.order[: len(begun)] != begun),
     ]
+    if config.order[: len(begun)] != begun:
+        fixed.append("order")
     changes = _changes(with_released_rules(state.config), config)
     # A pretrained captioner may move. Its weights are compared instead. The features' scale is
     # stored with the weights, so its setting no longer matters.
@@ -129,7 +133,8 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
         if state.stages[name].monitor != "loss"
     }
     compared = {key: change for key, change in changes.items() if key not in free}
-    if refused := describe_changes(compared, fixed):
+    refused = describe_changes(compared, fixed)
+    if refused:
         raise InputError(
             f"{run.path} was trained with other settings: {refused}. Choose another --run-dir, "
             f"or resume it as it was: {resume_command(run)}"
@@ -138,10 +143,11 @@ def check_resume(run: RunFolder, state: TrainingState, config: Config) -> Change
     return changes
 
 
-def check_same_as_chief(of_chief: Config, config: Config) -> None:
+def check_same_as_chief(chief_config: Config, config: Config) -> None:
     """Refuses a worker's settings if they differ from the chief's in more than local paths."""
-    changes = _changes(of_chief, config)
-    if differing := describe_changes(changes, changes.keys() - set(_LOCAL_TO_A_WORKER)):
+    changes = _changes(chief_config, config)
+    differing = describe_changes(changes, changes.keys() - set(_LOCAL_TO_A_WORKER))
+    if differing:
         raise InputError(f"The chief has other settings: {differing}. Give all workers the same.")
 
 
@@ -153,10 +159,12 @@ def find_origin(config: Config) -> StageRef | None:
     path, stage = split_stage(config.init_from)
     try:
         run = open_repaired(path)
-        origin, of_origin = StageRef(run, run.trained_stage(stage)), run.checked_config()
+        origin = StageRef(run, run.trained_stage(stage))
+        origin_config = run.checked_config()
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
-    if refused := describe_changes(_changes(of_origin, config), _SHAPES_THE_WEIGHTS):
+    refused = describe_changes(_changes(origin_config, config), _SHAPES_THE_WEIGHTS)
+    if refused:
         raise InputError(f"init_from: {path} has another model: {refused}. Use its settings.")
     check_order(config, config.order, origin.role)
     return origin
@@ -177,7 +185,8 @@ def with_origins_settings(config: Config) -> Config:
 
 
 def _changes(old: Config, new: Config) -> Changes:
-    before, after = flatten(old.model_dump()), flatten(new.model_dump())
+    before = flatten(old.model_dump())
+    after = flatten(new.model_dump())
     pairs = {key: (before.get(key), after.get(key)) for key in before | after}
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 

@@ -37,7 +37,8 @@ _DONE = "done"
 @contextmanager
 def joined(cluster: Cluster) -> Iterator[WorkerGroup]:
     """Joins the cluster's other workers, and tells them how the block ended when it does."""
-    own, count = cluster.addresses[cluster.index], len(cluster.addresses)
+    own = cluster.addresses[cluster.index]
+    count = len(cluster.addresses)
     log.info(f"This is worker {cluster.index} of {count}, at {own}. Waiting for the others.")
     try:
         with signals_fatal():  # Python's handlers would not run until the wait is over
@@ -58,14 +59,17 @@ def joined(cluster: Cluster) -> Iterator[WorkerGroup]:
 
 class _Workers(WorkerGroup):
     def __init__(self, cluster: Cluster) -> None:
-        self.index, self.size = cluster.index, len(cluster.addresses)
+        self.index = cluster.index
+        self.size = len(cluster.addresses)
         self._addresses = cluster.addresses
-        self._main, self._notes = _Channel(0, self.size), _Channel(1, self.size)
+        self._main = _Channel(0, self.size)
+        self._notes = _Channel(1, self.size)
         self._waiter = ThreadPoolExecutor(1)  # so that a wait can be interrupted
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._farewell: list[str] | None = None
         self._failure: BaseException | None = None
-        self._left, self._broken = threading.Event(), threading.Event()
+        self._left = threading.Event()
+        self._broken = threading.Event()
 
     def gather(self, value: Any) -> list[Any]:
         self.check()
@@ -129,7 +133,8 @@ class _Channel:
     """Gathers one value from each worker, by collective ops with keys of its own."""
 
     def __init__(self, number: int, workers: int) -> None:
-        self._group, self._workers = _FIRST_KEY + number, workers
+        self._group = _FIRST_KEY + number
+        self._workers = workers
 
     def gather(self, value: Any) -> list[Any]:
         own = _encode(value)

@@ -1,9 +1,9 @@
 """The training and validation splits, as features and tokens."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,20 +13,23 @@ from tfscst.data.run_datasets import for_tokenizer
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
 from tfscst.features.extraction import cached_splits, cached_views
-from tfscst.features.source import Source
 from tfscst.inference.confidence import distances, summarize
 from tfscst.models.decoder import Decoder
+from tfscst.models.model import Model
 from tfscst.models.tensors import Batch
 from tfscst.runs.folder import RunMetadata
 from tfscst.runs.summary import TrainingSummary, caption_hashes
+from tfscst.support.cache_folder import cache_folder
 from tfscst.support.events import Events
 from tfscst.support.workers import ALONE, WorkerGroup
 from tfscst.text.references import References, Targets
 from tfscst.text.tokenizer import Tokenizer
 from tfscst.text.vocabulary import Vocabulary
 
-_IMAGES_FOR_STATISTICS, _IMAGES_AT_ONCE = 5_000, 32
-_MOST_REMEMBERED_PHOTOS, _MOST_REMEMBERED_VALUES = 2_000, 2_000_000
+_IMAGES_FOR_STATISTICS = 5_000
+_IMAGES_AT_ONCE = 32
+_MOST_REMEMBERED_PHOTOS = 2_000
+_MOST_REMEMBERED_VALUES = 2_000_000
 
 
 @dataclass
@@ -50,8 +53,8 @@ class Split:
     ) -> dict[str, np.ndarray]:
         """Returns what a `Captioner`'s batch of these images holds beside their features.
 
-        Its shapes suit the usual images, so an outsized image's captions are cut. The rewards of
-        `RewardFactory` make up for that.
+        Its shapes suit the usual images, so an outsized image's captions are cut. A stage's
+        rewards make up for that.
 
         Args:
             shuffle_seed: if given, each image's captions come in a random order.
@@ -80,7 +83,8 @@ class Split:
     ) -> Iterator[Batch]:
         """Yields batches with all the targets of these images, by group and by length."""
         for group in self.targets.groups:
-            if len(chosen := np.intersect1d(group.images, images)):
+            chosen = np.intersect1d(group.images, images)
+            if len(chosen):
                 # A decoder's loop ends with its batch's longest caption.
                 chosen = chosen[np.argsort(self.targets.longest[chosen], kind="stable")]
                 size = min(len(chosen), group.images_within(captions_a_batch))
@@ -92,6 +96,8 @@ class Split:
 
 @dataclass
 class Corpus:
+    """Both splits, ready to be cut into batches."""
+
     tokenizer: Tokenizer
     training: Split
     validation: Split
@@ -102,37 +108,36 @@ class Corpus:
     def load(
         cls,
         dataset: Dataset,
-        vocabulary: Vocabulary,
-        tokenizer: Tokenizer,
-        source: Source,
-        cache: Path,
+        model: Model,
+        metadata: RunMetadata | None = None,
         workers: WorkerGroup = ALONE,
         events: Events | None = None,
-        metadata: RunMetadata | None = None,
     ) -> Self:
         """Extracts the features that the cache lacks, and encodes the captions.
 
         Args:
-            vocabulary: gives the references their ids.
-            tokenizer: the decoder's, which is the vocabulary unless the decoder is pretrained.
             metadata: the run's, which says by what rules it splits words.
         """
+        cache = cache_folder(model.config.cache_dir)
         splits = {name: for_tokenizer(dataset.split(name), metadata) for name in ("train", "val")}
-        usable = cached_splits(splits, source, cache, workers, events)
+        usable = cached_splits(splits, model.encoder, cache, workers, events)
+        # Rewards compare whole words. Those that are no tokens of the model get further ids.
+        reference_words = Vocabulary(model.words)
 
         def split(name: str, like: References | None) -> Split:
             examples, features = usable[name]
             captions = [example.captions for example in examples]
-            references = References(captions, vocabulary, like)
-            return Split(examples, features, Targets(captions, tokenizer), references)
+            references = References(captions, reference_words, like)
+            return Split(examples, features, Targets(captions, model.tokenizer), references)
 
         training = split("train", None)
-        views = cached_views(usable["train"], source, cache, workers, events)
-        return cls(tokenizer, training, split("val", training.references), views)
+        views = cached_views(usable["train"], model.encoder, cache, workers, events)
+        return cls(model.tokenizer, training, split("val", training.references), views)
 
     def training_features(self, epoch: int) -> CachedFeatures:
         """Returns one view of each training image. Each epoch takes the image's next view."""
-        images = np.arange(count := len(self.training))
+        count = len(self.training)
+        images = np.arange(count)
         views = (images + epoch) % (len(self.training_views) // count)
         return self.training_views.part((views * count + images).tolist())
 
@@ -151,7 +156,8 @@ class Corpus:
     @cached_property
     def summary(self) -> TrainingSummary:
         """What the run remembers of the training split, from an even spread of its photos."""
-        count, features = len(self.training), self.training.features
+        count = len(self.training)
+        features = self.training.features
         most = min(_MOST_REMEMBERED_PHOTOS, _MOST_REMEMBERED_VALUES // features.size)
         remembered = np.linspace(0, count - 1, min(count, max(1, most))).round().astype(int)
         hashes = caption_hashes(text for each in self.training.examples for text in each.captions)
@@ -186,7 +192,8 @@ class Corpus:
             decoder.standardize_regions.adapt(of_images, deviation)
 
     def _spread(self, with_regions: bool) -> Iterator[dict[str, np.ndarray]]:
-        count, features = len(self.training), self.training.features
-        images = range(0, count, -(-count // _IMAGES_FOR_STATISTICS))
+        count = len(self.training)
+        features = self.training.features
+        images = range(0, count, math.ceil(count / _IMAGES_FOR_STATISTICS))
         for start in range(0, len(images), _IMAGES_AT_ONCE):
             yield features.read(images[start : start + _IMAGES_AT_ONCE], with_regions)

@@ -27,7 +27,10 @@ class FrozenTeacher:
         workers: WorkerGroup = ALONE,
         events: Events | None = None,
     ) -> None:
-        self.decoder, self._corpus, self._workers, self._events = decoder, corpus, workers, events
+        self.decoder = decoder
+        self._corpus = corpus
+        self._workers = workers
+        self._events = events
         self._encode = tf.function(decoder.initial_hidden, jit_compile=True, autograph=False)
 
     @cached_property
@@ -41,15 +44,16 @@ class FrozenTeacher:
     def encode(self, split: Split) -> np.ndarray:
         """Returns the initial states [images, size] that the teacher's weights give now."""
 
-        def of_share(images: range) -> dict[str, np.ndarray]:
-            states, owners = [], []
+        def encode_share(images: range) -> dict[str, np.ndarray]:
+            states = []
+            example_ids = []
             with progress("Encoding the references", len(images), events=self._events) as bar:
                 for batch in split.whole_batches(images, _CAPTIONS_A_BATCH, with_regions=True):
                     is_real = batch["weight"].numpy() > 0
                     states.append(self._encode(batch).numpy()[is_real, 0])
-                    owners.append(batch["example_id"].numpy()[is_real])
+                    example_ids.append(batch["example_id"].numpy()[is_real])
                     bar.advance(len(states[-1]))
-            return {"states": np.concatenate(states)[np.argsort(np.concatenate(owners))]}
+            return {"states": np.concatenate(states)[np.argsort(np.concatenate(example_ids))]}
 
-        shares = self._workers.spread(len(split), of_share)
+        shares = self._workers.spread(len(split), encode_share)
         return np.concatenate([share["states"] for share in shares])

@@ -21,12 +21,15 @@ def choose_strategy(
     config: Config, workers: WorkerGroup = ALONE
 ) -> tuple[tf.distribute.Strategy, str]:
     """Returns the strategy and its description. Call it before TensorFlow computes anything."""
-    if not (gpus := tf.config.list_physical_devices("GPU")):
+    gpus = tf.config.list_physical_devices("GPU")
+    if not gpus:
         warn_of_unusable_gpus()
     split_cpu = config.cpu_replicas > 1 and config.distribute != "one_device"
     if workers.size > 1:
-        each = f"{len(gpus)} GPU{'s' * (len(gpus) > 1)}" if gpus else "a CPU"
-        each = f"{config.cpu_replicas} CPU replicas" if split_cpu else each
+        if split_cpu:
+            each = f"{config.cpu_replicas} CPU replicas"
+        else:
+            each = {0: "a CPU", 1: "1 GPU"}.get(len(gpus), f"{len(gpus)} GPUs")
         return worker_strategy(config.cpu_replicas), f"{workers.size} workers, each with {each}"
     if split_cpu:
         _split_cpu(config.cpu_replicas)
@@ -46,7 +49,8 @@ def worker_strategy(cpu_replicas: int) -> tf.distribute.MultiWorkerMirroredStrat
     jobs = resolver.cluster_spec().as_dict()
     leader = "chief" if "chief" in jobs else "worker"
     configure_coordination(jobs, leader, SECONDS_TO_JOIN, _SECONDS_OF_SILENCE)
-    if split_cpu := cpu_replicas > 1:
+    split_cpu = cpu_replicas > 1
+    if split_cpu:
         _split_cpu(cpu_replicas)
     # Unless it is asked for NCCL, TensorFlow sends even GPUs' gradients round its own ring.
     choices = tf.distribute.experimental.CommunicationImplementation

@@ -5,13 +5,12 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.features.adapters import Adapter
 from tfscst.features.pooling import adaptive_mean_pool
 from tfscst.features.scaling import PixelScaling, read_processor_scaling
 from tfscst.features.siglip import load_dense, load_siglip
-from tfscst.models.smolvlm.architecture import SMOLVLM_TYPES, Architecture
-from tfscst.models.smolvlm.model import PretrainedModel
+from tfscst.models.smolvlm.base_model import SMOLVLM_TYPES, Architecture, PretrainedModel
 
 _VISION, _PROJECTION = "model.vision_model", "model.connector.modality_projection.proj"
 
@@ -51,7 +50,9 @@ def _network(model: PretrainedModel) -> keras.Model:
 
 def _pixel_shuffle(patches: keras.KerasTensor, architecture: Architecture) -> keras.KerasTensor:
     """Joins each square of patches [batch, patches, size] into one vector, row by row."""
-    grid, factor, size = architecture.grid, architecture.scale_factor, patches.shape[-1]
+    grid = architecture.grid
+    factor = architecture.scale_factor
+    size = patches.shape[-1]
     squares = keras.ops.reshape(patches, (-1, grid, factor, grid, factor * size))
     squares = keras.ops.transpose(squares, (0, 1, 3, 2, 4))
     return keras.ops.reshape(squares, (-1, grid, grid, factor * factor * size))

@@ -1,0 +1,56 @@
+"""What differs between the families of models. Other code never asks which family it has."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from tfscst.config.settings import Config, EncoderSettings
+from tfscst.config.stages import Role
+from tfscst.data.examples import Dataset
+from tfscst.features.source import Source
+from tfscst.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from tfscst.models.decoder import Decoder
+
+
+class Family(ABC):
+    """Makes the parts of the model that a config describes.
+
+    Making one imports no TensorFlow, so a config can be fitted to its data before that loads.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @property
+    def base_digest(self) -> str | None:
+        """A hash of the published weights that a run builds on and does not store, if any."""
+        return None
+
+    @abstractmethod
+    def fit_config(self, dataset: Dataset) -> Config:
+        """Returns the config with the settings that follow from the dataset."""
+
+    def warn_of_data(self, dataset: Dataset) -> None:  # noqa: B027
+        """Warns if a new run would learn poorly from this dataset."""
+
+    def check_memory(self, dataset: Dataset, stages: Iterable[str], workers: int) -> None:  # noqa: B027
+        """Raises a `TrainingError` if a step of one of `stages` is known not to fit in memory."""
+
+    @abstractmethod
+    def choose_words(self, counts: Counter[str]) -> list[str]:
+        """Returns the words that a new run stores for its tokenizer, given their counts."""
+
+    @abstractmethod
+    def tokenizer(self, words: Sequence[str], spellings: Mapping[str, str]) -> Tokenizer:
+        """Returns the tokenizer of a run that stores these words."""
+
+    @abstractmethod
+    def encoder_settings(self) -> EncoderSettings:
+        """Returns the settings of the encoder that reads the photos."""
+
+    @abstractmethod
+    def new_decoder(self, tokenizer: Tokenizer, encoder: Source, role: Role) -> "Decoder":
+        """Returns a decoder with the weights that training starts from."""

@@ -1,0 +1,153 @@
+"""Assembles a model from a published SmolVLM, of which a run trains only adapters."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import psutil
+
+from tfscst.config.decoders import LONGEST_CAPTION, PretrainedSettings
+from tfscst.config.settings import Config, EncoderSettings
+from tfscst.config.stages import Role
+from tfscst.data.examples import Dataset
+from tfscst.features.source import Source
+from tfscst.models.family import Family
+from tfscst.models.smolvlm.base_model import PretrainedModel
+from tfscst.support.errors import InputError, TrainingError
+from tfscst.support.terminal import readable_size
+from tfscst.text.references import Targets
+from tfscst.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from tfscst.models.decoder import Decoder
+
+_SHARE_WITHIN_MAX_LENGTH = 0.99
+_TENSORFLOW_BYTES = 10**9  # the library itself, with its graphs
+_FLOAT_BYTES = 4
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class SmolVLM(Family):
+    """The base model's own encoder and subwords, and its language model with LoRA adapters."""
+
+    @property
+    def _settings(self) -> PretrainedSettings:
+        assert isinstance(self.config.decoder, PretrainedSettings)
+        return self.config.decoder
+
+    @cached_property
+    def base(self) -> PretrainedModel:
+        """The published model, which all the parts share."""
+        base = PretrainedModel.open(self._settings.preset)
+        _check_fits(base.parameter_count, f"'{base.name}'", "Free some, or choose a smaller model.")
+        return base
+
+    @property
+    def base_digest(self) -> str:
+        return self.base.digest
+
+    def fit_config(self, dataset: Dataset) -> Config:
+        if dataset.found_features:
+            raise InputError(
+                f"A pretrained captioner reads photos, but {dataset.source} has only features. "
+                "Name the photos' folder with --images DIR, or choose the config `small`."
+            )
+        if "max_length" in self._settings.model_fields_set:
+            return self.config
+        # A word takes one token in English and several in other scripts, so no default suits all.
+        lengths = self._targets(dataset).lengths
+        enough = np.quantile(lengths, _SHARE_WITHIN_MAX_LENGTH, method="higher")
+        max_length = int(np.clip(enough, self._settings.max_length, LONGEST_CAPTION))
+        return self.config.updated("decoder", max_length=max_length)
+
+    def check_memory(self, dataset: Dataset, stages: Iterable[str], workers: int) -> None:
+        import tensorflow as tf
+
+        if tf.config.list_logical_devices("GPU"):  # which reports its own lack of memory
+            return
+        targets = self._targets(dataset)
+        max_length = self._settings.max_length
+        mean_length = np.minimum(targets.lengths, max_length).mean()
+        captions_per_image = len(targets.lengths) / len(targets)
+        for name in stages:
+            stage = self.config.stages[name]
+            batch_size = min(stage.batch_size, len(targets))
+            images = math.ceil(batch_size / (workers * stage.micro_batches))
+            activations = self._activations_per_image(
+                scored_tokens=stage.trained_rows(captions_per_image) * mean_length,
+                decoded_tokens=stage.decoded_rows(max_length) * max_length,
+            )
+            _check_fits(
+                self.base.parameter_count + images * activations,
+                f"The stage {name}",
+                f"Raise stages.{name}.micro_batches, or lower its batch_size.",
+            )
+
+    def choose_words(self, counts: Counter[str]) -> list[str]:
+        return []  # the tokens are the base model's
+
+    def tokenizer(self, words: Sequence[str], spellings: Mapping[str, str]) -> Tokenizer:
+        return self.base.tokenizer
+
+    def encoder_settings(self) -> EncoderSettings:
+        architecture = self.base.architecture
+        own = {
+            "preset": self._settings.preset,
+            "image_size": architecture.vision_config.image_size,
+            "grid": architecture.grid,
+        }
+        return self.config.encoder.model_copy(update=own)
+
+    def new_decoder(self, tokenizer: Tokenizer, encoder: Source, role: Role) -> "Decoder":
+        from tfscst.models.smolvlm.decoder import PretrainedDecoder
+
+        return PretrainedDecoder.from_base_model(self.base, self._settings)
+
+    def _targets(self, dataset: Dataset) -> Targets:
+        captions = [example.captions for example in dataset.split("train")]
+        return Targets(captions, self.base.tokenizer)
+
+    def _activations_per_image(self, scored_tokens: float, decoded_tokens: int) -> int:
+        """Returns how many numbers a step holds at once for one image, besides the weights.
+
+        Args:
+            scored_tokens: the tokens in all of the image's captions that get a gradient.
+            decoded_tokens: the number of captions that are generated, times their length limit.
+        """
+        sizes = self.base.architecture.text_config
+        tokens = self.base.architecture.grid**2 + scored_tokens
+        per_token_and_layer = 8 * sizes.hidden_size + 4 * sizes.intermediate_size
+        to_score = tokens * sizes.num_hidden_layers * per_token_and_layer
+        to_score += 2 * scored_tokens * sizes.vocab_size
+        llama = sizes.for_decoder()
+        keys_and_values = 2 * llama["layers"] * llama["key_value_heads"] * llama["head_units"]
+        return round(max(to_score, 2 * decoded_tokens * keys_and_values))
+
+
+def _check_fits(floats: int, what: str, remedy: str) -> None:
+    """Refuses work that needs more memory than there is, since Linux would kill it in silence.
+
+    The estimates are a little low, so that nothing is refused that would have run.
+    """
+    needed = _TENSORFLOW_BYTES + _FLOAT_BYTES * floats
+    available = memory_within_reach()
+    if needed > available:
+        raise TrainingError(
+            f"Out of memory. {what} needs at least {readable_size(needed)}, and "
+            f"{readable_size(available)} is free. {remedy}"
+        )
+
+
+def memory_within_reach() -> int:
+    """Returns the bytes that this process holds or could still get, within a container's limit."""
+    system = psutil.virtual_memory().available + psutil.swap_memory().free
+    limits = [psutil.Process().memory_info().rss + system]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
