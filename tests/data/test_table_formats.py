@@ -13,7 +13,8 @@ from written_layouts import edit_sheet, workbook
 from tfscst import InputError
 from tfscst.config.data import DataSettings
 from tfscst.data.datasets import load_references
-from tfscst.data.readers import parquet, workbook_archive
+from tfscst.data.readers import parquet
+from tfscst.data.readers import workbook as workbook_reader
 from tfscst.support import files
 
 HEADER = ("image", "caption")
@@ -131,12 +132,12 @@ def test_a_photos_name_may_look_like_an_escape(tmp_path, written):
 
 @pytest.mark.parametrize("block_bytes", [100, 2**20])
 def test_formatted_empty_cells_and_rows_never_reach_openpyxl(tmp_path, monkeypatch, block_bytes):
-    monkeypatch.setattr(workbook_archive, "_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(workbook_reader, "_BLOCK_BYTES", block_bytes)
     path = workbook(tmp_path / "a.xlsx", Data=[HEADER, ("a.jpg", "A dog")])
     edit_sheet(path, b"</row>", b'<c r="C1" s="0"/><c r="XFD1" s="0"></c>' * 50 + b"</row>")
     edit_sheet(path, b"</sheetData>", b'<row r="9"><c r="XFD9" s="0"/></row></sheetData>')
     assert captions(path) == ["A dog"]
-    with zipfile.ZipFile(workbook_archive.plain_copy(path, True)) as copy:
+    with zipfile.ZipFile(workbook_reader.plain_copy(path, True)) as copy:
         left = copy.read("xl/worksheets/sheet1.xml").count(b"XFD")
     assert left == 0 if block_bytes > 100 else left < 50  # a block's last cell stays
 

@@ -2,14 +2,18 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from tfscst.data.names import bare_name, is_clutter, is_photo_name, loose_name
 
-SEARCHED_DEPTH = 2
+
+class _Entries(NamedTuple):
+    files: set[str]
+    folders: set[str]
 
 
 class Folder:
@@ -20,35 +24,38 @@ class Folder:
     """
 
     def __init__(self, path: Path, lists_runs: bool = False) -> None:
-        self.path, self._lists_runs = path, lists_runs
+        self.path = path
+        self._lists_runs = lists_runs
         self._inner: dict[str, Folder] = {}
 
     @cached_property
-    def _entries(self) -> tuple[set[str], set[str]]:
-        """The names of the files, and the names of the subfolders."""
-        files, folders = set[str](), set[str]()
+    def _entries(self) -> _Entries:
+        listed = _Entries(files=set(), folders=set())
         with suppress(OSError, ValueError), os.scandir(self.path) as entries:
             for entry in entries:
                 with suppress(OSError):  # a loop of links
-                    (folders if entry.is_dir() else files).add(entry.name)
-        return files, folders
+                    names = listed.folders if entry.is_dir() else listed.files
+                    names.add(entry.name)
+        return listed
 
     @cached_property
     def files(self) -> list[str]:
         """The sorted names of the files, without hidden and system files."""
-        return sorted(name for name in self._entries[0] if not is_clutter(name))
+        return sorted(name for name in self._entries.files if not is_clutter(name))
 
     def files_ending(self, *suffixes: str) -> list[str]:
         """Returns the names in `files` that end in one of the lower-case `suffixes`, in any case.
 
         It filters before it sorts, which is quicker than `files` in a folder of many photos.
         """
-        matches = (name for name in self._entries[0] if name.lower().endswith(suffixes))
+        matches = (name for name in self._entries.files if name.lower().endswith(suffixes))
         return sorted(name for name in matches if not is_clutter(name))
 
     @cached_property
     def children(self) -> list["Folder"]:
-        folders = (self.inner(name) for name in sorted(self._entries[1]) if not is_clutter(name))
+        folders = (
+            self.inner(name) for name in sorted(self._entries.folders) if not is_clutter(name)
+        )
         return [folder for folder in folders if self._lists_runs or not _is_run(folder.path)]
 
     def inner(self, name: str) -> "Folder":
@@ -59,27 +66,23 @@ class Folder:
             self._inner[name] = Folder(path, self._lists_runs)
         return self._inner[name]
 
-    def levels(self, depth: int | None = SEARCHED_DEPTH) -> Iterator[list["Folder"]]:
-        """Yields the folders at each depth: this one, then its children, down to `depth`.
+    def walk(self, depth: int | None = 2) -> list["Folder"]:
+        """Returns this folder and those up to `depth` levels below it, the shallowest first.
 
-        A folder that links make reachable by several paths is yielded once. None means any depth.
+        A folder that links make reachable by several paths is listed once. None means any depth.
         """
-        level, seen, current_depth = [self], {os.path.realpath(self.path)}, 0
-        while level:
-            yield level
-            if current_depth == depth:
-                return
+        found = {os.path.realpath(self.path): self}
+        level = [self]
+        levels_done = 0
+        while level and levels_done != depth:
             below = [child for folder in level for child in folder.children]
             # Links sort first, so that a real folder replaces any link to it in the dictionary.
             below.sort(key=lambda folder: not folder.path.is_symlink())
             by_real_path = {os.path.realpath(folder.path): folder for folder in below}
-            level = [by_real_path[path] for path in by_real_path.keys() - seen]
-            level.sort(key=lambda folder: folder.path)
-            seen, current_depth = seen | by_real_path.keys(), current_depth + 1
-
-    def walk(self, depth: int | None = SEARCHED_DEPTH) -> list["Folder"]:
-        """Returns this folder and those up to `depth` levels below it, the shallowest first."""
-        return [folder for level in self.levels(depth) for folder in level]
+            level = [folder for path, folder in by_real_path.items() if path not in found]
+            found = by_real_path | found
+            levels_done += 1
+        return sorted(found.values(), key=lambda folder: (len(folder.path.parts), folder.path))
 
     def find(self, parts: Sequence[str]) -> tuple["Folder", Sequence[str]]:
         """Follows the parts of a photo's path. Returns its folder and the matching file names."""
@@ -94,7 +97,7 @@ class Folder:
         An exact match wins. Otherwise case is ignored, and a name without a photo's extension is
         compared by `bare_name`.
         """
-        if name in self._entries[0]:
+        if name in self._entries.files:
             return (name,)
         if is_photo_name(name):
             return self._loose_files.get(loose_name(name), ())
@@ -107,11 +110,11 @@ class Folder:
 
     @cached_property
     def _loose_files(self) -> dict[str, list[str]]:
-        return _index(self._entries[0], loose_name)
+        return _index(self._entries.files, loose_name)
 
     @cached_property
     def _loose_folders(self) -> dict[str, list[str]]:
-        return _index(self._entries[1], loose_name)
+        return _index(self._entries.folders, loose_name)
 
 
 def _is_run(path: Path) -> bool:

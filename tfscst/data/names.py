@@ -7,6 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
+from tfscst.runs.older_formats.reading import CURRENT_RULES, ReadingRules
+
 _PHOTO_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|jp2|png|gif|bmp|webp|tiff?|hei[cf]|avif|p[bgpn]m|tga)$", re.IGNORECASE
 )
@@ -27,7 +29,7 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_LATER_SPLIT_NAMES = {"eval": "test", "evaluation": "test"}  # as Hugging Face reads them
+_EVALUATION = ("eval", "evaluation")  # which mean `test` on the Hugging Face Hub
 # As in the Hub's `partial-train`, `train_images` and `TestSet`.
 _AROUND_A_SPLIT = re.compile(r"^(partial|images?|imgs?)[-_ ]|[-_ ]?(images?|imgs?|set|data)$")
 
@@ -43,7 +45,8 @@ def is_photo_name(name: str) -> bool:
 
 def photo_path(written: str) -> Path:
     """Converts a Windows or POSIX path, or the host and path of a URL, to a `Path`."""
-    if url := URL.match(written):
+    url = URL.match(written)
+    if url:
         written = unquote(url["path"])
     return Path(written.removeprefix("file://").replace("\\", "/"))
 
@@ -65,48 +68,52 @@ def bare_name(name: str) -> str:
     Both `0012.jpg` and `COCO_val2014_000000000012.jpg` give `12`.
     """
     stem = _PHOTO_SUFFIX.sub("", loose_name(name))
-    if number := _NUMBER.fullmatch(stem):
+    number = _NUMBER.fullmatch(stem)
+    if number:
         return number[1].lstrip("0") or "0"
     return stem
 
 
-@lru_cache
-def standard_split(name: str, rules: int = 2) -> str | None:
-    """Returns `train`, `val` or `test` for a usual name of a split, such as `dev`, or else None.
-
-    Here and below, `rules` is the setting `data.rules`.
-    """
-    known = _SPLIT_NAMES if rules == 1 else _SPLIT_NAMES | _LATER_SPLIT_NAMES
-    return known.get(unicodedata.normalize("NFKC", name).strip(" .").lower())
+def shard_of(path: Path) -> tuple[str, int | None]:
+    """Returns a file's stem without its shard's number, and the number of shards if it gives it."""
+    match = _SHARD.search(path.stem)
+    if not match:
+        return path.stem, None
+    return path.stem[: match.start()], int(match["count"]) if match["count"] else None
 
 
 @lru_cache
-def split_name(written: str, rules: int = 2) -> str:
+def standard_split(name: str, rules: ReadingRules = CURRENT_RULES) -> str | None:
+    """Returns `train`, `val` or `test` for a usual name of a split, such as `dev`, or else None."""
+    name = unicodedata.normalize("NFKC", name).strip(" .").lower()
+    if name in _EVALUATION and rules.finds_more_splits:
+        return "test"
+    return _SPLIT_NAMES.get(name)
+
+
+@lru_cache
+def split_name(written: str, rules: ReadingRules = CURRENT_RULES) -> str:
     """Returns the one spelling of a split's name: a standard one, or else the name in NFC."""
     return standard_split(written, rules) or unicodedata.normalize("NFC", written.strip())
 
 
-def shard_of(path: Path) -> tuple[str, int | None]:
-    """Returns a file's stem without its shard's number, and the number of shards if it gives it."""
-    if match := _SHARD.search(path.stem):
-        return path.stem[: match.start()], int(match["count"]) if match["count"] else None
-    return path.stem, None
-
-
-def split_in_name(path: Path, rules: int = 2) -> str | None:
+def split_in_name(path: Path, rules: ReadingRules = CURRENT_RULES) -> str | None:
     """Returns the split that a word of a name indicates: `val` for `captions_val2017.json`."""
     words = re.findall("[A-Za-z]+", path.stem)
-    words.sort(key=lambda word: word.lower() in _LATER_SPLIT_NAMES)  # `eval_val` is `val`
-    return next(filter(None, (standard_split(word, rules) for word in words)), None)
+    words.sort(key=lambda word: word.lower() in _EVALUATION)  # so that `eval_val` is `val`
+    splits = (standard_split(word, rules) for word in words)
+    return next(filter(None, splits), None)
 
 
-def split_of_folder(name: str, rules: int = 2) -> str | None:
+def split_of_folder(name: str, rules: ReadingRules = CURRENT_RULES) -> str | None:
     """Returns the split that a folder is named for: `val` for `val2017`, None for `test day`."""
     name = name.rstrip("0123456789_-")
-    return standard_split(name if rules == 1 else _AROUND_A_SPLIT.sub("", name.lower()), rules)
+    if rules.finds_more_splits:
+        name = _AROUND_A_SPLIT.sub("", name.lower())
+    return standard_split(name, rules)
 
 
-def split_of_file(path: Path, rules: int = 2) -> str | None:
+def split_of_file(path: Path, rules: ReadingRules = CURRENT_RULES) -> str | None:
     """Returns the split that the name of a file, or else of its folder, indicates."""
     if path.is_dir():
         return None

@@ -1,4 +1,4 @@
-"""Delimited text, with commas, tabs, semicolons or bars, including common breaches of CSV."""
+"""Text with a photo on each line: CSV and its common breaches, and Flickr's token file."""
 
 import csv
 import re
@@ -7,11 +7,19 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from tfscst.data.examples import Skipped
 from tfscst.data.names import URL, is_photo_name
-from tfscst.data.readers.base import COLUMN_OPTIONS, AnnotationFile, Contents, Fit, Unusable
-from tfscst.data.readers.headers import HEADER_ROWS, Header, find_header
-from tfscst.data.readers.rows import Columns, Row, Table
-from tfscst.data.readers.tables import table_records
+from tfscst.data.readers.base import (
+    COLUMN_OPTIONS,
+    UNKNOWN,
+    AnnotationFile,
+    Contents,
+    Entries,
+    Fit,
+    Record,
+)
+from tfscst.data.readers.rows import read_table
+from tfscst.data.readers.tables import HEADER_ROWS, Columns, Header, Rows, Table, find_header
 from tfscst.support.errors import InputError
 
 _DELIMITERS = "\t|;,"  # a tie goes to the earlier one, which is rarer in captions
@@ -19,54 +27,96 @@ _MOST_LINES_A_ROW = 100
 _MOST_COLUMNS = 2**14  # as in Excel
 _NUMBER_AND_CAPTION = re.compile(r"\s*(\d+)\s+(\S.*)")
 
+_LINES_JUDGED = 20
+_TOKEN = re.compile(r"([^\t]+?)(?<! )(?:#[a-z]+)?#\d+(?:\s(.*))?")
+_CAPTION = r":?\s++(?=.*[^\W\d_])([^\t]*)"  # with a letter, so that `a.jpg 3` is no caption
+_FILE_NAME = re.compile(rf"([^\t]{{1,255}}?\.(?i:jpe?g|png|gif|bmp|webp|tiff?|heic)){_CAPTION}")
+_ID = re.compile(rf"((?=\S*[\d_])[^\s:]++){_CAPTION}")
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_LINE_FORMS = (
+    ("Flickr token file", Fit.SURE, _TOKEN, "name.jpg#0 caption"),
+    ("Names and captions on lines", Fit.WEAK, _FILE_NAME, "name.jpg caption"),
+    ("Ids and captions on lines", Fit.WEAK, _ID, "id caption"),
+)
+
+
+def open_lines(file: AnnotationFile, text: str) -> Contents:
+    """Opens lines of a name or id, a space or tab, and a caption, if half of the first are such."""
+
+    def read() -> Entries:
+        for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
+            match = form.fullmatch(line)
+            if match:
+                photo, caption = match.groups()
+                if caption and file.settings.token_cells:
+                    caption = _caption_among_cells(caption)
+                yield Record(f"{file.name}, line {number}", photo, (caption,))
+            elif line:
+                yield Skipped(f"{file.name}, line {number}", f"not of the form `{example}`")
+
+    first = text[: 2**20].lstrip().split("\n", _LINES_JUDGED)[:_LINES_JUDGED]
+    lines = [line.strip()[:1000] for line in first if line.strip()]
+    for layout, fit, form, example in _LINE_FORMS:  # noqa: B007  # `read` uses `example`
+        if lines and 2 * sum(bool(form.fullmatch(line)) for line in lines) >= len(lines):
+            return Contents(layout, fit, read)
+    return UNKNOWN
+
+
+def _caption_among_cells(text: str) -> str:
+    """Returns the caption in the rest of a line, without a spreadsheet's quotes and other cells."""
+    cell = max(text.split("\t"), key=lambda cell: len(cell.split())) if "\t" in text else text
+    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
+
 
 def open_delimited(file: AnnotationFile, text: str) -> Contents:
     """Opens a table by the delimiter that gives it the most convincing header."""
     head = text[: 2**20].split("\n")[: 10 * HEADER_ROWS]
-    first_rows = {
-        delimiter: [cells for _, _, cells in islice(_split(head, delimiter), HEADER_ROWS)]
-        for delimiter in _DELIMITERS
-    }
-    headers = {key: find_header(rows, file.settings) for key, rows in first_rows.items()}
-
-    def rank(delimiter: str) -> tuple[int, ...]:
-        header = headers[delimiter]
-        if not header.fit:
-            return header.fit, len(header.names)
-        if file.settings.rules == 1:
-            return header.fit, -header.start
-        # A wrong delimiter may leave a URL joined to a caption's start, which looks like a URL.
-        cells = (cell.strip() for row in first_rows[delimiter] for cell in row)
-        joined = sum(1 for cell in cells if URL.match(cell) and len(cell.split()) > 1)
-        return header.fit, -joined, -header.start, header.is_written
-
-    delimiter = max(_DELIMITERS, key=rank)
-    header = headers[delimiter]
+    ranked = []
+    for delimiter in _DELIMITERS:
+        rows = [cells for _, _, cells in islice(_split(head, delimiter), HEADER_ROWS)]
+        header = find_header(rows, file.settings)
+        rank: tuple[int, ...] = (header.fit, -header.start)
+        if header.fit == Fit.NO:
+            rank = (header.fit, len(header.names))
+        elif file.rules.weighs_contents:
+            # A wrong delimiter may leave a URL joined to a caption's start, which looks like a URL.
+            cells = (cell.strip() for row in rows for cell in row)
+            num_joined = sum(1 for cell in cells if URL.match(cell) and len(cell.split()) > 1)
+            rank = (header.fit, -num_joined, -header.start, header.is_written)
+        ranked.append((rank, delimiter, header))
+    _, delimiter, header = max(ranked, key=lambda entry: entry[0])
     fit = header.fit
-    if not fit and file.path.suffix.lower() in (".csv", ".tsv") and len(header.names) > 1:
+    if fit == Fit.NO and file.path.suffix.lower() in (".csv", ".tsv") and len(header.names) > 1:
         fit = Fit.PERHAPS  # so that the user can be asked to name the columns
-    table = Table(header.names, _Rows(file, text, delimiter, header), caveat=header.caveat)
-    return Contents("Delimited text", fit, table_records(file, table), COLUMN_OPTIONS)
+    return Contents("Delimited text", fit, _Csv(file, text, delimiter, header).read, COLUMN_OPTIONS)
 
 
-class _Rows:
-    """A table's rows. Those with too many or too few cells are repaired, if that is safe."""
+class _Csv:
+    """A table in text. Rows with too many or too few cells are repaired, if that is safe."""
 
     def __init__(self, file: AnnotationFile, text: str, delimiter: str, header: Header) -> None:
-        self._file, self._text, self._delimiter, self._header = file, text, delimiter, header
+        self._file = file
+        self._text = text
+        self._delimiter = delimiter
+        self._header = header
         self._width = len(header.names)
         self._last = max((index for index, name in enumerate(header.names) if name), default=0)
 
-    def __call__(self, columns: Columns | None) -> Iterator[Row]:
-        if self._width > _MOST_COLUMNS and self._file.settings.rules > 1:
+    def read(self) -> Entries:
+        if self._width > _MOST_COLUMNS and self._file.rules.is_strict:
             raise InputError(
                 f"{self._file.path}: the table is wider than the limit of {_MOST_COLUMNS:,} "
                 "columns. Keep those of the photos, captions and splits."
             )
-        return self._header.data(self._all(columns))
+        lines = self._text.split("\n")
 
-    def _all(self, columns: Columns | None) -> Iterator[Row]:
-        rows = _split(self._text.split("\n"), self._delimiter, self._file.path)
+        def rows(columns: Columns | None) -> Rows:
+            return self._header.rows_below(self._rows(lines, columns), self._file.rules)
+
+        return read_table(self._file, Table(self._header.names, rows, caveat=self._header.caveat))
+
+    def _rows(self, lines: list[str], columns: Columns | None) -> Rows:
+        rows = _split(lines, self._delimiter, self._file.path)
         for index, (line, written, cells) in enumerate(rows):
             where = f"{self._file.name}, line {line}"
             if not columns or index < self._header.start or len(cells) == self._width:
@@ -74,33 +124,34 @@ class _Rows:
             elif len(cells) < self._width:
                 yield where, self._short_row(cells, columns)
             else:
-                yield from ((where, row) for row in self._long_row(written, cells, columns))
+                yield from self._long_row(where, written, cells, columns)
 
     def _short_row(self, cells: list[str], columns: Columns) -> list[str]:
         """Parts a number from the caption after it, since one row of Flickr30k lacks that bar."""
-        if columns.captions == [self._last] == [len(cells)] and self._last - 1 != columns.photo:
-            match = _NUMBER_AND_CAPTION.fullmatch(cells[-1])
-            return [*cells[:-1], *match.groups()] if match else cells
+        lacks_only_caption = columns.captions == [self._last] and len(cells) == self._last
+        match = _NUMBER_AND_CAPTION.fullmatch(cells[-1])
+        if match and lacks_only_caption and columns.photo != self._last - 1:
+            return [*cells[:-1], *match.groups()]
         return cells
 
-    def _long_row(
-        self, written: str, cells: list[str], columns: Columns
-    ) -> list[list[str] | Unusable]:
+    def _long_row(self, where: str, written: str, cells: list[str], columns: Columns) -> Rows:
         """Joins the extra cells to a caption in the last column, or says what is left out."""
-        last, delimiter = self._last, self._delimiter
+        last = self._last
+        delimiter = self._delimiter
         if not any(cell.strip() for cell in cells[last + 1 :]):
-            return [cells]
+            return [(where, cells)]
         if columns.captions == [last]:
             delimiters_before = last + sum(cell.count(delimiter) for cell in cells[:last])
             rest = written.split(delimiter, delimiters_before)[-1].rstrip()
             rest = rest.removesuffix(delimiter * (self._width - last - 1))
-            if self._file.settings.rules > 1 and self._ends_at_its_quote(cells[last], rest):
-                return [cells, Unusable("the cells after its quoted caption have no column")]
+            if self._file.rules.cleans_cells and self._ends_at_its_quote(cells[last], rest):
+                extra = Skipped(where, "the cells after its quoted caption have no column")
+                return [(where, cells), extra]
             # Without a header, the extra cells may be more captions, unless they are split at ", ".
             if self._header.is_written or delimiter not in rest.replace(", ", ""):
-                return [[*cells[:last], rest]]
+                return [(where, [*cells[:last], rest])]
         counts = f"{len(cells)} cells for {self._width} columns"
-        return [Unusable(f"it has {counts}; put a caption with {delimiter!r} in quotes")]
+        return [Skipped(where, f"it has {counts}; put a caption with {delimiter!r} in quotes")]
 
     def _ends_at_its_quote(self, cell: str, rest: str) -> bool:
         """Returns whether the first `cell` of the `rest` of a row is a whole, quoted caption."""
@@ -125,14 +176,15 @@ def _split(
     """
     start = 0
     while start < len(lines):
-        written, length = lines[start], 1
+        written = lines[start]
         cells = written.split(delimiter)
         if '"' in written:
-            parsed, taken = _read_quoted(lines[start : start + _MOST_LINES_A_ROW], delimiter)
+            unquoted, taken = _read_quoted(lines[start : start + _MOST_LINES_A_ROW], delimiter)
             rows = [line.split(delimiter) for line in taken if line.strip()]
             if _obeys_csv(taken, delimiter):
                 if not _swallows_photos(rows):
-                    written, length, cells = "\n".join(taken), len(taken), parsed
+                    written = "\n".join(taken)
+                    cells = unquoted
             elif path and len(taken) == _MOST_LINES_A_ROW and not _look_like_rows(rows):
                 raise InputError(
                     f"{path}, line {start + 1}: a quoted cell runs past the limit of "
@@ -140,7 +192,7 @@ def _split(
                 )
         if written.strip():
             yield start + 1, written, cells
-        start += length
+        start += 1 + written.count("\n")
 
 
 def _read_quoted(lines: Sequence[str], delimiter: str) -> tuple[list[str], Sequence[str]]:
@@ -171,5 +223,5 @@ def _swallows_photos(rows: Sequence[Sequence[str]]) -> bool:
 
 def _look_like_rows(rows: Sequence[Sequence[str]]) -> bool:
     """Returns whether most lines have several cells, of which one may be a photo's name or id."""
-    is_name = (any(" " not in cell.strip() for cell in row) for row in rows if len(row) > 1)
-    return 2 * sum(is_name) > len(rows) or _swallows_photos(rows)
+    has_name = (any(" " not in cell.strip() for cell in row) for row in rows if len(row) > 1)
+    return 2 * sum(has_name) > len(rows) or _swallows_photos(rows)

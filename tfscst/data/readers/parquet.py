@@ -2,29 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tfscst.data.readers.base import COLUMN_OPTIONS, AnnotationFile, Contents, Fit
-from tfscst.data.readers.column_names import fit_of_names
-from tfscst.data.readers.rows import Columns, Row, Table
-from tfscst.data.readers.tables import table_records
+from tfscst.data.readers.rows import read_table
+from tfscst.data.readers.tables import Columns, Rows, Table, fit_of_names
 from tfscst.support.errors import InputError
 
-_MOST_ROWS_A_BATCH, _MOST_BYTES_A_BATCH = 256, 2**26
+_MOST_ROWS_A_BATCH = 256
+_MOST_BYTES_A_BATCH = 2**26
 _BUFFER_BYTES = 2**20  # without a buffer, a whole row group is read at once
-_MOST_ROWS, _LONGEST_TEXT = 20 * 10**6, 5 * 10**6
-# Parquet stores a repeated value once, so a small file can hold any amount. One may unpack to this
-# many bytes, and this many times its size. A row counts as what Python needs for it.
-_FREE_BYTES, _MOST_GROWTH, _BYTES_A_ROW = 250 * 10**6, 100, 200
+_MOST_ROWS = 20 * 10**6
+_LONGEST_TEXT = 5 * 10**6
+# Parquet stores a repeated value once, so a small file can hold any amount. One may unpack to
+# `_FREE_BYTES` plus `_MOST_GROWTH` times its size.
+_FREE_BYTES = 250 * 10**6
+_MOST_GROWTH = 100
+_BYTES_A_ROW = 200  # what Python needs even for an empty one
 
 
 def open_parquet(file: AnnotationFile) -> Contents:
-    def rows(columns: Columns | None) -> Iterator[Row]:
+    def rows(columns: Columns | None) -> Rows:
         wanted = [names[index] for index in columns.used] if columns else names
         with _opened(file.path) as parquet:
             batches = _batches(parquet, wanted)
-            if file.settings.rules > 1:
+            if file.rules.is_strict:
                 batches = _within_limits(batches, parquet, file.path)
             records = (record for batch in batches for record in batch.to_pylist())
             for number, record in enumerate(records, start=1):
@@ -34,7 +38,7 @@ def open_parquet(file: AnnotationFile) -> Contents:
         names = parquet.schema_arrow.names
         has_photos = any("binary" in str(kind) for kind in parquet.schema_arrow.types)
     fit = Fit.SURE if has_photos else max(Fit.PERHAPS, fit_of_names(names, file.settings))
-    return Contents("Parquet", fit, table_records(file, Table(names, rows)), COLUMN_OPTIONS)
+    return Contents("Parquet", fit, partial(read_table, file, Table(names, rows)), COLUMN_OPTIONS)
 
 
 def _batches(parquet: Any, names: list[str]) -> Iterator[Any]:
@@ -75,20 +79,19 @@ def _check_shared_texts(parquet: Any, group_index: int, path: Path) -> None:
 
     group = parquet.metadata.row_group(group_index)
     for index in range(group.num_columns):
-        chunk, is_text = group.column(index), parquet.schema[index].logical_type.type == "STRING"
+        chunk = group.column(index)
+        is_text = parquet.schema[index].logical_type.type == "STRING"
         if is_text and chunk.has_dictionary_page and chunk.total_uncompressed_size > _LONGEST_TEXT:
             name = chunk.path_in_schema
             with _opened(path, metadata=parquet.metadata, read_dictionary=[name]) as encoded:
                 values = next(encoded.iter_batches(1, [group_index], [name])).column(0)
             while pyarrow.types.is_nested(values.type):
                 values = values.field(0) if pyarrow.types.is_struct(values.type) else values.values
-            texts = (
-                values.dictionary.to_pylist() if pyarrow.types.is_dictionary(values.type) else []
-            )
+            is_shared = pyarrow.types.is_dictionary(values.type)
+            texts = values.dictionary.to_pylist() if is_shared else []
             if any(len(text) > _LONGEST_TEXT for text in texts):
-                raise InputError(
-                    f"{path}: a text in {name!r} is over the limit of 5 MB. Shorten it."
-                )
+                problem = f"a text in {name!r} is over the limit of 5 MB"
+                raise InputError(f"{path}: {problem}. Shorten it.")
 
 
 def _largest_column(group: Any) -> int:
@@ -101,13 +104,9 @@ def _largest_column(group: Any) -> int:
 def _opened(path: Path, **options: Any) -> Iterator[Any]:
     import pyarrow.parquet  # slow to import
 
+    options |= {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
     try:
-        with (
-            path.open("rb") as stream,
-            pyarrow.parquet.ParquetFile(
-                stream, buffer_size=_BUFFER_BYTES, pre_buffer=False, **options
-            ) as file,
-        ):
+        with path.open("rb") as stream, pyarrow.parquet.ParquetFile(stream, **options) as file:
             yield file
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(

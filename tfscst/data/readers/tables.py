@@ -1,81 +1,200 @@
-"""Turns rows with named columns into records, whichever format they come from."""
+"""Tables, as every format with columns or keys gives them: their usual names, and their header."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
 
-from tfscst.data.embedded import store_photo
-from tfscst.data.examples import ImageId, Skipped
-from tfscst.data.names import photo_path, split_name, split_of_file
-from tfscst.data.readers.base import AnnotationFile, Record, Unusable, as_id, as_text
-from tfscst.data.readers.cells import (
-    are_token_lists,
-    captions_in,
-    holds_a_photo,
-    parsed,
-    photo_in,
-    photos_listed,
-)
-from tfscst.data.readers.columns import choose_columns
-from tfscst.data.readers.corrections import with_corrections
-from tfscst.data.readers.nested import flattened
-from tfscst.data.readers.photo_columns import in_folder
-from tfscst.data.readers.rows import ROWS_JUDGED, Columns, Row, Table, cell_at, is_filled
-from tfscst.support.errors import some
+from tfscst.config.data import DataSettings
+from tfscst.data.examples import Skipped
+from tfscst.data.readers.base import Fit, as_text
+from tfscst.data.readers.cells import is_filled, is_sentence, names_a_photo
+from tfscst.runs.older_formats.reading import ReadingRules
 from tfscst.support.tables import unguarded
 
-_SPREADSHEETS = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+ROWS_SAMPLED = 16  # this many rows show what kind of value a column holds
+ROWS_JUDGED = 200  # this many show what only some rows have
+HEADER_ROWS = 50
+HEADER_LIMIT = f"A table's header must be within its first {HEADER_ROWS} rows."
+
+# These match names in lower case, without spaces or punctuation. Earlier patterns win.
+_IMAGE = "(image|img|photo|picture|pic)"
+FILE_NAMES = (rf"{_IMAGE}?filename", rf"{_IMAGE}(name|file|path|filepath)?s?|file(path)?|path")
+PHOTO_NAMES = (*FILE_NAMES, rf"({_IMAGE}|coco|flickr)?(url|uri|link)")
+IMAGE_ID_NAME = rf"({_IMAGE}|coco)id"
+ID_NAMES = (IMAGE_ID_NAME, "id|name")
+CAPTION_NAMES = (
+    rf"{_IMAGE}?captions?\d*",
+    r"(text|sentence|reference)s?\d*|raw",
+    r"(?!.*(id|ids|number|no|index|count|length|lang|language)$).*caption.*",
+    r"(description|comment|alttext|alt|annotation)s?\d*",
+    r"conversations?|messages|txt|tokens|sentencesraw",
+)
+# EXIF's and shops' names rank with `description`, but do not make a row a header.
+_DESCRIPTIONS = rf"{CAPTION_NAMES[3]}|(image|user|xp)(description|comment)|desc|bodyhtml"
+_ALL_CAPTION_NAMES = (*CAPTION_NAMES[:3], _DESCRIPTIONS, *CAPTION_NAMES[4:])
+
+Rows = Iterable[tuple[str, Sequence[Any]] | Skipped]
+"""Each row's place in the file and its cells, or the reason why it cannot be read."""
 
 
-def table_records(
-    file: AnnotationFile, table: Table, columns: Columns | None = None
-) -> Iterator[Record | Skipped]:
-    """Yields a table's records. Unless `columns` is given, it chooses them and says which."""
-    if columns is None:
-        if file.settings.rules > 1:
-            table = with_corrections(file, flattened(file, _as_meant(file, table)))
-        columns = choose_columns(file, table)
-        file.notes += _describe(file, table.names, columns)
-    records = _with_cells(file, table, columns)
-    head = list(islice(records, ROWS_JUDGED))
-    cells = (cell for record in head if isinstance(record, Record) for cell in record.captions)
-    if as_tokens := are_token_lists(cells):
-        file.notes.append("The lists hold single words, so each list is read as one caption.")
-    blanks = 0
-    for record in chain(head, records):
-        if isinstance(record, Record):
-            captions = [text for cell in record.captions for text in captions_in(cell, as_tokens)]
-            filled: list[str | Unusable | None] = [caption for caption in captions if caption]
-            blanks += len(captions) - len(filled) if filled else 0
-            record = Record(record.where, record.photo, filled or captions[:1] or [""], *record[3:])
-        yield record
-    if blanks:
-        file.notes.append(f"{file.name}: blank captions beside others, passed over: {blanks:,}.")
+class Columns(NamedTuple):
+    """The indices of the columns that have each role. None means that no column has it."""
+
+    photo: int
+    captions: list[int]
+    split: int | None = None
+    image_id: int | None = None
+    group: int | None = None
+    file_name: int | None = None
+    """A column of names, for photos that come as bytes without one."""
+    folder: int | None = None
+    """A column of the photos' folders, if their names alone do not tell them apart."""
+    text: int | None = None
+    """In a table that tfscst wrote, the caption's second form, which a user may have corrected."""
+    checksum: int | None = None
+
+    @property
+    def used(self) -> list[int]:
+        photo, captions, *others = self
+        return sorted({index for index in (photo, *captions, *others) if index is not None})
 
 
-def _describe(file: AnnotationFile, names: Sequence[str], columns: Columns) -> list[str]:
-    captions = some((repr(names[index]) for index in columns.captions), shown=12)
-    captions += "" if columns.split is None else f"; splits in {names[columns.split]!r}"
-    if file.holds_results and captions == "'caption'":
+@dataclass
+class Table:
+    """Rows with named columns."""
+
+    names: Sequence[str]
+    rows: Callable[[Columns | None], Rows]
+    """Yields the rows. Given the columns that matter, it may repair those, or leave out others."""
+    place: str = ""
+    """The table's place in its file, such as `, sheet 'Birds'`, for messages."""
+    caveat: str = ""
+    """A sentence on a limit that may be why the columns were not recognized."""
+
+    def filled_rows(self, columns: Columns | None = None) -> Iterator[list[Any]]:
+        """Yields the rows that can be read and are not empty, with one cell for each column."""
+        width = len(self.names)
+        for row in self.rows(columns):
+            if not isinstance(row, Skipped):
+                _, cells = row
+                if any(map(is_filled, cells)):
+                    yield [*cells[:width], *[None] * (width - len(cells))]
+
+    @cached_property
+    def first_rows(self) -> list[list[Any]]:
+        return list(islice(self.filled_rows(), ROWS_SAMPLED))
+
+
+def cell_at(cells: Sequence[Any], index: int | None) -> Any:
+    """Returns `cells[index]`, or None if `index` is None or the row is too short."""
+    return cells[index] if index is not None and index < len(cells) else None
+
+
+@lru_cache(2**16)
+def normalized(name: str) -> str:
+    """Returns a column's name in lower case, without spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:100]).casefold())
+
+
+def columns_matching(names: Sequence[str], *patterns: str) -> list[int]:
+    """Tries `patterns` in order, and returns the columns that match the first one to match any."""
+    for pattern in map(re.compile, patterns):
+        indices = [index for index, name in enumerate(names) if pattern.fullmatch(normalized(name))]
+        if indices:
+            return indices
+    return []
+
+
+def columns_named(names: Sequence[str], wanted: str | None) -> list[int]:
+    """Returns the columns called `wanted`: exactly, or else ignoring case and punctuation."""
+    if not wanted:
         return []
-    folder = "" if columns.folder is None else f", their folders in {names[columns.folder]!r}"
-    return [f"Photos are in the column {names[columns.photo]!r}{folder}; captions in {captions}."]
+    exact = [index for index, name in enumerate(names) if name == wanted]
+    key = normalized(wanted)
+    return exact or [index for index, name in enumerate(names) if name and normalized(name) == key]
 
 
-def _as_meant(file: AnnotationFile, table: Table) -> Table:
-    """Returns a spreadsheet without what the program that wrote it has added to its cells."""
-
-    def rows(columns: Columns | None) -> Iterator[Row]:
-        for where, cells in table.rows(columns):
-            yield where, cells if isinstance(cells, Unusable) else list(map(_cell_as_meant, cells))
-
-    return table._replace(rows=rows) if file.path.suffix.lower() in _SPREADSHEETS else table
+def wanted_captions(settings: DataSettings) -> list[str]:
+    """Returns the names that `data.caption_column` gives."""
+    names = settings.caption_column
+    return [names] if isinstance(names, str) else names or []
 
 
-def _cell_as_meant(cell: Any) -> Any:
+def likeliest_captions(names: Sequence[str], among: Sequence[int]) -> list[int]:
+    """Returns those of the columns `among` whose names are the likeliest for captions."""
+    stems = [""] * len(names)
+    for index in among:
+        stems[index] = names[index].rstrip("0123456789._- ")
+    by_name = columns_matching(stems, *_ALL_CAPTION_NAMES)
+    # A nested value's own key tells `caption.raw` from `caption.author`, and finds `meta.text`
+    # or exiftool's `XMP:Description`.
+    last_keys = [""] * len(names)
+    for index in by_name or among:
+        last_keys[index] = re.split("[.:]", stems[index])[-1]
+    return columns_matching(last_keys, *_ALL_CAPTION_NAMES) or by_name
+
+
+def is_caption_name(name: str) -> bool:
+    return bool(likeliest_captions([name], [0]))
+
+
+def fit_of_names(names: Sequence[str], settings: DataSettings) -> Fit:
+    """Returns how sure it is that records with these keys hold references.
+
+    Results have ids and captions too, so only a column of files or URLs makes it sure.
+    """
+    if not all(_roles_named(names, settings)):
+        return Fit.NO
+    names_files = settings.image_column or columns_matching(names, *PHOTO_NAMES)
+    return Fit.SURE if names_files else Fit.PERHAPS
+
+
+def _roles_named(names: Sequence[str], settings: DataSettings) -> tuple[bool, bool]:
+    """Returns whether `names` has a column for the photos, and whether it has one for captions."""
+    photos = columns_named(names, settings.image_column)
+    photos = photos or columns_matching(names, *PHOTO_NAMES, *ID_NAMES)
+    wanted = wanted_captions(settings)
+    if wanted:
+        captions = columns_named(names, wanted[0])
+    else:
+        captions = columns_matching(names, *CAPTION_NAMES)
+    return bool(photos), bool(set(captions) - set(photos[:1]))
+
+
+class Header(NamedTuple):
+    """The column names of delimited text or a sheet, and how sure it is that it holds captions."""
+
+    fit: Fit
+    names: list[str]
+    start: int
+    """The index of the first row of data."""
+    is_written: bool = True
+    """Whether the file has a header row. If it has none, the columns are named 1, 2 and so on."""
+
+    @property
+    def caveat(self) -> str:
+        return "" if self.fit == Fit.SURE else HEADER_LIMIT
+
+    def rows_below(self, rows: Rows, rules: ReadingRules) -> Rows:
+        """Yields the rows of data. One above them that nevertheless names a photo is skipped."""
+        rows = iter(rows)
+        for where, cells in islice(rows, self.start):
+            if any(map(names_a_photo, cells)):
+                yield Skipped(where, "it is above the table's header, or has no caption")
+        for row in rows:
+            if rules.cleans_cells and not isinstance(row, Skipped):
+                where, cells = row
+                row = (where, list(map(_cleaned, cells)))
+            yield row
+
+
+def _cleaned(cell: Any) -> Any:
     """Drops the apostrophe before a formula, and unwraps Label Studio's `{"text": [...]}`."""
     if isinstance(cell, str) and cell.startswith('{"text":'):
         with suppress(ValueError):
@@ -83,66 +202,53 @@ def _cell_as_meant(cell: Any) -> Any:
     return unguarded(cell)
 
 
-def _with_cells(file: AnnotationFile, table: Table, columns: Columns) -> Iterator[Record | Skipped]:
-    """Yields a record for each photo of each row. Its `captions` are still the row's cells."""
-    header = [table.names[index] for index in (columns.photo, *columns.captions)]
-    rules = file.settings.rules
-    file_split = split_of_file(file.path, rules) or ""
-    ids: dict[tuple[str | Path, str], ImageId] = {}
-    named: set[str] = set()
-    for where, cells in table.rows(columns):
-        if isinstance(cells, Unusable):
-            yield Skipped(where, cells.why)
-            continue
-        captions = [parsed(cell_at(cells, index)) for index in columns.captions]
-        split = as_text(cell_at(cells, columns.split))
-        group = as_text(cell_at(cells, columns.group))
-        listed = _photos_of_row(cell_at(cells, columns.photo), captions, file)
-        if len(listed) > 1:
-            group = group or where  # photos that share their captions are held out together
-        for cell in listed:
-            if isinstance(found := photo_in(cell), Unusable):
-                yield Skipped(where, found.why)
-                continue
-            photo: str | Path
-            photo, content = found
-            if content is not None:
-                name = photo or as_text(cell_at(cells, columns.file_name))
-                of_split = split_name(split, rules) or file_split
-                photo = store_photo(content, name, of_split, file.cache_root)
-            elif not photo:
-                if any(map(is_filled, cells)):
-                    yield Skipped(where, "it names no photo")
-                continue
-            elif photo == header[0] and list(map(as_text, captions)) == header[1:]:
-                continue  # concatenated files repeat the header
-            elif columns.folder is not None:
-                photo = in_folder(cell_at(cells, columns.folder), photo)
-            if (photo, split) not in ids:
-                row_id = cell_at(cells, columns.image_id) if len(listed) == 1 else None
-                ids[photo, split] = _id_of(photo, cell, as_id(row_id), named)
-            yield Record(where, photo, captions, split, ids[photo, split], group)
+def find_header(rows: Sequence[Sequence[Any]], settings: DataSettings) -> Header:
+    """Finds the header among a table's first rows, or returns the first row with `Fit.NO`."""
+    texts = [list(map(as_text, row)) for row in rows[:HEADER_ROWS]]
+    wide = [index for index, row in enumerate(texts) if sum(map(bool, row)) > 1]
+    data = [index for index in wide if any(map(names_a_photo, texts[index]))]
+    others = [index for index in wide if index not in data]
+
+    # A row that names both a photo column and a caption column is best, even below a title.
+    sure = [index for index in others if all(_roles_named(texts[index], settings))]
+    if sure:
+        above_data = [index for index in sure if data and index < data[0]]
+        index = max(above_data, default=sure[0])
+        return Header(Fit.SURE, texts[index], start=index + 1)
+
+    # Failing that, the header is the row above the data, or there is none.
+    fit = Fit.PERHAPS if data else Fit.WEAK
+    data = data or _rows_of_ids_and_sentences(texts, wide, settings)
+    if data:
+        above_data = [index for index in others if index < data[0]]
+        if above_data:
+            return Header(fit, texts[above_data[-1]], start=above_data[-1] + 1)
+        width = min(_filled_width(texts[index]) for index in data)
+        names = [str(number) for number in range(1, width + 1)]
+        return Header(fit, names, start=data[0], is_written=False)
+
+    # The last resort is a row that names one of the two columns.
+    for index in others:
+        # Prose may have the word "captions" too, but between its commas it has longer phrases.
+        short_cells = [cell for cell in texts[index] if len(cell.split()) <= 3]
+        if any(_roles_named(short_cells, settings)):
+            return Header(Fit.PERHAPS, texts[index], start=index + 1)
+    return Header(Fit.NO, texts[0] if texts else [], start=1)
 
 
-def _photos_of_row(cell: Any, captions: Sequence[Any], file: AnnotationFile) -> list[Any]:
-    """Returns a cell for each photo that a row's captions describe."""
-    if not file.weighs_evidence:
-        return [cell]
-    photos = photos_listed(cell)
-    if len(photos) > 1:
-        if any(isinstance(each, list) and len(each) == len(photos) for each in captions):
-            return [Unusable(f"it has {len(photos)} photos and as many texts; give each a row")]
-        file.note("Where a row lists several photos, each of them has its captions.")
-    return photos
+def _rows_of_ids_and_sentences(
+    texts: list[list[str]], wide: list[int], settings: DataSettings
+) -> list[int]:
+    """Returns the rows of an id and a sentence, if most rows are such and none may be a header."""
+    found = [
+        index
+        for index in wide
+        if len(texts[index][0].split()) == 1 and any(map(is_sentence, texts[index][1:]))
+    ]
+    has_header = any(any(_roles_named(texts[index][:1], settings)) for index in found)
+    return found if 2 * len(found) > len(texts) and found[0] == wide[0] and not has_header else []
 
 
-def _id_of(photo: str | Path, cell: Any, row_id: ImageId, named: set[str]) -> ImageId:
-    """Returns a new photo's id. `named` collects the embedded photos' names, which may repeat."""
-    if row_id != "":
-        return row_id
-    if not holds_a_photo(cell):
-        return as_id(cell) if isinstance(cell, int | float) else str(photo)
-    path = photo_path(str(photo))  # the rest of it is only a place in this machine's cache
-    image_id = f"{path.parent.name}/{path.name}" if path.name in named else path.name
-    named.add(path.name)
-    return image_id
+def _filled_width(cells: Sequence[str]) -> int:
+    """Returns the number of cells up to the last one that is not blank."""
+    return max(number for number, cell in enumerate(cells, start=1) if cell)

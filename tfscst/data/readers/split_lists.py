@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from tfscst.data.examples import Example, Skipped
+from tfscst.data.examples import Dataset, Example, Skipped
 from tfscst.data.folders import Folder
 from tfscst.data.names import bare_name, is_photo_name, photo_path, standard_split
-from tfscst.data.outputs import is_own_output
+from tfscst.data.other_files import is_own_output
 from tfscst.data.readers.base import AnnotationFile
+from tfscst.runs.older_formats.reading import ReadingRules
 from tfscst.support.errors import InputError, some
 from tfscst.support.terminal import log
 
@@ -28,7 +29,7 @@ _ID = re.compile(r"(?=\D*\d)[\w/-]+")
 _BYTES_JUDGED = 2**20
 
 
-def lists_in(folder: Folder, rules: int) -> dict[str, str]:
+def lists_in(folder: Folder, rules: ReadingRules) -> dict[str, str]:
     """Returns the split of each file in `folder` whose name makes it a list of that split.
 
     Names that end in a split, such as `Flickr_8k.devImages.txt`, are preferred. Otherwise names
@@ -36,15 +37,18 @@ def lists_in(folder: Folder, rules: int) -> dict[str, str]:
     do. That keeps `latest.txt` from being taken for a test split.
     """
     names = folder.files_ending(*_SUFFIXES)
-    matches = filter(None, map(_LIST_NAME.fullmatch, names))
-    if plain := {
-        match[0]: split for match in matches if (split := standard_split(match["split"], rules))
-    }:
+    plain = {}
+    for match in filter(None, map(_LIST_NAME.fullmatch, names)):
+        split = standard_split(match["split"], rules)
+        if split:
+            plain[match[0]] = split
+    if plain:
         return plain
     families = defaultdict[tuple[str, str], dict[str, str]](dict)
     for name in names:
         for word in _SPLIT_WORD.finditer(name):
-            families[name[: word.start()], name[word.end() :]][name] = str(standard_split(word[0]))
+            rest_of_name = (name[: word.start()], name[word.end() :])
+            families[rest_of_name][name] = str(standard_split(word[0]))
     related = [family for family in families.values() if len(set(family.values())) > 1]
     return {name: split for family in related for name, split in family.items()}
 
@@ -57,7 +61,7 @@ def apply_split_lists(
     Returns the lines that match no example. `file` is the annotations, which record what is read.
     """
     for place in _places(folders):
-        names = lists_in(place, file.settings.rules)
+        names = lists_in(place, file.rules)
         lists = {place.path / name: split for name, split in names.items()}
         skipped = _apply(examples, lists, file) if lists else []
         if skipped or any(example.split for example in examples):
@@ -65,23 +69,23 @@ def apply_split_lists(
     return []
 
 
-def check_unused_lists(
-    examples: Sequence[Example], folders: Sequence[Folder], used: Container[Path], rules: int
-) -> None:
+def check_unused_lists(dataset: Dataset, folders: Sequence[Folder], rules: ReadingRules) -> None:
     """Raises `InputError` if a file that was not understood may hold some photos' splits."""
-    unsplit = {bare_name(example.photo.name) for example in examples if not example.split}
-    has_splits = any(example.split for example in examples)
-    paths = (
-        folder.path / name
-        for place in (_places(folders) if unsplit else ())
-        for folder in ([place] if place in folders else place.walk(1))
-        for name in folder.files_ending(*_SUFFIXES, *_OTHER_SUFFIXES)
-        if _SUGGESTS_SPLITS.search(name) and not folder.photos_named(name.rpartition(".")[0])
-    )
+    unsplit = {bare_name(example.photo.name) for example in dataset.examples if not example.split}
+    if not unsplit:
+        return
+    has_splits = any(example.split for example in dataset.examples)
+    paths = []
+    for place in _places(folders):
+        for folder in place.walk(depth=0 if place in folders else 1):
+            for name in folder.files_ending(*_SUFFIXES, *_OTHER_SUFFIXES):
+                stem = name.rpartition(".")[0]
+                if _SUGGESTS_SPLITS.search(name) and not folder.photos_named(stem):
+                    paths.append(folder.path / name)
     unused = [
         path.relative_to(folders[-1].path)
         for path in dict.fromkeys(paths)
-        if path not in used and _lists_photos(path, unsplit, has_splits)
+        if path not in dataset.files and _lists_photos(path, unsplit, has_splits)
     ]
     if unused:
         message = (
@@ -89,18 +93,18 @@ def check_unused_lists(
             f"{some(unused)}. So that no test photo is trained on, write train.txt, val.txt and "
             "test.txt with just a photo's name on each line, or move those files away."
         )
-        if rules > 1:
+        if rules.is_strict:
             raise InputError(message)
         log.warning(message)
 
 
 def _places(folders: Sequence[Folder]) -> list[Folder]:
-    return [
-        place
-        for folder in folders
-        for place in (folder, *folder.children)
-        if place is folder or _LISTS_FOLDER.fullmatch(place.path.name)
-    ]
+    """Returns the folders, each followed by its subfolders with names such as `splits`."""
+    places = []
+    for folder in folders:
+        places.append(folder)
+        places += [each for each in folder.children if _LISTS_FOLDER.fullmatch(each.path.name)]
+    return places
 
 
 def _lists_photos(path: Path, unsplit: Container[str], has_splits: bool) -> bool:
@@ -114,8 +118,8 @@ def _lists_photos(path: Path, unsplit: Container[str], has_splits: bool) -> bool
     # A plain number or word may be a photo's name by chance, unless most lines start with one.
     if any(not name.isdigit() and not name.isalpha() for name in names):
         return True
-    firsts = [first[0] for line in text.splitlines() if (first := _VALUE.search(line))]
-    if 2 * sum(first in names for first in firsts) >= len(firsts) > 0:
+    firsts = [match[0] for match in map(_VALUE.search, text.splitlines()) if match]
+    if firsts and 2 * sum(first in names for first in firsts) >= len(firsts):
         return True
     ids = [value for value in values if value in names or (_ID.fullmatch(value) and not has_splits)]
     return 3 * len(ids) > 2 * len(values)
@@ -129,7 +133,7 @@ def _apply(
         by_name[bare_name(example.photo.name)].append(example)
     skipped = []
     for path, split in lists.items():
-        lines = enumerate(map(str.strip, file.read([path])[0].split("\n")), start=1)
+        lines = enumerate(map(str.strip, file.read_texts([path])[0].split("\n")), start=1)
         entries = [(number, line, _examples_named(line, by_name)) for number, line in lines if line]
         if not any(matches or is_photo_name(line) for _, line, matches in entries):
             file.paths_read -= {path} - {file.path}
