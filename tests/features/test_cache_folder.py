@@ -12,11 +12,11 @@ from small_data import TINY
 from tfscst import CaptionEstimator
 from tfscst.data.embedded import store_photo
 from tfscst.features.cache import FeatureCache
-from tfscst.support.leases import Lease, held_leases
+from tfscst.support.cache_folder import Lease, held_leases
 
 KILLED_HOLDER = """
 import os, pathlib, sys
-from tfscst.support.leases import Lease
+from tfscst.support.cache_folder import Lease
 (lease := Lease(pathlib.Path(sys.argv[1]))).scratch.mkdir()
 os._exit(0)
 """

@@ -12,13 +12,12 @@ from tfscst import InputError
 from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.data.pixels.photo import Unreadable
+from tfscst.features.adapters import adaptive_max_pool, adaptive_mean_pool
 from tfscst.features.batches import Replicas, batches
-from tfscst.features.cache import list_stores
+from tfscst.features.cache import list_stores, prune
 from tfscst.features.encoder import Encoder
 from tfscst.features.extraction import cached_features
-from tfscst.features.pooling import adaptive_max_pool, adaptive_mean_pool
 from tfscst.features.preprocessing import load_photo
-from tfscst.features.pruning import prune
 from tfscst.support.backend import load_tensorflow
 
 

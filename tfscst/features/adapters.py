@@ -8,18 +8,74 @@ import re
 import warnings
 from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.features.pooling import adaptive_max_pool, adaptive_mean_pool
-from tfscst.features.scaling import PixelScaling, read_pixel_scaling
 from tfscst.support.errors import InputError
+from tfscst.support.files import read_json
 
 # Keras takes Swin's attention mask for a padding mask, and warns that it is not passed on.
 warnings.filterwarnings("ignore", message=r".*\(of type WindowAttention\) was passed .* a mask")
+
+
+class PixelScaling(NamedTuple):
+    """A network reads `pixels * scale + offset`, where pixels run from 0 to 255.
+
+    Each field is float32, and is a scalar or has one value for each colour channel.
+    """
+
+    scale: np.ndarray
+    offset: np.ndarray
+
+
+def read_processor_scaling(folder: Path) -> PixelScaling:
+    """Returns the scaling that transformers' image processor would apply."""
+    processor = read_json(folder / "preprocessor_config.json")
+    deviation = np.array(processor["image_std"])
+    scale = processor.get("rescale_factor", 1 / 255) / deviation
+    offset = -np.array(processor["image_mean"]) / deviation
+    return PixelScaling(np.asarray(scale, np.float32), np.asarray(offset, np.float32))
+
+
+def adaptive_max_pool(maps: tf.Tensor, grid: int) -> tf.Tensor:
+    """Returns each bin's maximum: [batch, height, width, size] to [batch, grid, grid, size].
+
+    This is the adaptive pooling of the SCST paper. Each side is split into `grid` bins, which
+    overlap when `grid` does not divide the side. Cells repeat if the map is smaller than the grid.
+    """
+    for axis in (1, 2):
+        if maps.shape[axis] != grid:
+            starts, ends = _bins(tf.shape(maps)[axis], grid)
+            # Shorter bins repeat their last cell, which leaves their maximum as it is.
+            members = tf.minimum(starts + tf.range(tf.reduce_max(ends - starts)), ends - 1)
+            maps = tf.reduce_max(tf.gather(maps, members, axis=axis), axis=axis + 1)
+    return maps
+
+
+def adaptive_mean_pool(maps: tf.Tensor, grid: int) -> tf.Tensor:
+    """Returns each bin's average: [batch, height, width, size] to [batch, grid, grid, size].
+
+    The height and width must be known when the graph is traced.
+    """
+
+    def cell_weights(cells: int) -> tf.Tensor:
+        """Returns each cell's weight in each bin's average, as [grid, cells]."""
+        starts, ends = _bins(cells, grid)
+        is_member = (starts <= tf.range(cells)) & (tf.range(cells) < ends)
+        return tf.cast(is_member, tf.float32) / tf.cast(ends - starts, tf.float32)
+
+    by_rows = tf.einsum("gh,bhwn->bgwn", cell_weights(maps.shape[1]), maps)
+    return tf.einsum("kw,bgwn->bgkn", cell_weights(maps.shape[2]), by_rows)
+
+
+def _bins(cells: tf.Tensor | int, grid: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the start and the exclusive end of each bin along a side, both as [grid, 1]."""
+    edges = tf.range(grid + 1)[:, None] * cells
+    return edges[:-1] // grid, (edges[1:] + grid - 1) // grid
 
 
 class Adapter(ABC):
@@ -37,8 +93,10 @@ class Adapter(ABC):
     """How many photos a CPU encodes at once. It gains nothing from more."""
 
     def __init__(self, network: keras.Model, settings: EncoderSettings) -> None:
-        self.network, self.settings = network, settings
-        if needed := self._unmet_image_size():
+        self.network = network
+        self.settings = settings
+        needed = self._unmet_image_size()
+        if needed:
             raise InputError(f"encoder.image_size: '{settings.preset}' needs {needed}.")
 
     @classmethod
@@ -50,8 +108,18 @@ class Adapter(ABC):
 
     @classmethod
     def load_scaling(cls, folder: Path) -> PixelScaling:
-        """Returns the scaling of pixels that the preset's network expects."""
-        return read_pixel_scaling(folder)
+        """Returns the scaling of pixels that the preset's network expects.
+
+        The rest of keras-hub's converter goes unused: it crops, and captions describe whole photos.
+        """
+        from keras_hub.layers import ImageConverter
+
+        converter = ImageConverter.from_preset(str(folder))
+        if converter is None:  # as for most presets in transformers' format
+            return read_processor_scaling(folder)
+        scale = 1 if converter.scale is None else converter.scale
+        offset = 0 if converter.offset is None else converter.offset
+        return PixelScaling(np.asarray(scale, np.float32), np.asarray(offset, np.float32))
 
     @property
     def size(self) -> int:
@@ -112,7 +180,8 @@ class ConvNetAdapter(FeatureMapAdapter):
 class StackedResNetAdapter(ConvNetAdapter):
     """Gives FC-15K's features: blocks 1, 3, 5... of conv4 and conv5, less conv4's 23rd."""
 
-    _CONV4, _CONV5 = 2, 3  # keras-hub's numbers for these stacks
+    _CONV4 = 2  # keras-hub numbers the stacks from 0, at conv2
+    _CONV5 = 3
 
     def __init__(self, network: keras.Model, settings: EncoderSettings) -> None:
         super().__init__(network, settings)
@@ -181,30 +250,23 @@ class TokenAdapter(Adapter):
     pooled by averaging, because their values are signed, unlike those after a ReLU.
     """
 
+    _usually_has_class_token = True
+    """A ViT's preset may say otherwise. Without one, the mean feature averages the patches."""
+
     def features(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         network = self.network
         inputs = dict.fromkeys(network.input, pixels) if isinstance(network.input, dict) else pixels
         tokens = network(inputs, training=False)
         rows, columns = self._patch_grid()
         patches = tf.reshape(tokens[:, -rows * columns :], [-1, rows, columns, self.size])
-        mean = tokens[:, 0] if self._has_class_token() else tf.reduce_mean(tokens, axis=1)
+        has_class_token = getattr(network, "use_class_token", self._usually_has_class_token)
+        mean = tokens[:, 0] if has_class_token else tf.reduce_mean(tokens, axis=1)
         return mean, adaptive_mean_pool(patches, self.settings.grid)
-
-    def _has_class_token(self) -> bool:
-        """Returns whether there is a class token. If not, the mean feature averages the patches."""
-        return True
 
     def _patch_grid(self) -> tuple[int, int]:
         """Returns the numbers of rows and columns of patches in the network's output."""
         rows, columns = np.floor_divide(self.network.image_shape[:2], self.network.patch_size)
         return int(rows), int(columns)
-
-
-class ViTAdapter(TokenAdapter):
-    """A ViT's preset says whether it has a class token."""
-
-    def _has_class_token(self) -> bool:
-        return self.network.use_class_token
 
 
 class DinoAdapter(TokenAdapter):
@@ -219,7 +281,8 @@ class DinoAdapter(TokenAdapter):
         return {"image_shape": (image_size, image_size, 3)} if image_size else {}
 
     def _unmet_image_size(self) -> str | None:
-        image_size, patch_size = self.settings.image_size, self.network.patch_size
+        image_size = self.settings.image_size
+        patch_size = self.network.patch_size
         if image_size and image_size % patch_size == 0:
             return None
         return f"a multiple of {patch_size}, such as {16 * patch_size}"
@@ -228,8 +291,7 @@ class DinoAdapter(TokenAdapter):
 class SwinAdapter(TokenAdapter):
     """Swin has no class token, and merges 2 × 2 patches into one between its stages."""
 
-    def _has_class_token(self) -> bool:
-        return False
+    _usually_has_class_token = False
 
     def _patch_grid(self) -> tuple[int, int]:
         side = math.isqrt(self.network.output_shape[1])
@@ -254,7 +316,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "SegFormer": FeatureMapAdapter,
     "SwinTransformer": SwinAdapter,
     "VGG": ConvNetAdapter,
-    "ViT": ViTAdapter,
+    "ViT": TokenAdapter,
     "Xception": ConvNetAdapter,
 }
 """The adapter of each family. A family is named as its keras-hub class is, without `Backbone`."""

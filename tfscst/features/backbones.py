@@ -5,21 +5,25 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import keras
+import numpy as np
 
 from tfscst.config.encoder import EncoderSettings
 from tfscst.config.preflight import check_preset
 from tfscst.config.settings import DEMO_ENCODER
-from tfscst.features.adapters import ADAPTERS, Adapter, ConvNetAdapter, StackedResNetAdapter
-from tfscst.features.demo_network import DEMO_SCALING, build_demo_network
+from tfscst.features.adapters import (
+    ADAPTERS,
+    Adapter,
+    ConvNetAdapter,
+    PixelScaling,
+    StackedResNetAdapter,
+)
 from tfscst.features.published_weights import model_type
-from tfscst.features.scaling import PixelScaling
 from tfscst.features.siglip import SigLIPAdapter
 from tfscst.support import hub
 from tfscst.support.errors import InputError, is_out_of_memory
 from tfscst.support.private_api import read_backbone_class
 
-# keras-hub has no converter for these, so they load from transformers' format alone.
-_BY_MODEL_TYPE = {"siglip": SigLIPAdapter}
+_DEMO_SCALING = PixelScaling(np.asarray(2 / 255, np.float32), np.asarray(-1, np.float32))
 _ADVICE = (
     f"The supported families are {', '.join(ADAPTERS)}, and in transformers' format SigLIP and "
     "SmolVLM. Try hf://facebook/dinov2-small or hf://timm/resnet50.a1_in1k."
@@ -28,7 +32,6 @@ _IF_DAMAGED = (
     "Its family is supported, so a file may be missing or damaged. Copy the model again, or delete "
     "it from the Hugging Face cache so that it is downloaded again."
 )
-
 
 AdapterTable = Mapping[str, type[Adapter]]
 """Adapters by the `model_type` of a preset in transformers' format."""
@@ -45,15 +48,18 @@ def load_backbone(
     """
     preset = settings.preset
     if preset == DEMO_ENCODER:
-        if settings.layers == "stacked":
-            raise _not_a_resnet(preset)
-        return ConvNetAdapter(build_demo_network(), settings), DEMO_SCALING
+        adapter_class = _for_layers(ConvNetAdapter, "demo", settings)
+        return adapter_class(_demo_network(), settings), _DEMO_SCALING
 
     check_preset(preset)
+    # keras-hub has no converter for these, so they load from transformers' format alone.
+    by_model_type = {"siglip": SigLIPAdapter, **(more_adapters or {})}
     with _explaining_failures(preset, _ADVICE):
-        adapter_class = _choose_adapter(
-            hub.find_config(preset), settings, {**_BY_MODEL_TYPE, **(more_adapters or {})}
-        )
+        folder = hub.find_config(preset)
+        family = model_type(folder)
+        if family not in by_model_type:
+            family = _keras_hub_family(folder, preset)
+    adapter_class = _for_layers((ADAPTERS | by_model_type)[family], family, settings)
 
     def load(folder: Path) -> tuple[PixelScaling, keras.Model]:
         return adapter_class.load_scaling(folder), adapter_class.load_network(folder, settings)
@@ -63,32 +69,27 @@ def load_backbone(
     return adapter_class(network, settings), scaling
 
 
-def _choose_adapter(
-    folder: Path, settings: EncoderSettings, by_model_type: AdapterTable
-) -> type[Adapter]:
-    """Returns the adapter for a preset's config."""
-    if (family := model_type(folder)) not in by_model_type:
-        family = _keras_hub_family(folder, settings.preset)
+def _for_layers(usual: type[Adapter], family: str, settings: EncoderSettings) -> type[Adapter]:
+    """Returns the family's `usual` adapter, unless `settings.layers` asks for another."""
     if settings.layers != "stacked":
-        return {**ADAPTERS, **by_model_type}[family]
+        return usual
     if family != "ResNet":
-        raise _not_a_resnet(settings.preset)
+        raise InputError(
+            f"encoder.layers: `stacked` needs a ResNet, which '{settings.preset}' is not."
+        )
     return StackedResNetAdapter
 
 
 def _keras_hub_family(folder: Path, preset: str) -> str:
     """Returns a key of `ADAPTERS`. A user's subclass has the family of its base class."""
     names = [base.__name__.removesuffix("Backbone") for base in read_backbone_class(folder).__mro__]
-    if family := next((name for name in names if name in ADAPTERS), None):
-        return family
+    for name in names:
+        if name in ADAPTERS:
+            return name
     raise InputError(
         f"encoder.preset: '{preset}' is of the {names[0] or 'Backbone'} family, which is not "
         f"supported as an encoder. {_ADVICE}"
     )
-
-
-def _not_a_resnet(preset: str) -> InputError:
-    return InputError(f"encoder.layers: `stacked` needs a ResNet, which '{preset}' is not.")
 
 
 @contextmanager
@@ -104,3 +105,21 @@ def _explaining_failures(preset: str, advice: str) -> Iterator[None]:
             f"encoder.preset: keras-hub cannot load '{preset}' as an image encoder ({reason}). "
             f"{advice}"
         ) from None
+
+
+def _demo_network() -> keras.Model:
+    """Returns the demo's encoder, whose maps are [batch, height / 8, width / 8, 192].
+
+    Its random weights are the same on every call, because runs and features record their digest.
+    """
+    network = keras.Sequential([keras.Input((None, None, 3))])
+    for filters, kernel_size in ((32, 5), (64, 3), (192, 3)):
+        network.add(keras.layers.Conv2D(filters, kernel_size, padding="same", activation="relu"))
+        network.add(keras.layers.MaxPooling2D())
+    # Unlike NumPy's newer generators, RandomState gives the same numbers in every version.
+    rng = np.random.RandomState(0)
+    for convolution in network.layers[::2]:
+        kernel = rng.standard_normal(convolution.kernel.shape)
+        fan_in = np.prod(kernel.shape[:3])
+        convolution.kernel.assign(kernel * np.sqrt(2 / fan_in))
+    return network

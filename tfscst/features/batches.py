@@ -1,5 +1,6 @@
 """Streams cached features, with their captions, through tf.data, in batches of one fixed shape."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -40,12 +41,13 @@ def batches(
     Rows of weight 0 fill up the last batch, and make every batch divide into equal parts, so that
     the step is compiled once.
     """
-    rows = -(-batch_size // (replicas.total * replicas.micro_batches)) * replicas.micro_batches
+    micro_batch_size = math.ceil(batch_size / (replicas.total * replicas.micro_batches))
+    rows_per_replica = micro_batch_size * replicas.micro_batches
 
     def read(index: int) -> dict[str, np.ndarray]:
         step, replica = divmod(index, len(replicas.own))
         chosen = np.asarray(order[step * batch_size : (step + 1) * batch_size])
-        places = replicas.own[replica] * rows + np.arange(rows)
+        places = replicas.own[replica] * rows_per_replica + np.arange(rows_per_replica)
         images = chosen[places % len(chosen)].tolist()
         batch = features.read(images, with_regions)
         batch["example_id"] = np.array(images, np.int32)
@@ -62,17 +64,17 @@ def batches(
             for name, value in zip(example, values, strict=True)
         }
 
-    indices = tf.data.Dataset.range(-(-len(order) // batch_size) * len(replicas.own))
-    return _untuned(indices.map(load).prefetch(_BATCHES_AHEAD * len(replicas.own)))
+    indices = tf.data.Dataset.range(math.ceil(len(order) / batch_size) * len(replicas.own))
+    return _without_autotune(indices.map(load).prefetch(_BATCHES_AHEAD * len(replicas.own)))
 
 
 def distributed(dataset: tf.data.Dataset, strategy: tf.distribute.Strategy) -> tf.data.Dataset:
     """Hands the batches to this process's replicas in turn, and fetches them to their devices."""
-    change_device_pipelines(_untuned)
+    change_device_pipelines(_without_autotune)
     return strategy.distribute_datasets_from_function(lambda _: dataset)
 
 
-def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+def _without_autotune(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Turns off tf.data's tuner, which has nothing to tune here.
 
     Its thread can miss the call to stop. The end of an epoch then hangs until the thread wakes by

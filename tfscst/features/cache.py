@@ -1,4 +1,4 @@
-"""The float16 feature cache that runs share. This module does not import TensorFlow.
+"""The float16 feature cache that runs share, and what `tfscst cache` lists and prunes.
 
 Each encoder has a store: a folder of shards, which never change once written. `NAME.f16` holds,
 for each photo, its mean feature and then its regions. `NAME.json` lists the photos by their
@@ -7,28 +7,37 @@ last, so a shard without one was never finished. A photo whose features are foun
 from the list.
 """
 
+import time
 import uuid
 import zlib
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
 
+from tfscst.runs.older_formats.caches import looks_intact, photos_of_older_runs
 from tfscst.support import files
+from tfscst.support.cache_folder import Lease, held_leases
 from tfscst.support.errors import InputError, TrainingError
-from tfscst.support.events import Events
-from tfscst.support.leases import Lease, held_leases
-from tfscst.support.terminal import log, progress
+from tfscst.support.terminal import Events, log, progress, readable_size
 
 FORMAT_VERSION = 1
-DTYPE = np.dtype("<f2")
+COPIES = {"photos": "Photos from Parquet", "records": "Records from Python"}
+"""The folders of data that was copied into the cache, and what `tfscst cache` calls them."""
+_DTYPE = np.dtype("<f2")
 _METADATA_FILE = "encoder.json"
 _LISTED_KEYS = ("preset", "image_size", "grid")
-_ERASED_SECTOR = bytes(512)
+_HASH_PATTERN = "[0-9a-f]" * 32
+_SECONDS_A_DAY = 86_400
+
+
+def photo_bytes(region_count: int, size: int) -> int:
+    """Returns how much of a shard a photo's mean feature and its regions take."""
+    return (1 + region_count) * size * _DTYPE.itemsize
 
 
 class Entry(NamedTuple):
@@ -40,6 +49,12 @@ class Entry(NamedTuple):
     region_count: int
     checksum: int | None
     """It is None in shards that were written before there were checksums."""
+
+    def matches(self, stored: bytes) -> bool:
+        """Returns whether the bytes that were read from the shard are intact."""
+        if self.checksum is None:
+            return looks_intact(stored)
+        return zlib.crc32(stored) == self.checksum
 
 
 class PhotoFeatures(NamedTuple):
@@ -75,14 +90,12 @@ class FeatureCache:
     def is_writable(self) -> bool:
         return not self._write_error
 
-    def check_writable(self, photo_count: int) -> None:
-        """Raises `InputError` if the cache, which lacks so many photos, can only be read."""
-        if self._write_error:
-            raise InputError(
-                f"The feature cache {self.folder.parents[1]} cannot be written "
-                f"({self._write_error}), and lacks {photo_count:,} photos. Choose another with "
-                "TFSCST_CACHE or cache_dir."
-            )
+    def read_only_error(self, photo_count: int) -> InputError:
+        """Returns the error for a cache that lacks so many photos and cannot be written."""
+        return InputError(
+            f"The feature cache {self.folder.parents[1]} cannot be written ({self._write_error}), "
+            f"and lacks {photo_count:,} photos. Choose another with TFSCST_CACHE or cache_dir."
+        )
 
     def entries(self) -> dict[str, Entry]:
         """Returns where each cached photo's features lie, by the photo's digest."""
@@ -92,38 +105,34 @@ class FeatureCache:
         self, digests: Iterable[str], events: Events | None = None
     ) -> dict[str, Entry]:
         """Reads these photos' features, and returns the entries of those that are intact."""
-        entries = self.entries()
-        entries = {digest: entries[digest] for digest in digests if digest in entries}
-        by_shard = defaultdict(list)
+        stored = self.entries()
+        entries = {digest: stored[digest] for digest in digests if digest in stored}
+        by_shard: dict[Path, dict[str, Entry]] = defaultdict(dict)
         for digest, entry in entries.items():
-            by_shard[entry.shard].append((entry, digest))
+            by_shard[entry.shard][digest] = entry
         with progress("Checking features", len(entries), events=events) as bar:
-            for shard, photos in by_shard.items():
-                with shard.open("rb") as file:
-                    damaged = [
-                        digest
-                        for entry, digest in sorted(photos)
-                        if not self._is_intact(file, entry)
-                    ]
-                if damaged:
-                    log.warning(
-                        f"{shard} is damaged, so {len(damaged):,} photos are extracted again."
-                    )
-                    self.check_writable(len(damaged))
-                    _strike_out(shard, damaged)
-                for digest in damaged:
+            for shard, shard_entries in by_shard.items():
+                for digest in self._drop_damaged(shard, shard_entries):
                     del entries[digest]
-                bar.advance(len(photos))
+                bar.advance(len(shard_entries))
         return entries
 
-    def _is_intact(self, file: BinaryIO, entry: Entry) -> bool:
-        file.seek(entry.offset)
-        stored = file.read((1 + entry.region_count) * self.size * DTYPE.itemsize)
-        if entry.checksum is not None:
-            return zlib.crc32(stored) == entry.checksum
-        # A false alarm only has the photo encoded again, and then with a checksum.
-        is_erased = _ERASED_SECTOR in stored or not stored.strip(b"\0")
-        return not is_erased and bool(np.isfinite(np.frombuffer(stored, DTYPE)).all())
+    def _drop_damaged(self, shard: Path, entries: dict[str, Entry]) -> set[str]:
+        """Blanks the damaged ones of these photos in the shard's list. Returns their digests."""
+        damaged = set()
+        with shard.open("rb") as file:
+            for digest, entry in sorted(entries.items(), key=lambda item: item[1].offset):
+                file.seek(entry.offset)
+                if not entry.matches(file.read(photo_bytes(entry.region_count, self.size))):
+                    damaged.add(digest)
+        if damaged:
+            log.warning(f"{shard} is damaged, so {len(damaged):,} photos are extracted again.")
+            if not self.is_writable:
+                raise self.read_only_error(len(damaged))
+            index = files.read_json(shard.with_suffix(".json"))
+            photos = [("" if name in damaged else name, count) for name, count in index["photos"]]
+            files.write_json(shard.with_suffix(".json"), index | {"photos": photos})
+        return damaged
 
     @contextmanager
     def writing(self, share: str) -> Iterator[None]:
@@ -156,11 +165,12 @@ class FeatureCache:
     def add_shard(self, photos: Iterable[PhotoFeatures]) -> None:
         """Writes the photos' features as a new shard, which readers see whole or not at all."""
         shard = self.folder / "shards" / f"{self._lease.id}-{uuid.uuid4().hex[:8]}.f16"
-        index, checksums = [], []
+        index = []
+        checksums = []
         with files.atomic(shard) as scratch:
             with scratch.open("wb") as file:
                 for photo in photos:
-                    stored = np.vstack([photo.mean, photo.regions]).astype(DTYPE).tobytes()
+                    stored = np.vstack([photo.mean, photo.regions]).astype(_DTYPE).tobytes()
                     file.write(stored)
                     checksums.append(zlib.crc32(stored))
                     index.append((photo.digest, len(photo.regions)))
@@ -172,7 +182,8 @@ class CachedFeatures:
     """The features of a list of photos, read from disk as they are asked for."""
 
     def __init__(self, cache: FeatureCache, entries: Sequence[Entry]) -> None:
-        self._cache, self._entries = cache, entries
+        self._cache = cache  # whose lease keeps the shards from being pruned
+        self._entries = entries
         self.size = cache.size
         self.most_regions = max(entry.region_count for entry in entries)
 
@@ -191,7 +202,8 @@ class CachedFeatures:
             [photos, most_regions, size], padded with zeros, and `region_count` [photos].
         """
         entries = [self._entries[photo] for photo in photos]
-        rows = np.zeros((len(entries), 1 + with_regions * self.most_regions, self.size), DTYPE)
+        region_count = self.most_regions if with_regions else 0
+        rows = np.zeros((len(entries), 1 + region_count, self.size), _DTYPE)
         for entry, target in zip(entries, rows, strict=True):
             unpadded = target[: 1 + entry.region_count]
             # Memory-mapping the shard would count its pages towards the process's memory.
@@ -203,6 +215,27 @@ class CachedFeatures:
             return {"mean": rows[:, 0]}
         counts = np.array([entry.region_count for entry in entries], np.int32)
         return {"mean": rows[:, 0], "regions": rows[:, 1:], "region_count": counts}
+
+
+def _read_entries(folder: Path, size: int) -> dict[str, Entry]:
+    """Returns the entries of all the store's finished shards, by digest."""
+    entries = {}
+    for index_file in sorted(folder.glob("shards/[!.]*.json")):
+        # A damaged shard counts as absent, so its photos are encoded again.
+        with suppress(InputError, OSError, KeyError, TypeError, ValueError):
+            shard = index_file.with_suffix(".f16")
+            index = files.read_json(index_file)
+            photos = index["photos"]
+            checksums = index.get("checksums", [None] * len(photos))
+            shard_entries = {}
+            offset = 0
+            for (digest, region_count), checksum in zip(photos, checksums, strict=True):
+                if digest:
+                    shard_entries[digest] = Entry(shard, offset, region_count, checksum)
+                offset += photo_bytes(region_count, size)
+            if shard.stat().st_size == offset:
+                entries.update(shard_entries)
+    return entries
 
 
 def list_stores(root: Path) -> list[dict[str, Any]]:
@@ -224,31 +257,69 @@ def list_stores(root: Path) -> list[dict[str, Any]]:
     return stores
 
 
-def is_in_use(root: Path, store_id: str = "*") -> bool:
-    """Returns whether a running process uses this store, or by default any."""
-    return any(map(held_leases, root.glob(f"features/{store_id}/users")))
-
-
-def _strike_out(shard: Path, digests: Container[str]) -> None:
-    """Blanks these photos in a shard's list, which keeps the others' places."""
-    stored = files.read_json(index := shard.with_suffix(".json"))
-    photos = [("" if digest in digests else digest, count) for digest, count in stored["photos"]]
-    files.write_json(index, stored | {"photos": photos})
-
-
-def _read_entries(folder: Path, size: int) -> dict[str, Entry]:
-    """Returns the entries of all the store's finished shards, by digest."""
-    entries = {}
-    for index in sorted(folder.glob("shards/[!.]*.json")):
-        # A damaged shard counts as absent, so its photos are encoded again.
-        with suppress(InputError, OSError, KeyError, TypeError, ValueError):
-            shard, offset, shard_entries = index.with_suffix(".f16"), 0, {}
-            photos = (stored := files.read_json(index))["photos"]
-            checksums = stored.get("checksums", [None] * len(photos))
-            for (digest, region_count), checksum in zip(photos, checksums, strict=True):
-                if digest:
-                    shard_entries[digest] = Entry(shard, offset, region_count, checksum)
-                offset += (1 + region_count) * size * DTYPE.itemsize
-            if shard.stat().st_size == offset:
-                entries.update(shard_entries)
+def list_cache(root: Path) -> list[dict[str, Any]]:
+    """Returns `list_stores`, and an entry with the same keys for each folder of copied data."""
+    entries = list_stores(root)
+    for name in COPIES:
+        paths = _copied_files(root, name)
+        if paths:
+            statuses = [path.stat() for path in paths]
+            entry: dict[str, Any] = {"id": name, **dict.fromkeys(_LISTED_KEYS)}
+            entry["photos"] = sum(path.suffix != ".jsonl" for path in paths)
+            entry["bytes"] = sum(status.st_size for status in statuses)
+            entry["last_used"] = max(max(status.st_atime, status.st_mtime) for status in statuses)
+            entries.append(entry)
     return entries
+
+
+def other_bytes(root: Path) -> int:
+    """Returns the size of what `list_cache` leaves out: compiled code, memos and the demo."""
+    folders = (path for path in root.glob("*") if path.name not in ("features", *COPIES))
+    return sum(path.stat().st_size for folder in folders for path in _files_in(folder))
+
+
+def prune(root: Path, ids: Sequence[str], unused_days: float | None) -> None:
+    """Deletes the entries that have these ids or have been unused for `unused_days`.
+
+    What a running process may use is kept, with a warning.
+    """
+    entries = {entry["id"]: entry for entry in list_cache(root)}
+    for name in ids:
+        if name not in entries:
+            raise InputError(f"{root} has nothing with the id {name}. See `tfscst cache`.")
+    for name, entry in entries.items():
+        days = (time.time() - entry["last_used"]) / _SECONDS_A_DAY
+        if name not in ids and (unused_days is None or days < unused_days):
+            continue
+        stores = "*" if name in COPIES else name  # a user of any store may be reading copies
+        if any(held_leases(users) for users in root.glob(f"features/{stores}/users")):
+            log.warning(f"{name} is kept, because a running process uses it.")
+        elif name in COPIES:
+            _remove_copies(root, name)
+        else:
+            files.remove(root / "features" / name)
+            log.info(f"Removed {name} ({readable_size(entry['bytes'])}).")
+
+
+def _remove_copies(root: Path, name: str) -> None:
+    needed = photos_of_older_runs(root)
+    size = 0
+    for folder in root.glob(f"{name}/{_HASH_PATTERN}"):
+        if folder.name not in needed:
+            size += sum(path.stat().st_size for path in _files_in(folder))
+            files.remove(folder)
+    log.info(f"Removed {name} ({readable_size(size)}).")
+    if _copied_files(root, name):
+        log.info(f"The rest of {name} is kept: it may be the only copy of an older run's data.")
+
+
+def _copied_files(root: Path, name: str) -> list[Path]:
+    """Returns the files under the hashes in a folder of copies. Anything else is not tfscst's."""
+    paths = []
+    for entry in root.glob(f"{name}/{_HASH_PATTERN}*"):
+        paths += [entry] if entry.is_file() else _files_in(entry)
+    return paths
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("[!.]*") if path.is_file()]

@@ -1,7 +1,7 @@
 """Shares the batches of validation and extraction among one machine's devices."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any
 
 import tensorflow as tf
@@ -32,7 +32,8 @@ class SharedFunction:
         strategy: tf.distribute.Strategy | None = None,
         **options: Any,
     ) -> None:
-        self._strategy, self._replicas = strategy or tf.distribute.get_strategy(), 1
+        self._strategy = strategy or tf.distribute.get_strategy()
+        self._replicas = 1
         if self._strategy.num_replicas_in_sync > 1:  # the default strategy lists no devices
             self._replicas = len(self._strategy.extended.worker_devices)
         self._compiled = tf.function(function, autograph=False, **options)
@@ -46,15 +47,16 @@ class SharedFunction:
         """Yields each batch with its result, in order."""
         remaining = iter(batches)
         while group := list(islice(remaining, self._replicas)):
-            # Repeats fill the last group, so that it needs no program of its own.
-            filled = (group * self._replicas)[: self._replicas]
-            results = self._together(filled) if len(group) > 1 else [self(group[0])]
+            if len(group) == 1:
+                results = [self(group[0])]
+            else:  # repeats fill the last group, so that it is not compiled anew
+                results = self._together(list(islice(cycle(group), self._replicas)))
             yield from zip(group, results, strict=False)
 
     def _on_each_replica(self, batches: Sequence[Any]) -> Sequence[Any]:
         by_replica = self._strategy.experimental_distribute_values_from_function(
             lambda replica: batches[replica.replica_id_in_sync_group % self._replicas]
         )
-        # Given the `tf.function` itself, the strategy would compile all replicas as one program.
+        # Given the `tf.function` itself, the strategy would compile all replicas together.
         results = self._strategy.run(self.__call__, (by_replica,))
         return self._strategy.experimental_local_results(results)

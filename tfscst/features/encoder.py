@@ -1,9 +1,10 @@
 """Encodes each photo, with a frozen backbone, as a mean feature and a grid of regions."""
 
+import gc
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -13,20 +14,22 @@ import tensorflow as tf
 from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.data.pixels.photo import Photo, Unreadable, why_unopenable
+from tfscst.data.pixels.pictures import DEFAULT_SETTINGS, first_rules_that_differ
 from tfscst.data.pixels.views import turned, view_key
 from tfscst.features import preprocessing
 from tfscst.features.backbones import AdapterTable
 from tfscst.features.devices import SharedFunction
-from tfscst.features.encoder_graph import Encode, EncoderGraph
-from tfscst.features.photo_keys import photo_keys
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.features.resizing import RESIZE_METHODS
 from tfscst.features.source import Encoded, Source
-from tfscst.support.events import Events
-from tfscst.support.memos import file_digests
-from tfscst.support.terminal import log
+from tfscst.features.stored_encoder import Encode, StoredEncoder
+from tfscst.support.cache_folder import file_digests, memo_path, remember
+from tfscst.support.errors import InputError
+from tfscst.support.files import json_digest, read_json
+from tfscst.support.terminal import Events, log
 
-_GPU_BATCH, _MOST_PIXELS_A_BATCH = 64, 2**22
+_GPU_BATCH_SIZE = 64
+_MAX_PIXELS_PER_BATCH = 2**22
 _DECODING_THREADS = min(16, os.cpu_count() or 1)
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}  # the last is Arm's
 _FIRST_GPU_WITH_BFLOAT16 = (8, 0)  # Ampere's compute capability
@@ -45,7 +48,7 @@ class Encoder(Source):
         batch_size: how many photos a device passes through the network at once.
     """
 
-    locations: int
+    num_regions: int
 
     def __init__(
         self,
@@ -53,20 +56,23 @@ class Encoder(Source):
         devices: Sequence[str] = (),
         more_adapters: AdapterTable | None = None,
     ) -> None:
-        self.settings, self.name, self._devices = settings, settings.preset, devices
-        self._graph = EncoderGraph(settings, more_adapters)
-        facts = self._graph.facts
-        self.size, self.resize = facts.size, RESIZE_METHODS[facts.resize]
-        self.locations = self.usual_regions = settings.grid**2
-        self.weights_digest = facts.weights_digest
+        self.settings = settings
+        self.name = settings.preset
+        self._devices = devices
+        self._stored = StoredEncoder(settings, more_adapters)
+        metadata = self._stored.metadata
+        self.size = metadata.size
+        self.resize = RESIZE_METHODS[metadata.resize]
+        self.weights_digest = metadata.weights_digest
+        self.num_regions = self.usual_regions = settings.grid**2
         self.views = settings.training_views
         side = settings.image_size
         if not side:  # padding would change the features of photos at their own sizes
             self.batch_size = 1
         elif tf.config.list_logical_devices("GPU"):
-            self.batch_size = min(_GPU_BATCH, _MOST_PIXELS_A_BATCH // side**2)
+            self.batch_size = min(_GPU_BATCH_SIZE, _MAX_PIXELS_PER_BATCH // side**2)
         else:
-            self.batch_size = facts.cpu_batch_size
+            self.batch_size = metadata.cpu_batch_size
 
     @property
     def identity(self) -> dict[str, int | str | None]:
@@ -78,7 +84,7 @@ class Encoder(Source):
             "layers": self.settings.layers,
             "size": self.size,
         }
-        if self.settings.precision != "float32":  # whose features keep their released key
+        if self.settings.precision != "float32":  # the default is no part of the key
             identity["precision"] = self.settings.precision
         return identity
 
@@ -96,19 +102,25 @@ class Encoder(Source):
             self._strategy,
             input_signature=[tf.TensorSpec([None, side, side, 3])],
             # Some of TensorFlow's own kernels for bfloat16 are a hundred times slower on a CPU.
-            jit_compile=is_bfloat16 or self._graph.facts.uses_xla,
+            jit_compile=is_bfloat16 or self._stored.metadata.uses_xla,
         )
 
     @cached_property
     def network(self) -> Encode:
         """The function to trace. Its weights are read now, which must be outside any graph."""
         with self._strategy.scope() if self._strategy else nullcontext():
-            return self._graph.load()
+            return self._stored.load()
 
     @cached_property
     def _strategy(self) -> tf.distribute.Strategy | None:
         # It is not the run's, because the workers of a run do not all need the network.
         return tf.distribute.MirroredStrategy(self._devices) if len(self._devices) > 1 else None
+
+    def unload(self) -> None:
+        if "network" in vars(self):
+            del self.network
+            vars(self).pop("encode_pixels", None)
+            gc.collect()  # traced functions refer to themselves
 
     def digests(
         self, examples: Sequence[Example], cache_root: Path, events: Events | None = None
@@ -116,12 +128,13 @@ class Encoder(Source):
         problems = {example.photo: why_unopenable(example.photo) for example in examples}
         photos = [photo for photo, problem in problems.items() if not problem]
         keys = photo_keys(file_digests(photos, cache_root, events), self.settings, cache_root)
-        return [
-            view_key(keys[example.photo], example.view)
-            if example.photo in keys
-            else Unreadable(problems[example.photo] or "it cannot be opened")
-            for example in examples
-        ]
+        digests: list[str | Unreadable] = []
+        for example in examples:
+            if example.photo in keys:
+                digests.append(view_key(keys[example.photo], example.view))
+            else:
+                digests.append(Unreadable(problems[example.photo] or "it cannot be opened"))
+        return digests
 
     def encode_examples(self, examples: Sequence[Example]) -> Iterator[Encoded | Unreadable]:
         return self._encode_views([(example.photo, example.view) for example in examples])
@@ -137,11 +150,13 @@ class Encoder(Source):
                 loaded = list(upcoming)
                 # Threads decode the next batch while the network runs on this one.
                 upcoming = pool.map(self._load, photos[start : start + batch_size])
-                encoded = self._encoded([each for each in loaded if isinstance(each, np.ndarray)])
+                encoded = self._encode_in_batches(
+                    [each for each in loaded if isinstance(each, np.ndarray)]
+                )
                 for photo in loaded:
                     yield photo if isinstance(photo, Unreadable) else next(encoded)
 
-    def _encoded(self, pixels: Sequence[np.ndarray]) -> Iterator[Encoded]:
+    def _encode_in_batches(self, pixels: Sequence[np.ndarray]) -> Iterator[Encoded]:
         starts = range(0, len(pixels), self.batch_size)
         batches = [np.stack(pixels[start : start + self.batch_size]) for start in starts]
         for _, (means, regions) in self.encode_pixels.each(batches):
@@ -163,10 +178,46 @@ class Encoder(Source):
             return problem
 
 
+def photo_keys(
+    digests: Mapping[Path, str], settings: EncoderSettings, cache_root: Path
+) -> Mapping[Path, str]:
+    """Returns each photo's key in the cache, given the hash of its bytes.
+
+    An ordinary 8-bit photo's key is that hash, so runs with any pixel settings share its features.
+    """
+    if settings.pixel_rules == 1:
+        return digests
+    first_rules = _first_rules(digests, cache_root)
+
+    def key(digest: str) -> str:
+        if digest not in first_rules or settings.pixel_rules < first_rules[digest]:
+            return digest
+        pixel_range = settings.pixel_range if first_rules[digest] == 2 else None
+        return json_digest([digest, settings.pixel_rules, pixel_range])
+
+    return {photo: key(digest) for photo, digest in digests.items()}
+
+
+def _first_rules(digests: Mapping[Path, str], cache_root: Path) -> dict[str, int]:
+    """Returns `first_rules_that_differ` by hash, where it is set. A memo saves opening them all."""
+    # A memo knows only the rules of the release that wrote it.
+    subject = Path(
+        f"pixel-rules-{DEFAULT_SETTINGS.pixel_rules}", json_digest(sorted(digests.values()))
+    )
+    memo_file = memo_path(subject, cache_root)
+    with suppress(InputError):
+        return read_json(memo_file)
+    found = {digest: first_rules_that_differ(photo) for photo, digest in digests.items()}
+    first_rules = {digest: rules for digest, rules in found.items() if rules}
+    remember(memo_file, first_rules)
+    return first_rules
+
+
 def _has_bfloat16() -> bool:
     """Returns whether the first GPU, or else the CPU, is known to multiply in bfloat16."""
-    if gpus := tf.config.list_physical_devices("GPU"):
+    gpus = tf.config.list_physical_devices("GPU")
+    if gpus:
         details = tf.config.experimental.get_device_details(gpus[0])
         return details.get("compute_capability", (0, 0)) >= _FIRST_GPU_WITH_BFLOAT16
-    described = Path("/proc/cpuinfo")
-    return described.exists() and not _BFLOAT16_FLAGS.isdisjoint(described.read_text().split())
+    cpu_info = Path("/proc/cpuinfo")
+    return cpu_info.exists() and not _BFLOAT16_FLAGS.isdisjoint(cpu_info.read_text().split())

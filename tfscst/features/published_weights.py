@@ -10,12 +10,12 @@ import numpy as np
 import safetensors
 from pydantic import BaseModel, PositiveFloat, PositiveInt
 
-from tfscst.support import hub
 from tfscst.support.errors import InputError, is_out_of_memory
 from tfscst.support.files import read_json
-from tfscst.support.hub import CONFIG_FILE
+from tfscst.support.hub import CONFIG_FILE, HUB_PREFIX
 
-_WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+_WEIGHTS = "model.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
 
 
 class PublishedWeights:
@@ -29,12 +29,11 @@ class PublishedWeights:
     """
 
     def __init__(self, folder: Path, name: str) -> None:
-        self.folder, self.name = folder, name
-        # The hub's cache would hand back the same files, which lie two levels above a snapshot.
-        is_cached = name.startswith(hub.HUB_PREFIX)
-        self._remedy = (
-            f"Delete {folder.parents[1]}, and try again." if is_cached else "Copy it anew."
-        )
+        self.folder = folder
+        self.name = name
+        self._remedy = "Copy it anew."
+        if name.startswith(HUB_PREFIX):  # its files lie two levels above a snapshot's links
+            self._remedy = f"Delete {folder.parents[1]}, and try again."
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._files: dict[str, Path] = {}
         with self._reading(_SHARD_INDEX) as index:
@@ -47,7 +46,8 @@ class PublishedWeights:
 
     def tensor(self, name: str, shape: Sequence[int]) -> np.ndarray:
         """Returns a tensor as float32, having checked that it has the shape that is needed."""
-        if (found := self.shapes.get(name)) != tuple(shape):
+        found = self.shapes.get(name)
+        if found != tuple(shape):
             raise InputError(
                 f"The weights of '{self.name}' don't fit its config.json: {name} is "
                 f"{found or 'absent'}, not {tuple(shape)}. {self._remedy}"
@@ -71,7 +71,7 @@ class PublishedWeights:
 
 
 class VisionSizes(BaseModel):
-    """A SigLIP encoder."""
+    """A SigLIP encoder, as transformers' `config.json` describes it."""
 
     hidden_size: PositiveInt = 1152
     intermediate_size: PositiveInt = 3072
@@ -85,5 +85,6 @@ class VisionSizes(BaseModel):
 
 def model_type(folder: Path) -> str:
     """Returns the `model_type` in the folder's `config.json`, which transformers writes."""
-    config = read_json(path) if (path := folder / CONFIG_FILE).is_file() else None
+    path = folder / CONFIG_FILE
+    config = read_json(path) if path.is_file() else None
     return str(config.get("model_type", "unknown")) if isinstance(config, dict) else "unknown"

@@ -10,10 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.features.adapters import Adapter
-from tfscst.features.pooling import adaptive_mean_pool
+from tfscst.features.adapters import (
+    Adapter,
+    PixelScaling,
+    adaptive_mean_pool,
+    read_processor_scaling,
+)
 from tfscst.features.published_weights import PublishedWeights, VisionSizes
-from tfscst.features.scaling import PixelScaling, read_processor_scaling
 from tfscst.support.files import read_json
 from tfscst.support.hub import CONFIG_FILE
 
@@ -56,17 +59,18 @@ def load_siglip(sizes: VisionSizes, weights: PublishedWeights, path: str) -> ker
     from keras_hub.models import SigLIPVisionEncoder  # slow to import
 
     siglip = SigLIPVisionEncoder(
-        sizes.patch_size,
-        sizes.hidden_size,
-        sizes.num_hidden_layers,
-        sizes.num_attention_heads,
-        sizes.intermediate_size,
+        patch_size=sizes.patch_size,
+        hidden_dim=sizes.hidden_size,
+        num_layers=sizes.num_hidden_layers,
+        num_heads=sizes.num_attention_heads,
+        intermediate_dim=sizes.intermediate_size,
         layer_norm_epsilon=sizes.layer_norm_eps,
         image_shape=(sizes.image_size, sizes.image_size, 3),
         dtype="float32",
     )
     siglip.post_layer_norm.epsilon = sizes.layer_norm_eps  # keras-hub fixes this one
-    size, patches = sizes.hidden_size, siglip.embedding.patch_embedding
+    size = sizes.hidden_size
+    patches = siglip.embedding.patch_embedding
     shape = (size, 3, sizes.patch_size, sizes.patch_size)
     kernel = weights.tensor(f"{path}.embeddings.patch_embedding.weight", shape)
     patches.kernel.assign(kernel.transpose(2, 3, 1, 0))
@@ -75,7 +79,8 @@ def load_siglip(sizes: VisionSizes, weights: PublishedWeights, path: str) -> ker
     _load(positions, weights, f"{path}.embeddings.position_embedding.weight")
 
     for index, layer in enumerate(siglip.encoder_layers):
-        name, attention = f"{path}.encoder.layers.{index}", layer.self_attn
+        name = f"{path}.encoder.layers.{index}"
+        attention = layer.self_attn
         _load_norm(layer.layer_norm1, weights, f"{name}.layer_norm1")
         load_dense(attention.query_dense, weights, f"{name}.self_attn.q_proj", size)
         load_dense(attention.key_dense, weights, f"{name}.self_attn.k_proj", size)
@@ -96,7 +101,8 @@ def load_dense(layer: keras.Layer, weights: PublishedWeights, name: str, inputs:
 
 def _load_head(head: keras.Layer, weights: PublishedWeights, name: str) -> None:
     """Loads the attention pooling, whose three projections are stored as one."""
-    size, attention = head.hidden_dim, head.attention
+    size = head.hidden_dim
+    attention = head.attention
     matrices = np.split(weights.tensor(f"{name}.attention.in_proj_weight", (3 * size, size)), 3)
     biases = np.split(weights.tensor(f"{name}.attention.in_proj_bias", (3 * size,)), 3)
     layers = attention.query_dense, attention.key_dense, attention.value_dense

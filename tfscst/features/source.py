@@ -8,7 +8,7 @@ import numpy as np
 
 from tfscst.data.examples import Example
 from tfscst.data.pixels.photo import Photo, Unreadable
-from tfscst.support.events import Events
+from tfscst.support.terminal import Events
 
 Encoded = tuple[np.ndarray, np.ndarray]
 """An image's mean feature [size] and regions [regions, size], in float16."""
@@ -32,7 +32,7 @@ class Source(ABC):
     """The name that `tfscst cache` shows."""
     size: int
     """The number of values in one feature."""
-    locations: int | None
+    num_regions: int | None
     """The number of regions if they form a fixed grid, or else None."""
     usual_regions: int
     """A typical image's number of regions, from which the size of the cache is estimated."""
@@ -59,3 +59,10 @@ class Source(ABC):
     @abstractmethod
     def encode_files(self, photos: Sequence[Photo]) -> Iterator[Encoded | Unreadable]:
         """Yields the features of each photo in order, without using the cache."""
+
+    def unload(self) -> None:  # noqa: B027  (most sources hold nothing large)
+        """Frees the memory of any network, until it is next needed."""
+
+
+# FORWARD
+Source.locations = property(lambda self: self.num_regions)  # type: ignore

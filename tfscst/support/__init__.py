@@ -1,1 +1,1 @@
-"""Errors, files and terminal output, shared by every layer."""
+"""Errors, files, signals, the terminal, the Hugging Face Hub, and the start of TensorFlow."""

@@ -1,9 +1,13 @@
-"""Tells glibc's malloc when to keep freed memory. Without glibc, these functions do nothing."""
+"""Tunes how the process manages memory: glibc's malloc, if it has that, and Python's collector."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _LARGEST_REUSED = 32 * 2**20  # the most that glibc would reach by itself
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
@@ -23,3 +27,21 @@ def release_freed_memory() -> None:
     """Gives freed memory back to the kernel. malloc would keep it for the thread that used it."""
     if _LIBC:
         _LIBC.malloc_trim(0)
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """Pauses the cycle collector while the block creates many long-lived objects.
+
+    Looking for cycles among millions of new objects would take a third of the time.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            # This pair moves every object to the oldest generation, without scanning it.
+            gc.freeze()
+            gc.unfreeze()
+            gc.enable()

@@ -1,15 +1,30 @@
-"""Imports TensorFlow and Keras, set up for tfscst and without their start-up noise."""
+"""Imports TensorFlow and Keras, set up for tfscst, and lets later commands reuse XLA's output."""
 
+import atexit
+import json
 import os
+import re
+import shutil
+import stat
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
 
-from tfscst.support.compiled_programs import keep_compiled_programs
+from tfscst.support import files
+from tfscst.support.allocator import without_garbage_collection
+from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError, TrainingError, is_out_of_memory
-from tfscst.support.garbage import without_garbage_collection
 
 _STANDARD_ERROR = 2
+_MIN_FREE_BYTES = 2 * 10**9
+_MAX_UNUSED_SECONDS = 30 * 86_400
+_XLA_CACHE_FLAG = "--tf_xla_persistent_cache_directory"
+_MAX_XLA_CACHE_BYTES = 100_000_000  # all of which are checked at each start
+_CHECKSUMS_FILE = "checksums.json"
 
 
 def load_tensorflow() -> None:
@@ -18,22 +33,16 @@ def load_tensorflow() -> None:
     # oneDNN is left to TensorFlow. Forced on, it takes a minute for a batch of one photo on AVX2.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # else it takes all of the memory
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    is_first_import = "tensorflow" not in sys.modules
-    if is_first_import:
-        keep_compiled_programs()
-    with (
-        _standard_error_hidden(is_first_import and not shows_logs),
-        without_garbage_collection() if is_first_import else nullcontext(),
-    ):
+    with ExitStack() as stack:
+        if "tensorflow" not in sys.modules:
+            _enable_xla_cache()
+            stack.enter_context(without_garbage_collection())
+            if not shows_logs:
+                stack.enter_context(_standard_error_hidden())
         import keras
         import tensorflow as tf
-
-        from tfscst.support.private_api import name_functions_reproducibly
-
-        if is_first_import:
-            name_functions_reproducibly()
-        if not shows_logs:
-            tf.get_logger().setLevel("ERROR")
+    if not shows_logs:
+        tf.get_logger().setLevel("ERROR")
     if keras.backend.backend() != "tensorflow":
         raise InputError("tfscst needs Keras's TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
 
@@ -52,17 +61,98 @@ def explaining_memory() -> Iterator[None]:
 
 
 @contextmanager
-def _standard_error_hidden(hidden: bool) -> Iterator[None]:
-    """Discards all output to standard error within the block, if `hidden`.
-
-    Some of TensorFlow's C++ libraries write there before they read the log level.
-    """
+def _standard_error_hidden() -> Iterator[None]:
+    """Discards standard error, where TensorFlow's libraries write before they read a log level."""
     original = os.dup(_STANDARD_ERROR)
     try:
-        if hidden:
-            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-                os.dup2(nowhere.fileno(), _STANDARD_ERROR)
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), _STANDARD_ERROR)
         yield
     finally:
         os.dup2(original, _STANDARD_ERROR)
         os.close(original)
+
+
+def compiled_code_folder(name: str) -> Path | None:
+    """Returns a folder in the cache for traced or compiled code, or None if there can be none.
+
+    What it holds is run, so only this user may be able to write there. For the same reason it is
+    never under a config's `cache_dir`, which a stranger's run could set. Whatever in it has not
+    been touched for 30 days is deleted.
+    """
+    try:
+        root = cache_folder() / f"programs-{os.getuid()}"
+        root.mkdir(0o700, parents=True, exist_ok=True)
+        status = root.lstat()
+        is_shared = status.st_uid != os.getuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        if is_shared or shutil.disk_usage(root).free < _MIN_FREE_BYTES:
+            return None
+        root.chmod(0o700)  # XLA makes it anew, if it is deleted while a command runs
+        folder = root / name
+        folder.mkdir(exist_ok=True)
+        for path in folder.iterdir():
+            if time.time() - path.stat().st_mtime > _MAX_UNUSED_SECONDS:
+                files.remove(path)
+    except OSError:
+        return None
+    return folder
+
+
+def library_versions() -> list[str]:
+    """Returns the versions of the libraries that trace and compile code."""
+    names = ("tensorflow", "tensorflow-cpu", "keras", "keras-hub")
+    return [found.version for name in names for found in metadata.distributions(name=name)]
+
+
+def _enable_xla_cache() -> None:
+    """Turns on XLA's own cache of compiled functions, unless `TF_XLA_FLAGS` already sets it.
+
+    XLA keys a file by the computation alone, and runs whatever the file holds. So each kind of
+    machine gets its own folder, whose files are checked before XLA sees them.
+    """
+    flags = os.environ.get("TF_XLA_FLAGS", "")
+    root = None if _XLA_CACHE_FLAG in flags else compiled_code_folder("xla")
+    if root is None:
+        return
+    with suppress(OSError):  # such as on a system without /proc
+        folder = root / _machine_key()
+        folder.mkdir(exist_ok=True)
+        folder.touch()
+        atexit.register(record_xla_checksums, folder, prune_xla_cache(folder))
+        quoted = json.dumps(str(folder), ensure_ascii=False)
+        # Code for a GPU would also depend on its model and driver.
+        cpu_only = "--tf_xla_persistent_cache_device_types=CPU"
+        os.environ["TF_XLA_FLAGS"] = f"{flags} {_XLA_CACHE_FLAG}={quoted} {cpu_only}"
+
+
+def prune_xla_cache(folder: Path) -> dict[str, int]:
+    """Keeps only the newest files that match their checksums, and returns those checksums."""
+    recorded = {}
+    with suppress(InputError, TypeError, ValueError):
+        recorded = dict(files.read_json(folder / _CHECKSUMS_FILE))
+    kept = {}
+    room = _MAX_XLA_CACHE_BYTES
+    for path in sorted(folder.glob("*.pb"), key=os.path.getmtime, reverse=True):
+        room -= path.stat().st_size
+        if room >= 0 and recorded.get(path.name) == zlib.crc32(path.read_bytes()):
+            kept[path.name] = recorded[path.name]
+        else:
+            files.remove(path)
+    return kept
+
+
+def record_xla_checksums(folder: Path, known: Mapping[str, int]) -> None:
+    """Stores the `known` checksums, and those of the files that XLA has added since."""
+    with suppress(OSError):
+        added = [path for path in folder.glob("*.pb") if path.name not in known]
+        if added:
+            checksums = {path.name: zlib.crc32(path.read_bytes()) for path in added}
+            files.write_json(folder / _CHECKSUMS_FILE, {**known, **checksums})
+
+
+def _machine_key() -> str:
+    """Returns a hash of everything besides the computation that decides its machine code."""
+    cpu_info = Path("/proc/cpuinfo").read_text()
+    processor = re.findall(r"^(?:model name|flags|Features|CPU part)\s*:.*", cpu_info, re.M)
+    cores = len(os.sched_getaffinity(0))
+    return files.json_digest([library_versions(), processor, cores, os.environ.get("XLA_FLAGS")])

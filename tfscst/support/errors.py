@@ -24,13 +24,18 @@ def is_out_of_memory(error: BaseException) -> bool:
 def suggest(name: str, choices: Iterable[str]) -> str:
     """Returns a sentence that offers the nearest of `choices`, or else all of them."""
     choices = list(choices)
-    if nearest := get_close_matches(name, choices, n=1):
+    nearest = get_close_matches(name, choices, n=1)
+    if nearest:
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(choices)}."
 
 
-def some(names: Iterable[object], shown: int = 3) -> str:
+def short_list(names: Iterable[object], shown: int = 3) -> str:
     """Lists the first `shown` of `names` for a message, as in `a, b, c and 4 more`."""
     names = [str(name) for name in names]
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more
+
+
+# FORWARD
+some = short_list

@@ -1,4 +1,4 @@
-"""Reads users' text and JSON, and writes files atomically, so that none is seen half written."""
+"""Paths, users' text and JSON, hashes, and atomic writes, after which no file is half written."""
 
 import hashlib
 import json
@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from tfscst.support import code_pages
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 
 PARTIAL_PREFIX = ".partial-"
 _LONGEST_NAME_BYTES = 220  # of the 255 that file systems allow
 _MEGABYTE = 10**6
 _LARGEST_TEXT = 2_000 * _MEGABYTE
-_LONGEST_LINE, _LONGEST_JSON_LINE = 5, 500  # megabytes; JSON is often a single line
+_LONGEST_LINE = 5  # megabytes
+_LONGEST_JSON_LINE = 500  # megabytes, since JSON is often a single line
 # A key whose value starts like a sentence or a file's name, or is a list of such.
 _JSON_RECORD = re.compile(rb'":[\s\[]{0,9}"[\w/:,\'-]*+[ .\\\x80-\xff]')
 _NAME_THE_ENCODING = (
@@ -43,6 +44,14 @@ def absolute(path: str | Path) -> Path:
     A linked annotation file belongs with the photos beside the link, not those beside its target.
     """
     return Path(os.path.abspath(user_path(path)))  # noqa: PTH100
+
+
+def without_own_folders(paths: Sequence[Path]) -> list[str]:
+    """Returns the paths without their shared folders, or a home folder, which names a user."""
+    home = re.compile(rf"^({re.escape(str(Path.home()))}|(.*/)?(home|Users)/[^/]+)/")
+    paths = [Path(home.sub("", path.as_posix())) if path.is_absolute() else path for path in paths]
+    shared = len(os.path.commonprefix([path.parent.parts for path in paths]))  # noqa: RUF071
+    return [Path(*path.parts[shared:]).as_posix().removeprefix("/") for path in paths]
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -145,7 +154,7 @@ def _code_page(files: dict[Path, bytes], lenient: bool) -> str | None:
         first, second = best
         one_way, other_way = code_pages.first_difference(first, second)
         raise UnclearEncoding(
-            f"{some(files, shown=1)}: not UTF-8, and its encoding is not clear. A line reads "
+            f"{short_list(files, shown=1)}: not UTF-8, and its encoding is not clear. A line reads "
             f"{one_way!r} in {first.encoding}, and {other_way!r} in {second.encoding}. Save it as "
             f"UTF-8.{_NAME_THE_ENCODING}"
         )
@@ -154,9 +163,9 @@ def _code_page(files: dict[Path, bytes], lenient: bool) -> str | None:
 
 def read_json(path: Path) -> Any:
     """Reads a JSON file that a program wrote, whose encoding is therefore never guessed."""
-    (text,), _ = read_texts([path], "UTF-8", lenient=True)
+    texts, _ = read_texts([path], "UTF-8", lenient=True)
     with explaining_json(path):
-        return json.loads(text, object_pairs_hook=with_unique_keys, strict=False)
+        return json.loads(texts[0], object_pairs_hook=with_unique_keys, strict=False)
 
 
 class _RepeatedKey(ValueError):
@@ -165,8 +174,9 @@ class _RepeatedKey(ValueError):
 
 def with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Builds a JSON object, and refuses a repeated key, whose first value would be lost."""
-    if len(values := dict(pairs)) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
         raise _RepeatedKey(f"the key {key!r:.80} is repeated")
     return values
 
@@ -191,7 +201,8 @@ def explaining_json(path: Path) -> Iterator[None]:
 
 def short_name(name: str) -> str:
     """Returns a file's name, or if that leaves no room for a prefix, its hash and its ending."""
-    if len(encoded := os.fsencode(name)) <= _LONGEST_NAME_BYTES:
+    encoded = os.fsencode(name)
+    if len(encoded) <= _LONGEST_NAME_BYTES:
         return name
     ending = encoded[-_LONGEST_NAME_BYTES // 2 :].decode(errors="ignore")
     return f"{bytes_digest(encoded)[:8]}-{ending}"

@@ -19,9 +19,7 @@ HUB_PREFIX = "hf://"
 CONFIG_FILE = "config.json"
 CARD_FILE = "README.md"
 _MODEL_FILES = ("*.json", "*.safetensors", "*.weights.h5", CARD_FILE)
-
 _COMMIT = re.compile("[0-9a-f]{40}")
-
 _Loaded = TypeVar("_Loaded")
 
 
@@ -60,7 +58,8 @@ def load_model(name: str, load: Callable[[Path], _Loaded]) -> _Loaded:
     """
     if not name.startswith(HUB_PREFIX):
         return load(user_path(name))
-    if folder := cached_folder(name):
+    folder = cached_folder(name)
+    if folder:
         # The cache may hold only some of the files, and only the hub can list them all.
         try:
             return load(folder)
@@ -97,8 +96,10 @@ def download(name: str, patterns: Sequence[str]) -> Path:
             repository, revision=revision or None, allow_patterns=[*patterns]
         )
     except Exception as error:  # the hub, its HTTP client and the disk all raise their own
-        cause, remedy = type(error).__name__, _remedy(error, repository)
-        raise InputError(f"'{name}' could not be downloaded ({cause}). {remedy}") from None
+        raise InputError(
+            f"'{name}' could not be downloaded ({type(error).__name__}). "
+            + _remedy(error, repository)
+        ) from None
     return Path(folder)
 
 

@@ -66,15 +66,14 @@ def check_importable(path: str, key: str) -> dict[str, Path]:
 
 def trust(folder: Path) -> None:
     """Lets this process import from a folder, after everything else on Python's path."""
-    if (entry := str(folder.absolute())) not in sys.path:
+    entry = str(folder.absolute())
+    if entry not in sys.path:
         sys.path.append(entry)
 
 
 def runs_around(path: Path) -> list[Path]:
     """Returns the runs' folders that are or hold `path`, before or after its links are followed."""
-    folders = {
-        folder.resolve() for each in (path, path.resolve()) for folder in (each, *each.parents)
-    }
+    folders = {folder.resolve() for folder in (path, *path.parents, *path.resolve().parents)}
     return sorted(
         folder for folder in folders if any((folder / mark).exists() for mark in _MARKS_OF_A_RUN)
     )

@@ -1,13 +1,9 @@
 """Every private name of TensorFlow, Keras and keras-hub in use. Check them when upgrading."""
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import keras
 import tensorflow as tf
@@ -16,8 +12,6 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 from tensorflow.python.eager.context import context
-from tensorflow.python.eager.polymorphic_function import concrete_function
-from tensorflow.python.ops import control_flow_util_v2
 
 _device_pipeline = multi_device_iterator_ops._create_device_dataset
 
@@ -72,36 +66,6 @@ def change_device_pipelines(change: Callable[[tf.data.Dataset], tf.data.Dataset]
     multi_device_iterator_ops._create_device_dataset = lambda *args: change(_device_pipeline(*args))
 
 
-def name_functions_reproducibly() -> None:
-    """From now on, names each traced function alike in every process that traces it.
-
-    TensorFlow numbers them with a counter of all its tensors. The names are part of a compiled
-    program's key, so a kept program would only be found after exactly the same work. Here a
-    function is numbered among those of its name within the same outermost function, which keeps
-    names unique in the process.
-    """
-    counters: defaultdict[str, Iterator[int]] = defaultdict(count)
-    outermost_names: WeakKeyDictionary[tf.Graph, str] = WeakKeyDictionary()
-
-    def numbered(name: str) -> str:
-        return f"{name}_{next(counters[name])}"
-
-    def unique(name: str) -> str:
-        graph, outermost = tf.compat.v1.get_default_graph(), None
-        while graph.building_function:
-            outermost, graph = graph, graph.outer_graph
-        if outermost is not None:
-            if outermost not in outermost_names:
-                outermost_names[outermost] = numbered(re.sub(r"\W", "", outermost.name))
-            name = f"{name}_in_{outermost_names[outermost]}"
-        return numbered(name)
-
-    concrete_function._inference_name = lambda name: unique(f"__inference_{name}")
-    control_flow_util_v2.unique_fn_name = lambda scope, name: unique(
-        f"{scope}{name}".replace("/", "_")
-    )
-
-
 def switch_case(index: tf.Tensor, branches: Sequence[Callable[[], Any]]) -> Any:
     """Calls `tf.switch_case`, and spares XLA a slow search for constants in the branches.
 
@@ -117,13 +81,6 @@ def switch_case(index: tf.Tensor, branches: Sequence[Callable[[], Any]]) -> Any:
     return results
 
 
-def register_functions(definitions: Iterable[Any]) -> None:
-    """Makes an imported graph's functions known to TensorFlow, which importing does not do."""
-    for definition in definitions:
-        if not context().has_function(definition.signature.name):
-            context().add_function_def(definition)
-
-
 def skip_gradient_sum(optimizer: keras.optimizers.Optimizer) -> None:
     """Stops an optimizer from summing gradients across replicas, for a caller that has done so.
 
@@ -135,6 +92,14 @@ def skip_gradient_sum(optimizer: keras.optimizers.Optimizer) -> None:
 def parse_saved_model(serialized: bytes) -> SavedModel:
     """Returns the protocol buffer of a `saved_model.pb`."""
     return SavedModel.FromString(serialized)
+
+
+def all_nodes(graph: tf.compat.v1.GraphDef) -> list[tf.compat.v1.NodeDef]:
+    """Returns the nodes of a graph, including those inside its functions."""
+    nodes = list(graph.node)
+    for function in graph.library.function:
+        nodes += function.node_def
+    return nodes
 
 
 def all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:

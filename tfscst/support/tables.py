@@ -47,7 +47,7 @@ def row_bytes(path: Path, row: Row, is_first: bool) -> bytes:
                 # Without a byte order mark, Excel reads CSV in the system's code page.
                 text = "\ufeff" + _csv_line(row.keys()) + text
         case ".json":
-            text = f"{'[' if is_first else ','}\n{_as_json(row)}"
+            text = ("[\n" if is_first else ",\n") + _as_json(row)
         case _:
             text = f"{_as_json(row)}\n"
     return text.encode(errors="backslashreplace")
@@ -72,7 +72,8 @@ def unguarded(cell: Any) -> Any:
 
 
 def _csv_line(values: Iterable[Any]) -> str:
-    csv.writer(line := io.StringIO()).writerow(map(_cell, values))
+    line = io.StringIO()
+    csv.writer(line).writerow(map(_cell, values))
     return line.getvalue()
 
 

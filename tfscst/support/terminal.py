@@ -1,19 +1,26 @@
-"""Messages and progress on standard error. Users' text is never read as markup or escapes."""
+"""Reports what a job is doing: on standard error for people, and as events for other code.
+
+Users' text is never read as markup or escapes.
+"""
 
 import logging
 import re
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import IO, Any, TextIO, cast
+from typing import IO, Any, NamedTuple, TextIO, TypeVar, cast
 
 from rich import progress as bars
 from rich.console import Console
 
-from tfscst.support.events import Events, TaskAdvanced
 from tfscst.support.signals import raise_if_stop_requested
+
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_SECONDS_BETWEEN_LINES = 30
+_Event = TypeVar("_Event")
 
 log = logging.getLogger("tfscst")
 log.setLevel(logging.INFO)
@@ -44,11 +51,7 @@ class HangUpSafeStream:
 
 # An error in showing progress must not keep a run from writing its checkpoint.
 _STANDARD_ERROR = HangUpSafeStream(lambda: sys.stderr)
-
-
 _console = Console(file=cast(TextIO, _STANDARD_ERROR), markup=False, highlight=False, emoji=False)
-_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_SECONDS_BETWEEN_LINES = 30
 
 
 def printable(text: object) -> str:
@@ -66,13 +69,25 @@ def readable_size(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
+def readable_score(name: str, value: float) -> str:
+    """Formats a metric for display: a loss as it is, and any other score multiplied by 100."""
+    return f"{value:.3f}" if "loss" in name else f"{100 * value:.1f}"
+
+
+def score_cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
+    """Returns a table cell for each of `keys`: the formatted score, or blank if there is none."""
+    return [readable_score(key, scores[key]) if key in scores else "" for key in keys]
+
+
 class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        prefix, style = {
-            logging.WARNING: ("Warning: ", "yellow"),
-            logging.ERROR: ("Error: ", "red"),
-        }.get(record.levelno, ("", None))
-        _console.print(prefix + printable(record.getMessage()), style=style, soft_wrap=True)
+        message = printable(record.getMessage())
+        if record.levelno == logging.ERROR:
+            _console.print(f"Error: {message}", style="red", soft_wrap=True)
+        elif record.levelno == logging.WARNING:
+            _console.print(f"Warning: {message}", style="yellow", soft_wrap=True)
+        else:
+            _console.print(message, soft_wrap=True)
 
 
 log.addHandler(_ConsoleHandler())
@@ -89,14 +104,59 @@ def muted() -> Iterator[None]:
         log.setLevel(level)
 
 
+class TaskAdvanced(NamedTuple):
+    """A task, such as extracting features or training an epoch, has done more of its units."""
+
+    task: str
+    done: int
+    total: int
+    seconds_left: float | None
+    """An estimate, or None until there is one."""
+
+
+class EpochStarted(NamedTuple):
+    """Training has begun, or resumed, an epoch of a stage. Epochs are counted from 1."""
+
+    stage: str
+    epoch: int
+
+
+class StepFinished(NamedTuple):
+    """A training step has updated the weights. The counts and the estimate are for its epoch."""
+
+    done: int
+    total: int
+    seconds_left: float | None
+
+
+class Events:
+    """Calls the handlers that have subscribed to an event's type, in the emitting thread.
+
+    An exception that a handler raises reaches the emitter, so a handler can stop the job.
+    """
+
+    def __init__(self) -> None:
+        self._handlers: dict[type, list[Callable[[Any], None]]] = defaultdict(list)
+
+    def subscribe(self, kind: type[_Event], handler: Callable[[_Event], None]) -> None:
+        self._handlers[kind].append(handler)
+
+    def emit(self, event: object) -> None:
+        for handler in self._handlers[type(event)]:
+            handler(event)
+
+
 class Progress:
     """Reports a task's progress: as a bar on a terminal, or else as a line every half minute."""
 
     def __init__(
         self, task: str, total: int | None, done: int, bar: bars.Progress, events: Events
     ) -> None:
-        self._task, self._total, self._done = task, total or 0, done
-        self._bar, self._events = bar, events
+        self._task = task
+        self._total = total or 0
+        self._done = done
+        self._bar = bar
+        self._events = events
         self._bar_task = bar.add_task(printable(task), total=total, completed=done, note="")
         self._last_line = time.monotonic()
         self._first_advance: tuple[float, int] | None = None
@@ -142,13 +202,3 @@ def progress(
     )
     with bar:
         yield Progress(task, total, done, bar, events or Events())
-
-
-def readable_score(name: str, value: float) -> str:
-    """Formats a metric for display: a loss as it is, and any other score multiplied by 100."""
-    return f"{value:.3f}" if "loss" in name else f"{100 * value:.1f}"
-
-
-def score_cells(scores: Mapping[str, float], keys: Iterable[str]) -> list[str]:
-    """Returns a table cell for each of `keys`: the formatted score, or blank if there is none."""
-    return [readable_score(key, scores[key]) if key in scores else "" for key in keys]

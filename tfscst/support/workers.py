@@ -1,4 +1,4 @@
-"""The processes that train one run together. This base class is a process on its own."""
+"""The processes that train one run together."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +11,11 @@ class WorkerGroup:
     """Lets workers exchange values: what JSON can hold, or a dictionary of NumPy arrays.
 
     Every worker must call the methods in the same order, because each call waits for all of them.
+    This base class is a group of one process.
     """
 
-    index, size = 0, 1
+    index = 0
+    size = 1
 
     @property
     def is_chief(self) -> bool:
@@ -31,7 +33,7 @@ class WorkerGroup:
     def check(self) -> None:
         """Raises the error with which another worker has left, if one has."""
 
-    def meet(self) -> None:
+    def barrier(self) -> None:
         """Waits until every worker has called this."""
         self.gather(None)
 
@@ -50,3 +52,6 @@ class WorkerGroup:
 
 
 ALONE = WorkerGroup()
+
+# FORWARD
+WorkerGroup.meet = WorkerGroup.barrier  # type: ignore

@@ -1,0 +1,170 @@
+"""Stores an encoder as a SavedModel, beside a small file of metadata.
+
+Importing keras-hub, building a network and tracing it take far longer than captioning a photo.
+So they are done once for each preset, and again whenever its files, the libraries or tfscst change.
+"""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfscst.config.encoder import EncoderSettings
+from tfscst.features.adapters import Adapter, PixelScaling
+from tfscst.features.backbones import AdapterTable, load_backbone
+from tfscst.support import files, hub
+from tfscst.support.backend import compiled_code_folder, library_versions
+from tfscst.support.cache_folder import change_stamp
+from tfscst.support.errors import InputError, is_out_of_memory
+from tfscst.support.precision import computing_in
+from tfscst.support.private_api import all_layers
+
+Encode = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+"""Maps RGB pixels [batch, height, width, 3], from 0 to 255, to the mean features [batch, size] and
+the regions [batch, grid * grid, size], which run row by row. Both are rounded to float16, so that
+fresh features equal cached ones."""
+
+_TRACED_SETTINGS = {"preset", "image_size", "layers", "grid", "precision"}
+_KNOWN_PACKAGES = {"keras", "keras_hub", "tfscst"}
+_METADATA_FILE = "metadata.json"
+
+
+class EncoderMetadata(NamedTuple):
+    """What is known of a network without loading it. `Adapter` and `Source` describe the fields."""
+
+    weights_digest: str
+    size: int
+    resize: str
+    uses_xla: bool
+    cpu_batch_size: int
+
+
+class StoredEncoder:
+    """The network that `settings` describe. It is built and stored if that has not been done yet.
+
+    This object holds only the `metadata`. The weights are read by `load`.
+
+    Raises:
+        InputError: if the preset cannot be loaded, or does not suit the other settings.
+    """
+
+    def __init__(
+        self, settings: EncoderSettings, more_adapters: AdapterTable | None = None
+    ) -> None:
+        self._settings = settings
+        self._more_adapters = more_adapters
+        self._root = compiled_code_folder("encoders")
+        self._folder: Path | None = None  # that of an intact SavedModel, once there is one
+        self.metadata = self._read_metadata() or self._build()
+
+    def load(self) -> Encode:
+        """Returns the network as a function to trace. Its variables follow the current strategy."""
+        if self._folder:
+            try:
+                loaded = tf.saved_model.load(str(self._folder))
+                return lambda pixels: loaded.encode(pixels)  # this keeps the variables alive
+            except Exception as error:  # damaged weights raise errors of several types
+                if is_out_of_memory(error):
+                    raise
+                with suppress(OSError):
+                    files.remove(self._folder)
+        return _as_function(*load_backbone(self._settings, self._more_adapters))
+
+    def _read_metadata(self) -> EncoderMetadata | None:
+        """Returns the stored metadata, unless it is absent, stale or damaged."""
+        if self._root:
+            with suppress(InputError, OSError, KeyError, TypeError):
+                folder = self._root / self._folder_name()
+                stored = files.read_json(folder / _METADATA_FILE)
+                metadata = EncoderMetadata(**stored["metadata"])
+                if stored["checksum"] == _checksum(metadata, folder):
+                    folder.touch()
+                    self._folder = folder
+                    return metadata
+        return None
+
+    def _build(self) -> EncoderMetadata:
+        """Builds the network, and stores it in place of any earlier version if it can."""
+        adapter, scaling = load_backbone(self._settings, self._more_adapters)
+        metadata = EncoderMetadata(
+            weights_digest=_weights_digest(adapter, scaling),
+            size=int(adapter.size),
+            resize=adapter.resize,
+            uses_xla=adapter.uses_xla,
+            cpu_batch_size=adapter.cpu_batch_size,
+        )
+        # The folder's name would not notice a change to the code of a user's own layer.
+        packages = {type(layer).__module__.split(".")[0] for layer in all_layers(adapter.network)}
+        if self._root and packages <= _KNOWN_PACKAGES:
+            side = self._settings.image_size
+            function = tf.function(_as_function(adapter, scaling), autograph=False)
+            traced = function.get_concrete_function(tf.TensorSpec([None, side, side, 3]))
+            with suppress(OSError, tf.errors.OpError):
+                folder = self._root / self._folder_name()
+                for earlier in self._root.glob(f"{folder.stem}.*"):
+                    files.remove(earlier)
+                _save(traced, metadata, folder)
+                self._folder = folder
+        return metadata
+
+    def _folder_name(self) -> str:
+        """Returns a hash of the settings, a dot, and a hash of all else that decides the graph."""
+        preset = hub.local_folder(self._settings.preset)
+        preset_files = hub.model_files(preset) if preset else []
+        depends_on = [
+            [(str(path), change_stamp(path)) for path in preset_files],
+            [files.file_digest(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))],
+            library_versions(),
+            keras.config.dtype_policy().name,
+            bool(tf.config.list_logical_devices("GPU")),  # Keras chooses some ops by this
+        ]
+        settings = self._settings.model_dump(include=_TRACED_SETTINGS)
+        return f"{files.json_digest(settings)}.{files.json_digest(depends_on)}"
+
+
+def _as_function(adapter: Adapter, scaling: PixelScaling) -> Encode:
+    settings = adapter.settings
+
+    def encode(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        with computing_in(settings.precision, adapter.network):
+            mean, grid = adapter.features(pixels * scaling.scale + scaling.offset)
+        regions = tf.reshape(grid, [-1, settings.grid**2, adapter.size])
+        return tf.cast(mean, tf.float16), tf.cast(regions, tf.float16)
+
+    return encode
+
+
+def _save(
+    traced: tf.types.experimental.ConcreteFunction, metadata: EncoderMetadata, folder: Path
+) -> None:
+    module = tf.Module()
+    module.weights = list(traced.variables)
+    module.encode = traced
+    # Only a session would need the saver's ops, which take seconds to trace and to load.
+    options = tf.saved_model.SaveOptions(
+        experimental_custom_gradients=False, experimental_skip_saver=True
+    )
+    with files.atomic(folder) as scratch:
+        tf.saved_model.save(module, str(scratch), signatures={}, options=options)
+        stored = {"metadata": metadata._asdict(), "checksum": _checksum(metadata, scratch)}
+        files.write_json(scratch / _METADATA_FILE, stored)
+
+
+def _checksum(metadata: EncoderMetadata, folder: Path) -> str:
+    """Returns a hash of the metadata and the graph. TensorFlow checks the weights by itself."""
+    return files.json_digest([metadata, files.file_digest(folder / "saved_model.pb")])
+
+
+def _weights_digest(adapter: Adapter, scaling: PixelScaling) -> str:
+    """Returns a hash of the network's weights and of its scaling of pixels."""
+    # Sorted, so that the order in which a Keras version lists weights does not matter.
+    hashes = sorted(
+        hashlib.sha256(np.asarray(values, "<f4").tobytes()).digest()
+        for values in (*adapter.network.weights, *scaling)
+    )
+    return files.bytes_digest(b"".join(hashes))
