@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 from small_data import write_photo
 
-from tfscst.inference.attention_figure import attention_by_word, draw_attention
-from tfscst.inference.caption_writer import Caption
+from tfscst.config.encoder import EncoderSettings
+from tfscst.inference.attention_figure import FigureFolder, attention_by_word
+from tfscst.inference.photo_stream import NamedPhoto
 
 
 def by_word(pieces):
@@ -18,7 +19,7 @@ def by_word(pieces):
         special_tokens=SimpleNamespace(eos=len(pieces)),
         decode=lambda ids: b"".join(pieces[: len(ids)]).decode(errors="ignore").strip(),
     )
-    caption = Caption(tokenizer.decode(ids), 0.0, ids, ids <= len(pieces))
+    caption = SimpleNamespace(text=tokenizer.decode(ids), ids=ids, mask=ids <= len(pieces))
     return attention_by_word(tokenizer, caption, ids[:, None] * np.ones(4))
 
 
@@ -45,8 +46,27 @@ def test_an_empty_caption_has_no_words(pieces):
     assert by_word(pieces).shape == (0, 4)
 
 
+def figure_of(folder, caption, attention):
+    """Draws the attention on a red photo."""
+    photo = write_photo(folder / "photo.png", (255, 0, 0), (90, 60))
+    figures = FigureFolder(folder / "figures", EncoderSettings(), overwrite=False)
+    return Image.open(figures.draw(NamedPhoto(0, "photo", photo), caption, attention)).convert(
+        "RGB"
+    )
+
+
 def test_an_empty_captions_figure_is_the_photo_alone(tmp_path):
-    photo = write_photo(tmp_path / "photo.png", (255, 0, 0), (90, 60))
-    draw_attention(photo, "", by_word([]), tmp_path / "out.png")
-    figure = Image.open(tmp_path / "out.png").convert("RGB")
+    figure = figure_of(tmp_path, "", by_word([]))
     assert figure.getpixel((figure.width // 2, figure.height // 2)) == (255, 0, 0)
+
+
+def test_the_figure_is_bright_where_the_model_looked(tmp_path):
+    figure = figure_of(tmp_path, "$\\left", np.array([[0.0, 1, 0, 0]]))
+    pixels = np.asarray(figure).astype(int)
+    panel = pixels[:, pixels.shape[1] // 2 :]
+    is_photo = (panel[..., 0] > 30) & (panel[..., 1] < 10)
+    centre, bright = (
+        np.argwhere(mask).mean(axis=0) for mask in (is_photo, is_photo & (panel[..., 0] > 240))
+    )
+    assert bright[0] < centre[0] - 20
+    assert bright[1] > centre[1] + 20

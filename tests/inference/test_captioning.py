@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
 from pycocotools.coco import COCO
 from small_data import read, write_json, write_photo
 from tiny_models import (
@@ -17,7 +16,7 @@ from tiny_models import (
 
 from tfscst import FC, Att2all, CaptionEstimator, Transformer, Vocabulary
 from tfscst.config.decoding import DecodingSettings
-from tfscst.inference.attention_figure import attention_by_word, draw_attention
+from tfscst.inference.attention_figure import attention_by_word
 from tfscst.inference.caption_writer import Caption, CaptionWriter
 from tfscst.inference.trained import TrainedModel
 from tfscst.models.smolvlm.model import PretrainedModel
@@ -49,19 +48,6 @@ def test_members_that_differ_only_in_their_training_views_share_an_encoder(train
     augmented = replace(plain, config=plain.config.model_copy(update={"encoder": encoder}))
     first, second = TrainedModel([plain, augmented]).sources
     assert first is second
-
-
-def test_the_figure_is_bright_where_the_model_looked(tmp_path):
-    photo = write_photo(tmp_path / "it.png", (255, 0, 0), (90, 60))
-    draw_attention(photo, "$\\left", np.array([[0.0, 1, 0, 0]]), tmp_path / "out.png")
-    pixels = np.asarray(Image.open(tmp_path / "out.png").convert("RGB")).astype(int)
-    panel = pixels[:, pixels.shape[1] // 2 :]
-    is_photo = (panel[..., 0] > 30) & (panel[..., 1] < 10)
-    centre, bright = (
-        np.argwhere(mask).mean(axis=0) for mask in (is_photo, is_photo & (panel[..., 0] > 240))
-    )
-    assert bright[0] < centre[0] - 20
-    assert bright[1] > centre[1] + 20
 
 
 def test_a_words_attention_is_the_mean_of_its_subwords(smolvlm):
@@ -114,7 +100,6 @@ def test_another_vocabulary_is_refused_by_name(trained, run_copy, colours, cli):
     assert f"{trained} and {run_copy} have different vocabularies (only one has zebra)" in errors
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 def test_the_tuned_beam_is_the_narrowest_of_the_best(trained):
     estimator = CaptionEstimator.load(trained)

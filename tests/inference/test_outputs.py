@@ -246,3 +246,16 @@ def test_pack_fills_an_empty_folder_in_place(trained, tmp_path, cli, monkeypatch
     assert "# `disk`" in Path("README.md").read_text()
     assert CaptionEstimator.load(".").run_dir
     assert cli("pack", trained, "--to", target)[0] == 2
+
+
+def test_rows_that_are_deleted_after_the_last_chunk_stay_so(tmp_path):
+    path = tmp_path / "out.jsonl"
+
+    def delete_the_last_row():
+        rows = path.read_text().splitlines(keepends=True)
+        if len(rows) == 4:
+            path.write_text("".join(rows[:3]))
+
+    caption(path, "abcd", after_chunk=delete_the_last_row)
+    with pytest.raises(InputError, match="was changed"):
+        caption(path, "abcd")

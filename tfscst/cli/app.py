@@ -5,8 +5,6 @@ import gc
 import io
 import os
 import sys
-from collections import deque
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,8 +13,8 @@ import typer
 from typer import Argument, Option
 
 import tfscst
-from tfscst.cli import captions, options, reports
-from tfscst.cli.printing import show
+from tfscst.cli import options
+from tfscst.cli.printing import show, show_captions, show_json, show_json_list, show_scores
 from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.signals import interruptible
 from tfscst.support.terminal import log
@@ -49,13 +47,14 @@ def fit(
     trust_code: options.TrustCode = False,
 ) -> None:
     """Train a captioner, or resume an unfinished run. Without --data, run the demo."""
-    from tfscst.runs.folder import RunFolder
+    from tfscst.cli.runs import show_run
+    from tfscst.estimator import CaptionEstimator
 
-    estimator = tfscst.CaptionEstimator(
-        config, run_dir, overrides=_parse_overrides(overrides), trust_code=trust_code
-    ).fit(data or None, images=images or None, features=features)
-    if estimator.run_dir:  # only the chief has one
-        reports.show_run(RunFolder(estimator.run_dir))
+    settings = _parse_overrides(overrides)
+    estimator = CaptionEstimator(config, run_dir, overrides=settings, trust_code=trust_code)
+    estimator.fit(data or None, images=images or None, features=features)
+    if estimator.run_dir:  # of several workers, only the chief has one
+        show_run(estimator.run_dir)
 
 
 @app.command("data")
@@ -79,8 +78,8 @@ def describe_data(
 
 
 @app.command()
+@options.with_decoding(options.SEARCHING | options.SAMPLING)
 def caption(
-    context: typer.Context,
     model: options.Model,
     photos: Annotated[
         list[str],
@@ -91,17 +90,6 @@ def caption(
         Option(metavar="FILE", help="Add the captions to a .csv, .jsonl or .json file."),
     ] = None,
     top: Annotated[int | None, Option(metavar="K", help="List the K best captions.")] = None,
-    beam: options.Beam = None,
-    beam_groups: options.BeamGroups = None,
-    group_penalty: options.GroupPenalty = None,
-    length_penalty: options.LengthPenalty = None,
-    no_repeat: options.NoRepeat = None,
-    min_length: options.MinLength = None,
-    finish_phrases: options.FinishPhrases = None,
-    sample: options.Sample = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    seed: options.Seed = None,
     attention: Annotated[
         Path | None, Option(metavar="DIR", help="Draw where the model looked for each word.")
     ] = None,
@@ -113,11 +101,13 @@ def caption(
     overwrite: options.Overwrite = False,
     trust_code: options.TrustCode = False,
     as_json: options.AsJson = False,
+    **decoding: Any,
 ) -> None:
     """Caption photos."""
     from tfscst.inference.photo_stream import ArrivingPaths
 
-    if (is_live := "-" in photos) and len(photos) > 1:
+    is_live = "-" in photos
+    if is_live and len(photos) > 1:
         raise InputError("With -, the photos come from standard input. Give no others.")
     if attention_weights and not as_json:
         raise InputError("--attention-weights are printed only as JSON. Add --json.")
@@ -130,15 +120,19 @@ def caption(
         attention_weights=attention_weights,
         output=output,
         overwrite=overwrite,
-        **options.decoding_options(context),
+        **decoding,
     )
     with closing(records), interruptible():
-        if as_json:
-            captions.show_as_json(records, is_live)
+        if as_json and is_live:
+            for record in records:
+                show_json(record)
+        elif as_json:
+            show_json_list(records)
         elif output:
-            deque(records, maxlen=0)  # reading the records writes the file
+            for _ in records:  # reading the records writes the file
+                pass
         else:
-            captions.show_as_lines(records)
+            show_captions(records)
     if output:
         log.info(f"The captions are in {output}.")
     if attention:
@@ -146,8 +140,8 @@ def caption(
 
 
 @app.command()
+@options.with_decoding(options.SEARCHING | options.SAMPLING | options.ONE_SAMPLE)
 def evaluate(
-    context: typer.Context,
     model: options.Model,
     data: options.Data = None,
     images: options.Images = None,
@@ -167,25 +161,13 @@ def evaluate(
     results: Annotated[
         Path | None, Option(metavar="FILE", help="Write the captions in COCO's results format.")
     ] = None,
-    beam: options.Beam = None,
-    beam_groups: options.BeamGroups = None,
-    group_penalty: options.GroupPenalty = None,
-    length_penalty: options.LengthPenalty = None,
-    no_repeat: options.NoRepeat = None,
-    min_length: options.MinLength = None,
-    finish_phrases: options.FinishPhrases = None,
-    sample: Annotated[
-        int | None, Option(metavar="1", help="Score a random sample for each photo.")
-    ] = None,
-    temperature: options.Temperature = None,
-    top_p: options.TopP = None,
-    seed: options.Seed = None,
     stage: options.Stage = None,
     ensemble: options.Ensemble = None,
     overrides: options.DataOverrides = None,
     overwrite: options.Overwrite = False,
     trust_code: options.TrustCode = False,
     as_json: options.AsJson = False,
+    **decoding: Any,
 ) -> None:
     """Score a model on a split of its own dataset, or of another."""
     scores = tfscst.CaptionEstimator.load(model, trust_code=trust_code).evaluate(
@@ -201,9 +183,9 @@ def evaluate(
         per_image=per_image,
         group_by=group_by,
         overwrite=overwrite,
-        **options.decoding_options(context),
+        **decoding,
     )
-    reports.show_scores(scores, as_json)
+    show_scores(scores, as_json)
     if report:
         log.info(f"The report is in {report}.")
 
@@ -220,27 +202,21 @@ def pack(
 
 
 @app.command()
+@options.with_decoding(options.SEARCHING)
 def export(
-    context: typer.Context,
     model: options.Model,
     to: Annotated[
         Path | None, Option(metavar="DIR", help="The model's folder. Default: saved_models/NAME.")
     ] = None,
     top: Annotated[int, Option(metavar="K", help="Captions in the n_best signature.")] = 5,
-    beam: options.Beam = None,
-    beam_groups: options.BeamGroups = None,
-    group_penalty: options.GroupPenalty = None,
-    length_penalty: options.LengthPenalty = None,
-    no_repeat: options.NoRepeat = None,
-    min_length: options.MinLength = None,
-    finish_phrases: options.FinishPhrases = None,
     stage: options.Stage = None,
     ensemble: options.Ensemble = None,
     trust_code: options.TrustCode = False,
+    **decoding: Any,
 ) -> None:
     """Write a model as the next version of a SavedModel for TF Serving."""
     folder = tfscst.CaptionEstimator.load(model, trust_code=trust_code).export(
-        to, top=top, stage=stage, ensemble=ensemble or (), **options.decoding_options(context)
+        to, top=top, stage=stage, ensemble=ensemble or (), **decoding
     )
     show(folder)
 
@@ -265,7 +241,7 @@ def compare(
     as_json: options.AsJson = False,
 ) -> None:
     """Compare runs' settings and validation scores, over seeds and with intervals."""
-    from tfscst.cli.comparison import show_comparison
+    from tfscst.cli.runs import show_comparison
     from tfscst.runs.comparison.scores import compare
 
     comparison = compare(runs, against)
@@ -273,11 +249,14 @@ def compare(
         from tfscst.runs.comparison.curves import draw_curves
 
         draw_curves(comparison.groups, figure, overwrite)
-    show_comparison(comparison.summary(), as_json)
-    if figure or not as_json:
-        log.info(
-            f"The curves are in {figure}." if figure else "For curves, add --figure curves.png"
-        )
+    if as_json:
+        show_json(comparison.summary())
+    else:
+        show_comparison(comparison.summary())
+    if figure:
+        log.info(f"The curves are in {figure}.")
+    elif not as_json:
+        log.info("For curves, add --figure curves.png")
 
 
 @app.command()
@@ -290,7 +269,7 @@ def score(
     """Score a file of captions against references."""
     from tfscst.inference.results import score_results
 
-    reports.show_scores(score_results(results, references, _parse_overrides(overrides)), as_json)
+    show_scores(score_results(results, references, _parse_overrides(overrides)), as_json)
 
 
 @app.command()
@@ -318,12 +297,13 @@ def cache(
     as_json: options.AsJson = False,
 ) -> None:
     """List the cached features and copies of data, and prune them."""
+    from tfscst.cli.datasets import show_cache
     from tfscst.features.pruning import prune
     from tfscst.support.cache_folder import cache_folder
 
     root = cache_folder(cache_dir)
     prune(root, remove or [], older_than)
-    reports.show_cache(root, as_json)
+    show_cache(root, as_json)
 
 
 def main() -> None:
@@ -338,7 +318,7 @@ def fit_main() -> None:
     _run(fit_app, "python -m tfscst.fit")
 
 
-def _run(command: Callable[..., object], name: str) -> None:
+def _run(command: typer.Typer, name: str) -> None:
     """Runs a command, and turns an expected error into one message and an exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

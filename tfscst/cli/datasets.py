@@ -1,9 +1,11 @@
-"""The `tfscst data` command, which reports how a dataset is understood."""
+"""Prints how a dataset is understood, for `data`, and what is cached of data, for `cache`."""
 
+import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from tfscst.cli.printing import show, show_json
+from tfscst.cli.printing import show, show_json, show_table
 from tfscst.config.settings import Config
 from tfscst.data.advice import recommend
 from tfscst.data.datasets import load_dataset, require_photos
@@ -11,6 +13,7 @@ from tfscst.data.examples import Dataset
 from tfscst.data.summary import summarize_text
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.files import absolute
+from tfscst.support.hub import without_revision
 from tfscst.support.terminal import log, readable_duration, readable_size
 
 _SHOWN_SKIPS = 10
@@ -21,12 +24,15 @@ _BYTES_A_VALUE = 2
 def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
     """Loads the config's dataset and prints a summary, or with `as_list` a line for each image."""
     dataset = load_dataset(config.data, config.cache_dir)
-    regions, size = config.encoder.grid**2, _DINOV2_SMALL_SIZE
-    if features := config.data.features or dataset.found_features:
+    num_regions = config.encoder.grid**2
+    size = _DINOV2_SMALL_SIZE
+    features = config.data.features or dataset.found_features
+    if features:
         from tfscst.features.ready import ReadyFeatures  # NumPy is slow to import
 
         ready = ReadyFeatures(absolute(features), cache_folder(config.cache_dir))
-        regions, size = ready.usual_regions, ready.size
+        num_regions = ready.usual_regions
+        size = ready.size
         for split in dataset.split_sizes():
             ready.mark_lacking(dataset.split(split))
         dataset.set_lost_aside()
@@ -44,20 +50,21 @@ def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
         "layout": dataset.layout,
         "notes": dataset.notes,
         **summarize_text(dataset, config),
-        "feature_bytes": cached * (1 + regions) * size * _BYTES_A_VALUE,
+        "feature_bytes": cached * (1 + num_regions) * size * _BYTES_A_VALUE,
         "recommended": recommend(dataset, has_photos=not features)._asdict(),
     }
     if as_json:
         show_json(summary)
     else:
         encoder_note = "" if features else ", as DINOv2-small gives"
-        shape = f"{regions} regions of {size:,} values a photo{encoder_note}"
+        shape = f"{num_regions} regions of {size:,} values a photo{encoder_note}"
         _show_summary(dataset, summary, shape)
         _show_advice(**summary["recommended"])
 
 
 def _show_summary(dataset: Dataset, summary: Mapping[str, Any], shape: str) -> None:
-    lengths, vocabulary = summary["lengths"], summary["vocabulary"]
+    lengths = summary["lengths"]
+    vocabulary = summary["vocabulary"]
     unit = "words" if summary["tokenizer"] == "ptb" else "characters or words"
     dropped = ", ".join(
         f"{word} ({count})" for word, count in vocabulary["commonest_dropped"].items()
@@ -101,3 +108,31 @@ def _list_examples(dataset: Dataset) -> None:
         show_json(
             {"image": str(example.photo), "split": example.split, "captions": example.captions}
         )
+
+
+def show_cache(root: Path, as_json: bool) -> None:
+    """Prints what the cache folder `root` holds, as a table or as JSON."""
+    from tfscst.features.pruning import COPIES, list_cache, other_bytes  # imports NumPy
+
+    entries = list_cache(root)
+    if as_json:
+        show_json(entries)
+        return
+    show(
+        f"{root}: {readable_size(sum(entry['bytes'] for entry in entries))} of features and data, "
+        f"and {readable_size(other_bytes(root))} of programs and other files"
+    )
+    rows = [
+        [
+            entry["id"],
+            COPIES.get(entry["id"]) or without_revision(entry["preset"] or "-"),
+            entry["image_size"] or "-",
+            entry["grid"] or "-",
+            f"{entry['photos']:,}",
+            readable_size(entry["bytes"]),
+            time.strftime("%Y-%m-%d", time.localtime(entry["last_used"])),
+        ]
+        for entry in entries
+    ]
+    if rows:
+        show_table(["ID", "Contents", "Side", "Grid", "Photos", "Size", "Last used"], rows)

@@ -1,9 +1,11 @@
 """The arguments and options that several commands share."""
 
 import re
+from collections.abc import Callable
+from inspect import Parameter, signature
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 Config = Annotated[str, Argument(help="A YAML file, or a shipped config, such as att2all.")]
 Model = Annotated[
@@ -21,13 +23,6 @@ Overrides = Annotated[
 DataOverrides = Annotated[
     list[str] | None,
     Option("--set", metavar="data.KEY=VALUE", help="Name the data's columns or sheet. Repeatable."),
-]
-Beam = Annotated[
-    str | None,
-    Option(
-        metavar="N|auto",
-        help="The beam's width, or the best on validation. Default: the run's, or 1.",
-    ),
 ]
 Ensemble = Annotated[
     list[str] | None, Option(metavar="RUN[:STAGE]", help="Average with this run. Repeatable.")
@@ -48,35 +43,47 @@ SeveralImages = Annotated[
     list[str] | None,
     Option(metavar="DIR", help="The photos' folder, if not found: one, or one for each --data."),
 ]
-BeamGroups = Annotated[
-    int | None,
-    Option(metavar="G", help="Divide the beam into groups that avoid each other's words."),
-]
-GroupPenalty = Annotated[
-    float | None, Option(metavar="P", help="How strongly they do. Default: 1.")
-]
-LengthPenalty = Annotated[
-    float | None, Option(metavar="A", help="Rank a beam by log probability / length^A.")
-]
-NoRepeat = Annotated[int | None, Option(metavar="N", help="Never repeat a run of N words.")]
-MinLength = Annotated[int | None, Option(metavar="N", help="Write at least N words.")]
-FinishPhrases = Annotated[bool | None, Option(help="Never end in a word such as 'with' or 'a'.")]
-Sample = Annotated[int | None, Option(metavar="N", help="Draw N captions at random.")]
-Temperature = Annotated[float | None, Option(metavar="T", help="Sample with this temperature.")]
-TopP = Annotated[
-    float | None,
-    Option(metavar="P", help="Sample from the likeliest words, up to this probability."),
-]
-Seed = Annotated[int | None, Option(metavar="N", help="The samples' seed. Default: 0.")]
 
 
-def decoding_options(context: Context) -> dict[str, Any]:
-    """Returns those of a command's options that are keys of a config's `decoding` section."""
-    from tfscst.config.decoding import DecodingOptions
+def _beam_width(text: str | None) -> int | str | None:
+    """Returns a number as one. The estimator accepts or refuses any other text."""
+    return int(text) if text and re.fullmatch(r"-?[0-9]{1,9}", text) else text
 
-    given = {
-        key: value for key, value in context.params.items() if key in DecodingOptions.model_fields
-    }
-    # Other text is left for the estimator to accept or refuse.
-    is_number = re.fullmatch(r"-?[0-9]{1,9}", given["beam"] or "")
-    return given | ({"beam": int(given["beam"])} if is_number else {})
+
+# The keys of a config's `decoding` section, each with its type, its metavar and its help.
+SEARCHING = {
+    "beam": (str, "N|auto", "A beam's width, or validation's best. Default: the run's, or 1."),
+    "beam_groups": (int, "G", "Divide the beam into groups that avoid each other's words."),
+    "group_penalty": (float, "P", "How strongly they do. Default: 1."),
+    "length_penalty": (float, "A", "Rank a beam by log probability / length^A."),
+    "no_repeat": (int, "N", "Never repeat a run of N words."),
+    "min_length": (int, "N", "Write at least N words."),
+    "finish_phrases": (bool, None, "Never end in a word such as 'with' or 'a'."),
+}
+SAMPLING = {
+    "sample": (int, "N", "Draw N captions at random."),
+    "temperature": (float, "T", "Sample with this temperature."),
+    "top_p": (float, "P", "Sample from the likeliest words, up to this probability."),
+    "seed": (int, "N", "The samples' seed. Default: 0."),
+}
+ONE_SAMPLE = {"sample": (int, "1", "Score a random sample for each photo.")}
+
+
+def with_decoding(options: dict[str, Any]) -> Callable[[Any], Any]:
+    """Gives a command these options in place of its last parameter, `**decoding`, which gets them.
+
+    Typer reads a command's options from its signature. One that is not given has the value None.
+    """
+
+    def decorate(command: Any) -> Any:
+        *parameters, _ = signature(command).parameters.values()
+        for name, (kind, metavar, text) in options.items():
+            callback = _beam_width if name == "beam" else None
+            typed = Annotated[kind | None, Option(metavar=metavar, help=text, callback=callback)]
+            parameters.append(
+                Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=typed)
+            )
+        command.__signature__ = signature(command).replace(parameters=parameters)
+        return command
+
+    return decorate

@@ -1,1 +1,1 @@
-"""Captions from a trained decoder."""
+"""Uses a trained model: captions, scores, reports, packs and exports."""

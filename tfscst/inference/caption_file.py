@@ -4,9 +4,8 @@ Its receipt has a line for each photo, with the photo's rows and a stamp of what
 a later command can tell which photos are done, and write the table again with some rows replaced.
 """
 
-import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -25,38 +24,22 @@ from tfscst.support.signals import interrupts_deferred
 from tfscst.support.tables import Row, closing_bytes, row_bytes
 from tfscst.support.terminal import log
 
-Record = Mapping[str, Any]
+Record = dict[str, Any]
+"""What `CaptionEstimator.predict` returns for one photo."""
 
 
 class _Entry(TypedDict):
     """One photo's line of the receipt."""
 
     photo: str
-    """A hash that stands for the photo, however its path is spelt."""
+    """The photo's key: a hash that stands for it, however its path is spelt."""
     stamp: str
     """A hash of the photo's version, the model and the options."""
     rows: list[Row]
 
 
-def rows_of(record: Record) -> list[Row]:
-    """Returns a row for each caption of one of `predict`'s records."""
-    photo_columns = {
-        key: record[key] for key in ("image_id", "unfamiliar", "attention") if key in record
-    }
-    own = {key: value for key, value in record.items() if key not in ("image", *photo_columns)}
-    return [
-        {"image": record["image"], **each, **photo_columns} for each in record.get("top", [own])
-    ]
-
-
 class CaptionFile(Output):
     """An output that holds each photo once, with the rows of its latest captioning."""
-
-    def is_unchanged(self) -> bool:
-        """Also accepts what a killed command left, which is any first part of its rows."""
-        if "rows" in self.last_entry() and self.target.is_file():
-            return self._begins_with_its_rows()
-        return super().is_unchanged()
 
     @contextmanager
     def adding(self, job: object, listed: Sequence[NamedPhoto]) -> Iterator["CaptionTable"]:
@@ -76,28 +59,37 @@ class CaptionFile(Output):
                 log.info(f"Stopped. The same command goes on from where {self.path} ends.")
                 raise
             finally:
-                table.sign()
+                table.record_digest()
+
+    def is_unchanged(self) -> bool:
+        """Also accepts what a killed command left, which is any first part of its rows."""
+        was_killed = "rows" in self.last_entry() and self.target.is_file()
+        if not was_killed:
+            return super().is_unchanged()
+        with self.target.open("rb") as file:
+            for row in self.encode(self.entries(), _columns_of(self.entries()), is_first=True):
+                found = file.read(len(row))
+                if found != row:
+                    return row.startswith(found) or self.closing.startswith(found)
+            return self.closing.startswith(file.read(len(self.closing) + 1))
+
+    @property
+    def closing(self) -> bytes:
+        """What follows the last row."""
+        return closing_bytes(self.path, is_empty=False)
 
     def entries(self) -> Iterator[_Entry]:
         """Yields the receipt's line for each photo."""
         return (cast(_Entry, entry) for entry in self.receipt_entries() if "rows" in entry)
 
-    def row_bytes(
-        self, entries: Iterable[_Entry], columns: Iterable[str], is_first: bool
+    def encode(
+        self, entries: Iterable[_Entry], columns: list[str], is_first: bool
     ) -> Iterator[bytes]:
         """Yields what each of the entries' rows adds to the file."""
         for entry in entries:
             for row in entry["rows"]:
                 yield row_bytes(self.path, {key: row.get(key) for key in columns}, is_first)
                 is_first = False
-
-    def _begins_with_its_rows(self) -> bool:
-        closing = closing_bytes(self.path, is_empty=False)
-        with self.target.open("rb") as file:
-            for row in self.row_bytes(self.entries(), _columns_of(self.entries()), True):
-                if (found := file.read(len(row))) != row:
-                    return row.startswith(found) or closing.startswith(found)
-            return closing.startswith(file.read(len(closing) + 1))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -119,106 +111,110 @@ class CaptionTable:
     """One command's work on a `CaptionFile`. Call `add` for the photos that are not `is_done`."""
 
     def __init__(self, file: CaptionFile, job: object, listed: Sequence[NamedPhoto]) -> None:
-        self._file, self._job = file, files.json_digest(job)
+        self._file = file
+        self._job = files.json_digest(job)
         self._real_folder = cache(os.path.realpath)
         self._listed = {self._key(named): named for named in listed}
-        self._columns: dict[str, None] = {}
-        self._hash = hashlib.sha256()  # of the rows that this command has written
-        self._written: str | None = None  # the file's `change_stamp` after that
-        self._stamps: dict[str, str] = {}
-        self._owners: dict[tuple[str, object], str] = {}
+        self._columns: list[str] = []
+        self._last_write: str | None = None  # the file's `change_stamp` after this command wrote
+        self._stamps: dict[str, str] = {}  # of the photos in the file, by key
+        self._owners: dict[tuple[str, object], str] = {}  # the key that has taken a path or an id
         if file.target.is_file() and file.target.stat().st_size and file.is_unchanged():
-            self._note(file.entries())
-        self._finished = dict(self._stamps)
-        if file.overwrite:
-            self._finished = {key: self._stamps[key] for key in self._stamps.keys() & self._listed}
-            self._owners = {}
+            self._remember(file.entries())
+        self._earlier_stamps = dict(self._stamps)
         # These rows go only once there are new ones, so a command that fails at once loses nothing.
-        self._outdated = self._stamps.keys() - self._finished.keys()
-        self._outdated |= {
-            key for key in self._stamps.keys() & self._listed if not self.is_done(self._listed[key])
-        }
+        self._outdated = {key for key, named in self._listed.items() if not self.is_done(named)}
+        if file.overwrite:
+            self._outdated |= self._stamps.keys() - self._listed.keys()
+            self._owners = {}
+        for key in self._outdated:
+            self._earlier_stamps.pop(key, None)
 
     def is_done(self, named: NamedPhoto) -> bool:
         """Returns whether an earlier command wrote the rows that this one would give the photo."""
-        return self._finished.get(self._key(named)) == self._stamp(named)
+        return self._earlier_stamps.get(self._key(named)) == self._stamp(named)
 
     def distinct(self, named: NamedPhoto) -> NamedPhoto:
         """Returns the photo with an id and a path that no other photo in the table has."""
         if not isinstance(named.photo, Path):
             return named
-        key, real = self._key(named), self._real(named.photo)
+        key = self._key(named)
+        real_path = self._real_path(named.photo)
         if self._owners.get(("image", named.path), key) != key:
-            named = named._replace(photo=real)
+            named = named._replace(photo=real_path)
         if self._owners.get(("image_id", named.image_id), key) != key:
-            place = os.path.relpath(real, self._file.target.parent)
-            named = named._replace(image_id=place, name=place)
+            name = os.path.relpath(real_path, self._file.target.parent)
+            named = named._replace(image_id=name, name=name)
         return named
 
     def add(self, photos: Sequence[NamedPhoto], records: Sequence[Record]) -> None:
-        """Writes these photos' rows, in place of any that they had."""
-        by_key = {
-            self._key(named): (self._stamp(named), rows_of(record))
-            for named, record in zip(photos, records, strict=True)
-        }
-        new = [_Entry(photo=key, stamp=stamp, rows=rows) for key, (stamp, rows) in by_key.items()]
+        """Writes the rows of those photos that were read, in place of any that they had."""
+        new = {}
+        for named, record in zip(photos, records, strict=True):
+            if "error" not in record:
+                key = self._key(named)
+                new[key] = _Entry(photo=key, stamp=self._stamp(named), rows=_rows_of(record))
         if not new:
             return
-        if self._written and self._written != change_stamp(self._file.target):
+        if self._last_write and self._last_write != change_stamp(self._file.target):
             raise InputError(
                 f"{self._file.path} was changed while captions were being added, so it is left "
                 "as it is. Caption the other photos into another file."
             )
-        self._outdated |= by_key.keys() & self._stamps.keys()
+        self._outdated |= new.keys() & self._stamps.keys()
+        entries = list(new.values())
+        has_columns = set(_columns_of(entries)) <= set(self._columns)
         with interrupts_deferred():
-            if self._written and not self._outdated and _columns_of(new).keys() <= {*self._columns}:
-                self._append(new)
+            if self._last_write and has_columns and not self._outdated:
+                self._append(entries)
             else:
-                self._rewrite(new)
+                self._rewrite(entries)
 
     def finish(self) -> None:
         """Mends what a kill or `overwrite` has left to do, if there were no photos to add."""
-        if self._stamps and not self._written:
+        if self._stamps and not self._last_write:
             self._rewrite([])
 
-    def sign(self) -> None:
-        """Adds the hash of all that this command wrote, after which any change to it is noticed."""
-        if self._written:
-            self._hash.update(closing_bytes(self._file.path, is_empty=False))
+    def record_digest(self) -> None:
+        """Ends the receipt with the file's digest, after which any change to it is noticed."""
+        if self._last_write:
             with suppress(OSError), self._file.receipt.open("ab") as receipt:
-                receipt.write(receipt_line({"digests": [self._hash.hexdigest()[:32]]}))
+                digest = files.file_digest(self._file.target)
+                is_ours = self._last_write == change_stamp(self._file.target)
+                receipt.write(receipt_line({"digests": [digest] if is_ours else []}))
 
     def _append(self, new: Sequence[_Entry]) -> None:
         """The receipt is written first, so that it accounts for whatever reaches the table."""
-        rows = b"".join(self._file.row_bytes(new, self._columns, is_first=False))
-        closing, self._written = closing_bytes(self._file.path, is_empty=False), None
+        rows = b"".join(self._file.encode(new, self._columns, is_first=False))
+        self._last_write = None  # a failed write then gets no digest, and counts as a kill
         with self._file.receipt.open("ab") as receipt:
             receipt.writelines(map(receipt_line, new))
         with self._file.target.open("r+b") as file:
-            file.seek(-len(closing), os.SEEK_END)
-            file.write(rows + closing)
-        self._hash.update(rows)
-        self._note_written(new)
+            file.seek(-len(self._file.closing), os.SEEK_END)
+            file.write(rows + self._file.closing)
+        self._remember(new)
+        self._last_write = change_stamp(self._file.target)
 
     def _rewrite(self, new: Sequence[_Entry]) -> None:
+        kept = self._stamps.keys() - self._outdated
+
         def entries() -> Iterator[_Entry]:
+            """Reads the receipt anew each time, so that memory does not hold every row."""
             for entry in self._file.entries():
-                key = entry["photo"]
-                if key in self._stamps and key not in self._outdated:
+                if entry["photo"] in kept:
                     yield self._respelt(entry)
             yield from new
 
-        self._columns, self._hash = _columns_of(entries()), hashlib.sha256()
+        self._columns = _columns_of(entries())
         if not self._columns:
             return
         with self._file.replacing(entries()) as scratch, scratch.open("wb") as file:
-            for row in self._file.row_bytes(entries(), self._columns, is_first=True):
-                file.write(row)
-                self._hash.update(row)
-            file.write(closing_bytes(self._file.path, is_empty=False))
-        self._stamps = {key: self._stamps[key] for key in self._stamps.keys() - self._outdated}
+            file.writelines(self._file.encode(entries(), self._columns, is_first=True))
+            file.write(self._file.closing)
+        self._stamps = {key: self._stamps[key] for key in kept}
         self._outdated = set()
-        self._note_written(new)
+        self._remember(new)
+        self._last_write = change_stamp(self._file.target)
 
     def _respelt(self, entry: _Entry) -> _Entry:
         """Gives a finished photo's rows its path as the present command spells it."""
@@ -227,12 +223,8 @@ class CaptionTable:
         path = self.distinct(self._listed[entry["photo"]]).path
         return entry | {"rows": [{**row, "image": path} for row in entry["rows"]]}
 
-    def _note_written(self, new: Sequence[_Entry]) -> None:
-        self._note(new)
-        self._written = change_stamp(self._file.target)
-
-    def _note(self, entries: Iterable[_Entry]) -> None:
-        """Remembers that the table has these photos, and which ids and paths they have taken."""
+    def _remember(self, entries: Iterable[_Entry]) -> None:
+        """Notes that the table has these photos, and which ids and paths they have taken."""
         for entry in entries:
             self._stamps[entry["photo"]] = entry["stamp"]
             for column in ("image", "image_id"):
@@ -244,14 +236,12 @@ class CaptionTable:
         if not isinstance(named.photo, Path):
             content = named.photo if isinstance(named.photo, bytes) else np.asarray(named.photo)
             return f"{named.name} {files.bytes_digest(bytes(content))}"
-        path = self._real(named.photo)
-        # A folder with both the photos and the table may move.
-        is_beside = path.is_relative_to(self._file.target.parent)
-        return files.json_digest(
-            str(path.relative_to(self._file.target.parent) if is_beside else path)
-        )
+        path = self._real_path(named.photo)
+        if path.is_relative_to(self._file.target.parent):  # the folder that holds both may move
+            path = path.relative_to(self._file.target.parent)
+        return files.json_digest(str(path))
 
-    def _real(self, photo: Path) -> Path:
+    def _real_path(self, photo: Path) -> Path:
         """Follows links among the folders. Two links to one file are still two photos."""
         return Path(self._real_folder(photo.parent), photo.name)
 
@@ -259,10 +249,18 @@ class CaptionTable:
         version = None
         if isinstance(named.photo, Path):
             with suppress(OSError):
-                version = (status := named.photo.stat()).st_size, status.st_mtime_ns
+                status = named.photo.stat()
+                version = [status.st_size, status.st_mtime_ns]
         return files.json_digest([self._job, version])[:16]
 
 
-def _columns_of(entries: Iterable[_Entry]) -> dict[str, None]:
+def _rows_of(record: Record) -> list[Row]:
+    """Returns a row for each of a record's captions, between the columns that they all share."""
+    shared = {key: record[key] for key in ("image_id", "unfamiliar", "attention") if key in record}
+    best = {key: value for key, value in record.items() if key not in shared}
+    return [{"image": record["image"], **each, **shared} for each in record.get("top", [best])]
+
+
+def _columns_of(entries: Iterable[_Entry]) -> list[str]:
     """Returns the rows' keys, in order. Other models and options give other columns."""
-    return dict.fromkeys(key for entry in entries for row in entry["rows"] for key in row)
+    return list(dict.fromkeys(key for entry in entries for row in entry["rows"] for key in row))

@@ -10,7 +10,7 @@ from tfscst.config.decoding import DecodingSettings
 from tfscst.features.batches import batches
 from tfscst.features.cache import CachedFeatures
 from tfscst.features.devices import SharedFunction
-from tfscst.inference.confidence import Judge
+from tfscst.inference.confidence import ConfidenceModel
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import Decoder
 from tfscst.models.decoding.constraints import constraints_for
@@ -20,8 +20,10 @@ from tfscst.support.events import Events
 from tfscst.support.terminal import progress
 from tfscst.text.tokenizer import Tokenizer
 
-_IMAGES_A_BATCH, _MOST_ROWS_A_BATCH = 50, 250
-_MOST_TOKENS_A_BATCH = 10_000  # a decoder may cache keys and values for each
+# A batch's limits. Each image has a row for each caption of its beam.
+_MAX_IMAGES = 50
+_MAX_ROWS = 250
+_MAX_TOKENS = 10_000  # a decoder may cache keys and values for each
 
 Batches = Sequence[Mapping[str, tf.Tensor | np.ndarray]]
 """The same images' features, for each member of an ensemble or for one decoder."""
@@ -41,16 +43,20 @@ class Caption(NamedTuple):
     """Whether its photo is unlike the training photos."""
 
     @property
+    def length(self) -> int:
+        """The number of tokens, including EOS."""
+        return int(self.mask.sum())
+
+    @property
     def mean_log_probability(self) -> float:
-        """The log probability divided by the number of tokens, including EOS."""
-        return self.log_probability / int(self.mask.sum())
+        return self.log_probability / self.length
 
 
 class CaptionWriter:
     """Captions features with one decoder or an ensemble, using their weights as they are then.
 
-    The search is compiled once for each batch size. With a `judge`, captions have a confidence.
-    The replicas of the decoders' `strategy` share the batches of `write_all`.
+    The search is compiled once for each batch size. The replicas of the decoders' `strategy` share
+    the batches of `write_all`.
     """
 
     def __init__(
@@ -58,12 +64,14 @@ class CaptionWriter:
         decoders: Sequence[Decoder],
         tokenizer: Tokenizer,
         settings: DecodingSettings,
-        judge: Judge | None = None,
+        confidence_model: ConfidenceModel | None = None,
         strategy: tf.distribute.Strategy | None = None,
     ) -> None:
-        self._decoders, self._tokenizer, self._judge = decoders, tokenizer, judge
-        rows = min(_MOST_ROWS_A_BATCH, _MOST_TOKENS_A_BATCH // settings.max_length)
-        self.batch_size = max(1, min(_IMAGES_A_BATCH, rows // settings.rows))
+        self._decoders = decoders
+        self._tokenizer = tokenizer
+        self._confidence_model = confidence_model
+        rows = min(_MAX_ROWS, _MAX_TOKENS // settings.max_length)
+        self.batch_size = max(1, min(_MAX_IMAGES, rows // settings.rows))
         searcher = Searcher(decoders, settings, constraints_for(settings, tokenizer))
         use_xla = all(decoder.supports_xla for decoder in decoders)
         self._search = SharedFunction(searcher.best, strategy, jit_compile=use_xla)
@@ -72,22 +80,6 @@ class CaptionWriter:
     def write(self, features: Batches) -> list[list[Caption]]:
         """Returns each image's best captions, best first. Pruning may leave fewer than `top`."""
         return self._as_text(features, self._search(features))
-
-    def _as_text(self, features: Batches, best: Captions) -> list[list[Caption]]:
-        ids, masks, scores = map(np.asarray, (best.ids, best.mask, best.log_probability))
-        confidences, unfamiliar = np.full(scores.shape, None), np.full(len(scores), None)
-        if self._judge:
-            confidences, unfamiliar = map(np.asarray, self._judge(features, best))
-
-        def caption(image: int, row: int) -> Caption:
-            text, score = self._tokenizer.decode(ids[image, row]), scores.item(image, row)
-            judged = confidences.item(image, row), unfamiliar.item(image)
-            return Caption(text, score, ids[image, row], masks[image, row], *judged)
-
-        return [
-            [caption(image, row) for row in np.flatnonzero(mask.any(axis=-1)).tolist()]
-            for image, mask in enumerate(masks)
-        ]
 
     def write_all(
         self, features: Sequence[CachedFeatures], task: str, events: Events | None = None
@@ -103,7 +95,7 @@ class CaptionWriter:
         with progress(task, count, events=events) as bar:
             for batch, found in self._search.each(zip(*streams, strict=True)):
                 written = self._as_text(batch, found)[: count - len(captions)]
-                captions += [best for best, *_ in written]
+                captions += [best_first[0] for best_first in written]
                 bar.advance(len(written))
         return captions
 
@@ -111,6 +103,28 @@ class CaptionWriter:
         """Returns where the model looks as it writes each word: [images, positions, regions]."""
         ids = np.stack([[caption.ids] for caption in captions])
         mask = np.stack([[caption.mask] for caption in captions])
-        if (attention := self._attention(features, Captions(ids, mask))) is None:
+        attention = self._attention(features, Captions(ids, mask))
+        if attention is None:
             raise InputError("--attention needs a decoder whose `step` gives its attention.")
         return np.asarray(attention[:, 0])
+
+    def _as_text(self, features: Batches, found: Captions) -> list[list[Caption]]:
+        ids = np.asarray(found.ids)  # [images, captions, positions]
+        masks = np.asarray(found.mask)
+        log_probabilities = np.asarray(found.log_probability)
+        confidences = np.full(log_probabilities.shape, None)
+        unfamiliar = np.full(len(ids), None)
+        if self._confidence_model:
+            confidences, unfamiliar = map(np.asarray, self._confidence_model(features, found))
+        captions: list[list[Caption]] = [[] for _ in ids]
+        for image, row in np.argwhere(masks.any(axis=-1)).tolist():  # a pruned row has no tokens
+            caption = Caption(
+                text=self._tokenizer.decode(ids[image, row]),
+                log_probability=log_probabilities.item(image, row),
+                ids=ids[image, row],
+                mask=masks[image, row],
+                confidence=confidences.item(image, row),
+                unfamiliar=unfamiliar.item(image),
+            )
+            captions[image].append(caption)
+        return captions

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
 
 from tfscst.config.settings import DEMO_ENCODER, Config
 from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.older_formats.cards import updated_card
 from tfscst.runs.signature import signature
 from tfscst.support import hub
 from tfscst.support.errors import InputError
@@ -17,11 +19,7 @@ from tfscst.support.importing import is_import_path
 from tfscst.support.terminal import printable, score_cells
 
 _METRICS = {"CIDEr": "CIDEr", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "METEOR": "METEOR"}
-# Whatever is packed or exported from such a model no longer holds those vectors.
-_OF_PACKED_FORMAT_1 = (
-    "  For that mark, the model holds one feature vector each of some training photos.\n"
-)
-# A cache that was filled for a model's weights need not hold its card.
+# The Hugging Face cache may hold a model's weights without its card.
 _LICENCES = {
     "hf://facebook/dinov2-small": "apache-2.0",
     "hf://google/siglip-base-patch16-224": "apache-2.0",
@@ -37,7 +35,7 @@ def model_card(members: Sequence[ModelRef], name: str) -> str:
     first, *others = members
     if first.run and first.run.is_packed and not others:
         with suppress(InputError):
-            return read_text(first.run.path / hub.CARD_FILE).replace(_OF_PACKED_FORMAT_1, "")
+            return updated_card(read_text(first.run.path / hub.CARD_FILE))
     from jinja2 import Environment, PackageLoader, StrictUndefined  # slow to import
 
     templates = Environment(
@@ -47,45 +45,51 @@ def model_card(members: Sequence[ModelRef], name: str) -> str:
         keep_trailing_newline=True,
     )
     templates.filters |= {"code": _as_code, "yaml": _as_yaml}
-    described = list(map(_describe, members))
-    metadata = _metadata(name, described)
-    return templates.get_template("card.md.jinja").render(
-        name=name, members=described, metadata=metadata
-    )
+    described = [_describe(member) for member in members]
+    template = templates.get_template("card.md.jinja")
+    return template.render(name=name, members=described, metadata=_metadata(name, described))
 
 
 def _describe(member: ModelRef) -> dict[str, Any]:
-    config, metadata, run = member.config, member.metadata, member.run
+    """Returns what the template says of one member."""
+    config = member.config
     preset = config.photo_model
-    stages = run.results() if run else {}
-    names = list(stages)[: list(stages).index(member.stage) + 1] if run else []
-    validated = None
-    if run:
-        with suppress(InputError):
-            validated = len(run.image_scores(member.stage, member.result.best_epoch or 0).CIDEr)
-    best = {name: stages[name].best_scores or {} for name in names if stages[name].can_caption}
-    metrics = {key: label for key, label in _METRICS.items() if key in best.get(member.stage, {})}
-    return {
+    described: dict[str, Any] = {
         "kind": config.decoder.kind,
         "has_own_code": is_import_path(config.decoder.kind),
         "is_adapter": bool(config.decoder.base_model),
-        "is_demo": member.is_demo,
         "preset": preset and _without_folders(preset),
         "is_random": bool(preset and preset.startswith(DEMO_ENCODER)),
         "licence": preset and _licence(preset),
-        "dataset": _dataset_name(config),
-        "started_from": config.init_from and _without_folders(config.init_from),
-        "training_photos": sum(metadata.photo_suffixes.values()) if metadata else 0,
-        "validation_photos": validated,
-        "words": len(member.vocabulary.words),
+        "vocab_size": len(member.vocabulary.words),
         "max_length": config.decoder.max_length,
         "is_calibrated": bool(member.summary and member.result.calibration),
+        "training_photos": 0,
+    }
+    if not (member.run and member.metadata):
+        return described
+
+    results = member.run.results()
+    stages = list(results)[: list(results).index(member.stage) + 1]  # up to the member's own
+    scores = {name: results[name].best_scores or {} for name in stages if results[name].can_caption}
+    metrics = {key: label for key, label in _METRICS.items() if key in scores[member.stage]}
+    validation_photos = None
+    with suppress(InputError):
+        by_photo = member.run.image_scores(member.stage, member.result.best_epoch or 0)
+        validation_photos = len(by_photo.CIDEr)
+    paths = [data.path or "" for data in (config.data, *config.more_data)]
+    beam = member.settings.validation_beam
+    return described | {
+        "is_demo": member.is_demo,
+        "dataset": "demo" if config.is_demo else " and ".join(map(_without_folders, paths)),
+        "started_from": config.init_from and _without_folders(config.init_from),
+        "training_photos": sum(member.metadata.photo_suffixes.values()),
+        "validation_photos": validation_photos,
         "metrics": metrics,
-        "scores": {key: best[member.stage][key] for key in metrics},
-        "rows": {name: score_cells(scores, metrics) for name, scores in best.items()},
-        "signature": metadata
-        and signature([member.settings], member.settings.validation_beam, metadata.tokenizer),
-        "settings": _settings(config, names),
+        "scores": {key: scores[member.stage][key] for key in metrics},
+        "rows": {name: score_cells(scores[name], metrics) for name in scores},
+        "signature": signature([member.settings], beam, member.metadata.tokenizer),
+        "settings": _settings(config, stages),
     }
 
 
@@ -96,11 +100,11 @@ def _metadata(name: str, members: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "tags": ["image-captioning", "tensorflow", "keras"],
     }
     presets = dict.fromkeys(hub.without_revision(str(member["preset"])) for member in members)
-    if on_hub := [
-        each.removeprefix(hub.HUB_PREFIX) for each in presets if each.startswith(hub.HUB_PREFIX)
-    ]:
-        metadata["base_model"] = on_hub
-    if len(members) == 1 and (only := members[0])["scores"]:
+    on_hub = [preset for preset in presets if preset.startswith(hub.HUB_PREFIX)]
+    if on_hub:
+        metadata["base_model"] = [preset.removeprefix(hub.HUB_PREFIX) for preset in on_hub]
+    only, *others = members
+    if only.get("scores") and not others:
         result = {
             "task": {"type": "image-to-text"},
             "dataset": {"type": only["dataset"], "name": only["dataset"], "split": "validation"},
@@ -115,24 +119,17 @@ def _metadata(name: str, members: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def _settings(config: Config, stages: Sequence[str]) -> dict[str, Any]:
     """Returns the settings that differ from their defaults, without those that hold paths."""
-    decoder = config.decoder.model_dump(mode="json", exclude={"preset"}, exclude_defaults=True)
+
+    def changed(section: BaseModel) -> dict[str, Any]:
+        return section.model_dump(mode="json", exclude={"preset"}, exclude_defaults=True)
+
     return {
         "seed": config.seed,
-        "encoder": config.encoder.model_dump(
-            mode="json", exclude={"preset"}, exclude_defaults=True
-        ),
-        "decoder": {"kind": config.decoder.kind} | decoder,
-        "decoding": config.decoding.model_dump(exclude_defaults=True),
-        "stages": {
-            name: config.stages[name].model_dump(mode="json", exclude_defaults=True)
-            for name in stages
-        },
+        "encoder": changed(config.encoder),
+        "decoder": {"kind": config.decoder.kind} | changed(config.decoder),
+        "decoding": changed(config.decoding),
+        "stages": {name: changed(config.stages[name]) for name in stages},
     }
-
-
-def _dataset_name(config: Config) -> str:
-    paths = [config.data.path or "", *(source.path or "" for source in config.more_data)]
-    return "demo" if config.is_demo else " and ".join(map(_without_folders, paths))
 
 
 def _without_folders(name: str) -> str:

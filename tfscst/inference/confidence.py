@@ -5,7 +5,7 @@ validation, `caption` and exports all compute the same.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
@@ -15,42 +15,40 @@ from tfscst.models.tensors import Batch
 from tfscst.runs.state import Calibration
 from tfscst.runs.summary import FAMILIAR_SHARE, TrainingSummary, cluster_centres
 
-_FAMILIAR_OF_VALIDATION = 0.96
-_LEAST_THRESHOLD = 1e-3  # float16 rounds a distance by less
-_FALL_PAST_THRESHOLD = 20.0
+_FAMILIAR_VALIDATION_SHARE = 0.96
+_MIN_THRESHOLD = 1e-3  # more than float16's rounding of a distance
+_UNFAMILIAR_PENALTY = 20.0  # the fall in the logit at twice the threshold
 _BAD_SHARE_OF_MEAN = 0.5
-# What is assumed of each signal's weight, and then of the bias, before any photo is seen.
-_PRIOR_MEANS, _PRIOR_DEVIATIONS = np.array([3.0, -2.0, 0.0]), np.array([5.0, 5.0, 2.0])
+# A Gaussian prior on the weights of the mean log probability and the distance, and on the bias.
+_PRIOR_MEANS = np.array([3.0, -2.0, 0.0])
+_PRIOR_DEVIATIONS = np.array([5.0, 5.0, 2.0])
 _NEWTON_STEPS = 50
 
 
-class Judgement(NamedTuple):
-    confidence: tf.Tensor
-    """The chance that each caption is not a bad one: [images, captions]."""
-    unfamiliar: tf.Tensor
-    """Whether each photo is unlike the training photos: [images]."""
+@dataclass(eq=False)
+class ConfidenceModel:
+    """Rates the captions of one model, or of an ensemble by the mean of its members' ratings."""
 
+    members: Sequence[tuple[TrainingSummary, Calibration]]
+    """For each decoder, its run's summary and its stage's calibration."""
 
-class Judge:
-    """Judges the captions of one model, or of an ensemble by the mean of its members' views.
+    def __call__(
+        self, features: Sequence[Batch], captions: Captions
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Takes one batch of features for each member, and captions with log probabilities.
 
-    Args:
-        members: for each decoder, its run's summary and its stage's calibration.
-    """
-
-    def __init__(self, members: Sequence[tuple[TrainingSummary, Calibration]]) -> None:
-        self._members = members
-
-    def __call__(self, features: Sequence[Batch], captions: Captions) -> Judgement:
-        """Takes one batch of features for each member, and captions with log probabilities."""
+        Returns the chance that each caption is not a bad one, [images, captions], and whether each
+        photo is unlike the training photos, [images].
+        """
         lengths = tf.maximum(tf.reduce_sum(captions.mask, axis=-1), 1.0)
         means = tf.divide(captions.log_probability, lengths)
-        confidences, flags = [], []
-        for (summary, calibration), batch in zip(self._members, features, strict=True):
+        confidences = []
+        unfamiliar = []
+        for (summary, calibration), batch in zip(self.members, features, strict=True):
             distance = distances(summary, batch["mean"])
             confidences.append(confidence_of(summary, calibration, means, distance[:, None]))
-            flags.append(distance > summary.threshold)
-        return Judgement(tf.add_n(confidences) / len(confidences), tf.reduce_any(flags, axis=0))
+            unfamiliar.append(distance > summary.threshold)
+        return tf.add_n(confidences) / len(confidences), tf.reduce_any(unfamiliar, axis=0)
 
 
 def confidence_of(
@@ -61,7 +59,7 @@ def confidence_of(
         calibration.log_probability * means + calibration.distance * distance + calibration.bias
     )
     # Validation has too few unfamiliar photos to learn from, so those are distrusted by rule.
-    return tf.sigmoid(logits - _FALL_PAST_THRESHOLD * tf.nn.relu(distance / summary.threshold - 1))
+    return tf.sigmoid(logits - _UNFAMILIAR_PENALTY * tf.nn.relu(distance / summary.threshold - 1))
 
 
 def distances(summary: TrainingSummary, means: tf.Tensor) -> tf.Tensor:
@@ -79,14 +77,13 @@ def distances(summary: TrainingSummary, means: tf.Tensor) -> tf.Tensor:
 def summarize(training: np.ndarray, validation: np.ndarray, hashes: np.ndarray) -> TrainingSummary:
     """Returns the summary of these photos' mean features [photos, size] and captions' hashes."""
     summary = TrainingSummary(cluster_centres(training), np.zeros((), "f4"), np.unique(hashes))
-    held_out = distances(summary, validation).numpy()
-    # The centres lie nearer to the training photos than to new ones, so those also count alone.
+    of_validation = distances(summary, validation).numpy()
+    of_all = np.concatenate([distances(summary, training).numpy(), of_validation])
+    # Training photos lie nearer to the centres than new ones do, so validation also has a share.
     threshold = max(
-        np.quantile(
-            [*distances(summary, training).numpy(), *held_out], FAMILIAR_SHARE, method="higher"
-        ),
-        np.quantile(held_out, _FAMILIAR_OF_VALIDATION, method="higher"),
-        _LEAST_THRESHOLD,
+        np.quantile(of_all, FAMILIAR_SHARE, method="higher"),
+        np.quantile(of_validation, _FAMILIAR_VALIDATION_SHARE, method="higher"),
+        _MIN_THRESHOLD,
     )
     return summary._replace(threshold=np.array(threshold, "f4"))
 
@@ -104,16 +101,16 @@ def calibrate(
     signals = np.column_stack([mean_log_probabilities, distance]).astype("f8")
     centre = signals.mean(axis=0)
     inputs = np.column_stack([signals - centre, np.ones(len(signals))])
-    # The loss never curves more than this, so these steps converge even on separable data.
+    # An upper bound on the Hessian stands in for it, so the steps converge even on separable data.
     curvature = inputs.T @ inputs / 4 + np.diag(_PRIOR_DEVIATIONS**-2)
     weights = _PRIOR_MEANS
     for _ in range(_NEWTON_STEPS):
-        errors = (1 + np.tanh(inputs @ weights / 2)) / 2 - targets
+        errors = (1 + np.tanh(inputs @ weights / 2)) / 2 - targets  # a sigmoid, without overflow
         gradient = inputs.T @ errors + (weights - _PRIOR_MEANS) / _PRIOR_DEVIATIONS**2
         weights = weights - np.linalg.solve(curvature, gradient)
-    probability_weight, distance_weight, bias = weights
-    return Calibration(
-        log_probability=probability_weight,
-        distance=distance_weight,
-        bias=bias - weights[:2] @ centre,
-    )
+    bias = weights[2] - weights[:2] @ centre
+    return Calibration(log_probability=weights[0], distance=weights[1], bias=bias)
+
+
+# FORWARD
+Judge = ConfidenceModel

@@ -1,10 +1,10 @@
-"""Scores a model on a split, and writes the results, the rows and the report that are asked for."""
+"""Scores a model: on a split for `evaluate`, and after fine-tuning on its parent's photos."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import combinations, compress
+from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,231 +19,262 @@ from tfscst.data.run_datasets import (
     input_files,
     unsplit_data,
 )
-from tfscst.inference.leakage import PhotoIndex, training_photos
+from tfscst.inference.leakage import PhotoIndex, training_photos, without_training_photos
 from tfscst.inference.loader import ModelLoader
-from tfscst.inference.report.evaluated import Evaluated, StageCaptions, public_ids
-from tfscst.inference.report.per_image import write_per_image
+from tfscst.inference.report.evaluated import Evaluated, StageCaptions, write_per_image
 from tfscst.inference.results import write_results
+from tfscst.runs.folder import ParentScores, RunFolder
 from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.outputs import Output
 from tfscst.runs.signature import signature
+from tfscst.runs.stage_refs import open_captioner
 from tfscst.runs.summary import caption_hashes
 from tfscst.support.cache_folder import cache_folder
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError
+from tfscst.support.files import user_path
 from tfscst.support.tables import check_table_name
-from tfscst.support.terminal import log, muted
+from tfscst.support.terminal import log, muted, readable_score
 from tfscst.text.metrics.metrics import Scorer
 from tfscst.text.treebank import tokenizer_name
 
-if TYPE_CHECKING:
-    from tfscst.inference.caption_writer import Caption
-    from tfscst.inference.trained import TrainedModel
-
 _NO_GROUP = "(none)"
+_NOTABLE_FALL = 0.05  # as a share of the parent's CIDEr
 
 
+def evaluate_model(
+    members: Sequence[ModelRef],
+    data: GivenDataset,
+    loader: ModelLoader,
+    *,
+    options: DecodingOptions,
+    split: str = "val",
+    group_by: str | None = None,
+    results: str | Path | None = None,
+    per_image: str | Path | None = None,
+    report: str | Path | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Returns the scores, and writes the files asked for. See `CaptionEstimator.evaluate`."""
+    first = members[0]
+    if data.features and not any(member.config.data.features for member in members):
+        raise InputError(f"{first.name} was trained on photos, so it cannot read --features.")
+    dataset = evaluation_data(first, data)
+    own_dataset = dataset if dataset.digests() == first.dataset else None
+    features = data.features or dataset.found_features
+    paths = {"--results": results, "--per-image": per_image, "--report": report}
+    outputs = {key: Output(user_path(path), key, overwrite) for key, path in paths.items() if path}
+    _check_names(outputs)
+    for output in outputs.values():
+        output.check(
+            input_files([each.config.with_features(features) for each in members], dataset)
+        )
+
+    examples, about_split = _examples_to_score(members, dataset, split, data)
+    members = with_shared_range(members, (example.photo for example in examples))
+    group_of = _read_groups(first, data, group_by) if group_by else None
+
+    options = options.model_copy(update={"sample": min(options.sample, 1)})
+    settings = loader.decoding(members, options, own_dataset=own_dataset, features=features)
+    examples, cached = loader.load(members, features).features_of(examples, about_split["split"])
+
+    def captions_of(ensemble: Sequence[ModelRef]) -> StageCaptions:
+        # Nothing else refers to the model, so the loader can free it for another stage's.
+        model = loader.load(ensemble, features)
+        written = model.caption_features(cached, settings)
+        return StageCaptions(
+            stage=ensemble[0].stage,
+            captions=[caption.text for caption in written],
+            texts=model.for_people(written),
+            confidences=[each.confidence for each in written if each.confidence is not None]
+            or None,
+            unfamiliar=[each.unfamiliar for each in written if each.unfamiliar is not None] or None,
+        )
+
+    chosen = captions_of(members)
+    if results:
+        with outputs["--results"].replacing() as path:
+            write_results(path, examples, chosen.captions)
+    scores = _scores(members, examples, chosen, settings, own_dataset) | about_split
+
+    stages = [chosen]
+    if (report or per_image) and len(members) == 1:  # these show a run's stages side by side
+        stages = [
+            chosen if member.stage == first.stage else captions_of([member])
+            for member in members[0].all_stages()
+        ]
+    evaluated = Evaluated(
+        model=first.export_name,
+        split=scores["split"],
+        examples=examples,
+        stages=stages,
+        stage=first.stage,
+        scores=scores,
+        group_by=group_by,
+        groups=[group_of.get(each.photo) or _NO_GROUP for each in examples] if group_of else None,
+        run=first.run,
+        encoder=members[0].config.encoder,
+    )
+    if per_image:
+        with outputs["--per-image"].replacing() as path:
+            write_per_image(evaluated, path)
+    if report:
+        from tfscst.inference.report.page import write_report  # slow to import
+
+        with outputs["--report"].replacing() as path:
+            write_report(evaluated, path)
+    if group_by:
+        scores["groups"] = {
+            name: {"images": len(indices), "CIDEr": evaluated.mean_cider(indices)}
+            for name, indices in evaluated.photos_by_group.items()
+        }
+    return scores
+
+
+def _check_names(outputs: dict[str, Output]) -> None:
+    if "--per-image" in outputs:
+        check_table_name(outputs["--per-image"].path, "--per-image")
+    report = outputs.get("--report")
+    if report and report.path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--report {report.path}: end the name in .html.")
+    for one, other in combinations(outputs.values(), 2):
+        if one.target == other.target:
+            raise InputError(
+                f"{one.option} and {other.option} both name {one.path}. Choose two files."
+            )
+
+
+def _examples_to_score(
+    members: Sequence[ModelRef], dataset: Dataset, split: str, given: GivenDataset
+) -> tuple[list[Example], dict[str, Any]]:
+    """Returns the examples, and the keys of the scores that say which they are."""
+    keeps_training_photos = split in ("train", "all")
+    if not (dataset.has_own_splits or "val" in dataset.split_sizes()):
+        log.info(f"{dataset.source} names no splits, so it is scored as a whole.")
+        split = "all"
+    require_photos(dataset, [split])
+    examples = dataset.split(split)
+    about: dict[str, Any] = {}
+    if not keeps_training_photos:
+        examples, about = without_training_photos(members, dataset, split, given)
+    warn_of_skipped(dataset.skipped)
+    return for_tokenizer(examples, members[0].metadata), {"split": split, **about}
+
+
+def _read_groups(model: ModelRef, data: GivenDataset, column: str) -> dict[Path, str]:
+    """Returns each photo's value in a column of the data.
+
+    The data is read again for this, because `data.group_by` would also change its splits.
+    """
+    overrides = {**data.overrides, "data.group_by": column, "data.limit": None}
+    try:
+        with muted():
+            examples = unsplit_data(model, replace(data, overrides=overrides)).examples
+    except InputError as error:
+        raise InputError(f"--group-by {column}: {error}") from None
+    return {example.photo: ", ".join(dict.fromkeys(example.groups)) for example in examples}
+
+
+def _scores(
+    members: Sequence[ModelRef],
+    examples: Sequence[Example],
+    written: StageCaptions,
+    settings: DecodingSettings,
+    own_dataset: Dataset | None,
+) -> dict[str, Any]:
+    references = [example.captions for example in examples]
+    scores = Scorer(references).all_scores(written.captions)
+    seen = members[0].summary.captions if members[0].summary else None
+    if seen is None and own_dataset:
+        seen = caption_hashes(text for each in own_dataset.split("train") for text in each.captions)
+    if seen is not None:
+        scores["novel_captions"] = float(np.mean(~np.isin(caption_hashes(written.captions), seen)))
+    if written.unfamiliar is not None:
+        scores["unfamiliar"] = float(np.mean(written.unfamiliar))
+    stages = [member.settings for member in members]
+    signed = signature(
+        stages, settings.beam, tokenizer_name(references), settings.options.describe()
+    )
+    about = {"images": len(examples), "stage": written.stage, "beam": settings.beam}
+    return {**scores, **about, "signature": signed}
+
+
+def score_on_parents_data(run: RunFolder, loader: ModelLoader) -> None:
+    """Stores the CIDEr on the validation photos of the run's `init_from`, if those are others.
+
+    That shows how much fine-tuning has made the model forget.
+    """
+    name = run.config().init_from
+    if not (name and any(result.can_caption for result in run.results().values())):
+        return
+    child = ModelRef.of_stage(open_captioner(run.path))
+    stored = run.parent_scores()
+    if stored and (stored.stage, stored.epoch) == (child.stage, child.result.best_epoch):
+        return
+    try:
+        parent = ModelRef.of_stage(open_captioner(name))
+        assert parent.dataset and child.dataset
+        if parent.dataset["val"] == child.dataset["val"]:
+            return
+        scores = _parent_scores(child, parent, loader)
+    except InputError as error:
+        log.info(f"What fine-tuning cost on the data of {name} is not measured. {error}")
+        return
+    run.write_parent_scores(scores)
+    if scores.after < (1 - _NOTABLE_FALL) * scores.before:
+        log.warning(
+            f"On the validation photos of {name}, CIDEr fell from "
+            f"{readable_score('CIDEr', scores.before)} to {readable_score('CIDEr', scores.after)}. "
+            "To keep what it knew, train on its data too, by giving --data twice."
+        )
+
+
+def _parent_scores(child: ModelRef, parent: ModelRef, loader: ModelLoader) -> ParentScores:
+    """Decodes as the parent's validation did, so that its recorded score is the one to compare."""
+    with muted():
+        dataset = evaluation_data(parent)
+    if dataset.digests() != parent.dataset:
+        raise InputError(f"{dataset.source} has changed since then.")
+    require_photos(dataset, ["val"])
+    examples = for_tokenizer(dataset.split("val"), parent.metadata)
+    features = parent.config.data.features
+    index = PhotoIndex.of(examples, features, cache_folder(child.config.cache_dir), exact=True)
+    if index.found_in(training_photos(child)).any():
+        raise InputError("This run has trained on some of its validation photos.")
+    model = loader.load([child], features)
+    examples, cached = model.features_of(examples, "val")
+    settings = DecodingSettings(child.config.decoder.max_length, parent.settings.validation_beam)
+    captions = [caption.text for caption in model.caption_features(cached, settings)]
+    return ParentScores(
+        parent=parent.name,
+        images=len(examples),
+        before=(parent.result.best_scores or {})["CIDEr"],
+        after=Scorer([example.captions for example in examples]).scores(captions)["CIDEr"],
+        stage=child.stage,
+        epoch=child.result.best_epoch,
+    )
+
+
+# FORWARD
 @dataclass
 class EvaluationJob:
-    """One call of `CaptionEstimator.evaluate`, whose arguments these are."""
-
-    members: Sequence[ModelRef]
-    options: DecodingOptions
-    data: GivenDataset = field(default_factory=GivenDataset)
-    split: str = "val"
-    group_by: str | None = None
-    results: Output | None = None
-    per_image: Output | None = None
-    report: Output | None = None
+    members: Any
+    options: Any
+    data: Any
+    split: Any = "val"
+    group_by: Any = None
+    results: Any = None
+    per_image: Any = None
+    report: Any = None
 
     def run(self, loader: ModelLoader) -> dict[str, Any]:
-        """Returns the scores, having written the files."""
-        first = self.members[0]
-        if self.data.features and not any(member.config.data.features for member in self.members):
-            raise InputError(f"{first.name} was trained on photos, so it cannot read --features.")
-        dataset = evaluation_data(first, self.data)
-        features, split = self.data.features or dataset.found_features, self.split
-        self._check_outputs(dataset, features)
-        if not (dataset.has_own_splits or "val" in dataset.split_sizes()):
-            log.info(f"{dataset.source} names no splits, so it is scored as a whole.")
-            split = "all"
-        require_photos(dataset, [split])
-        examples, about_training = self._without_training_photos(dataset, split, features)
-        examples = for_tokenizer(examples, first.metadata)
-        warn_of_skipped(dataset.skipped)
-        self.members = with_shared_range(self.members, (each.photo for each in examples))
-        group_of = self._groups()
-        own_dataset = dataset if dataset.digests() == first.dataset else None
-        settings = loader.decoding(self.members, self.options, 1, features, own_dataset)
-        model = loader.load(self.members, features)
-        examples, cached = model.features_of(examples, split)
-        written = model.caption_features(cached, settings)
-        own = _stage_captions(model, first.stage, written)
-        del model  # so that the loader can free it for another stage's
-        if self.results:
-            with self.results.replacing() as path:
-                named = [
-                    replace(each, id=name)
-                    for each, name in zip(examples, public_ids(examples), strict=True)
-                ]
-                write_results(path, named, own.captions)
-        scores = self._scores(examples, written, settings, own_dataset)
-        scores |= {"split": split, **about_training}
-        if not (self.report or self.per_image or self.group_by):
-            return scores
-
-        stages = []
-        for member in self._stages_to_show():
-            if member.stage == first.stage:
-                stages.append(own)
-            else:
-                other = loader.load([member], features)
-                stages.append(
-                    _stage_captions(other, member.stage, other.caption_features(cached, settings))
-                )
-                del other
-        flags = [bool(caption.unfamiliar) for caption in written] if own.confidences else None
-        groups = group_of and [group_of.get(example.photo, _NO_GROUP) for example in examples]
-        evaluated = Evaluated(
-            first.export_name,
-            split,
-            examples,
-            stages,
-            first.stage,
-            scores,
-            flags,
-            self.group_by,
-            groups or None,
-            first.run,
-            self.members[0].config.encoder,
+        files = {key: getattr(self, key) for key in ("results", "per_image", "report")}
+        return evaluate_model(
+            self.members,
+            self.data,
+            loader,
+            options=self.options,
+            split=self.split,
+            group_by=self.group_by,
+            overwrite=any(file and file.overwrite for file in files.values()),
+            **{key: file and file.path for key, file in files.items()},
         )
-        self._write(evaluated)
-        return scores | ({"groups": _by_group(evaluated)} if self.group_by else {})
-
-    def _without_training_photos(
-        self, dataset: Dataset, split: str, features: str | None
-    ) -> tuple[list[Example], dict[str, Any]]:
-        """Returns the split's photos that no member has learnt from, and keys for the scores."""
-        examples = dataset.split(split)
-        if self.split in ("train", "all"):
-            return examples, {}
-        is_trained, unknown = np.zeros(len(examples), bool), []
-        for member in (member for member in self.members if member.run):
-            known = training_photos(member, self.data)
-            if not known.is_whole:
-                unknown.append(member.name)
-            # A run's own splits stay as they were in training, but for identical files.
-            is_own = dataset.digests() == member.dataset
-            config = member.config
-            source = config.data.features and (features or config.data.features)
-            index = PhotoIndex.of(
-                examples,
-                source,
-                cache_folder(config.cache_dir),
-                exact=is_own or not len(known.hashes),
-            )
-            is_trained |= index.found_in(known)
-        if is_trained.all():
-            raise InputError(
-                f"{dataset.source}: the model was trained on all {len(examples):,} of the photos "
-                "to be scored. Give other photos, or add --split all to score these all the same."
-            )
-        if count := int(is_trained.sum()):
-            log.info(f"Left out {count:,} of {len(examples):,} photos, which were trained on.")
-        if unknown:
-            log.warning(
-                f"{some(unknown)} has no record of all its training photos, so these scores may "
-                "include training photos."
-            )
-        about = {"training_photos_left_out": count, "may_include_training_photos": bool(unknown)}
-        return list(compress(examples, ~is_trained)), about
-
-    def _check_outputs(self, dataset: Dataset, features: str | None) -> None:
-        if self.per_image:
-            check_table_name(self.per_image.path, self.per_image.option)
-        if self.report and self.report.path.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"--report {self.report.path}: end the name in .html.")
-        outputs = [output for output in (self.results, self.per_image, self.report) if output]
-        for one, other in combinations(outputs, 2):
-            if one.target == other.target:
-                raise InputError(
-                    f"{one.option} and {other.option} both name {one.path}. Choose two files."
-                )
-        configs = [member.config.with_features(features) for member in self.members]
-        for output in outputs:
-            output.check(input_files(configs, dataset))
-
-    def _groups(self) -> dict[Path, str] | None:
-        """Returns each photo's value in the column `group_by`.
-
-        The data is read again for this, because `data.group_by` would also change its splits.
-        """
-        if not self.group_by:
-            return None
-        overrides = {**self.data.overrides, "data.group_by": self.group_by, "data.limit": None}
-        try:
-            with muted():
-                grouped = unsplit_data(
-                    self.members[0], replace(self.data, overrides=overrides)
-                ).examples
-        except InputError as error:
-            raise InputError(f"--group-by {self.group_by}: {error}") from None
-        return {each.photo: ", ".join(dict.fromkeys(each.groups)) or _NO_GROUP for each in grouped}
-
-    def _scores(
-        self,
-        examples: Sequence[Example],
-        written: Sequence["Caption"],
-        settings: DecodingSettings,
-        own_dataset: Dataset | None,
-    ) -> dict[str, Any]:
-        first, captions = self.members[0], [caption.text for caption in written]
-        scores = Scorer([example.captions for example in examples]).all_scores(captions)
-        seen = first.summary.captions if first.summary else None
-        if seen is None and own_dataset:
-            seen = caption_hashes(
-                text for each in own_dataset.split("train") for text in each.captions
-            )
-        if seen is not None:
-            scores["novel_captions"] = float(np.mean(~np.isin(caption_hashes(captions), seen)))
-        if written[0].unfamiliar is not None:
-            scores["unfamiliar"] = sum(bool(each.unfamiliar) for each in written) / len(written)
-        tokenizer = tokenizer_name(example.captions for example in examples)
-        stages = [member.settings for member in self.members]
-        signed = signature(stages, settings.beam, tokenizer, settings.options.describe())
-        about = {"images": len(examples), "stage": first.stage, "beam": settings.beam}
-        return {**scores, **about, "signature": signed}
-
-    def _stages_to_show(self) -> Sequence[ModelRef]:
-        """Returns the stages whose captions stand side by side. An ensemble stands alone."""
-        shows_all = (self.report or self.per_image) and len(self.members) == 1
-        return self.members[0].all_stages() if shows_all else self.members[:1]
-
-    def _write(self, evaluated: Evaluated) -> None:
-        if self.per_image:
-            with self.per_image.replacing() as path:
-                write_per_image(evaluated, path)
-        if self.report:
-            from tfscst.inference.report.page import (
-                write_report,  # its libraries are slow to import
-            )
-
-            with self.report.replacing() as path:
-                write_report(evaluated, path)
-
-
-def _stage_captions(
-    model: "TrainedModel", stage: str, written: Sequence["Caption"]
-) -> StageCaptions:
-    confidences = [caption.confidence for caption in written if caption.confidence is not None]
-    captions = [caption.text for caption in written]
-    return StageCaptions(stage, captions, model.for_people(written), confidences or None)
-
-
-def _by_group(evaluated: Evaluated) -> dict[str, dict[str, float]]:
-    """Returns each group's size and mean CIDEr, worst first."""
-    ciders: dict[str, list[float]] = {}
-    for group, cider in zip(evaluated.groups or (), evaluated.ciders[evaluated.stage], strict=True):
-        ciders.setdefault(group, []).append(cider)
-    means = {group: float(np.mean(values)) for group, values in ciders.items()}
-    ranked = sorted(means, key=means.__getitem__)
-    return {group: {"images": len(ciders[group]), "CIDEr": means[group]} for group in ranked}

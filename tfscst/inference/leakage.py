@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,13 +20,13 @@ from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.repair import open_repaired
 from tfscst.runs.stage_refs import StageRef, split_stage
 from tfscst.support.cache_folder import cache_folder
-from tfscst.support.errors import InputError
+from tfscst.support.errors import InputError, some
 from tfscst.support.files import absolute
 from tfscst.support.memos import file_digests
-from tfscst.support.terminal import muted
+from tfscst.support.terminal import log, muted
 
-_UNREADABLE = 0
-_MOST_ALIKE = 0.5  # a long burst may well be a large part of the training photos
+_UNREADABLE = 0  # in place of a hash
+_MAX_ALIKE_SHARE = 0.5  # a long burst may well be a large part of the training photos
 
 
 class PhotoIndex(NamedTuple):
@@ -53,12 +53,12 @@ class PhotoIndex(NamedTuple):
             exact: leaves the sketches blank, so that only identical files match.
         """
         photos = [example.photo for example in examples]
-        found: Sequence[object]
+        digests: Sequence[object]
         if features and examples:
-            found = ReadyFeatures(absolute(features), cache_root).digests(examples, cache_root)
+            digests = ReadyFeatures(absolute(features), cache_root).digests(examples, cache_root)
         else:
-            found = list(map(file_digests(photos, cache_root).get, photos))
-        hashes = [int(each[:16], 16) if isinstance(each, str) else _UNREADABLE for each in found]
+            digests = list(map(file_digests(photos, cache_root).get, photos))
+        hashes = [int(each[:16], 16) if isinstance(each, str) else _UNREADABLE for each in digests]
         if features or exact:
             sketches = np.zeros((len(photos), likeness.SKETCH_SIZE), np.uint8)
         else:
@@ -69,12 +69,12 @@ class PhotoIndex(NamedTuple):
         """Returns whether each of these photos is one of `other`, or a copy of one: [photos]."""
         found = np.isin(self.hashes, other.hashes) & (self.hashes != _UNREADABLE)
         if self.sketches.any():
-            copies = likeness.copies(self.sketches, other.sketches, _MOST_ALIKE)
+            copies = likeness.copies(self.sketches, other.sketches, _MAX_ALIKE_SHARE)
             found[[index for index, _ in copies]] = True
         return found
 
 
-_UNKNOWN = PhotoIndex(np.zeros(0, np.uint64), np.zeros((0, likeness.SKETCH_SIZE), np.uint8), False)
+_UNKNOWN = PhotoIndex(np.zeros(0, "u8"), np.zeros((0, likeness.SKETCH_SIZE), "u1"), is_whole=False)
 
 
 def training_photos(model: ModelRef, given: GivenDataset | None = None) -> PhotoIndex:
@@ -89,7 +89,8 @@ def training_photos(model: ModelRef, given: GivenDataset | None = None) -> Photo
     for candidate in filter(None, (GivenDataset(), given)):
         with suppress(InputError), muted():
             dataset = split_as_in_training(model, candidate)
-            if dataset.digests().items() & model.dataset.items():
+            shares_a_split = dataset.digests().items() & model.dataset.items()
+            if shares_a_split:
                 features = model.config.with_features(candidate.features).data.features
                 cache_root = cache_folder(model.config.cache_dir)
                 index = PhotoIndex.of(dataset.split("train"), features, cache_root)
@@ -98,13 +99,48 @@ def training_photos(model: ModelRef, given: GivenDataset | None = None) -> Photo
     return _UNKNOWN
 
 
+def without_training_photos(
+    members: Sequence[ModelRef], dataset: Dataset, split: str, given: GivenDataset
+) -> tuple[list[Example], dict[str, Any]]:
+    """Returns the split's photos that no member has learnt from, and keys for the scores."""
+    examples = dataset.split(split)
+    is_trained = np.zeros(len(examples), bool)
+    uncertain = []
+    for member in members:
+        if not member.run:
+            continue
+        known = training_photos(member, given)
+        if not known.is_whole:
+            uncertain.append(member.name)
+        own_features = member.config.data.features
+        features = own_features and (given.features or dataset.found_features or own_features)
+        # A run's own splits stay as they were in training, but for identical files.
+        exact = dataset.digests() == member.dataset or not len(known.hashes)
+        index = PhotoIndex.of(examples, features, cache_folder(member.config.cache_dir), exact)
+        is_trained |= index.found_in(known)
+    count = int(is_trained.sum())
+    if count == len(examples):
+        raise InputError(
+            f"{dataset.source}: the model was trained on all {len(examples):,} of the photos "
+            "to be scored. Give other photos, or add --split all to score these all the same."
+        )
+    if count:
+        log.info(f"Left out {count:,} of {len(examples):,} photos, which were trained on.")
+    if uncertain:
+        log.warning(
+            f"{some(uncertain)} has no record of all its training photos, so these scores may "
+            "include training photos."
+        )
+    about = {"training_photos_left_out": count, "may_include_training_photos": bool(uncertain)}
+    return list(compress(examples, ~is_trained)), about
+
+
 def record_training_photos(run: RunFolder, config: Config, dataset: Dataset, resumes: bool) -> None:
     """Stores the photos that a run trains on, with those that its weights have learnt from."""
     has_record = resumes and run.training_photos_file.exists()
     earlier = _read(run) if has_record else _inherited_photos(config)
-    own = PhotoIndex.of(
-        dataset.split("train"), config.data.features, cache_folder(config.cache_dir)
-    )
+    cache_root = cache_folder(config.cache_dir)
+    own = PhotoIndex.of(dataset.split("train"), config.data.features, cache_root)
     known = earlier or own
     hashes, firsts = np.unique(np.concatenate([known.hashes, own.hashes]), return_index=True)
     sketches = np.concatenate([known.sketches, own.sketches])[firsts]
@@ -114,20 +150,19 @@ def record_training_photos(run: RunFolder, config: Config, dataset: Dataset, res
 
 def content_checks(config: Config) -> ContentChecks:
     """Returns what keeps a new run's validation clear of its `init_from`, and of equal features."""
-    inherited, cache_root = _inherited_photos(config), cache_folder(config.cache_dir)
+    inherited = _inherited_photos(config)
 
     def index_of(dataset: Dataset, examples: Sequence[Example], exact: bool) -> PhotoIndex:
         features = config.data.features or dataset.found_features
-        return PhotoIndex.of(examples, features, cache_root, exact)
+        return PhotoIndex.of(examples, features, cache_folder(config.cache_dir), exact)
 
     def unseen(dataset: Dataset, examples: Sequence[Example]) -> list[Example]:
         if not (inherited and len(inherited.hashes)):
             return list(examples)
         # The data's own validation split stays as it was published, but for identical files.
         is_own_split = all(example.key.startswith("val/") for example in examples)
-        return list(
-            compress(examples, ~index_of(dataset, examples, is_own_split).found_in(inherited))
-        )
+        is_seen = index_of(dataset, examples, exact=is_own_split).found_in(inherited)
+        return list(compress(examples, ~is_seen))
 
     def feature_hashes(dataset: Dataset, examples: Sequence[Example]) -> list[int]:
         return index_of(dataset, examples, exact=True).hashes.tolist()
@@ -148,7 +183,7 @@ def _inherited_photos(config: Config) -> PhotoIndex | None:
     try:
         run = open_repaired(path)
         origin = ModelRef.of_stage(StageRef(run, run.trained_stage(stage)))
-    except InputError:  # which `find_origin` reports for a new run
+    except InputError:  # a new run reports it later, with the key `init_from`
         return _UNKNOWN
     data = config.data
     return training_photos(origin, GivenDataset(data.path, data.images, data.features))

@@ -1,28 +1,33 @@
-"""Loads models for the estimator, and settles how they decode."""
+"""Loads models, and settles how they decode. TensorFlow is imported only by the first load."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from tfscst.config.decoding import DecodingOptions, DecodingSettings
 from tfscst.data.datasets import require_photos
-from tfscst.data.examples import Dataset
+from tfscst.data.examples import Dataset, Example
 from tfscst.data.run_datasets import evaluation_data, for_tokenizer
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.backend import load_tensorflow
 from tfscst.support.errors import InputError
 from tfscst.support.memos import change_stamp
+from tfscst.support.terminal import log, readable_score
+from tfscst.text.metrics.metrics import Scorer
 
 if TYPE_CHECKING:
-    from tfscst.features.source import Source
     from tfscst.inference.trained import TrainedModel
+
+_TUNED_WIDTHS = range(1, 6)
 
 
 class ModelLoader:
     """Keeps the model that it loaded last, so that only the first of many calls compiles."""
 
     def __init__(self) -> None:
-        self._loaded: tuple[object, TrainedModel] | None = None
-        self._sources: dict[object, Source] = {}
+        self._model: TrainedModel | None = None
+        self._key: object = None
+        self._encoders: dict[object, Any] = {}  # which the next model may share
 
     def load(self, members: Sequence[ModelRef], features: str | None = None) -> "TrainedModel":
         """Returns these members as one model. `features` replaces their ready-made features."""
@@ -30,18 +35,20 @@ class ModelLoader:
         from tfscst.inference.trained import TrainedModel
 
         key = features, [_version(member) for member in members]
-        if self._loaded is None or self._loaded[0] != key:
-            self._loaded = None  # which frees its memory for the next
-            self._loaded = key, TrainedModel(members, features, self._sources)
-        return self._loaded[1]
+        if self._model is None or self._key != key:
+            self._model = None  # frees its memory before the next one loads
+            self._model = TrainedModel(members, features, self._encoders)
+            self._key = key
+        return self._model
 
     def decoding(
         self,
         members: Sequence[ModelRef],
         options: DecodingOptions,
+        *,
         top: int = 1,
-        features: str | None = None,
         own_dataset: Dataset | None = None,
+        features: str | None = None,
     ) -> DecodingSettings:
         """Returns the settings for these options. A beam of `auto` is tuned, which loads the model.
 
@@ -50,7 +57,7 @@ class ModelLoader:
         """
         max_length = max(member.config.decoder.max_length for member in members)
         if options.beam != "auto":
-            return DecodingSettings(max_length, options.beam, top, options=options)
+            return DecodingSettings(max_length, beam=options.beam, top=top, options=options)
         first = members[0]
         if not first.config.data.path:
             raise InputError(
@@ -64,11 +71,29 @@ class ModelLoader:
         except InputError as error:
             raise InputError(f"--beam auto needs the run's validation photos. {error}") from None
         model = self.load(members, features if own_dataset else None)
-        from tfscst.inference.beam_tuning import tune_beam
-
         validation = for_tokenizer(dataset.split("val"), first.metadata)
-        beam = tune_beam(model, validation, first.result.monitor, settings)
-        return DecodingSettings(max_length, max(beam, top), top, options=options)
+        beam = _best_beam(model, validation, first.result.monitor, settings)
+        return replace(settings, beam=max(beam, top), top=top)
+
+
+def _best_beam(
+    model: "TrainedModel", validation: Sequence[Example], metric: str, settings: DecodingSettings
+) -> int:
+    """Returns the narrowest width with the best `metric`. The SCST paper tunes its beam so too."""
+    examples, features = model.features_of(validation, "val")
+    scorer = Scorer([example.captions for example in examples])
+    by_width = {}
+    for width in _TUNED_WIDTHS:
+        written = model.caption_features(features, replace(settings, beam=width))
+        captions = [caption.text for caption in written]
+        scores = scorer.all_scores(captions) if metric == "METEOR" else scorer.scores(captions)
+        if metric not in scores:  # such as a loss, which no beam changes
+            metric = "CIDEr"
+        by_width[width] = scores[metric]
+    best = max(by_width, key=lambda width: by_width[width])
+    tried = ", ".join(f"{width}: {readable_score(metric, by_width[width])}" for width in by_width)
+    log.info(f"Validation {metric} by beam is {tried}. Next time, --beam {best} skips this search.")
+    return best
 
 
 def _version(member: ModelRef) -> object:

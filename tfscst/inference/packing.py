@@ -24,15 +24,16 @@ from tfscst.support.hub import CARD_FILE, model_files
 from tfscst.support.importing import check_importable, is_import_path
 from tfscst.support.terminal import log
 
-_OWN_PRESET = "base_model"
+_BASE_FOLDER = "base_model"
 
 
 def pack(model: ModelRef, target: Path, loader: ModelLoader) -> Path:
     """Writes a packed model into `target`, a new or an empty folder, and returns that."""
-    if not (run := model.run):
+    run = model.run
+    if not run:
         raise InputError(f"{model.name} is no run, so there is nothing to pack. Use it as it is.")
     place = Path(os.path.realpath(target))
-    if place.exists() and not (place.is_dir() and all(map(_is_no_content, place.iterdir()))):
+    if place.exists() and not _is_empty_folder(place):
         raise InputError(f"--to {target}: it exists already. Choose a new or an empty folder.")
     check_writable(place / packed.MANIFEST, "--to")
     model = _with_commit(model, loader).for_others()
@@ -45,19 +46,20 @@ def pack(model: ModelRef, target: Path, loader: ModelLoader) -> Path:
         copy.mark_current_format(model.config)
         copy.write_results({model.stage: model.result})
         copy.write_config(_portable_config(model, folder))
-        _copy_decoder_module(model.config.decoder.kind, folder)
-        names = [
-            path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
-        ]
-        manifest = packed.Manifest(files=sorted(names), fine_tuned=model.is_fine_tuned)
+        if is_import_path(model.config.decoder.kind):
+            _copy_decoder_module(model.config.decoder.kind, folder)
+        paths = filter(Path.is_file, folder.rglob("*"))
+        names = sorted(path.relative_to(folder).as_posix() for path in paths)
+        manifest = packed.Manifest(files=names, fine_tuned=model.is_fine_tuned)
         files.write_json(folder / packed.MANIFEST, manifest.model_dump())
         files.write_text(folder / CARD_FILE, model_card([model], place.name))
     return target
 
 
-def _is_no_content(path: Path) -> bool:
-    """Returns whether a folder that holds only such entries is empty to its user."""
-    return is_clutter(path.name) or path.name == "lost+found"
+def _is_empty_folder(path: Path) -> bool:
+    """Returns whether `path` is a folder that holds nothing of its user's."""
+    names = (entry.name for entry in path.glob("*"))
+    return path.is_dir() and all(is_clutter(name) or name == "lost+found" for name in names)
 
 
 @contextmanager
@@ -102,12 +104,12 @@ def _portable_config(model: ModelRef, folder: Path) -> Config:
     """Returns the stage's config without this machine's paths, and copies any local base model."""
     config = model.config
     preset = config.photo_model
-    if preset and (source := Path(preset)).is_absolute():
-        log.info(f"{source} is a local model, so it is copied in.")
-        for path in model_files(source):
-            (folder / _OWN_PRESET).mkdir(exist_ok=True)
-            shutil.copyfile(path, folder / _OWN_PRESET / path.name)
-    config = with_paths(config, lambda path: _OWN_PRESET if path == preset else Path(path).name)
+    if preset and Path(preset).is_absolute():
+        log.info(f"{preset} is a local model, so it is copied in.")
+        for path in model_files(Path(preset)):
+            (folder / _BASE_FOLDER).mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / _BASE_FOLDER / path.name)
+    config = with_paths(config, lambda path: _BASE_FOLDER if path == preset else Path(path).name)
     # A config must name some data, or it stands for the demo.
     data = config.data.model_copy(update={"path": config.data.path or "data", "images": None})
     own_stage = {"order": [model.stage], "stages": {model.stage: model.settings}}
@@ -118,9 +120,8 @@ def _portable_config(model: ModelRef, folder: Path) -> Config:
 
 def _copy_decoder_module(kind: str, folder: Path) -> None:
     """Copies a user's decoder if it is one file. `--trust-code` then finds it there."""
-    if not is_import_path(kind):
-        return
-    module, file = next(iter(check_importable(kind, "decoder.kind").items()), ("", Path()))
+    files_by_module = check_importable(kind, "decoder.kind")
+    module, file = next(iter(files_by_module.items()), ("", Path()))
     if file.name == f"{module}.py" and not file.is_relative_to(sysconfig.get_path("purelib")):
         shutil.copyfile(file, folder / file.name)
         log.info(f"{file} is copied in. Using the model elsewhere takes --trust-code.")

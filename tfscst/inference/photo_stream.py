@@ -1,6 +1,6 @@
 """Turns what users give to be captioned into a stream of named photos."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from os import PathLike
@@ -16,9 +16,8 @@ from tfscst.data.pixels.photo import Photo, Unreadable
 from tfscst.support.errors import InputError
 
 GivenPhoto = str | PathLike[str] | bytes | IO[bytes] | Image.Image | np.ndarray
-_MOST_BYTES_A_CHUNK = 100_000_000
-_BYTES_A_PIXEL = 4
-_KINDS = "a path, a Pillow image, a NumPy array, a file's bytes or a file opened with 'rb'"
+_InMemory = bytes | bytearray | memoryview | Image.Image | np.ndarray
+_MAX_CHUNK_BYTES = 100_000_000
 
 
 class NamedPhoto(NamedTuple):
@@ -44,11 +43,17 @@ class PhotoStream:
     """The photos to caption. Those in memory are taken from their iterable only when needed."""
 
     photos: Iterable[NamedPhoto]
-    count: int | None = None
-    """It is known if all of the photos are files, and `photos` is then a list."""
-    is_live: bool = False
+    listed: Sequence[NamedPhoto] = ()
+    """The same photos, if they are all files and so are known beforehand."""
     at_hand: Iterable[Photo] = ()
     """The photos that can be looked at beforehand, without using them up."""
+    is_live: bool = False
+    """Whether they are `ArrivingPaths`."""
+
+    @property
+    def paths(self) -> list[str]:
+        """The paths of the listed photos."""
+        return [str(named.photo) for named in self.listed]
 
     @classmethod
     def of(cls, given: Any, as_features: bool) -> "PhotoStream":
@@ -59,47 +64,51 @@ class PhotoStream:
         paths: list[str | PathLike[str]] = []
         for item in items:
             if not isinstance(item, str | PathLike):
-                _check_kind(item, len(paths))
-                return cls(_mixed(chain(paths, [item], items), as_features), at_hand=_listed(given))
+                _check_type(item, len(paths))
+                photos = _mixed(chain(paths, [item], items), as_features)
+                return cls(photos, at_hand=_at_hand(given))
             paths.append(item)
         names = list_photos(map(Path, paths), as_features)
         ids = result_ids(list(names.values()))
-        return cls(list(map(NamedPhoto, ids, names.values(), names)), len(names), at_hand=names)
+        listed = [NamedPhoto(id_, names[path], path) for id_, path in zip(ids, names, strict=True)]
+        return cls(listed, listed=listed, at_hand=list(names))
 
 
 def chunks(photos: Iterable[NamedPhoto], size: int) -> Iterator[list[NamedPhoto]]:
     """Yields lists of `size` photos, or of fewer if those in memory are large."""
-    chunk, held = [], 0
+    chunk = []
     for named in photos:
         chunk.append(named)
-        held += _bytes_held(named.photo)
-        if len(chunk) == size or held > _MOST_BYTES_A_CHUNK:
+        if len(chunk) == size or sum(_bytes_held(each.photo) for each in chunk) > _MAX_CHUNK_BYTES:
             yield chunk
-            chunk, held = [], 0
+            chunk = []
     if chunk:
         yield chunk
 
 
 def _as_iterator(given: Any) -> Iterator[Any]:
-    is_one_array = isinstance(given, np.ndarray) and given.ndim < 4 and given.dtype.kind in "biuf"
-    is_one = isinstance(given, str | PathLike | bytes | bytearray | memoryview | Image.Image)
-    if is_one or is_one_array or hasattr(given, "read") or not isinstance(given, Iterable):
-        return iter([given])
-    return iter(given)
+    if isinstance(given, np.ndarray):
+        is_one_photo = given.ndim < 4 and given.dtype.kind in "biuf"
+    else:
+        is_one_photo = isinstance(given, str | PathLike | _InMemory) or hasattr(given, "read")
+    return iter([given] if is_one_photo or not isinstance(given, Iterable) else given)
 
 
-def _listed(given: Any) -> Iterator[Photo]:
-    for item in _as_iterator(given) if isinstance(given, list | tuple | np.ndarray) else ():
-        if isinstance(item, str | PathLike):
-            yield from list_photos([Path(item)])
-        elif isinstance(item, Photo):
-            yield item
+def _at_hand(given: Any) -> Iterator[Photo]:
+    if isinstance(given, list | tuple | np.ndarray):  # other iterables may be read only once
+        for item in _as_iterator(given):
+            if isinstance(item, str | PathLike):
+                yield from list_photos([Path(item)])
+            elif isinstance(item, Photo):
+                yield item
 
 
-def _check_kind(item: object, index: int) -> None:
-    in_memory = bytes | bytearray | memoryview | Image.Image | np.ndarray
-    if not (isinstance(item, in_memory) or hasattr(item, "read")):
-        raise InputError(f"Photo {index} is of type {type(item).__name__}. Give {_KINDS}.")
+def _check_type(item: object, index: int) -> None:
+    if not (isinstance(item, _InMemory) or hasattr(item, "read")):
+        raise InputError(
+            f"Photo {index} is of type {type(item).__name__}. Give a path, a Pillow image, a NumPy "
+            "array, a file's bytes or a file opened with 'rb'."
+        )
 
 
 def _mixed(items: Iterable[Any], as_features: bool) -> Iterator[NamedPhoto]:
@@ -108,24 +117,24 @@ def _mixed(items: Iterable[Any], as_features: bool) -> Iterator[NamedPhoto]:
         if isinstance(item, str | PathLike):
             yield from _files_at(Path(item), as_features)
         else:
-            _check_kind(item, index)
-            yield NamedPhoto(index, str(index), _snapshot(item, index))
+            _check_type(item, index)
+            yield NamedPhoto(index, str(index), _copy_of(item, index))
 
 
 def _arriving(lines: Iterable[str], as_features: bool) -> Iterator[NamedPhoto]:
-    for line in lines:
-        if path := line.rstrip("\r\n"):
-            try:
-                yield from _files_at(Path(path), as_features)
-            except (InputError, OSError, ValueError) as error:  # one bad line ends no service
-                yield NamedPhoto(path, path, Unreadable(str(error).removeprefix(f"{path}: ")))
+    paths = (line.rstrip("\r\n") for line in lines)
+    for path in filter(None, paths):
+        try:
+            yield from _files_at(Path(path), as_features)
+        except (InputError, OSError, ValueError) as error:  # the next lines are still answered
+            yield NamedPhoto(path, path, Unreadable(str(error).removeprefix(f"{path}: ")))
 
 
 def _files_at(path: Path, as_features: bool) -> list[NamedPhoto]:
     return [NamedPhoto(str(file), str(file), file) for file in list_photos([path], as_features)]
 
 
-def _snapshot(item: Any, index: int) -> Photo | Unreadable:
+def _copy_of(item: Any, index: int) -> Photo | Unreadable:
     """Returns a copy, because the iterable may close or reuse an item once it gives the next."""
     try:
         if isinstance(item, Image.Image | np.ndarray):
@@ -142,7 +151,7 @@ def _snapshot(item: Any, index: int) -> Photo | Unreadable:
 
 def _bytes_held(photo: Photo | Unreadable) -> int:
     if isinstance(photo, Image.Image):
-        return photo.width * photo.height * _BYTES_A_PIXEL
+        return 4 * photo.width * photo.height
     if isinstance(photo, np.ndarray):
         return photo.nbytes
     return len(photo) if isinstance(photo, bytes) else 0

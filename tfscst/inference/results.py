@@ -19,6 +19,7 @@ from tfscst.data.layouts import detect_layout, open_annotations
 from tfscst.data.names import bare_name, photo_path
 from tfscst.data.readers.base import AnnotationFile, Unusable
 from tfscst.data.readers.collecting import plain_caption
+from tfscst.inference.report.evaluated import public_ids
 from tfscst.runs.signature import signature
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import absolute, user_path, write_text
@@ -39,38 +40,18 @@ def score_results(
     for reading the references.
     """
     settings = with_data_overrides(DataSettings(), overrides or {})
-    captions = _read_results(user_path(results), settings.encoding)
-    reference_examples = load_references(references, settings)
-    by_key = _look_up([key for key, _ in captions], reference_examples)
-    if not all(by_key.values()):
-        by_key = _look_up(list(by_key), _listed_images(references, settings))
-    if any(len(matches) > 1 for matches in by_key.values()):
-        paths = _paths_by_id(user_path(results), settings.encoding)
-        by_key = {key: _nearest(paths.get(key, photo_path(key)), by_key[key]) for key in by_key}
-    if unknown := [key for key, _ in captions if not by_key[key]]:
-        raise InputError(
-            f"{results}: these ids are not in {references}: {some(unknown)}. Check that the "
-            "references are for the same images."
-        )
-    if ambiguous := [key for key, _ in captions if len(by_key[key]) > 1]:
-        raise InputError(
-            f"{references}: several images answer to {some(ambiguous)}. Give one split's file."
-        )
-    examples = [by_key[key][0] for key, _ in captions]
-    counts = Counter(map(id, examples))
-    if repeated := {example.id: None for example in examples if counts[id(example)] > 1}:
-        raise InputError(f"{results}: these ids are repeated: {some(repeated)}. Keep one of each.")
-    if unscored := [example.id for example in examples if not example.captions]:
-        if len(unscored) == len(examples):
-            raise InputError(f"{results}: none of its images has a caption in {references}.")
-        # VizWiz's scorer does the same where all of an image's captions are precanned.
+    pairs = _read_results(user_path(results), settings.encoding)
+    examples = _find_images([key for key, _ in pairs], results, references, settings)
+    unscored = [example.id for example in examples if not example.captions]
+    if len(unscored) == len(examples):
+        raise InputError(f"{results}: none of its images has a caption in {references}.")
+    if unscored:  # VizWiz's scorer leaves them out too, where all the captions are precanned
         log.warning(f"Left out, because they have no references: the images {some(unscored)}.")
-        captions = [(key, caption) for key, caption in captions if by_key[key][0].captions]
-        examples = [example for example in examples if example.captions]
-    scorer = Scorer([example.captions for example in examples])
-    scores = scorer.all_scores([caption for _, caption in captions])
-    tokenizer = tokenizer_name(example.captions for example in examples)
-    return {**scores, "images": len(examples), "signature": signature(tokenizer=tokenizer)}
+    captions = [text for (_, text), each in zip(pairs, examples, strict=True) if each.captions]
+    wanted = [example.captions for example in examples if example.captions]
+    scores = Scorer(wanted).all_scores(captions)
+    signed = signature(tokenizer=tokenizer_name(wanted))
+    return {**scores, "images": len(captions), "signature": signed}
 
 
 def write_results(path: str | Path, examples: Sequence[Example], captions: Sequence[str]) -> None:
@@ -78,8 +59,8 @@ def write_results(path: str | Path, examples: Sequence[Example], captions: Seque
 
     The file is ASCII, because the official scorer reads it in the locale's encoding.
     """
-    pairs = zip(examples, captions, strict=True)
-    records = [{"image_id": example.id, "caption": caption} for example, caption in pairs]
+    pairs = zip(public_ids(examples), captions, strict=True)
+    records = [{"image_id": image_id, "caption": caption} for image_id, caption in pairs]
     write_text(user_path(path), json.dumps(records) + "\n")
 
 
@@ -112,22 +93,48 @@ def _read_results(path: Path, encoding: str | None) -> list[tuple[str, str]]:
     return results
 
 
-def _listed_images(references: str | Path, settings: DataSettings) -> list[Example]:
-    """Returns every image that the references list, also those that are left without a caption."""
-    if str(references) == DEMO_DATA:
-        return load_references(references, settings)
-    parts = detect_layout(absolute(references), settings, None)
-    return list(chain.from_iterable(read_parts(parts, keeps_uncaptioned=True)[0]))
+def _find_images(
+    keys: Sequence[str], results: str | Path, references: str | Path, settings: DataSettings
+) -> list[Example]:
+    """Returns the one image of the references that each result's key names."""
+    matches = _look_up(keys, load_references(references, settings))
+    if not all(matches.values()) and str(references) != DEMO_DATA:
+        # The references may also list images that are left without a caption.
+        parts = detect_layout(absolute(references), settings, None)
+        by_part, *_ = read_parts(parts, keeps_uncaptioned=True)
+        matches = _look_up(keys, list(chain.from_iterable(by_part)))
+    if any(len(namesakes) > 1 for namesakes in matches.values()):
+        paths = _paths_by_id(user_path(results), settings.encoding)
+        matches = {key: _nearest(paths.get(key, photo_path(key)), matches[key]) for key in keys}
+    unknown = [key for key in keys if not matches[key]]
+    if unknown:
+        raise InputError(
+            f"{results}: these ids are not in {references}: {some(unknown)}. Check that the "
+            "references are for the same images."
+        )
+    ambiguous = [key for key in keys if len(matches[key]) > 1]
+    if ambiguous:
+        raise InputError(
+            f"{references}: several images answer to {some(ambiguous)}. Give one split's file."
+        )
+    examples = [matches[key][0] for key in keys]
+    counts = Counter(map(id, examples))
+    repeated = dict.fromkeys(example.id for example in examples if counts[id(example)] > 1)
+    if repeated:
+        raise InputError(f"{results}: these ids are repeated: {some(repeated)}. Keep one of each.")
+    return examples
 
 
 def _look_up(keys: Sequence[str], examples: list[Example]) -> dict[str, list[Example]]:
     """Returns the examples that each key matches: by id, else by file name, else loosely."""
-    by_id, by_name, by_bare_id = (defaultdict[str, list[Example]](list) for _ in range(3))
+    by_id = defaultdict(list)
+    by_name = defaultdict(list)
     for example in examples:
         by_id[str(example.id)].append(example)
         for name in {example.photo.name, example.photo.as_posix()}:
             by_name[name].append(example)
     by_key = {key: by_id[key] or by_name[key] for key in keys}
+    by_bare_id = defaultdict(list)
     if not all(by_key.values()):
         for example in examples:
             by_bare_id[bare_name(photo_path(str(example.id)).name)].append(example)

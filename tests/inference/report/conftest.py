@@ -25,11 +25,18 @@ def evaluated(tmp_path):
         (photo := tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (40, 30), (50 * index, 90, 160)).save(photo)
         examples.append(Example(Path(name).stem, photo, name, "val", references))
-    stages = [
-        StageCaptions(stage, captions, [f"{text}." for text in captions], [0.9, 0.3, 0.4, 0.1, 0.7])
-        for column, stage in enumerate(["xe", "scst"], start=2)
-        for captions in [[photo[column] for photo in PHOTOS]]
-    ]
+    stages = []
+    for column, stage in enumerate(["xe", "scst"], start=2):
+        captions = [photo[column] for photo in PHOTOS]
+        written = StageCaptions(
+            stage,
+            captions,
+            texts=[f"{text}." for text in captions],
+            confidences=[0.9, 0.3, 0.4, 0.1, 0.7],
+            unfamiliar=[False, True, False, False, False],
+        )
+        stages.append(written)
     scores = {"beam": 1, "signature": "tokenizer=ptb", "vocabulary_used": 1234}
-    unfamiliar = [False, True, False, False, False]
-    return Evaluated("runs/<i>", "val", examples, stages, "scst", scores, unfamiliar)
+    return Evaluated(
+        model="runs/<i>", split="val", examples=examples, stages=stages, stage="scst", scores=scores
+    )

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tfscst.inference.report.changes import find_changes
-from tfscst.inference.report.estimates import group_scores, stage_estimates
+from tfscst.inference.report.estimates import find_changes, group_scores, stage_estimates
 from tfscst.text.metrics.bleu import corpus_bleus
 from tfscst.text.metrics.bootstrap import interval_of_mean
 from tfscst.text.metrics.metrics import Scorer

@@ -12,8 +12,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.inference.report.charts import learning_charts
-from tfscst.inference.report.page import write_report
+from tfscst.inference.report.evaluated import StageCaptions
+from tfscst.inference.report.page import learning_charts, write_report
 from tfscst.runs.folder import RunFolder
 
 QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic"]
@@ -41,8 +41,8 @@ def test_the_page_has_every_section_and_names_nothing_outside_it(evaluated, trai
 
 def test_one_stage_on_one_ready_made_feature_makes_a_page(evaluated, tmp_path, messages):
     example = replace(evaluated.examples[0], photo=Path("river.png"))
-    stage = replace(evaluated.chosen, captions=[""], texts=[""], confidences=None)
-    bare = replace(evaluated, examples=[example], stages=[stage], scores={}, unfamiliar=None)
+    stage = StageCaptions("scst", captions=[""], texts=[""])
+    bare = replace(evaluated, examples=[example], stages=[stage], scores={})
     page = page_of(bare, tmp_path)
     assert re.findall(r'<section id="(\w+)"', page) == ["scores", "commonest", "photos"]
     assert "only their captions are shown" in page
@@ -74,8 +74,8 @@ def test_thumbnails_have_the_runs_pixel_range(evaluated, tmp_path):
 def test_many_photos_get_smaller_thumbnails_and_the_worst_come_first(
     evaluated, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("tfscst.inference.report.page.MOST_THUMBNAILS", 2)
-    monkeypatch.setattr("tfscst.inference.report.thumbnails._ALL_PIXELS", 2 * 20**2)
+    monkeypatch.setattr("tfscst.inference.report.page._MAX_THUMBNAILS", 2)
+    monkeypatch.setattr("tfscst.inference.report.page._THUMBNAIL_PIXELS", 2 * 20**2)
     page = page_of(replace(evaluated, stages=[evaluated.chosen]), tmp_path)
     sizes = {name: image.size for name, image in thumbnails_of(page).items()}
     assert sizes == {"water/lake.png": (20, 15), "land/&lt;b&gt;.png": (20, 15)}

@@ -4,7 +4,7 @@ import csv
 import json
 from dataclasses import replace
 
-from tfscst.inference.report.per_image import write_per_image
+from tfscst.inference.report.evaluated import StageCaptions, write_per_image
 from tfscst.text.metrics.metrics import Scorer
 
 
@@ -35,8 +35,8 @@ def test_rows_have_the_scorers_cider_worst_first(evaluated, tmp_path):
 
 
 def test_what_is_not_known_has_no_column(evaluated, tmp_path):
-    stage = replace(evaluated.chosen, captions=["a", "b"], texts=["A", "B"], confidences=None)
-    plain = replace(evaluated, examples=evaluated.examples[:2], stages=[stage], unfamiliar=None)
+    stage = StageCaptions("scst", captions=["a", "b"], texts=["A", "B"])
+    plain = replace(evaluated, examples=evaluated.examples[:2], stages=[stage])
     rows = rows_of(plain, tmp_path)
     assert {row["image"] for row in rows} == {"river.png", "lake.png"}
     assert set(rows[0]) == {"image", "image_id", "caption", "text", "CIDEr", "references"}

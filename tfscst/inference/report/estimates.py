@@ -1,17 +1,20 @@
-"""The report's scores with their bootstrap intervals: by stage, between stages and by group."""
+"""The page's numbers: scores with bootstrap intervals, changes, and the commonest captions."""
 
 from collections import defaultdict
 from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from tfscst.inference.report.evaluated import Evaluated
+from tfscst.inference.report.evaluated import Evaluated, StageCaptions
 from tfscst.text.metrics.bleu import corpus_bleus
 from tfscst.text.metrics.bootstrap import interval, interval_of_mean, resampled_means
 
-_FEWEST_FOR_INTERVAL = 5
-"""Resamples of fewer photos than this say nothing about the photos that were not scored."""
+_MIN_PHOTOS = 5
+"""Resamples of fewer photos say nothing about other photos, so these get no interval."""
+_MIN_CHANGE = 0.0005  # less would be shown as 0.0
+_CAPTIONS_SHOWN = 10
 
 
 class Estimate(NamedTuple):
@@ -40,6 +43,26 @@ class GroupScores(NamedTuple):
     """The number of photos that are unlike the training photos."""
 
 
+class Changes(NamedTuple):
+    """How each photo's CIDEr changed from one stage to the next."""
+
+    earlier: StageCaptions
+    later: StageCaptions
+    gains: np.ndarray
+    improved: list[int]
+    """The indices of the photos that gained, from the one that gained most."""
+    spoiled: list[int]
+    """The indices of the photos that lost, from the one that lost most."""
+
+
+class CommonCaption(NamedTuple):
+    """A caption of the chosen stage, the number of photos that got it, and their mean CIDEr."""
+
+    text: str
+    photos: int
+    cider: float
+
+
 def stage_estimates(
     evaluated: Evaluated,
 ) -> tuple[dict[str, Estimates], dict[tuple[str, str], Estimates]]:
@@ -62,7 +85,7 @@ def stage_estimates(
     }
 
     def estimates(scores: dict[str, np.ndarray]) -> Estimates:
-        has_interval = len(parts) >= _FEWEST_FOR_INTERVAL
+        has_interval = len(parts) >= _MIN_PHOTOS
         return {
             name: Estimate(float(values[0]), interval(values[1:]) if has_interval else None)
             for name, values in scores.items()
@@ -76,22 +99,47 @@ def stage_estimates(
 
 def group_scores(evaluated: Evaluated) -> list[GroupScores]:
     """Returns the scores of each group of photos, worst first. Ungrouped photos give none."""
-    members = defaultdict(list)
-    for index, name in enumerate(evaluated.group_names or ()):
-        members[name].append(index)
-    groups = (_group_scores(evaluated, name, indices) for name, indices in members.items())
-    return sorted(groups, key=lambda group: (group.cider.value, group.name))
+    confidences = evaluated.chosen.confidences
+    unfamiliar = evaluated.chosen.unfamiliar
+    groups = []
+    for name, indices in evaluated.photos_by_group.items():
+        ciders = evaluated.ciders[evaluated.stage][indices]
+        spread = interval_of_mean(ciders) if len(indices) >= _MIN_PHOTOS else None
+        group = GroupScores(
+            name=name,
+            photos=len(indices),
+            cider=Estimate(float(ciders.mean()), spread),
+            ciders={stage: evaluated.mean_cider(indices, stage) for stage in evaluated.ciders},
+            confidence=fmean(confidences[index] for index in indices) if confidences else None,
+            unfamiliar=sum(unfamiliar[index] for index in indices) if unfamiliar else None,
+        )
+        groups.append(group)
+    return groups
 
 
-def _group_scores(evaluated: Evaluated, name: str, indices: list[int]) -> GroupScores:
-    ciders = evaluated.ciders[evaluated.stage][indices]
-    spread = interval_of_mean(ciders) if len(indices) >= _FEWEST_FOR_INTERVAL else None
-    confidences, unfamiliar = evaluated.chosen.confidences, evaluated.unfamiliar
-    return GroupScores(
-        name,
-        len(indices),
-        Estimate(float(ciders.mean()), spread),
-        {stage: float(values[indices].mean()) for stage, values in evaluated.ciders.items()},
-        None if confidences is None else float(np.mean([confidences[i] for i in indices])),
-        None if unfamiliar is None else sum(bool(unfamiliar[i]) for i in indices),
-    )
+def find_changes(evaluated: Evaluated) -> Changes | None:
+    """Compares the chosen stage with the one before it, or with the next if it is the first."""
+    if len(evaluated.stages) < 2:
+        return None
+    position = max(1, [stage.stage for stage in evaluated.stages].index(evaluated.stage))
+    earlier, later = evaluated.stages[position - 1 : position + 1]
+    gains = evaluated.ciders[later.stage] - evaluated.ciders[earlier.stage]
+    return Changes(earlier, later, gains, _highest_first(gains), _highest_first(-gains))
+
+
+def _highest_first(changes: np.ndarray) -> list[int]:
+    order = np.argsort(-changes, kind="stable")
+    return order[changes[order] >= _MIN_CHANGE].tolist()
+
+
+def commonest_captions(evaluated: Evaluated) -> list[CommonCaption]:
+    """Returns the captions that the chosen stage gave most often, if more than once."""
+    photos = defaultdict(list)
+    for index, text in enumerate(evaluated.chosen.texts):
+        photos[text].append(index)
+    repeated = [
+        CommonCaption(text, len(indices), evaluated.mean_cider(indices))
+        for text, indices in photos.items()
+        if len(indices) > 1
+    ]
+    return sorted(repeated, key=lambda caption: -caption.photos)[:_CAPTIONS_SHOWN]

@@ -1,5 +1,6 @@
-"""What `evaluate` hands to the report page and to the per-image table."""
+"""An evaluation photo by photo, which the page shows and `--per-image` writes as rows."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example, ImageId
 from tfscst.runs.folder import RunFolder
 from tfscst.support.privacy import without_own_folders
+from tfscst.support.tables import Row, write_table
 from tfscst.support.terminal import muted
 from tfscst.text.metrics.metrics import Scorer, ScoresByImage
 
@@ -27,9 +29,11 @@ class StageCaptions:
     """The captions as they are shown to people."""
     confidences: list[float] | None = None
     """The calibrated chance, from 0 to 1, that each caption is not a bad one."""
+    unfamiliar: list[bool] | None = None
+    """Whether each photo is unlike the training photos."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Evaluated:
     """A model's captions for one split. Every list but `stages` has an item for each example."""
 
@@ -43,8 +47,6 @@ class Evaluated:
     """The stage that was asked for, which ranks the photos and fills the rows."""
     scores: dict[str, Any]
     """What `evaluate --json` prints."""
-    unfamiliar: list[bool] | None = None
-    """Whether each photo is unlike the training photos."""
     group_by: str | None = None
     groups: list[str] | None = None
     """Each example's value in the column `group_by`. Without them, photos are grouped by folder."""
@@ -88,6 +90,19 @@ class Evaluated:
         folders = [str(PurePosixPath(name).parent) for name in self.names]
         return folders if len(set(folders)) > 1 else None
 
+    @cached_property
+    def photos_by_group(self) -> dict[str, list[int]]:
+        """The indices of each group's examples, with the worst group first."""
+        indices = defaultdict(list)
+        for index, name in enumerate(self.group_names or ()):
+            indices[name].append(index)
+        ranked = sorted(indices, key=lambda name: (self.mean_cider(indices[name]), name))
+        return {name: indices[name] for name in ranked}
+
+    def mean_cider(self, indices: list[int], stage: str | None = None) -> float:
+        """Returns the mean CIDEr of some examples, by default of the chosen stage."""
+        return float(self.ciders[stage or self.stage][indices].mean())
+
 
 def photo_names(examples: Sequence[Example]) -> list[str]:
     """Returns a name for each photo that may be handed on."""
@@ -101,3 +116,41 @@ def public_ids(examples: Sequence[Example]) -> list[ImageId]:
     """Returns the examples' ids, with the photo's name in place of one that is a whole path."""
     pairs = zip(examples, photo_names(examples), strict=True)
     return [name if Path(str(each.id)).is_absolute() else each.id for each, name in pairs]
+
+
+def write_per_image(evaluated: Evaluated, path: Path) -> None:
+    """Writes a row for each photo, worst first, as CSV, JSON Lines or JSON."""
+    ids = public_ids(evaluated.examples)
+    write_table(path, (_row(evaluated, index, ids[index]) for index in evaluated.worst_first))
+
+
+def _row(evaluated: Evaluated, index: int, image_id: ImageId) -> Row:
+    chosen = evaluated.chosen
+    row: dict[str, Any] = {
+        "image": evaluated.names[index],
+        "image_id": image_id,
+        "caption": chosen.captions[index],
+        "text": chosen.texts[index],
+        "CIDEr": float(evaluated.ciders[chosen.stage][index]),
+    }
+    if chosen.confidences is not None:
+        row["confidence"] = float(chosen.confidences[index])
+    if chosen.unfamiliar is not None:
+        row["unfamiliar"] = bool(chosen.unfamiliar[index])
+    if evaluated.group_names is not None:
+        row["group"] = evaluated.group_names[index]
+    for other in evaluated.stages:
+        if other is not chosen:
+            row[f"caption_{other.stage}"] = other.captions[index]
+            row[f"CIDEr_{other.stage}"] = float(evaluated.ciders[other.stage][index])
+    return row | {"references": evaluated.examples[index].captions}
+
+
+# FORWARD
+def _init(self: Any, *args: Any, init: Any = Evaluated.__init__, **named: Any) -> None:
+    keys = ["model", "split", "examples", "stages", "stage", "scores", "_", "group_by", "groups"]
+    named |= {key: value for key, value in zip(keys, args, strict=False) if key != "_"}
+    init(self, **named)
+
+
+Evaluated.__init__ = _init  # type: ignore
