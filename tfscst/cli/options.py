@@ -52,7 +52,11 @@ def _beam_width(text: str | None) -> int | str | None:
 
 # The keys of a config's `decoding` section, each with its type, its metavar and its help.
 SEARCHING = {
-    "beam": (str, "N|auto", "A beam's width, or validation's best. Default: the run's, or 1."),
+    "beam": (
+        str,
+        "N|auto",
+        "The beam's width, or the best on validation. Default: the run's, or 1.",
+    ),
     "beam_groups": (int, "G", "Divide the beam into groups that avoid each other's words."),
     "group_penalty": (float, "P", "How strongly they do. Default: 1."),
     "length_penalty": (float, "A", "Rank a beam by log probability / length^A."),
