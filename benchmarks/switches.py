@@ -1,18 +1,18 @@
 """Turns each speed-up off, by putting the plain code in its place for the rest of the process."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfscst.models import output_layer
-from tfscst.models.backpropagation import Backpropagation
+from tfscst.models import backpropagation, output_layer, stepper
+from tfscst.models import decoder as interface
 from tfscst.models.captions import Captions, Scored, Steps, sampling_logits
 from tfscst.models.decoder import Decoder
-from tfscst.models.decoding import samplers
-from tfscst.models.live_rows import LiveRows
-from tfscst.models.scratch.recurrent import attention, distinct_words, products, replay
-from tfscst.models.scratch.recurrent import decoder as recurrent
+from tfscst.models.decoding import rollout
+from tfscst.models.scratch import lstm_layers
+from tfscst.models.skipping import RowSkipper
 from tfscst.models.tensors import batch_major
 from tfscst.training.objectives import self_critical
 from tfscst.training.objectives.baselines import Baseline, Greedy
@@ -24,21 +24,19 @@ class Switch(NamedTuple):
     """A pattern of the benchmark's rows that run the code."""
 
 
-class _AllRows(LiveRows):
-    def _smaller_sizes(self, cost: int) -> list[int]:
-        return []
-
-
-def _differentiate_as_any_decoder() -> None:
-    recurrent.Replay = Backpropagation
+def _repeat_the_products() -> None:
+    backpropagation.intercepted = lambda product: nullcontext()
+    record = stepper.Activations
+    stepper.Activations = lambda state, inputs, products: record(state, inputs, products=())
 
 
 def _compute_every_row() -> None:
-    products.LiveRows = replay.LiveRows = output_layer.LiveRows = _AllRows
+    for module in (stepper, backpropagation, output_layer):
+        module.RowSkipper = lambda needed, cost, shares=(): RowSkipper(needed, cost, shares=())
 
 
 def _embed_every_token() -> None:
-    distinct_words.LiveRows = _AllRows
+    lstm_layers._DISTINCT_SHARES = ()
 
 
 def _decode_greedily_apart() -> None:
@@ -46,7 +44,7 @@ def _decode_greedily_apart() -> None:
 
 
 def _sample_by_one_running_sum() -> None:
-    samplers.sample = lambda logits, draws: samplers._pick(tf.nn.softmax(logits), draws[..., 0])
+    rollout.sample = lambda logits, draws: rollout._pick(tf.nn.softmax(logits), draws[..., 0])
 
 
 def _differentiate_the_output_layer() -> None:
@@ -63,17 +61,11 @@ def _differentiate_the_output_layer() -> None:
         statistics = of_token, -tf.reduce_sum(tf.exp(log_p) * log_p, -1), tf.reduce_mean(log_p, -1)
         return Scored(*(values * captions.mask for values in statistics), hidden, output)
 
-    recurrent.score_steps = score_steps
+    interface.score_steps = score_steps
 
 
 def _project_the_attended_feature_at_each_step() -> None:
-    attention._MOST_WIDENING = 0
-
-
-def _differentiate_the_attention_scores() -> None:
-    attention._scores = lambda keys, queries, w: tf.reduce_sum(
-        tf.tanh(keys[:, None] + queries[:, :, None]) * w, axis=-1
-    )
+    lstm_layers._MOST_WIDENING = 0
 
 
 def _reward_on_the_host() -> None:
@@ -81,7 +73,7 @@ def _reward_on_the_host() -> None:
 
 
 SWITCHES = {
-    "replay": Switch(_differentiate_as_any_decoder, "xe|scst"),
+    "replay": Switch(_repeat_the_products, "xe|scst"),
     "live_rows": Switch(_compute_every_row, "xe|scst|beam"),
     "distinct_words": Switch(_embed_every_token, "xe|scst|beam"),
     "shared_loop": Switch(_decode_greedily_apart, "scst"),
@@ -90,6 +82,5 @@ SWITCHES = {
     "projected_regions": Switch(
         _project_the_attended_feature_at_each_step, "att2in_(xe|scst|beam)"
     ),
-    "attention_gradient": Switch(_differentiate_the_attention_scores, "att2in_(xe|scst)"),
     "compiled_reward": Switch(_reward_on_the_host, "scst"),
 }

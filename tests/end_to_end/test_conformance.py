@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfscst import CaptionEstimator, Decoder, Step, beam_search
 from tfscst.features.pooling import adaptive_max_pool
-from tfscst.models.scratch.recurrent.layers import MaxoutLSTM
+from tfscst.models.scratch.lstm_layers import MaxoutLSTM
 from tfscst.text.vocabulary import BOS, EOS, WORD_TOKENS
 
 OLD_PYTHON, HERE = os.environ.get("TFSCST_OLD_PYTHON"), Path(__file__).parents[1] / "helpers"

@@ -6,6 +6,7 @@ Here, tensors of words are [positions, images, rows].
 import numpy as np
 import pytest
 import tensorflow as tf
+from forced_samples import force_samples
 from tiny_models import (
     as_tensors,
     ban,
@@ -21,8 +22,8 @@ from tiny_models import (
 )
 
 from tfscst import CrossEntropy, Guidance, SelfCritical, as_student, as_teacher
-from tfscst.models.decoding.samplers import sample
-from tfscst.models.rng import Purpose, StatelessRng
+from tfscst.models.decoding.rollout import sample
+from tfscst.models.randomness import Purpose, StatelessRng
 from tfscst.text.vocabulary import EOS, PAD, UNKNOWN
 
 # Uneven in number and length. 20 is outside the vocabulary, and the last is over the limit of 5.
@@ -194,12 +195,13 @@ def check_by_enumeration(
             losses += LAMBDA * tf.reduce_sum(states, 0)
         return tf.reduce_sum(probabilities() * losses)
 
-    given = {"forced": words, "example_id": same_dropout, "weight": probabilities()[:, 0].numpy()}
+    given = {"example_id": same_dropout, "weight": probabilities()[:, 0].numpy()}
     assert given["weight"].sum() == pytest.approx(1, abs=1e-5)
     guidance = Guidance(teacher, LAMBDA, centre_penalty) if guided else None
     objective = SelfCritical(
         made_up_reward, 3, samples, 0.8, guidance, baseline=baseline, **options
     )
+    force_samples(objective, words)
     gradients, _ = training_gradients(decoder, objective, batch | given, use_xla)
     assert_gradients_of(exact, decoder, gradients)
 

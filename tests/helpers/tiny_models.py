@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfscst import FC, AoA, Att2all, Att2in, Captioner, Decoder, Step, Transformer, UpDown
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import encode
-from tfscst.models.dropout import TokenDropout, with_dropout
+from tfscst.models.randomness import TokenDropout, with_dropout
 from tfscst.models.smolvlm.decoder import PretrainedDecoder
 from tfscst.models.tensors import IMPOSSIBLE
 from tfscst.text.vocabulary import BOS, EOS, PAD, WORD_TOKENS
@@ -142,7 +142,8 @@ def tiny(kind, words=9, dropout=0.25, seed=0, role=lambda decoder: decoder, **op
     for family, sizes in _SIZES.items():
         if isinstance(kind, type) and issubclass(kind, family):
             options = sizes | options
-    decoder = role(kind(words, FEATURE_SIZE, REGIONS, UNITS, dropout, **options))
+    options |= {"feature_size": FEATURE_SIZE, "locations": REGIONS, "units": UNITS}
+    decoder = role(kind(words=words, dropout=dropout, **options))
     rng, scale = np.random.default_rng(seed), 0.4 if kind is AoA else 0.7  # or its gates saturate
     for weight in decoder.weights:
         if weight.dtype == "float32":

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from functools import partial
 
 import keras
 import numpy as np
@@ -17,30 +16,19 @@ from tfscst import FC, Captioner, Transformer, UpDown, as_student, as_teacher
 from tfscst.text.vocabulary import PAD, UNKNOWN
 
 
-class Positional(FC):
-    def __init__(self, *args):
-        super().__init__(*args)
-
-
 class Explicit(FC):
     def __init__(self, words, feature_size, locations, units, dropout):
         super().__init__(words, feature_size, locations, units, dropout)
 
 
-class Indexing(FC):
-    def __init__(self, *args, **kwargs):
-        super().__init__(args[0], *args[1:], **kwargs)
-
-
-class WithAFirstArgument(FC):
-    def __init__(self, label, *args, **kwargs):
-        super().__init__(*args, **kwargs)
+class WithKeywordsOnly(FC):
+    def __init__(self, *, label, **kwargs):
+        super().__init__(**kwargs)
 
 
 DECODERS = {
-    **{kind.__name__: lambda kind=kind: tiny(kind) for kind in (*EVERY_KIND, Positional, Explicit)},
-    "indexing": lambda: tiny(Indexing),
-    "first argument": lambda: tiny(partial(WithAFirstArgument, "mine")),
+    **{kind.__name__: lambda kind=kind: tiny(kind) for kind in (*EVERY_KIND, Explicit)},
+    "keywords only": lambda: tiny(WithKeywordsOnly, label="mine"),
     "own argument": lambda: tiny(UsersStack, blocks=3),
     "teacher": lambda: tiny(FC, role=lambda decoder: as_teacher(decoder, max_length=3)),
     "student": lambda: tiny(UpDown, role=as_student),
@@ -64,6 +52,14 @@ def test_call_config_and_saving(name, tmp_path):
     loaded = keras.saving.load_model(tmp_path / "decoder.keras")
     assert (type(loaded), loaded.name) == (type(decoder), decoder.name)
     np.testing.assert_array_equal(loaded(batch), logits)
+
+
+def test_sizes_that_were_given_by_position_are_saved():
+    config = FC(9, 3, 4, 2, 0.1, global_feature=True).get_config()
+    sizes = {"words": 9, "feature_size": 3, "locations": 4, "units": 2, "dropout": 0.1}
+    assert config.items() >= (sizes | {"global_feature": True}).items()
+    of_an_earlier_release = config | {"positional_arguments": 5}
+    assert FC.from_config(of_an_earlier_release).get_config() == config
 
 
 @pytest.mark.parametrize("kind", [*SHIPPED, UsersStack])

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfscst.models.dropout import Dropout, TokenDropout
-from tfscst.models.rng import Purpose, StatelessRng
+from tfscst.models.randomness import Dropout, Purpose, StatelessRng, TokenDropout
 
 
 def test_draws_depend_on_seed_step_and_example_and_not_on_the_batch_or_xla():

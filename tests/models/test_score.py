@@ -1,5 +1,6 @@
 """`Decoder.score`, which every objective trains through."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -22,8 +23,8 @@ from tiny_models import (
     tiny,
 )
 
-from tfscst import FC, CrossEntropy, SelfCritical, Step, Transformer, beam_search
-from tfscst.models.shadowing import unshadowed
+from tfscst import FC, CrossEntropy, InputError, SelfCritical, Step, Transformer, beam_search
+from tfscst.models.decoder import check_method_names
 from tfscst.text.tokenizer import SpecialTokens
 from tfscst.text.vocabulary import BOS, EOS, PAD, UNKNOWN
 
@@ -98,12 +99,27 @@ class WithScoreHelper(UsersGRU):
         raise AssertionError("this is the user's own helper")
 
 
-def test_a_method_named_score_overrides_only_if_it_is_one():
+def test_a_method_named_score_must_be_an_override():
     class Overriding(UsersGRU):
         def score(self, image, samples, targets=None): ...
 
-    check_cross_entropy(WithScoreHelper)
-    assert unshadowed(decoder := tiny(Overriding)) is decoder
+    check_method_names(tiny(Overriding))
+    with pytest.raises(InputError, match=r"WithScoreHelper has a `score` of its own"):
+        check_method_names(tiny(WithScoreHelper))
+
+
+@pytest.mark.parametrize("name", ["score", "begin"])
+def test_a_layer_that_hides_a_method_is_refused(name):
+    decoder = tiny(UsersGRU)
+    setattr(decoder, name, keras.layers.Identity())
+    with pytest.raises(InputError, match=rf"hides `Decoder.{name}`. Rename it"):
+        decoder(as_tensors(BATCH))
+
+
+def test_a_layer_may_serve_as_one_of_the_five_methods():
+    decoder = tiny(UsersGRU)
+    decoder.embed = decoder.table
+    check_method_names(decoder)
 
 
 @pytest.mark.parametrize("kind", [FC, Transformer])

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tfscst.models.standardizer import Standardizer
+from tfscst.models.layers import Standardizer
 
 
 def test_standardizing_centres_channels_and_does_not_magnify_a_silent_one():

@@ -6,7 +6,7 @@ import pytest
 from tiny_models import EVERY_KIND, TinyPretrained, UsersStack, tiny
 
 from tfscst import Att2all, Att2in, InputError, Transformer
-from tfscst.models.weights import assign, from_format_1, named_weights, values_of
+from tfscst.models.weights import assign, named_weights, values_of, with_current_names
 
 
 @pytest.mark.parametrize("kind", [kind for kind in EVERY_KIND if kind is not TinyPretrained])
@@ -46,7 +46,7 @@ def test_layers_in_containers_are_named_by_their_paths():
 def test_the_names_of_format_1_are_translated_and_todays_are_not():
     decoder = tiny(Nested)
     released = ["2", "3.momentum", "4", "tail._functional.0", "same_out.bias.latest", "iterations"]
-    assert list(from_format_1(dict.fromkeys(released), decoder)) == [
+    assert list(with_current_names(dict.fromkeys(released), decoder)) == [
         "blocks.1.kernel",
         "blocks.1.bias.momentum",
         "heads.colour.0.kernel",
@@ -54,7 +54,18 @@ def test_the_names_of_format_1_are_translated_and_todays_are_not():
         "out.bias.latest",
         "iterations",
     ]
-    assert from_format_1(named_weights(decoder), decoder).keys() == named_weights(decoder).keys()
+    assert (
+        with_current_names(named_weights(decoder), decoder).keys() == named_weights(decoder).keys()
+    )
+
+
+def test_a_layer_that_was_renamed_from_score_finds_its_stored_weights():
+    decoder = tiny(UsersStack)
+    decoder.score_layer = keras.layers.Dense(1)
+    decoder.score_layer.build((None, 2))
+    stored = dict.fromkeys(["score.kernel", "score.bias.momentum"])
+    upgraded = with_current_names(stored, decoder)
+    assert list(upgraded) == ["score_layer.kernel", "score_layer.bias.momentum"]
 
 
 def test_the_transformers_names_in_run_format_2():

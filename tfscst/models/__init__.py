@@ -1,1 +1,1 @@
-"""The decoders and the layers that they share."""
+"""The decoder interface, the decoders, and the ways to decode captions from them."""

@@ -4,126 +4,144 @@ The backward loop runs each step again under a tape, from its recorded arguments
 gradient of a loop would save all that a step computes. XLA cannot take a saved value as a shape, so
 a step with a `tf.repeat` or a `tf.tile` by `tf.shape` would not compile.
 
+No `step_product` is computed again, because its result is in the record. The gradient of its matrix
+is one large product after the loop, where a thin one at each step would be far slower.
+
 Tensors of a whole caption are [positions, images, rows, ...]. `d_x` is the gradient of `x`.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
 import tensorflow as tf
 
 from tfscst.models.captions import Captions, Steps
-from tfscst.models.custom_gradients import connected, floats_of, with_gradient
-from tfscst.models.stepper import Activations, Stepper
+from tfscst.models.randomness import with_dropout
+from tfscst.models.skipping import RowSkipper
+from tfscst.models.stepper import Activations, Stepper, intercepted, skipping_product, unroll
 from tfscst.models.tensors import (
     Nest,
     at_position,
+    floats_of,
     keeping_shapes,
     new_arrays,
+    shape_of,
+    sources_of,
     stack_arrays,
     time_major,
+    with_gradient,
     write_arrays,
 )
+from tfscst.support.precision import mixed
+
+_TOKEN_SHARES = (0.25, 0.5, 0.64, 0.8)  # the compiled counts of tokens, as shares of all positions
 
 
 class Backpropagation:
-    """Makes recorded steps differentiable. A subclass can take over parts of the gradient.
+    """Differentiates the steps that generated `captions`, or reads them now if none were kept."""
 
-    Args:
-        stepper: the one to run the steps again with.
-        steps: the record of generating or reading `captions`, with its `Activations`.
-    """
-
-    def __init__(self, stepper: Stepper, captions: Captions, steps: Steps) -> None:
-        self.stepper, self.captions, self.steps = stepper, captions, steps
-        self.live = time_major(captions.mask > 0)
-        self.constants = self.find_constants()
+    def __init__(self, stepper: Stepper, captions: Captions) -> None:
+        self._stepper = stepper
+        self._captions = captions
+        self._unfinished = time_major(captions.mask > 0)
+        trace = captions.trace
+        self._steps = trace if trace and trace.activations else unroll(stepper, captions)
+        self._matrices, self._constants = self._find_sources()
+        # A product with a transposed operand would rearrange the matrix at every step.
+        self._transposed = list(map(tf.linalg.matrix_transpose, self._matrices))
 
     def differentiable_steps(self) -> Steps:
         """Returns the steps' `output` and `hidden`, with gradients to the weights and the image."""
-        _, rows, positions = self.captions.ids.shape
-        first_state = floats_of(self.stepper.start(rows, positions))
-        inputs = self.embed(time_major(self.captions.inputs(self.stepper.special_tokens.bos)))
-        sources = first_state, inputs, self.constants, self.deferred_sources()
-        return Steps(
-            *with_gradient((self.steps.output, self.steps.hidden), sources, self._backward)
-        )
+        _, rows, positions = self._captions.ids.shape
+        first_state = floats_of(self._stepper.start(rows, positions))
+        token_ids = time_major(self._captions.inputs(self._stepper.special_tokens.bos))
+        inputs = self._stepper.embed_for_gradient(token_ids)
+        sources = (first_state, inputs, self._constants, self._matrices)
+        results = (self._steps.output, self._steps.hidden)
+        return Steps(*with_gradient(results, sources, self._backward))
 
-    def embed(self, ids: tf.Tensor) -> Nest:
-        """Returns the steps' inputs. Only their gradient is used."""
-        return self.stepper.embed(ids)
+    def _find_sources(self) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        """Returns each `step_product`'s matrix, and the other tensors that every step reads."""
+        matrices = []
 
-    def find_constants(self) -> list[tf.Tensor]:
-        """Returns the weights and the image's tensors that every step reads.
+        def note_matrix(inputs: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+            matrices.append(matrix)
+            return tf.matmul(inputs, tf.stop_gradient(matrix))
 
-        Only the graph of the step that finds them is used, so it never runs.
-        """
-        context = floats_of(self.stepper.image.context)
-        of_image = list({tensor.ref(): tensor for tensor in context}.values())
-        with tf.GradientTape() as tape:
-            tape.watch(of_image)
-            results = self._step(0, at_position(self.steps.activations, 0))
-        weights = [weight.value for weight in self.stepper.decoder.trainable_weights]
-        return connected(tape, results, [*of_image, *weights])
-
-    def deferred_sources(self) -> list[tf.Tensor]:
-        """Returns the tensors whose gradients are computed after the loop."""
-        return []
-
-    def deferred_gradients(self, values: Nest, gradients: Nest) -> list[tf.Tensor]:
-        """Returns the gradients of `deferred_sources`.
-
-        Args:
-            values, gradients: what `collecting` asked to keep, stacked over the positions.
-        """
-        return []
-
-    def collected_example(self) -> tuple[Nest, Nest]:
-        """Returns tensors of the shapes that `collecting` gives."""
-        return [], []
-
-    @contextmanager
-    def collecting(
-        self, tape: tf.GradientTape, position: tf.Tensor, recorded: Activations
-    ) -> Iterator[tuple[Nest, Nest]]:
-        """Wraps one step of the backward loop, and yields two lists that the step may fill.
-
-        The loop keeps the values of the first list's tensors, and the gradients of the second's.
-        """
-        yield [], []
+        first_step = partial(self._step, 0, at_position(self._steps.activations, 0))
+        of_image = {tensor.ref(): tensor for tensor in floats_of(self._stepper.image.context)}
+        with intercepted(note_matrix):
+            constants = sources_of(first_step, self._stepper.decoder, list(of_image.values()))
+        return matrices, constants
 
     def _step(self, position: tf.Tensor | int, recorded: Activations) -> list[tf.Tensor]:
-        live, dropout = at_position(self.live, position), self.captions.dropout.at(position)
-        state, step = self.stepper.step(recorded.state, recorded.inputs, live, dropout)
-        return floats_of((state, step.output, step.hidden))
+        method = with_dropout(self._stepper.decoder.step, self._captions.dropout.at(position))
+        step = method(self._stepper.image.context, recorded.state, recorded.inputs)
+        return floats_of((step.state, step.output, step.hidden))
 
     def _backward(self, d_results: Nest) -> Nest:
-        """Returns the gradients of the first state, inputs, `constants` and `deferred_sources`."""
+        """Returns the gradients of the first state, the inputs, the constants and the matrices."""
 
         def body(position: tf.Tensor, d_state: Nest, d_constants: Nest, arrays: Nest) -> Nest:
             position -= 1
-            recorded, d_step = at_position((self.steps.activations, d_results), position)
-            arguments = floats_of(recorded.state), recorded.inputs, self.constants
-            with tf.GradientTape() as tape, self.collecting(tape, position, recorded) as collected:
-                tape.watch(arguments)
-                # One tensor may be a state and an output at once, so the gradients are summed here.
-                upstream = tf.nest.flatten((d_state, d_step))
-                pairs = zip(self._step(position, recorded), upstream, strict=True)
-                surrogate = tf.add_n([tf.reduce_sum(value * gradient) for value, gradient in pairs])
-            kept, watched = collected
-            d_state, d_inputs, d_here, d_watched = tape.gradient(
-                surrogate, (*arguments, watched), unconnected_gradients="zero"
-            )
+            upstream = (d_state, at_position(d_results, position))
+            d_state, d_here, to_keep = self._backward_step(position, upstream)
             d_constants = [total + part for total, part in zip(d_constants, d_here, strict=True)]
-            arrays = write_arrays(arrays, position, (d_inputs, kept, d_watched))
-            return position, d_state, d_constants, arrays
+            return position, d_state, d_constants, write_arrays(arrays, position, to_keep)
 
-        first, positions = at_position(self.steps.activations, 0), self.live.shape[0]
-        zeros = tf.nest.map_structure(tf.zeros_like, (floats_of(first.state), self.constants))
-        arrays = new_arrays((first.inputs, *self.collected_example()), positions)
-        longest = tf.reduce_sum(tf.cast(tf.reduce_any(self.live, axis=[1, 2]), tf.int32))
+        positions = self._unfinished.shape[0]
+        first = at_position(self._steps.activations, 0)
+        zeros = tf.nest.map_structure(tf.zeros_like, (floats_of(first.state), self._constants))
+        operands = [
+            tf.zeros([*shape_of(product)[:-1], shape_of(matrix)[-2]])
+            for product, matrix in zip(first.products, self._matrices, strict=True)
+        ]
+        arrays = new_arrays((first.inputs, operands, list(first.products)), positions)
         _, d_state, d_constants, arrays = tf.while_loop(
-            lambda position, *_: position > 0, keeping_shapes(body), (longest, *zeros, arrays)
+            lambda position, *_: position > 0,
+            keeping_shapes(body),
+            (self._captions.longest(), *zeros, arrays),
         )
-        d_inputs, kept, d_watched = stack_arrays(arrays, positions)
-        return d_state, d_inputs, d_constants, self.deferred_gradients(kept, d_watched)
+        d_inputs, operands, d_products = stack_arrays(arrays, positions)
+        d_matrices = list(map(self._matrix_gradient, self._matrices, operands, d_products))
+        return d_state, d_inputs, d_constants, d_matrices
+
+    def _backward_step(self, position: tf.Tensor, upstream: Nest) -> Nest:
+        """Takes the gradients of one step's state, output and hidden state back through it.
+
+        Returns the gradients of the state before and of the constants, and what the loop keeps:
+        the gradient of the step's inputs, and each `step_product`'s operand and gradient.
+        """
+        recorded, unfinished = at_position((self._steps.activations, self._unfinished), position)
+        arguments = (floats_of(recorded.state), recorded.inputs, self._constants)
+        operands: list[tf.Tensor] = []
+        products: list[tf.Tensor] = []
+
+        def from_record(operand: tf.Tensor, _matrix: tf.Tensor) -> tf.Tensor:
+            index = len(products)
+            backward = partial(skipping_product, unfinished, matrix=self._transposed[index])
+            product = with_gradient(recorded.products[index], operand, backward)
+            tape.watch(product)
+            operands.append(operand)
+            products.append(product)
+            return product
+
+        with tf.GradientTape() as tape, intercepted(from_record):
+            tape.watch(arguments)
+            # One tensor may be a state and an output at once, so the gradients are summed here.
+            pairs = zip(self._step(position, recorded), tf.nest.flatten(upstream), strict=True)
+            surrogate = tf.add_n([tf.reduce_sum(value * gradient) for value, gradient in pairs])
+        d_state, d_inputs, d_constants, d_products = tape.gradient(
+            surrogate, (*arguments, products), unconnected_gradients="zero"
+        )
+        return d_state, d_constants, (d_inputs, operands, d_products)
+
+    def _matrix_gradient(
+        self, matrix: tf.Tensor, operands: tf.Tensor, d_products: tf.Tensor
+    ) -> tf.Tensor:
+        """Returns the gradient of one `step_product`'s matrix, summed over all positions."""
+        if matrix.shape.rank > 2:
+            return mixed(partial(tf.einsum, "tirm,tirn->imn"), operands, d_products)
+        skipper = RowSkipper(self._unfinished, matrix.shape.num_elements(), _TOKEN_SHARES)
+        return skipper.run(
+            lambda rows: mixed(tf.matmul, *rows.take((operands, d_products)), transpose_a=True)
+        )

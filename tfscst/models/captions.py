@@ -3,17 +3,15 @@
 Each image has several rows: its references, its samples or its beam's hypotheses.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from tfscst.models.dropout import TokenDropout
+from tfscst.models.randomness import TokenDropout
 from tfscst.models.tensors import IMPOSSIBLE, Batch, Nest, batch_major
 from tfscst.text.tokenizer import SpecialTokens
-
-if TYPE_CHECKING:
-    from tfscst.models.decoder import Decoder
 
 
 class Steps(NamedTuple):
@@ -67,6 +65,10 @@ class Captions(NamedTuple):
         assert self.trace is not None
         return batch_major(self.trace.hidden)
 
+    def longest(self) -> tf.Tensor:
+        """Returns the number of tokens in the batch's longest caption."""
+        return tf.reduce_sum(tf.cast(tf.reduce_any(self.mask > 0, axis=[0, 1]), tf.int32))
+
     def inputs(self, bos: int) -> tf.Tensor:
         """Returns the id that the decoder reads at each position: BOS, and then the one before."""
         return tf.pad(self.ids[..., :-1], [[0, 0], [0, 0], [1, 0]], constant_values=bos)
@@ -98,8 +100,8 @@ class Scored(NamedTuple):
     """What `Decoder.logits` takes at each position."""
 
 
-def targets_of(batch: Batch, decoder: "Decoder") -> Captions:
-    """Returns the captions that a batch gives the decoder to learn, in the decoder's own ids.
+def targets_of(batch: Batch, decoder: keras.Model) -> Captions:
+    """Returns the captions that a batch gives a `Decoder` to learn, in the decoder's own ids.
 
     A batch without `targets` gives its `references`, whose rare words become the unknown token.
     """

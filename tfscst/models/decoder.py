@@ -4,26 +4,36 @@ Each image has several rows (references, samples or beams). States are [images, 
 image's features are never copied for its rows.
 """
 
-from typing import Any, NamedTuple
+import inspect
+from dataclasses import asdict
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfscst.config.decoders import without_hsg
 from tfscst.models.backpropagation import Backpropagation
 from tfscst.models.captions import Captions, Scored, targets_of
-from tfscst.models.dropout import Dropout, TokenDropout, takes_dropout, with_dropout
+from tfscst.models.layers import SizedLayer, Standardizer, registered
 from tfscst.models.output_layer import score_steps
-from tfscst.models.rng import Purpose, StatelessRng
-from tfscst.models.saving import SavableDecoder
-from tfscst.models.shadowing import unshadowed
-from tfscst.models.sized_layer import SizedLayer
-from tfscst.models.standardizer import Standardizer
-from tfscst.models.stepper import Stepper, recorded_steps
+from tfscst.models.randomness import (
+    Dropout,
+    Purpose,
+    StatelessRng,
+    TokenDropout,
+    takes_dropout,
+    with_dropout,
+)
+from tfscst.models.stepper import EncodedImage, Stepper
 from tfscst.models.tensors import Batch, Nest, shape_of
+from tfscst.runs.older_formats.weights import upgraded_keras_config
+from tfscst.support.errors import InputError
+from tfscst.support.precision import making_float32_layers
 from tfscst.text.tokenizer import SpecialTokens
 from tfscst.text.vocabulary import WORD_TOKENS
+
+_SIZES = ("words", "feature_size", "locations", "units", "dropout")
+_FOR_SUBCLASSES = {"prepare", "embed", "start", "step", "logits", "call"}
 
 
 class Features(NamedTuple):
@@ -37,17 +47,15 @@ class Features(NamedTuple):
     """[images, regions], false for regions that are padding."""
 
 
-class EncodedImage(NamedTuple):
-    """A batch of images, ready for captions to be generated or scored."""
-
-    context: Nest
-    """What `Decoder.prepare` returned: tensors [images, ...]."""
-    state: Nest
-    """What `Decoder.start` returned: tensors [images, 1, ...]."""
-
-
 class Step(NamedTuple):
-    """What `Decoder.step` returns."""
+    """What `Decoder.step` returns.
+
+    Example:
+        >>> import tensorflow as tf
+        >>> hidden = cell = tf.zeros([2, 5, 8])  # [images, rows, units]
+        >>> tfscst.Step(state=(hidden, cell), output=hidden, hidden=hidden).attention is None
+        True
+    """
 
     state: Nest
     """What the next step takes: tensors [images, rows, ...], of any dtype."""
@@ -72,12 +80,13 @@ class InitialState(SizedLayer):
         raise NotImplementedError
 
 
-class Decoder(SavableDecoder):
+class Decoder(keras.Model):
     """A model of the next token, given an image and the tokens so far.
 
     A subclass makes and builds its layers in `__init__`, and writes `prepare`, `embed`, `start`,
     `step` and `logits`. If `prepare` or `step` has a further parameter named `dropout`, it is given
-    a function `dropout(values, rate)`, which drops units in training only.
+    a function `dropout(values, rate)`, which drops units in training only. Saving needs no code if
+    the constructor takes the first five arguments by keyword, and is given any others by keyword.
 
     Args:
         words: the size of the vocabulary, with its special tokens.
@@ -89,6 +98,21 @@ class Decoder(SavableDecoder):
         standardize: whether the decoder has weights for the features' mean and scale.
         word_prior: whether it has the weight that `set_word_prior` sets.
         **kwargs: what every Keras model takes, such as `name`.
+
+    Example:
+        >>> import keras
+        >>> class Bigrams(tfscst.Decoder):  # it ignores the image
+        ...     def __init__(self, **kwargs):
+        ...         super().__init__(**kwargs)
+        ...         self.table = self.add_weight((self.words, self.words))
+        ...     def prepare(self, features): return features.mean
+        ...     def embed(self, token_ids): return keras.ops.take(self.table, token_ids, axis=0)
+        ...     def start(self, image, hidden): return hidden
+        ...     def step(self, image, state, embedded): return tfscst.Step(state, embedded, state)
+        ...     def logits(self, output, dropout_mask): return output
+        >>> batch = {"mean": keras.ops.ones([2, 3])}
+        >>> tfscst.beam_search(Bigrams(words=9, feature_size=3), batch, 1, 4).ids.shape
+        TensorShape([2, 1, 4])
     """
 
     attends = False
@@ -114,13 +138,16 @@ class Decoder(SavableDecoder):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{"dtype": "float32"} | kwargs)
-        self.words, self.feature_size, self.locations = words, feature_size, locations
-        self.units, self.dropout, self.special_tokens = units, dropout, special_tokens
-        self.standardize_mean, self.standardize_regions = (
-            Standardizer(feature_size, name=f"standardize_{part}") if standardize else None
-            for part in ("mean", "regions")
-        )
-        self.word_prior = None
+        self.words = words
+        self.feature_size = feature_size
+        self.locations = locations
+        self.units = units
+        self.dropout = dropout
+        self.special_tokens = special_tokens
+        self.standardize_mean = self.standardize_regions = self.word_prior = None
+        if standardize:
+            self.standardize_mean = Standardizer(feature_size, name="standardize_mean")
+            self.standardize_regions = Standardizer(feature_size, name="standardize_regions")
         if word_prior:
             self.word_prior = self.add_weight((words,), "zeros", trainable=False, name="word_prior")
         self.initial_state: InitialState | None = None
@@ -130,7 +157,7 @@ class Decoder(SavableDecoder):
         """Computes, once, all that the steps need of the images: tensors [images, ...]."""
         raise NotImplementedError
 
-    def embed(self, words: tf.Tensor) -> tf.Tensor:
+    def embed(self, token_ids: tf.Tensor) -> tf.Tensor:
         """Maps token ids [...] to step inputs [..., size]. Do here all that needs only the id."""
         raise NotImplementedError
 
@@ -143,21 +170,21 @@ class Decoder(SavableDecoder):
         """
         raise NotImplementedError
 
-    def step(self, image: Nest, state: Nest, word: tf.Tensor) -> Step:
-        """Reads one embedded token in each row. It must draw no random numbers of its own.
+    def step(self, image: Nest, state: Nest, embedded: tf.Tensor) -> Step:
+        """Reads one token in each row. It must draw no random numbers of its own.
 
         Args:
             image: what `prepare` returned.
             state: what `start` or the step before returned, as tensors [images, rows, ...].
-            word: what `embed` returned, [images, rows, size].
+            embedded: what `embed` returned, [images, rows, size].
         """
         raise NotImplementedError
 
-    def logits(self, output: Nest, keep: tf.Tensor) -> tf.Tensor:
+    def logits(self, output: Nest, dropout_mask: tf.Tensor) -> tf.Tensor:
         """Maps `Step.output`, with any leading axes, to logits [..., words].
 
         Args:
-            keep: a dropout mask [..., units] to multiply the hidden state by. Its mean is 1.
+            dropout_mask: [..., units], to multiply the hidden state by. Its mean is 1.
         """
         raise NotImplementedError
 
@@ -167,7 +194,7 @@ class Decoder(SavableDecoder):
         """Returns each token's log probability, entropy and hidden state, with gradients.
 
         Every objective trains through this method. This default differentiates a loop over `step`.
-        The LSTM decoders and the Transformer override it with something faster.
+        A decoder that can read all positions at once overrides it with something faster.
 
         Args:
             image: what `encode` returned.
@@ -175,9 +202,8 @@ class Decoder(SavableDecoder):
                 banned tokens that they were drawn with.
             targets: the ids to score, [images, rows, positions], if they are not those read.
         """
-        stepper = self.make_stepper(image)
-        gradient = Backpropagation(stepper, captions, recorded_steps(stepper, captions))
-        return score_steps(self, gradient.differentiable_steps(), captions, targets)
+        steps = Backpropagation(self.make_stepper(image), captions).differentiable_steps()
+        return score_steps(self, steps, captions, targets)
 
     def make_stepper(self, image: EncodedImage) -> Stepper:
         """Returns what the decoding loop runs this decoder through, without a gradient."""
@@ -191,18 +217,19 @@ class Decoder(SavableDecoder):
 
         The batch is as for `Captioner`. With `training`, each call draws new dropout masks.
         """
-        targets, images = targets_of(batch, self), shape_of(batch["mean"])[0]
+        check_method_names(self)
+        targets = targets_of(batch, self)
+        images, rows, positions = shape_of(targets.ids)
         step = tf.random.uniform([], maxval=2**31 - 1, dtype=tf.int32)
-        rng = StatelessRng(0, step, tf.range(images), bool(training))
-        dropout = TokenDropout.draw(self, rng, *targets.ids.shape[1:])
-        image = encode(self, batch, rng)
-        output = unshadowed(self).score(image, targets._replace(dropout=dropout)).output
+        rng = StatelessRng(seed=0, step=step, example_ids=tf.range(images), training=bool(training))
+        dropout = TokenDropout.draw(self, rng, rows, positions)
+        output = self.score(encode(self, batch, rng), targets._replace(dropout=dropout)).output
         mask = tf.ones([self.units]) if dropout.output_masks is None else dropout.output_masks
         return self.logits_with_prior(output, mask)
 
-    def logits_with_prior(self, output: Nest, keep: tf.Tensor) -> tf.Tensor:
+    def logits_with_prior(self, output: Nest, dropout_mask: tf.Tensor) -> tf.Tensor:
         """Returns `logits` plus the word prior, which is zero until `set_word_prior` is called."""
-        logits = self.logits(output, keep)
+        logits = self.logits(output, dropout_mask)
         return logits if self.word_prior is None else logits + self.word_prior
 
     def set_word_prior(self, counts: np.ndarray) -> None:
@@ -232,21 +259,14 @@ class Decoder(SavableDecoder):
         """Returns what `start` takes, [images, 1, depth × units]: zeros, except in HSG."""
         if self.initial_state is None:
             return tf.zeros([shape_of(batch["mean"])[0], 1, self.depth * self.units])
-        if (key := self.initial_state.batch_key) and key in batch:
+        key = self.initial_state.batch_key
+        if key is not None and key in batch:
             return batch[key][:, None]
         features = self._features(batch, self.initial_state.attends)
         return self.initial_state.compute(self, features, batch)[:, None]
 
-    def set_initial_state(self, layer: InitialState) -> None:
-        """Has the decoder start from what `layer` computes, as HSG's teacher and student do."""
-        if not self.supports_hsg:
-            raise ValueError(without_hsg(type(self).__name__))
-        if self.initial_state is not None:
-            raise ValueError("This decoder is a teacher or a student already. Give a new one.")
-        self.initial_state = layer
-
     def _features(self, batch: Batch, with_regions: bool) -> Features:
-        def read(name: str, standardize: keras.layers.Layer | None) -> tf.Tensor:
+        def read(name: str, standardize: Standardizer | None) -> tf.Tensor:
             values = tf.cast(batch[name], tf.float32)
             return values if standardize is None else standardize(values)
 
@@ -254,14 +274,80 @@ class Decoder(SavableDecoder):
         if not with_regions:
             return Features(mean, None, None)
         regions = read("regions", self.standardize_regions)
-        images, most, _ = shape_of(regions)
-        count = batch.get("region_count", tf.fill([images], most))
-        return Features(mean, regions, tf.sequence_mask(count, most))
+        images, num_regions, _ = shape_of(regions)
+        counts = batch.get("region_count", tf.fill([images], num_regions))
+        return Features(mean, regions, tf.sequence_mask(counts, num_regions))
+
+    # Keras's automatic config refuses a constructor with `*args`, so saving is written here.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Lets Keras load each subclass by name, and keeps its layers float32 under any policy."""
+        super().__init_subclass__(**kwargs)
+        registered(cls)
+        if "__init__" in vars(cls):
+            init: Any = making_float32_layers()(cls.__init__)
+            init.__signature__ = inspect.signature(cls.__init__)  # Keras does not unwrap it
+            cls.__init__ = init  # type: ignore[method-assign]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        decoder = super().__new__(cls, *args, **kwargs)
+        # The closure hides the arguments from Keras, which would track any layer among them.
+        vars(decoder)["_given_keywords"] = lambda: kwargs
+        return decoder
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the five sizes, the constructor's keyword arguments and any initial state."""
+        return {
+            **{name: getattr(self, name) for name in _SIZES},
+            **self._given_keywords(),
+            "name": self.name,
+            "trainable": self.trainable,
+            "special_tokens": asdict(self.special_tokens),
+            "initial_state": keras.saving.serialize_keras_object(self.initial_state),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Makes a decoder from what `get_config` returned, with new weights."""
+        arguments = keras.saving.deserialize_keras_object(upgraded_keras_config(config))
+        # These four are set afterwards, because a subclass's constructor need not take them.
+        name = arguments.pop("name", None)
+        trainable = arguments.pop("trainable", True)
+        tokens = arguments.pop("special_tokens", None)
+        initial_state = arguments.pop("initial_state", None)
+        decoder = cls(**arguments)
+        decoder.name = name or decoder.name
+        if tokens:
+            decoder.special_tokens = SpecialTokens(**tokens | {"banned": tuple(tokens["banned"])})
+        if initial_state is not None:
+            decoder.initial_state = initial_state
+        if not trainable:
+            decoder.trainable = False
+        return decoder
 
 
 def encode(decoder: Decoder, batch: Batch, rng: StatelessRng | None = None) -> EncodedImage:
     """Prepares a batch's images for generating and scoring. `rng` adds training's dropout."""
     keys = None
     if rng is not None and rng.training and takes_dropout(decoder.prepare):
-        keys = rng.bits(Purpose.IMAGE_DROPOUT, 1, 1)[:, 0, 0]
-    return EncodedImage(*with_dropout(decoder.begin, Dropout(keys))(batch))
+        keys = rng.bits(Purpose.IMAGE_DROPOUT, rows=1, positions=1)[:, 0, 0]
+    return decoder.begin(batch, dropout=Dropout(keys))
+
+
+def check_method_names(decoder: Decoder) -> None:
+    """Refuses a decoder whose own layer, weight or helper hides a method that training calls."""
+    methods = {name for name, value in vars(Decoder).items() if inspect.isfunction(value)}
+    hidden = sorted(methods.intersection(vars(decoder)) - _FOR_SUBCLASSES)
+    if not hidden and "targets" not in inspect.signature(decoder.score).parameters:
+        hidden = ["score"]
+    if hidden:
+        name = hidden[0]
+        advice = " If you name it `score_layer`, stored runs still fit." if name == "score" else ""
+        raise InputError(
+            f"{type(decoder).__name__} has a `{name}` of its own, which hides `Decoder.{name}`. "
+            f"Rename it.{advice}"
+        )
+
+
+# FORWARD
+from tfscst.models.stepper import EncodedImage as EncodedImage  # noqa: E402

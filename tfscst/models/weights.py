@@ -12,20 +12,24 @@ import keras
 import numpy as np
 
 from tfscst.models.decoder import Decoder
+from tfscst.runs.older_formats.weights import former_names, upgraded_arrays
 from tfscst.support.errors import InputError
 
 Variables = Mapping[str, keras.Variable]
 BASE_WEIGHT = "from_base_model"
-"""The name of each weight that a pretrained captioner's publisher provides. Runs store none."""
+"""The name of each weight that a published model provides. Runs store none."""
 
 
 def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
     """Returns each weight that a run stores by its path, or by the first of several paths."""
-    by_identity: dict[int, tuple[str, keras.Variable]] = {}
+    named = {}
+    seen = set()
     for name, weight in _paths(layer):
-        by_identity.setdefault(id(weight), (name, weight))
-    unreached = [weight for weight in layer.weights if id(weight) not in by_identity]
-    named = dict(by_identity.values()) | {f"other.{at}": each for at, each in enumerate(unreached)}
+        if id(weight) not in seen:
+            seen.add(id(weight))
+            named[name] = weight
+    unreached = [weight for weight in layer.weights if id(weight) not in seen]
+    named |= {f"other.{index}": weight for index, weight in enumerate(unreached)}
     return {name: weight for name, weight in named.items() if weight.name != BASE_WEIGHT}
 
 
@@ -35,7 +39,8 @@ def _paths(value: object) -> Iterator[tuple[str, keras.Variable]]:
     if isinstance(value, keras.Sequential | keras.Function):
         children = {"layers": value.layers}
     elif isinstance(value, keras.layers.Layer):
-        children = {name: child for name, child in vars(value).items() if name not in _keras_own()}
+        of_keras = _keras_attributes()
+        children = {name: child for name, child in vars(value).items() if name not in of_keras}
     elif isinstance(value, Mapping):
         children = value
     elif isinstance(value, list | tuple):
@@ -48,44 +53,21 @@ def _paths(value: object) -> Iterator[tuple[str, keras.Variable]]:
 
 
 @cache
-def _keras_own() -> set[str]:
-    """Returns the attributes in which Keras and TensorFlow keep their own books on a layer."""
+def _keras_attributes() -> set[str]:
+    """Returns the attributes in which Keras and TensorFlow track a layer's contents."""
     probe = keras.Model(name="probe")
     probe.child = keras.layers.Identity(name="child")  # some appear only with the first child
     return vars(probe).keys() - {"child"}
 
 
-def from_format_1(values: Mapping[str, np.ndarray], decoder: Decoder) -> dict[str, np.ndarray]:
-    """Gives stored arrays today's names. Run format 1 numbered the weights of layers in lists.
-
-    A name may go on after the weight's, as in `3.momentum`. Today's names are left as they are.
-    """
-    current = {id(weight): name for name, weight in named_weights(decoder).items()}
-    old_names = _format_1_names(decoder).items()
-    renamed = {old: current[id(weight)] for old, weight in old_names if id(weight) in current}
-
-    def rename(name: str) -> str:
-        weight, _, slot = name.rpartition(".")
-        return renamed.get(name) or (f"{renamed[weight]}.{slot}" if weight in renamed else name)
-
-    return {rename(name): array for name, array in values.items()}
-
-
-def _format_1_names(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
-    named = {}
-    for name, value in vars(layer).items():
-        if isinstance(value, keras.Variable):
-            named[name.lstrip("_")] = value
-        elif isinstance(value, keras.layers.Layer):
-            named |= {f"{name}.{path}": weight for path, weight in _format_1_names(value).items()}
-    known = set(map(id, named.values()))
-    others = [weight for weight in layer.weights if id(weight) not in known]
-    return named | {str(index): weight for index, weight in enumerate(others)}
+def with_current_names(values: Mapping[str, np.ndarray], decoder: Decoder) -> dict[str, np.ndarray]:
+    """Gives the arrays that a run of any format has stored the names that the decoder has now."""
+    return upgraded_arrays(values, former_names(decoder, named_weights(decoder)))
 
 
 def load_weights(decoder: Decoder, values: Mapping[str, np.ndarray]) -> None:
     """Gives a decoder the weights that a run of any format has stored."""
-    assign(named_weights(decoder), from_format_1(values, decoder))
+    assign(named_weights(decoder), with_current_names(values, decoder))
 
 
 def values_of(variables: Variables) -> dict[str, np.ndarray]:
@@ -104,9 +86,8 @@ def weights_digest(decoder: Decoder) -> str:
 def assign(variables: Variables, values: Mapping[str, np.ndarray]) -> None:
     """Sets every variable, or none of them if any name or shape differs."""
     for name in sorted({*variables, *values}):
-        stored, needed = (
-            tuple(side[name].shape) if name in side else None for side in (values, variables)
-        )
+        stored = tuple(values[name].shape) if name in values else None
+        needed = tuple(variables[name].shape) if name in variables else None
         if stored != needed:
             raise InputError(
                 f"The run's weights don't fit its model: {name} is {stored or 'absent'}, not "
@@ -125,7 +106,8 @@ def with_more_words(
     """
     grown = dict(values)
     for name in grown.keys() & variables.keys():
-        has, needs = grown[name].shape, variables[name].shape
+        has = grown[name].shape
+        needs = variables[name].shape
         if len(has) == len(needs) and np.less_equal(has, needs).all() and has != needs:
             padding = [(0, new - old) for old, new in zip(has, needs, strict=True)]
             grown[name] = np.pad(grown[name], padding, mode="mean")
@@ -134,9 +116,10 @@ def with_more_words(
 
 def copy_decoder(source: Decoder, target: Decoder) -> None:
     """Copies every weight but those that compute the initial state."""
-    originals, copies = _without_initial_state(source), _without_initial_state(target)
+    originals = _without_initial_state(source)
+    copies = _without_initial_state(target)
     if [weight.shape for weight in originals] != [weight.shape for weight in copies]:
-        raise ValueError("A student and its teacher must be decoders of one class and size.")
+        raise ValueError("Weights can only be copied between decoders of one class and size.")
     for weight, copy in zip(originals, copies, strict=True):
         copy.assign(weight.numpy())
 
@@ -144,3 +127,7 @@ def copy_decoder(source: Decoder, target: Decoder) -> None:
 def _without_initial_state(decoder: Decoder) -> list[keras.Variable]:
     left_out = [] if decoder.initial_state is None else decoder.initial_state.weights
     return [weight for weight in decoder.weights if all(weight is not other for other in left_out)]
+
+
+# FORWARD
+from_format_1 = with_current_names

@@ -37,9 +37,10 @@ def computing_in(precision: str, model: keras.layers.Layer) -> Iterator[None]:
     """
     with ExitStack() as stack:
         stack.callback(_precision.reset, _precision.set(precision))
-        for layer in all_layers(model) if precision != "float32" else ():
-            if isinstance(layer, _MULTIPLYING_LAYERS) and layer.compute_dtype == "float32":
-                stack.enter_context(_with_mixed_policy(layer, precision))
+        if precision != "float32":
+            for layer in all_layers(model):
+                if isinstance(layer, _MULTIPLYING_LAYERS) and layer.compute_dtype == "float32":
+                    stack.enter_context(_with_mixed_policy(layer, precision))
         yield
 
 
@@ -58,7 +59,8 @@ def mixed(
     product: Callable[..., tf.Tensor], left: tf.Tensor, right: tf.Tensor, **options: Any
 ) -> tf.Tensor:
     """Returns `product(left, right)` as float32, computed in the current precision."""
-    if (dtype := _precision.get()) == "float32":
+    dtype = _precision.get()
+    if dtype == "float32":
         return product(left, right, **options)
     return tf.cast(product(tf.cast(left, dtype), tf.cast(right, dtype), **options), tf.float32)
 
@@ -66,14 +68,16 @@ def mixed(
 @contextmanager
 def _with_mixed_policy(layer: keras.layers.Layer, precision: str) -> Iterator[None]:
     """Gives a layer Keras's mixed policy, and casts its outputs back to float32."""
-    policy, call = layer.dtype_policy, layer.call
+    policy = layer.dtype_policy
+    call = layer.call
 
     @wraps(call)
     def call_and_cast(*args: Any, **kwargs: Any) -> Any:
         outputs = call(*args, **kwargs)
         return tf.nest.map_structure(lambda output: tf.cast(output, tf.float32), outputs)
 
-    layer.dtype_policy, vars(layer)["call"] = f"mixed_{precision}", call_and_cast
+    layer.dtype_policy = f"mixed_{precision}"
+    vars(layer)["call"] = call_and_cast
     try:
         yield
     finally:

@@ -6,10 +6,9 @@ from tiny_models import as_tensors, features, tiny
 from tfscst import FC
 from tfscst.config.decoding import DecodingSettings
 from tfscst.models.decoding.beam import search
-from tfscst.models.decoding.processors import FREE
-from tfscst.models.decoding.rollout import Rollout, generate
-from tfscst.models.decoding.samplers import random_sampler, sample
-from tfscst.models.rng import StatelessRng
+from tfscst.models.decoding.loop import FREE
+from tfscst.models.decoding.rollout import Rollout, generate, random_sampler, sample
+from tfscst.models.randomness import StatelessRng
 from tfscst.models.tensors import IMPOSSIBLE
 from tfscst.text.vocabulary import EOS, PAD, UNKNOWN, WORD_TOKENS
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfscst.models.captions import Captions, sampling_logits
-from tfscst.models.decoder import Decoder, EncodedImage
+from tfscst.models.decoder import Decoder
 from tfscst.models.decoding.loop import Choice, Strategy, decode
-from tfscst.models.decoding.samplers import Sampler
-from tfscst.models.stepper import Stepper
+from tfscst.models.decoding.rollout import Sampler
+from tfscst.models.stepper import EncodedImage, Stepper
 from tfscst.models.tensors import Nest, at_position, shape_of, time_major
 from tfscst.support.private_api import switch_case
 
@@ -23,15 +23,16 @@ def feed_back(
         is_own: where the decoder chooses, given all that it has read: [images, rows, positions].
     """
     stepper = decoder.make_stepper(image)
-    is_read = tf.pad(targets.mask[..., 1:], [[0, 0], [0, 0], [0, 1]]) > 0  # a last token never is
+    # A caption's last token is never read, so there is no need to choose it.
+    is_read = tf.pad(targets.mask[..., 1:], [[0, 0], [0, 0], [0, 1]]) > 0
     strategy = _Feedback(stepper, targets, is_own & is_read, sampler)
     search, steps = decode(stepper, strategy, strategy.rows if stepper.keeps_activations else 0)
     return targets._replace(ids=search.ids, trace=steps)
 
 
-class _Search(NamedTuple):
+class _FeedbackState(NamedTuple):
     ids: tf.Tensor
-    live: tf.Tensor
+    unfinished: tf.Tensor
 
 
 class _Feedback(Strategy):
@@ -41,7 +42,9 @@ class _Feedback(Strategy):
         self, stepper: Stepper, targets: Captions, is_own: tf.Tensor, sampler: Sampler
     ) -> None:
         _, self.rows, self.max_length = targets.ids.shape
-        self.dropout, self._targets, self._sampler = targets.dropout, targets.ids, sampler
+        self.dropout = targets.dropout
+        self._targets = targets.ids
+        self._sampler = sampler
         self._is_own = time_major(is_own)
         self._reads_own = tf.pad(self._is_own[:-1], [[1, 0], [0, 0], [0, 0]])
         self._embedded = stepper.embed(time_major(targets.inputs(stepper.special_tokens.bos)))
@@ -50,32 +53,34 @@ class _Feedback(Strategy):
         positions = tf.range(1, self.max_length + 1)
         self._lengths = tf.reduce_max(tf.where(needed > 0, positions, 0), axis=-1)
 
-    def begin(self, stepper: Stepper, images: tf.Tensor | int) -> _Search:
-        return _Search(self._targets, self._lengths > 0)
-
-    def live(self, search: _Search) -> tf.Tensor:
-        return search.live
+    def begin(self, stepper: Stepper, images: tf.Tensor | int) -> _FeedbackState:
+        return _FeedbackState(self._targets, self._lengths > 0)
 
     def choose(
-        self, stepper: Stepper, position: tf.Tensor, state: Nest, output: Nest, search: _Search
+        self,
+        stepper: Stepper,
+        position: tf.Tensor,
+        state: Nest,
+        output: Nest,
+        search: _FeedbackState,
     ) -> Choice:
-        is_own, tokens = at_position(self._is_own, position), stepper.special_tokens
+        is_own = at_position(self._is_own, position)
 
         def own_tokens() -> tf.Tensor:
             logits = stepper.logits(output, self.dropout.output_mask_at(position), is_own)
-            return self._sampler(sampling_logits(logits, tokens), position)
+            return self._sampler(sampling_logits(logits, stepper.special_tokens), position)
 
-        padding = tf.fill(shape_of(is_own), tokens.pad)
+        padding = tf.fill(shape_of(is_own), stepper.special_tokens.pad)
         own = tf.where(is_own, _if_any(is_own, own_tokens, padding), padding)
         is_replaced = is_own[..., None] & tf.equal(tf.range(self.max_length), position)
         ids = tf.where(is_replaced, own[..., None], search.ids)
-        return Choice(own, state, _Search(ids, position + 1 < self._lengths))
+        return Choice(own, state, _FeedbackState(ids, position + 1 < self._lengths))
 
-    def embed(self, stepper: Stepper, position: tf.Tensor | int, ids: tf.Tensor) -> Nest:
+    def embed(self, stepper: Stepper, position: tf.Tensor | int, token_ids: tf.Tensor) -> Nest:
         """Embeds only the decoder's own tokens. The targets were embedded before the loop."""
         is_own, targets = at_position((self._reads_own, self._embedded), position)
         return _if_any(
-            is_own, lambda: tf.where(is_own[..., None], stepper.embed(ids), targets), targets
+            is_own, lambda: tf.where(is_own[..., None], stepper.embed(token_ids), targets), targets
         )
 
 

@@ -13,15 +13,15 @@ import tensorflow as tf
 
 from tfscst.config.decoders import PretrainedSettings
 from tfscst.models.captions import Captions, Scored, Steps
-from tfscst.models.decoder import Decoder, EncodedImage, Features, Step
-from tfscst.models.dropout import Dropout, TokenDropout
+from tfscst.models.decoder import Decoder, Features, Step
+from tfscst.models.layers import KeysAndValues
 from tfscst.models.output_layer import score_steps
-from tfscst.models.scratch.transformer.layers import KeysAndValues
+from tfscst.models.randomness import Dropout, TokenDropout
+from tfscst.models.skipping import PackedTokens
 from tfscst.models.smolvlm.llama import Llama, LlamaSizes, Prefix
 from tfscst.models.smolvlm.model import PretrainedModel
-from tfscst.models.stepper import Stepper
+from tfscst.models.stepper import EncodedImage, Stepper
 from tfscst.models.tensors import Nest, shape_of
-from tfscst.models.token_packing import PackedTokens
 from tfscst.models.weights import BASE_WEIGHT
 from tfscst.support.precision import mixed
 
@@ -71,25 +71,28 @@ class PretrainedDecoder(Decoder):
         **kwargs: Any,
     ) -> None:
         super().__init__(words, feature_size, locations, units, dropout, **kwargs)
-        self.before_image, self.after_image = tuple(before_image), tuple(after_image)
+        self.before_image = tuple(before_image)
+        self.after_image = tuple(after_image)
         self.image_layer = None
         if image_layer:
             self.image_layer = keras.layers.Dense(units, kernel_initializer="zeros")
             self.image_layer.build((None, units))
         frozen = partial(self.add_weight, initializer="zeros", trainable=False, name=BASE_WEIGHT)
-        self.embeddings, self.output_kernel = frozen((words, units)), frozen((units, words))
+        self.embeddings = frozen((words, units))
+        self.output_kernel = frozen((units, words))
         self.llama = Llama(units, LlamaSizes(**sizes), lora_rank)
 
     @classmethod
     def from_base_model(cls, model: PretrainedModel, settings: PretrainedSettings) -> Self:
         """Returns a decoder that captions as the published model does, until it is trained."""
-        sizes, tokenizer = model.architecture.text_config, model.tokenizer
+        sizes = model.architecture.text_config
+        tokenizer = model.tokenizer
         decoder = cls(
-            len(tokenizer),
-            sizes.hidden_size,
-            model.architecture.grid**2,
-            sizes.hidden_size,
-            settings.dropout,
+            words=len(tokenizer),
+            feature_size=sizes.hidden_size,
+            locations=model.architecture.grid**2,
+            units=sizes.hidden_size,
+            dropout=settings.dropout,
             sizes=sizes.for_decoder(),
             **tokenizer.prompt(settings.prompt)._asdict(),
             lora_rank=settings.lora_rank,
@@ -103,18 +106,20 @@ class PretrainedDecoder(Decoder):
 
     def prepare(self, features: Features) -> Prefix:
         """Reads the prefix. Every image has all of its regions, so the mask is not used."""
-        vectors, images = features.regions, shape_of(features.mean)[0]
+
+        def for_each_image(token_ids: Sequence[int]) -> tf.Tensor:
+            embedded = self.embed(tf.constant([token_ids], tf.int32))
+            return tf.tile(embedded, [shape_of(features.mean)[0], 1, 1])
+
+        vectors = features.regions
         if self.image_layer is not None:
             vectors += self.image_layer(vectors)
-        before, after = (
-            tf.tile(self.embed(tf.constant([ids], tf.int32)), [images, 1, 1])
-            for ids in (self.before_image, self.after_image)
-        )
-        x = tf.concat([before, vectors, after], axis=1)[:, None]
+        parts = [for_each_image(self.before_image), vectors, for_each_image(self.after_image)]
+        x = tf.concat(parts, axis=1)[:, None]
         return Prefix(x.shape[2], self.llama.read(x).by_layer)
 
-    def embed(self, words: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self.embeddings, words)
+    def embed(self, token_ids: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self.embeddings, token_ids)
 
     def start(self, image: Prefix, hidden: tf.Tensor) -> Cache:
         """Returns an empty cache. Only the shape of `hidden` is used."""
@@ -123,16 +128,17 @@ class PretrainedDecoder(Decoder):
     def empty_cache(self, images: tf.Tensor | int, rows: int, capacity: int) -> Cache:
         sizes = self.llama.sizes
         shape = [images, rows, capacity, sizes.layers, sizes.key_value_heads, sizes.head_units]
-        return Cache(tf.zeros([images, rows], tf.int32), KeysAndValues(*[tf.zeros(shape)] * 2))
+        empty = tf.zeros(shape)
+        return Cache(tf.zeros([images, rows], tf.int32), KeysAndValues(empty, empty))
 
     def step(
-        self, image: Prefix, state: Cache, word: tf.Tensor, live: tf.Tensor | None = None
+        self, image: Prefix, state: Cache, embedded: tf.Tensor, unfinished: tf.Tensor | None = None
     ) -> Step:
-        """Reads one token in each row, or only in those that are `live` [images, rows]."""
+        """Reads one token in each row, or only in those that are `unfinished` [images, rows]."""
         position = tf.reduce_max(state.position)
         past = [tf.transpose(part[:, :, :position], [3, 0, 4, 1, 2, 5]) for part in state.past]
-        live = None if live is None else live[:, :, None]
-        result = self.llama.read(word[:, :, None], live, image, KeysAndValues(*past))
+        needed = None if unfinished is None else unfinished[:, :, None]
+        result = self.llama.read(embedded[:, :, None], needed, image, KeysAndValues(*past))
 
         slots = tf.where(tf.range(state.past.keys.shape[2]) == state.position[:, :, None])
 
@@ -141,20 +147,21 @@ class PretrainedDecoder(Decoder):
             return tf.tensor_scatter_nd_update(part, slots, tf.reshape(new, [-1, *part.shape[3:]]))
 
         cache = Cache(state.position + 1, KeysAndValues(*map(written, state.past, result.by_layer)))
-        first, hidden = len(self.before_image), result.hidden[:, :, 0]
+        hidden = result.hidden[:, :, 0]
+        first = len(self.before_image)
         weights = result.prefix_weights[..., first : first + self.locations]
         attention = tf.math.divide_no_nan(weights, tf.reduce_sum(weights, -1, keepdims=True))
-        return Step(cache, hidden, hidden, attention)
+        return Step(cache, output=hidden, hidden=hidden, attention=attention)
 
-    def logits(self, output: tf.Tensor, keep: tf.Tensor) -> tf.Tensor:
-        return mixed(tf.matmul, output * keep, self.output_kernel)
+    def logits(self, output: tf.Tensor, dropout_mask: tf.Tensor) -> tf.Tensor:
+        return mixed(tf.matmul, output * dropout_mask, self.output_kernel)
 
     def score(
         self, image: EncodedImage, captions: Captions, targets: tf.Tensor | None = None
     ) -> Scored:
         """Scores all positions in one pass, and computes nothing for padding."""
         is_token = captions.mask > 0
-        longest = tf.math.count_nonzero(tf.reduce_any(is_token, axis=[0, 1]), dtype=tf.int32)
+        longest = captions.longest()
         read = captions.inputs(self.special_tokens.bos)[:, :, :longest]
         hidden = self.llama.read(self.embed(read), is_token[:, :, :longest], image.context).hidden
 
@@ -166,13 +173,15 @@ class PretrainedDecoder(Decoder):
 
         policy = captions.policy and captions.policy._replace(mask=packed(captions.policy.mask))
         dropout = TokenDropout(packed(captions.dropout.output_masks))
-        alone = Captions(packed(captions.ids), packed(captions.mask), None, dropout, policy)
+        alone = Captions(
+            packed(captions.ids), packed(captions.mask), dropout=dropout, policy=policy
+        )
         hidden = tokens.take(hidden)[None, :, None]
         scored = score_steps(self, Steps(hidden, hidden), alone, packed(targets))
         return Scored(*(tokens.put_back(values[:, 0, 0]) for values in scored))
 
     def make_stepper(self, image: EncodedImage) -> Stepper:
-        return _LiveStepper(self, image, keeps_activations=False)
+        return _PackingStepper(self, image, keeps_activations=False)
 
     def merge_adapters(self) -> None:
         for stack in self.llama.projections().values():
@@ -184,7 +193,8 @@ class PretrainedDecoder(Decoder):
         def stored(name: str, shape: Sequence[int]) -> tf.Tensor:
             return tf.transpose(model.tensor(f"{name}.weight", shape[::-1]))
 
-        llama, embeddings = self.llama, f"{_LANGUAGE_MODEL}.embed_tokens"
+        llama = self.llama
+        embeddings = f"{_LANGUAGE_MODEL}.embed_tokens"
         self.embeddings.assign(model.tensor(f"{embeddings}.weight", self.embeddings.shape))
         output = "lm_head" if "lm_head.weight" in model.shapes else embeddings
         self.output_kernel.assign(stored(output, self.output_kernel.shape))
@@ -198,7 +208,7 @@ class PretrainedDecoder(Decoder):
             weight.assign(tf.stack([stored(path, shape) for path in paths]))
 
 
-class _LiveStepper(Stepper):
+class _PackingStepper(Stepper):
     """Skips finished rows, and has a cache that is just as long as the captions may get."""
 
     decoder: PretrainedDecoder
@@ -208,12 +218,12 @@ class _LiveStepper(Stepper):
         return self.decoder.empty_cache(shape_of(self.image.state.position)[0], rows, max_length)
 
     def step(
-        self, state: Nest, inputs: Nest, live: tf.Tensor, dropout: Dropout
+        self, state: Nest, inputs: Nest, unfinished: tf.Tensor, dropout: Dropout
     ) -> tuple[Nest, Steps]:
-        step = self.decoder.step(self.image.context, state, inputs, live)
+        step = self.decoder.step(self.image.context, state, inputs, unfinished)
         return step.state, Steps(step.output, step.hidden, step.attention)
 
-    def logits(self, output: Nest, dropout_mask: tf.Tensor | None, live: tf.Tensor) -> tf.Tensor:
-        rows = PackedTokens(live)
+    def logits(self, output: Nest, dropout_mask: tf.Tensor | None, needed: tf.Tensor) -> tf.Tensor:
+        rows = PackedTokens(needed)
         mask = 1.0 if dropout_mask is None else rows.take(dropout_mask)
         return rows.put_back(self.decoder.logits_with_prior(rows.take(output), mask))

@@ -1,1 +1,1 @@
-"""The LSTM decoders, and HSG's teacher and student."""
+# FORWARD

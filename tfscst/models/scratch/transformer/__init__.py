@@ -1,1 +1,1 @@
-"""The Transformer decoder."""
+# FORWARD

@@ -9,9 +9,8 @@ from tiny_models import TRANSFORMER_SIZES, UNITS, as_captions, as_tensors, featu
 from tfscst import Transformer
 from tfscst.models.captions import sampling_logits
 from tfscst.models.decoder import encode
-from tfscst.models.decoding.rollout import Rollout, generate
-from tfscst.models.decoding.samplers import random_sampler
-from tfscst.models.dropout import TokenDropout
+from tfscst.models.decoding.rollout import Rollout, generate, random_sampler
+from tfscst.models.randomness import TokenDropout
 from tfscst.models.weights import named_weights, values_of
 from tfscst.text.vocabulary import BOS, EOS
 

@@ -5,30 +5,17 @@ In the einsums, `q` and `k` count queries and keys, `h` heads and `d` a head's u
 
 import math
 from functools import partial
-from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tfscst.models.dropout import Dropout
-from tfscst.models.sized_layer import SizedLayer
+from tfscst.models.layers import KeysAndValues, SizedLayer
+from tfscst.models.randomness import Dropout
 from tfscst.models.tensors import IMPOSSIBLE, shape_of
 from tfscst.support.precision import mixed
 
 _NORM_EPSILON = 1e-6
 _LONGEST_WAVELENGTH = 10_000  # of the position encoding, over 2π
-
-
-class KeysAndValues(NamedTuple):
-    """What attention reads. Each is [..., heads, keys, units of a head]."""
-
-    keys: tf.Tensor
-    values: tf.Tensor
-
-    @classmethod
-    def by_head(cls, keys: tf.Tensor, values: tf.Tensor, heads: int) -> "KeysAndValues":
-        """Splits keys and values, each [..., keys, units], among the heads."""
-        return cls(_split_heads(keys, heads), _split_heads(values, heads))
 
 
 def dense(inputs: int, outputs: int, name: str, activation: str | None = None) -> keras.Layer:
@@ -51,6 +38,11 @@ def position_encoding(positions: tf.Tensor, units: int) -> tf.Tensor:
     frequencies = _LONGEST_WAVELENGTH ** -tf.cast(unit // 2 * 2 / units, tf.float32)
     angles = tf.cast(positions, tf.float32)[..., None] * frequencies
     return tf.where(tf.equal(unit % 2, 0), tf.sin(angles), tf.cos(angles))
+
+
+def split_among_heads(keys: tf.Tensor, values: tf.Tensor, heads: int) -> KeysAndValues:
+    """Maps keys and values, each [..., keys, units], to [..., heads, keys, units of a head]."""
+    return KeysAndValues(_split_heads(keys, heads), _split_heads(values, heads))
 
 
 def _split_heads(vectors: tf.Tensor, heads: int) -> tf.Tensor:
@@ -90,7 +82,7 @@ class MultiHeadAttention(SizedLayer):
 
     def keys_and_values(self, sources: tf.Tensor) -> KeysAndValues:
         """Projects what is attended to, [..., keys, units]."""
-        return KeysAndValues.by_head(self.to_key(sources), self.to_value(sources), self.heads)
+        return split_among_heads(self.to_key(sources), self.to_value(sources), self.heads)
 
     def call(
         self, inputs: tf.Tensor, memory: KeysAndValues, visible: tf.Tensor
@@ -129,7 +121,8 @@ class EncoderLayer(SizedLayer):
         """Refines regions [images, regions, units]. `is_region` is false for their padding."""
         normed = self.self_attention_norm(x)
         memory = self.self_attention.keys_and_values(normed)
-        x += dropout(self.self_attention(normed, memory, is_region[:, None])[0], self.rate)
+        attended, _ = self.self_attention(normed, memory, is_region[:, None])
+        x += dropout(attended, self.rate)
         return x + dropout(self.feed_forward(self.feed_forward_norm(x)), self.rate)
 
 
@@ -170,7 +163,8 @@ class DecoderLayer(SizedLayer):
         if cache is not None:
             memory = _written(cache, memory, positions)
         is_earlier = tf.range(memory.keys.shape[-2]) <= positions[..., None]
-        x += dropout(self.self_attention(normed, memory, is_earlier)[0], self.rate)
+        attended, _ = self.self_attention(normed, memory, is_earlier)
+        x += dropout(attended, self.rate)
 
         # All tokens of an image query its regions together, so the regions are never copied.
         images, rows, tokens, units = shape_of(x)

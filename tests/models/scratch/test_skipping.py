@@ -1,4 +1,4 @@
-"""Full-size models skip dead rows and repeated words. Here tiny ones are made to do so too."""
+"""Full-size models skip finished rows and repeated words. Here tiny ones are made to do so too."""
 
 import numpy as np
 import pytest
@@ -13,15 +13,14 @@ from gradient_checks import (
 from tiny_models import UsersGRU, as_tensors, features, tiny
 
 from tfscst import FC, Att2all, Att2in, Transformer, UpDown, beam_search
-from tfscst.models import live_rows
-from tfscst.models.live_rows import LiveRows
-from tfscst.models.scratch.recurrent.distinct_words import embed_distinct, embed_for_gradient
-from tfscst.models.scratch.recurrent.products import live_product
+from tfscst.models.scratch.lstm_layers import RecurrentDecoder
+from tfscst.models.skipping import RowSkipper
+from tfscst.models.stepper import skipping_product
 
 
 @pytest.fixture
 def skipping(monkeypatch):
-    monkeypatch.setattr(live_rows, "_LEAST_SAVING", 1)
+    monkeypatch.setattr("tfscst.models.skipping._LEAST_SAVING", 1)
 
 
 @pytest.mark.usefixtures("skipping")
@@ -30,7 +29,7 @@ def test_every_count_of_live_rows_gets_the_smallest_size_that_holds_it():
     inputs, matrix = (
         tf.constant(rng.normal(size=shape), tf.float32) for shape in [(4, 3, 5), (5, 2)]
     )
-    product = tf.function(lambda live: live_product(live, inputs, matrix), jit_compile=True)
+    product = tf.function(lambda live: skipping_product(live, inputs, matrix), jit_compile=True)
     for count in range(13):
         live = rng.permutation(12).reshape(4, 3) < count
         found = product(live).numpy()
@@ -46,7 +45,9 @@ def test_chunks_hold_each_live_row_once():
     def copy_and_sum(rows):
         return rows.take(values), tf.reduce_sum(rows.take(values))
 
-    chunked = tf.function(lambda live: LiveRows(live).in_chunks(copy_and_sum, 1), jit_compile=True)
+    chunked = tf.function(
+        lambda live: RowSkipper(live, 1).in_chunks(copy_and_sum), jit_compile=True
+    )
     for count in range(13):
         live = rng.permutation(12).reshape(4, 3) < count
         found, total = map(np.asarray, chunked(live))
@@ -60,6 +61,7 @@ def test_chunks_hold_each_live_row_once():
 def test_embedding_each_word_once_changes_no_value_or_gradient(kind, shape):
     """With fewer tokens than the vocabulary has words, and with more."""
     decoder, rng = tiny(kind, words=20), np.random.default_rng(0)
+    stepper = RecurrentDecoder.make_stepper(decoder, image=None)
 
     def with_gradients(embed, words):
         with tf.GradientTape() as tape:
@@ -71,8 +73,8 @@ def test_embedding_each_word_once_changes_no_value_or_gradient(kind, shape):
 
     @tf.function(jit_compile=True, autograph=False)
     def tuned(words):
-        _, *gradients = with_gradients(lambda ids: embed_for_gradient(decoder, ids), words)
-        return [embed_distinct(decoder, words), *gradients]
+        _, *gradients = with_gradients(stepper.embed_for_gradient, words)
+        return [stepper.embed(words), *gradients]
 
     for distinct in range(1, 21):
         words = tf.constant(np.resize(rng.permutation(20)[:distinct], shape), tf.int32)
@@ -115,7 +117,7 @@ def test_beam_search_finds_the_same_captions(top, request):
 
 @pytest.mark.usefixtures("skipping")
 def test_a_gpu_computes_every_row(monkeypatch):
-    rows = LiveRows(tf.constant([True, False, False, False]))
-    assert rows.skips(cost=1)
+    needed = tf.constant([True, False, False, False])
+    assert RowSkipper(needed, cost=1).smaller_sizes
     monkeypatch.setattr(tf.config, "list_logical_devices", lambda kind: [kind])
-    assert not rows.skips(cost=1)
+    assert not RowSkipper(needed, cost=1).smaller_sizes

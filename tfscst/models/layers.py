@@ -1,15 +1,43 @@
-"""Centres and scales features by statistics that are stored with the model."""
+"""The layers, and the helpers for layers, that every family of decoders shares."""
 
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
-
-from tfscst.models.sized_layer import SizedLayer
 
 # Added to each channel's variance, as a share of the mean variance. Without it, a channel that
 # is almost never active in training would be magnified without bound.
 _VARIANCE_FLOOR = 0.1
+
+
+def registered(cls: type) -> type:
+    """Lets Keras load a class by name. tfscst's own names omit the module, which may move."""
+    is_own = cls.__module__.partition(".")[0] == "tfscst"
+    return keras.saving.register_keras_serializable("tfscst" if is_own else cls.__module__)(cls)
+
+
+class KeysAndValues(NamedTuple):
+    """What multi-head attention reads."""
+
+    keys: tf.Tensor
+    values: tf.Tensor
+
+
+class SizedLayer(keras.layers.Layer):
+    """A float32 layer that is told its sizes, and so makes its weights in `__init__`."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"dtype": "float32"})
+
+    def build(self, input_shape: Any) -> None:
+        """Does nothing, because the weights exist already."""
+
+    def mark_built(self, outputs: int) -> None:
+        """Ends `__init__`. `outputs` is the size of the output's last axis, for `summary`."""
+        self.output_shape = (None, outputs)
+        self.build((None,))
 
 
 class Standardizer(SizedLayer):
@@ -23,7 +51,9 @@ class Standardizer(SizedLayer):
 
     def adapt(self, batches: Iterable[np.ndarray], deviation: float = 1.0) -> None:
         """Measures each channel over `batches`, each [rows, size], to give it this `deviation`."""
-        count, total, squares = 0, np.zeros(self.centre.shape), np.zeros(self.centre.shape)
+        count = 0
+        total = np.zeros(self.centre.shape)
+        squares = np.zeros(self.centre.shape)
         for batch in batches:
             values = batch.astype(np.float64)
             count += len(values)
