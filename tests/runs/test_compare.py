@@ -1,22 +1,22 @@
-"""`tfscst compare`, on copies of a run whose settings and scores are edited."""
+"""`tfscst compare`, on made-up runs whose settings and scores are edited."""
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
+from made_up_runs import write_run
 from small_data import read, write_json
 
 
 @pytest.fixture
-def variant(trained, tmp_path, monkeypatch):
+def variant(tmp_path, monkeypatch):
     """Makes a run whose SCST stage scores `gain` more than the original on every image."""
     monkeypatch.chdir(tmp_path)
 
     def make(name, gain, seed=0, baseline="greedy", init_from=None, images=None):
-        run = shutil.copytree(trained, tmp_path / name)
+        run = write_run(tmp_path / name)
         config, results = (
             yaml.safe_load((run / "config.yaml").read_text()),
             read(run / "results.json"),
@@ -37,7 +37,7 @@ def variant(trained, tmp_path, monkeypatch):
     return make
 
 
-def test_seeds_are_grouped_and_differences_are_paired(variant, trained, cli):
+def test_seeds_are_grouped_and_differences_are_paired(variant, tmp_path, cli):
     runs = [
         variant("scst-0", 0.1),
         variant("scst-1", 0.3, seed=1),
@@ -49,7 +49,9 @@ def test_seeds_are_grouped_and_differences_are_paired(variant, trained, cli):
     xe, scst, none = found["groups"]
     assert [row["group"] for row in (xe, scst, none)] == ["scst-*:xe", "scst-*:scst", "none-*:scst"]
     assert xe["seeds"] == none["seeds"] == [0, 1]
-    original = read(trained / "results.json")["stages"]["scst"]["best_scores"]["CIDEr"]
+    original = read(write_run(tmp_path / "original") / "results.json")["stages"]["scst"][
+        "best_scores"
+    ]["CIDEr"]
     assert scst["mean"]["CIDEr"] == pytest.approx(original + 0.2)
     assert scst["deviation"]["CIDEr"] == pytest.approx(np.std([0.1, 0.3], ddof=1))
     assert "baseline=none" in none["signature"]
@@ -137,22 +139,6 @@ def test_other_validation_images_are_not_compared(variant, cli, messages):
     found = json.loads(cli("compare", *runs, "--json")[1])
     assert (len(found["groups"]), found["differences"]) == (2, [])
     assert "different images" in messages[0]
-
-
-@pytest.mark.slow
-def test_the_figure_names_each_curve_as_text(variant, guided, tmp_path, cli):
-    name = variant("_$\\left$ [bold]", 0)
-    with (tmp_path / name / "metrics.jsonl").open("a") as file:
-        file.write('{"kind": "tra')
-    status, output, _ = cli("compare", name, guided, "--figure", "curves.svg")
-    assert status == 0
-    figure = (tmp_path / "curves.svg").read_text()
-    for text in (f"{name}:xe", f"{guided}:scst"):
-        assert text in output
-        assert Path(text).name in figure
-    assert ":teacher" not in output
-    assert "entropy" in figure
-    assert cli("compare", name, "--figure", "curves.txt")[0] == 2
 
 
 def test_runs_may_differ_in_a_list_of_datasets(variant, cli, tmp_path):

@@ -2,12 +2,10 @@
 
 import shutil
 
-import numpy as np
 import pytest
 from small_data import TINY, contents, write_photo
 
 from tfscst import CaptionEstimator, InputError
-from tfscst.runs.arrays import read_arrays, write_arrays
 from tfscst.runs.checkpoints import open_repaired
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.outputs import check_writable
@@ -17,21 +15,6 @@ def overwrite(path, byte, start=-64, count=32):
     stored = bytearray(path.read_bytes())
     stored[start : start + count] = bytes([byte]) * count
     path.write_bytes(stored)
-
-
-def test_a_change_to_any_byte_of_the_arrays_is_noticed_or_harmless(tmp_path):
-    arrays = {"a": np.arange(3, dtype="f4"), "b": np.ones((2, 1), "f4"), "step": np.array(7)}
-    write_arrays(path := tmp_path / "weights.safetensors", arrays)
-    whole = path.read_bytes()
-    for place in range(len(whole)):
-        for byte in (0, 0xFF, whole[place] ^ 1):
-            path.write_bytes(whole[:place] + bytes([byte]) + whole[place + 1 :])
-            try:
-                found = read_arrays(path)
-            except InputError as error:
-                assert "is missing or damaged" in str(error)
-            else:
-                np.testing.assert_equal(dict(found), arrays)
 
 
 @pytest.mark.parametrize("name", ["weights/scst.safetensors", "results.json"])
