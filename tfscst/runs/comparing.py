@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self, TypedDict
 import numpy as np
 from pydantic import BaseModel
 
-from tfscst.config.settings import NETWORK_KEYS, Config
+from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.stage_refs import (
     StageRef,
@@ -323,9 +323,8 @@ def _applied_settings(config: Config, stages: Sequence[str]) -> dict[str, Any]:
     del settings["stages"]
     for name in order:
         settings.update(_by_key(config.stages[name], f"stages.{name}."))
-    if config.decoder.base_model or config.data.features:
-        for key in NETWORK_KEYS:
-            del settings[f"encoder.{key}"]
+    for key in config.unused_encoder_keys:
+        del settings[f"encoder.{key}"]
     return settings
 
 

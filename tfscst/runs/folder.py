@@ -26,7 +26,6 @@ from tfscst.runs.contents import (
     check_format,
     read_as,
 )
-from tfscst.runs.model_settings import model_settings
 from tfscst.runs.older_formats.folders import last_stage_if_older
 from tfscst.runs.older_formats.settings import with_released_rules
 from tfscst.runs.packed import MANIFEST, check_whole, hub_folder
@@ -36,7 +35,6 @@ from tfscst.support.errors import InputError, suggest
 from tfscst.support.hub import HUB_PREFIX
 from tfscst.support.importing import is_import_path
 from tfscst.text.tokenizer import CaptionStyle
-from tfscst.text.vocabulary import Vocabulary
 
 # The files and folders that `fit` writes, or that make a packed model.
 _OWN_NAMES = {"run.json", "config.yaml", "vocabulary.json", "split.json", "records", MANIFEST}
@@ -148,7 +146,7 @@ class RunFolder:
         stored = metadata.model_dump()
         stored["format"] = FORMAT_VERSION
         stored["words"] = files.json_digest(list(words))
-        stored["settings"] = model_settings(config)
+        stored["settings"] = _model_settings(config)
         files.write_json(self.metadata_file, stored)
 
     def metadata(self) -> RunMetadata:
@@ -162,13 +160,13 @@ class RunFolder:
             return with_paths(config, self.own_records)
         # A pack's paths are bare names. Its base model may lie inside it, but its data never does.
         config = with_paths(config, lambda name: str(files.absolute(self.path / name)))
-        data = config.data.model_copy(update={"path": config.data.path if config.is_demo else None})
-        return config.model_copy(update={"data": data, "more_data": [], "cache_dir": None})
+        config = config.updated("data", path=config.data.path if config.is_demo else None)
+        return config.model_copy(update={"more_data": [], "cache_dir": None})
 
     def checked_config(self) -> Config:
         """Returns the config, unless it was edited so that it no longer describes the weights."""
         config = self.config()
-        found = model_settings(config)
+        found = _model_settings(config)
         for key, trained in self.metadata().settings.items():
             # A user's decoder may have moved to another module. Its weights' shapes are checked.
             is_import = key == "decoder.kind" and is_import_path(config.decoder.kind)
@@ -187,10 +185,6 @@ class RunFolder:
         if not self._split_file.exists():
             return None
         return read_as(self._split_file, list[SplitChoices], key="datasets")
-
-    def vocabulary(self) -> Vocabulary:
-        """Returns the decoder's words. A pretrained captioner has subwords, so it has none."""
-        return Vocabulary(self.words(), self.spellings())
 
     def words(self) -> list[str]:
         words = read_as(self.vocabulary_file, StoredVocabulary).words
@@ -330,6 +324,18 @@ class RunFolder:
     def _write_compressed(self, name: str, value: dict[str, Any]) -> None:
         with files.atomic(self.path / f"validation/{name}.json.gz") as scratch:
             scratch.write_bytes(gzip.compress(json.dumps(value).encode(), mtime=0))
+
+
+def _model_settings(config: Config) -> dict[str, Any]:
+    """Returns, by dotted key, the settings that cannot change once a model is trained."""
+    # These act only in training or in decoding. Presets are compared by their weights instead.
+    free = {"preset", "max_length", "prompt", "dropout", "feature_scale"}
+    decoder = config.decoder.model_dump(mode="json", exclude=free)
+    settings = {f"decoder.{key}": value for key, value in decoder.items()}
+    if not config.unused_encoder_keys:
+        encoder = config.encoder.model_dump(mode="json", include={"image_size", "grid", "layers"})
+        settings |= {f"encoder.{key}": value for key, value in encoder.items()}
+    return settings
 
 
 def _epoch_name(stage: str, epoch: int) -> str:

@@ -78,11 +78,3 @@ def distance_shifts(
     shift = float(after.mean() - before.mean())
     farthest = np.quantile([before, after], familiar_share, axis=1, method="higher")
     return shift, max(shift, farthest[1] - farthest[0])
-
-
-def updated_card(card: str) -> str:
-    """Returns a packed model's card as it holds for a new pack or export of that model."""
-    of_format_1 = (
-        "  For that mark, the model holds one feature vector each of some training photos.\n"
-    )
-    return card.replace(of_format_1, "")

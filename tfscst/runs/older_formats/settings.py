@@ -28,8 +28,7 @@ def with_rules_of(run_config: Config, config: Config) -> Config:
         for section, keys in _BEFORE_THE_SETTING.items()
     }
     if config.encoder.pixel_range is None:  # which asks for it to be measured, as the run has done
-        encoder = config.encoder.model_copy(update={"pixel_range": run_config.encoder.pixel_range})
-        config = config.model_copy(update={"encoder": encoder})
+        config = config.updated("encoder", pixel_range=run_config.encoder.pixel_range)
     return with_revision_of(run_config, _with_defaults(config, rules))
 
 
@@ -44,9 +43,8 @@ def with_revision_of(run_config: Config, config: Config) -> Config:
 
 
 def _with_defaults(config: Config, defaults: Mapping[str, Mapping[str, Any]]) -> Config:
-    sections = {}
     for name, values in defaults.items():
         section = getattr(config, name)
         unset = {key: values[key] for key in values.keys() - section.model_fields_set}
-        sections[name] = section.model_copy(update=unset)
-    return config.model_copy(update=sections)
+        config = config.updated(name, **unset)
+    return config
