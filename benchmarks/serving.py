@@ -51,7 +51,7 @@ def agreement(estimator: CaptionEstimator, export: Path, photos: list[Path]) -> 
 
 
 def timings(export: Path, photos: list[Path]) -> None:
-    from tfscst.inference.serving.loaded_export import LoadedExport
+    from tfscst.inference.serving.checking import LoadedExport
 
     model, encoded = (
         LoadedExport(export),

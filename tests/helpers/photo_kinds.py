@@ -49,7 +49,7 @@ def readable():
         "deep.png": encoded(deep, "PNG"),
         "twelve_bits.png": imagecodecs.png_encode(np.asarray(plain).astype("u2") * 16),
         "deep_faded.png": imagecodecs.png_encode(np.asarray(faded).astype("u2") * 257),
-        "several_strips.png": encoded(faded.resize((1300, 900)), "PNG", compress_level=1),
+        "large_faded.png": encoded(faded.resize((1300, 900)), "PNG", compress_level=1),
         "turned.png": encoded(plain, "PNG", exif=turned),
         "plain.gif": encoded(palette, "GIF"),
         "clear.gif": encoded(palette, "GIF", transparency=2),

@@ -1,6 +1,5 @@
 """Loads a `Dataset`: detects the layout, reads the captions, finds photos and assigns splits."""
 
-import stat
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,17 +11,18 @@ from tfscst.config.data import DataSettings
 from tfscst.config.settings import DEMO_DATA
 from tfscst.data import splits
 from tfscst.data.annotations import read_and_locate, read_parts
-from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
+from tfscst.data.examples import Dataset, Example, Skipped, in_split, too_many_lost
 from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
 from tfscst.data.layouts import detect_layout
 from tfscst.data.locating import dataset_root
-from tfscst.data.mixing import mix
+from tfscst.data.photo_listing import why_unopenable
 from tfscst.data.splits import NO_CHECKS, ContentChecks
+from tfscst.runs.older_formats.splitting import split_rules
 from tfscst.runs.split import SplitChoices
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
-from tfscst.support.files import absolute, json_digest
+from tfscst.support.files import absolute
 from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.terminal import log
 
@@ -52,28 +52,32 @@ def load_datasets(
         checks: what else keeps a photo out of a new run's splits.
     """
     common = {"features": first.features, "rules": first.rules}
-    every = [settings.model_copy(update=common) for settings in (first, *more)]
-    shared = first.images if more and not any(settings.images for settings in more) else None
-    parts = [_read_near_or_in(shared, settings, cache_dir) for settings in every]
+    all_settings = [settings.model_copy(update=common) for settings in (first, *more)]
+    if more and first.images and not any(settings.images for settings in more):
+        parts = [_read_near_or_in(first.images, settings, cache_dir) for settings in all_settings]
+    else:
+        parts = [_read(settings, cache_dir) for settings in all_settings]
     has_photos = not (first.features or any(part.found_features for part in parts))
     cache_root = cache_folder(cache_dir) if has_photos else None
+    rules = split_rules(first)
     if stored is None:
-        choices = [splits.choose_held_out(part, first.rules, cache_root, checks) for part in parts]
+        choices = [splits.choose_held_out(part, rules, cache_root, checks) for part in parts]
     else:
-        choices = [*stored, *(SplitChoices() for _ in parts)][: len(parts)]
-    for part, settings, chosen in zip(parts, every, choices, strict=True):
+        choices = [*stored[: len(parts)], *(SplitChoices() for _ in parts[len(stored) :])]
+    for part, settings, chosen in zip(parts, all_settings, choices, strict=True):
         splits.hold_out(part, chosen)
-        _apply_limits(part, settings)
+        splits.sort_and_limit(part, settings)
         if more:  # a small dataset's missing photos would go unnoticed in the mixture
             require_photos(part, ["train", "val"])
-    is_new = stored is None and first.rules > 1
-    leaks = splits.find_leaks(parts, cache_root, checks) if is_new else {}
+    leaks = {}
+    if stored is None and rules.leaves_out_leaks:
+        leaks = splits.find_leaks(parts, cache_root, checks)
     for part, chosen in zip(parts, choices, strict=True):
-        chosen.left_out |= {
-            each.key: leaks[each.photo] for each in part.examples if each.photo in leaks
-        }
+        for example in part.examples:
+            if example.photo in leaks:
+                chosen.left_out[example.key] = leaks[example.photo]
         splits.leave_out(part, chosen)
-    return replace(mix(parts) if more else parts[0], choices=choices)
+    return replace(_mixed(parts) if more else parts[0], choices=choices)
 
 
 def load_references(path: str | Path, settings: DataSettings | None = None) -> list[Example]:
@@ -99,33 +103,30 @@ def warn_of_skipped(skipped: Sequence[Skipped]) -> None:
 
 def require_photos(dataset: Dataset, names: Iterable[str]) -> None:
     """Raises `InputError` if a named split lacks too many photos. `all` means every split."""
-    for split in (unicodedata.normalize("NFC", name) for name in names):
-        present, missing = (
-            [example for example in examples if split in (example.split, "all")]
-            for examples in (dataset.examples, dataset.missing)
-        )
-        total = len(present) + len(missing)
-        if missing and too_many_lost(missing, total):
+    for name in names:
+        split = unicodedata.normalize("NFC", name)
+        listed = dataset.listed if split == "all" else in_split(dataset.listed, split)
+        missing = dataset.missing if split == "all" else in_split(dataset.missing, split)
+        if missing and too_many_lost(missing, len(listed)):
             photos = "photos" if split == "all" else f"{split} photos"
-            remedy = "Name their folder with --images DIR, and check that the download is whole."
-            if dataset.images:
-                remedy = f"Check that {dataset.images} is their folder, and that it is whole."
-            if (first := missing[0]).url:
-                folder = (
-                    f"put those in {dataset.images}"
-                    if dataset.images
-                    else "name the top folder with --images DIR"
-                )
-                remedy = (
-                    "The annotations give URLs, and nothing is downloaded. Save the photos under "
-                    "their URLs' file names, in their URLs' folders where names repeat, and "
-                    f"{folder}."
-                )
+            first = missing[0]
             raise InputError(
-                f"{dataset.source} ({dataset.layout}): {len(missing):,} of {total:,} {photos} were "
-                f"not found or cannot be used, such as {first.photo} ({first.where}: "
-                f"{first.lost}). {remedy}"
+                f"{dataset.source} ({dataset.layout}): {len(missing):,} of {len(listed):,} "
+                f"{photos} were not found or cannot be used, such as {first.photo} ({first.where}: "
+                f"{first.lost}). {_remedy_for_missing(first, dataset.images)}"
             )
+
+
+def _remedy_for_missing(example: Example, images: Path | None) -> str:
+    if example.url:
+        last_step = f"put those in {images}" if images else "name the top folder with --images DIR"
+        return (
+            "The annotations give URLs, and nothing is downloaded. Save the photos under their "
+            f"URLs' file names, in their URLs' folders where names repeat, and {last_step}."
+        )
+    if images:
+        return f"Check that {images} is their folder, and that it is whole."
+    return "Name their folder with --images DIR, and check that the download is whole."
 
 
 def _source_path(path: str, cache_dir: str | None) -> Path:
@@ -136,10 +137,8 @@ def _source_path(path: str, cache_dir: str | None) -> Path:
     return absolute(path)
 
 
-def _read_near_or_in(images: str | None, settings: DataSettings, cache_dir: str | None) -> Dataset:
+def _read_near_or_in(images: str, settings: DataSettings, cache_dir: str | None) -> Dataset:
     """Reads a dataset whose photos lie in its own folder, or else in `images`."""
-    if not images:
-        return _read(settings, cache_dir)
     with suppress(InputError):
         dataset = _read(settings.model_copy(update={"images": None}), cache_dir)
         require_photos(dataset, ["train", "val"])
@@ -157,9 +156,12 @@ def _read(settings: DataSettings, cache_dir: str | None) -> Dataset:
     dataset = read_and_locate(source, images, settings, cache_folder(cache_dir))
     if not (settings.features or images) and all(example.lost for example in dataset.examples):
         dataset.found_features = find_features(Folder(dataset_root(source)), dataset.examples)
-    reads_photos = not (settings.features or dataset.found_features)
     for example in dataset.examples:
-        example.lost = (example.lost or _why_unusable(example)) if reads_photos else None
+        if settings.features or dataset.found_features:
+            example.lost = None
+        elif not example.lost:
+            reason = why_unopenable(example.photo, may_be_empty=False)
+            example.lost = reason and f"the photo {example.name} {reason.removeprefix('it ')}"
     dataset.set_lost_aside()
     splits.take_own_splits(dataset)
     if dataset.found_features:
@@ -167,22 +169,31 @@ def _read(settings: DataSettings, cache_dir: str | None) -> Dataset:
     return dataset
 
 
-def _why_unusable(example: Example) -> str | None:
-    try:
-        status = example.photo.stat()
-    except OSError as error:
-        return f"the photo {example.name} cannot be read ({error.strerror})"
-    if not stat.S_ISREG(status.st_mode):  # reading a named pipe would never end
-        return f"the photo {example.name} is not a regular file"
-    return None if status.st_size else f"the photo {example.name} is empty"
-
-
-def _apply_limits(dataset: Dataset, settings: DataSettings) -> None:
-    # Missing photos count towards the limit, so that it does not distort their share.
-    kept = splits.sort_and_limit(dataset.listed, settings.limit, settings.limit_by)
-    if settings.caption_limit:
-        for example in (example for example in kept if example.split == "train"):
-            # Choose by hash, because files often list an image's captions alphabetically.
-            example.captions = sorted(example.captions, key=json_digest)[: settings.caption_limit]
-    dataset.examples = [example for example in kept if not example.lost]
-    dataset.missing = [example for example in kept if example.lost]
+def _mixed(parts: Sequence[Dataset]) -> Dataset:
+    """Returns the datasets as one, in which a photo that several of them list has all captions."""
+    if len({part.found_features for part in parts}) > 1:
+        raise InputError(
+            "Only some of the datasets have photos, or they have different ready-made features. "
+            "Give photos for all, or one folder of --features for all."
+        )
+    by_photo: dict[Path, Example] = {}
+    ids: set[str] = set()
+    for number, part in enumerate(parts, start=1):
+        for example in part.examples:
+            # A photo that two datasets have stays in its first split, so it is never in two.
+            known = by_photo.setdefault(example.photo, example)
+            known.captions += [text for text in example.captions if text not in known.captions]
+            if known is example:
+                if str(example.id) in ids:
+                    example.id = f"{number}/{example.name}"
+                ids.add(str(example.id))
+    notes = [f"{part.source.name}: {note}" for part in parts for note in part.notes]
+    sizes = (f"{len(part.examples):,} photos of {part.source}" for part in parts)
+    return replace(
+        parts[0],
+        examples=list(by_photo.values()),
+        skipped=[entry for part in parts for entry in part.skipped],
+        missing=[example for part in parts for example in part.missing],
+        files={file for part in parts for file in part.files},
+        notes=[*notes, f"Mixing {' and '.join(sizes)}."],
+    )

@@ -18,7 +18,8 @@ from tfscst.support.terminal import progress
 _VERSION = 1  # raise it when the scenes or captions change
 _SPLITS = {"train": 2000, "val": 300, "test": 100}
 _CAPTIONS_PER_SCENE = 5
-_SIDE, _OVERSAMPLING = 64, 3
+_SIDE = 64
+_OVERSAMPLING = 3
 _COLOURS = {
     "red": (220, 40, 40),
     "green": (40, 170, 60),
@@ -94,10 +95,9 @@ def _draw(scene: _Scene, rng: random.Random) -> Image.Image:
     canvas = Image.new("RGB", (_SIDE * _OVERSAMPLING,) * 2, _BACKGROUNDS[scene.background])
     pen = ImageDraw.Draw(canvas)
     quadrants = rng.sample([(1, 1), (1, 3), (3, 1), (3, 3)], len(scene.figures))
-    for figure, quadrant in zip(scene.figures, quadrants, strict=True):
-        x, y = (
-            (_SIDE / 4 * quarters + rng.uniform(-2, 2)) * _OVERSAMPLING for quarters in quadrant
-        )
+    for figure, (across, down) in zip(scene.figures, quadrants, strict=True):
+        x = (_SIDE / 4 * across + rng.uniform(-2, 2)) * _OVERSAMPLING
+        y = (_SIDE / 4 * down + rng.uniform(-2, 2)) * _OVERSAMPLING
         radius = _RADII[figure.size] * _OVERSAMPLING
         fill = tuple(channel + rng.randint(-10, 10) for channel in _COLOURS[figure.colour])
         if figure.shape == "circle":
@@ -114,9 +114,8 @@ def _draw(scene: _Scene, rng: random.Random) -> Image.Image:
 def _describe(scene: _Scene, rng: random.Random) -> str:
     """Returns a random caption of a scene."""
     # Large figures tend to come first, and small ones are sometimes overlooked.
-    lead, *rest = sorted(
-        scene.figures, key=lambda figure: rng.random() - (figure.size == "large") / 2
-    )
+    head_start = {"large": 0.5, "small": 0}
+    lead, *rest = sorted(scene.figures, key=lambda figure: rng.random() - head_start[figure.size])
     mentioned = [figure for figure in rest if figure.size == "large" or rng.random() < 0.7]
     first, *others = (_noun_phrase(figure, rng) for figure in (lead, *mentioned))
     caption = rng.choice(_OPENINGS) + first

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -76,6 +76,7 @@ class Dataset:
     """How the splits differ from the annotations', for this dataset or for each of a mixture."""
     images: Path | None = None
     """The photos' folder, if the user named it."""
+    _digests: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def listed(self) -> list[Example]:
@@ -95,7 +96,7 @@ class Dataset:
     def split(self, name: str) -> list[Example]:
         """Returns the examples of one split, or of every split for `all`."""
         name = unicodedata.normalize("NFC", name)
-        chosen = [example for example in self.examples if name in (example.split, "all")]
+        chosen = list(self.examples) if name == "all" else in_split(self.examples, name)
         if not chosen:
             choices = suggest(name, [*self.split_sizes(), "all"])
             raise InputError(f"{self.source} has no photos in a '{name}' split. {choices}")
@@ -104,14 +105,20 @@ class Dataset:
     def digests(self) -> dict[str, str]:
         """Returns a hash of the photos' file names and captions, for `train` and for `val`.
 
-        Missing photos are included, so moving or losing photos does not change the hashes.
+        Missing photos are included, so moving or losing photos does not change the hashes. They are
+        computed once, since the splits of a loaded dataset do not change.
         """
-        digests = {}
         for split in ("train", "val"):
-            examples = [example for example in self.listed if example.split == split]
-            contents = [(example.photo.name, sorted(example.captions)) for example in examples]
-            digests[split] = json_digest(sorted(contents))
-        return digests
+            if split not in self._digests:
+                examples = in_split(self.listed, split)
+                contents = [(example.photo.name, sorted(example.captions)) for example in examples]
+                self._digests[split] = json_digest(sorted(contents))
+        return dict(self._digests)
+
+
+def in_split(examples: Iterable[Example], *splits: str | None) -> list[Example]:
+    """Returns the examples that are in one of the splits."""
+    return [example for example in examples if example.split in splits]
 
 
 def too_many_lost(lost: Sequence[object], total: int) -> bool:

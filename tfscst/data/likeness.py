@@ -13,28 +13,37 @@ import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps
 
+from tfscst.data.pixels.photo import MOST_PIXELS
 from tfscst.support.files import natural_order
 from tfscst.support.memos import memoized
 from tfscst.support.terminal import progress
 
 pillow_heif.register_heif_opener()
 
-_SIDE, _GRID, _COLOUR_GRID, _QUANTILES = 64, 16, 4, 16
+_SIDE = 64  # of the picture from which a sketch is made
+_GRID = 16
+_COLOUR_GRID = 4
+_QUANTILES = 16
+# These are the parts of a sketch.
 _BRIGHTNESS = slice(0, _GRID**2)
 _THUMBNAIL = slice(0, _GRID**2 + 2 * _COLOUR_GRID**2)
 _PALETTE = slice(_THUMBNAIL.stop, None)
 SKETCH_SIZE = _THUMBNAIL.stop + 4 * _QUANTILES
 _PALETTE_WEIGHTS = np.repeat([1, 3, 3, 3], _QUANTILES)  # colour and texture vary less than light
-_MOST_PIXELS = 150_000_000
-_ROWS_AT_ONCE, _NEAR_IN_BRIGHTNESS = 256, 3_000
+_ROWS_AT_ONCE = 256
+_NEAR_IN_BRIGHTNESS = 3_000
 
 _LEAST_EDGE = 1.0  # in grey levels; the edges of a flatter photo are rounding errors
-_COPY_CORRELATION, _COPY_LEVELS = 0.95, 6
-_OVERLAP_CORRELATION = 0.6
+_COPY_CORRELATION = 0.95
+_COPY_LEVELS = 6
 _MOST_COPIES = 10
-_SHIFTS, _SHIFTED_CANDIDATES = range(-2, 3), 4
+_OVERLAP_CORRELATION = 0.6
+_SHIFTS = range(-2, 3)
+_SHIFTED_CANDIDATES = 4
 # These are distances of palettes, as shares of the median distance between any two photos.
-_SEQUENCE_MEDIAN, _NEXT_FRAME_IN_A_SEQUENCE, _NEXT_FRAME = 0.7, 0.8, 0.3
+_SEQUENCE_MEDIAN = 0.7
+_NEXT_FRAME_IN_A_SEQUENCE = 0.8
+_NEXT_FRAME = 0.3
 
 Pair = tuple[int, int]
 
@@ -57,7 +66,8 @@ def copies(these: np.ndarray, those: np.ndarray, most_share: float = 0.02) -> It
         most_share: a photo that matches more than this share of `those`, and over ten, is no copy.
             Pages of one form, or parts under one camera, differ in details that a sketch lacks.
     """
-    most, other_edges = max(_MOST_COPIES, most_share * len(those)), _edges(those)
+    most = max(_MOST_COPIES, most_share * len(those))
+    other_edges = _edges(those)
     for rows, columns in _comparable(these, those):
         by_row = _edges(these[rows]) @ other_edges[columns].T
         for index, correlations in zip(rows.tolist(), by_row, strict=True):
@@ -77,7 +87,8 @@ def related(photos: Sequence[Path], sketches: np.ndarray) -> list[Pair]:
     detailed = np.flatnonzero(_edges(sketches).any(axis=1)).tolist()
     if len(detailed) < 2:
         return []
-    photos, sketches = [photos[index] for index in detailed], sketches[detailed]
+    photos = [photos[index] for index in detailed]
+    sketches = sketches[detailed]
     palettes = (sketches[:, _PALETTE] * _PALETTE_WEIGHTS).astype("f4")
     pairs = [*_overlapping(sketches, palettes), *_next_frames(photos, palettes)]
     return [(detailed[first], detailed[second]) for first, second in pairs]
@@ -85,17 +96,18 @@ def related(photos: Sequence[Path], sketches: np.ndarray) -> list[Pair]:
 
 def _overlapping(sketches: np.ndarray, palettes: np.ndarray) -> list[Pair]:
     """Returns the pairs whose edges match, as they are or after a small shift."""
-    edges, squares = _edges(sketches), np.square(palettes).sum(axis=1)
+    edges = _edges(sketches)
+    squares = np.square(palettes).sum(axis=1)
     count = min(_SHIFTED_CANDIDATES, len(sketches) - 1)
     found: list[tuple[float, int, int]] = []
     for rows, columns in _comparable(sketches, sketches):
         is_itself = rows[:, None] == columns
         correlations = np.where(is_itself, -np.inf, edges[rows] @ edges[columns].T)
         distances = squares[columns] - 2 * palettes[rows] @ palettes[columns].T
-        # Trying every shift on every pair would be too slow.
-        like_palettes = np.argpartition(np.where(is_itself, np.inf, distances), count - 1)
-        seconds = columns[np.column_stack([like_palettes[:, :count], correlations.argmax(axis=1)])]
-        seconds = seconds.ravel()
+        # Trying every shift on every pair would be too slow. So each photo is tried against the
+        # few with the nearest palettes, and the one whose edges match best without a shift.
+        nearest = np.argpartition(np.where(is_itself, np.inf, distances), count - 1)[:, :count]
+        seconds = columns[np.column_stack([nearest, correlations.argmax(axis=1)])].ravel()
         firsts = np.repeat(rows, count + 1)
         by_shift = [
             _edges(sketches[firsts], down, across) * _edges(sketches[seconds], -down, -across)
@@ -131,12 +143,15 @@ def _comparable(these: np.ndarray, those: np.ndarray) -> Iterator[tuple[np.ndarr
     Those are the ones that are about as bright, and some thousands on either side, so that only a
     small dataset is compared in all its pairs.
     """
-    own, others = (sketches[:, _BRIGHTNESS].mean(axis=1) for sketches in (these, those))
-    order, other_order = np.argsort(own, kind="stable"), np.argsort(others, kind="stable")
+    brightness = these[:, _BRIGHTNESS].mean(axis=1)
+    other_brightness = those[:, _BRIGHTNESS].mean(axis=1)
+    order = np.argsort(brightness, kind="stable")
+    other_order = np.argsort(other_brightness, kind="stable")
     with progress("Finding copies and bursts", len(these)) as bar:
         for start in range(0, len(these), _ROWS_AT_ONCE):
             rows = order[start : start + _ROWS_AT_ONCE]
-            low, high = np.searchsorted(others[other_order], own[rows[[0, -1]]] + [-1, 1])
+            bounds = [brightness[rows[0]] - 1, brightness[rows[-1]] + 1]
+            low, high = np.searchsorted(other_brightness[other_order], bounds)
             yield rows, other_order[max(0, low - _NEAR_IN_BRIGHTNESS) : high + _NEAR_IN_BRIGHTNESS]
             bar.advance(len(rows))
 
@@ -179,11 +194,12 @@ def _sketch(photo: Path) -> str:
 def _small_picture(photo: Path) -> Image.Image:
     """Returns the photo upright and on white, squashed to a small square."""
     with Image.open(photo) as stored:
-        if stored.width * stored.height > _MOST_PIXELS:
+        if stored.width * stored.height > MOST_PIXELS:
             raise ValueError("too large")
         stored.draft("RGB", (2 * _SIDE, 2 * _SIDE))
         is_deep = stored.mode.startswith(("I", "F"))
-        mode = "F" if is_deep else "RGBA" if stored.has_transparency_data else "RGB"
+        colour_mode = "RGBA" if stored.has_transparency_data else "RGB"
+        mode = "F" if is_deep else colour_mode
         whole = stored if stored.mode == mode else stored.convert(mode)
         small = whole.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
         small.getexif().update(stored.getexif())

@@ -1,6 +1,7 @@
-"""Lists the photos that are to be captioned, and names them."""
+"""Lists and names the photos that are to be captioned, and tells which files can be opened."""
 
 import re
+import stat
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -22,10 +23,8 @@ def list_photos(paths: Iterable[str | Path], as_features: bool = False) -> dict[
     names: dict[Path, str] = {}
     for path in map(user_path, paths):
         if path.is_dir():
-            names |= {
-                photo: photo.relative_to(path).as_posix()
-                for photo in _photos_under(path, as_features)
-            }
+            for photo in _photos_under(path, as_features):
+                names[photo] = photo.relative_to(path).as_posix()
         elif path.exists():
             names[path] = path.name
         else:
@@ -47,13 +46,26 @@ def result_ids(names: Sequence[str]) -> Sequence[ImageId]:
     return numbers if len(set(numbers)) == len(names) else names
 
 
+def why_unopenable(path: Path, may_be_empty: bool = True) -> str | None:
+    """Returns why a path is no file to read, as a clause that begins with "it", or else None."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        return f"it cannot be read ({error.strerror})"
+    if not stat.S_ISREG(status.st_mode):  # opening a named pipe would wait for ever
+        return "it is not a regular file"
+    return None if status.st_size or may_be_empty else "it is empty"
+
+
 def _photos_under(folder: Path, as_features: bool) -> list[Path]:
     subfolders = Folder(folder).walk(None)
     listed = sorted(subfolder.path / name for subfolder in subfolders for name in subfolder.files)
     is_wanted = FEATURES_SUFFIX.search if as_features else is_photo_name
-    if not (photos := [path for path in listed if is_wanted(path.name)]):
+    photos = [path for path in listed if is_wanted(path.name)]
+    if not photos:
         wanted = ".npy or .npz files, which this run reads" if as_features else "photos"
         raise InputError(f"{folder}: the folder holds no {wanted}.")
-    if others := sorted(set(listed) - set(photos)):
+    others = sorted(set(listed) - set(photos))
+    if others:
         log.info(f"Left out, because their names are not photos': {some(others)}.")
     return photos

@@ -1,28 +1,60 @@
-"""Stores records from Python, such as a Hugging Face dataset's rows, as a dataset on disk."""
+"""Turns the data that `fit` is given into settings, and stores records from Python on disk."""
 
+import filecmp
 import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from PIL import ExifTags, Image
 
+from tfscst.config.loading import data_overrides
+from tfscst.config.paths import with_paths
+from tfscst.config.settings import Config
 from tfscst.data.embedded import store_photo
-from tfscst.data.kept_records import RECORDS_FILE, link_records
 from tfscst.data.names import is_photo_name, split_name
 from tfscst.data.readers.base import as_text
+from tfscst.runs.folder import RunFolder
 from tfscst.support.errors import InputError
-from tfscst.support.files import absolute
+from tfscst.support.files import absolute, atomic
 from tfscst.support.leases import Lease
 
 Records = Iterable[Mapping[str, Any]] | Mapping[str, Iterable[Mapping[str, Any]]]
+GivenPaths = str | Path | Sequence[str | Path]
+GivenData = GivenPaths | Records
 
+_RECORDS_FILE = "records.jsonl"
+_STORED_PATH = re.compile(rf".*/records/(?P<digest>[0-9a-f]{{32}})/{_RECORDS_FILE}", re.DOTALL)
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _EXAMPLE = '{"image": "robin.jpg", "caption": "A robin"}'
+
+
+def data_settings(
+    data: GivenData | None,
+    images: GivenPaths | None,
+    features: str | Path | None,
+    cache: Callable[[], Path],
+) -> dict[str, Any]:
+    """Returns overrides by dotted key. Records are first stored under the folder `cache()`."""
+    paths = _as_paths(data)
+    if paths is None:
+        paths = [str(store_records(cast(Records, data), cache()))]
+    folders = _as_paths(images) or []
+    if len(folders) > 1 and len(folders) != len(paths):
+        raise InputError("Give one --images for all of the datasets, or one for each --data.")
+    overrides = data_overrides(
+        path=paths[0] if paths else None, images=folders[0] if folders else None, features=features
+    )
+    more = [{"path": path} for path in paths[1:]]
+    for settings, folder in zip(more, folders[1:], strict=False):
+        settings["images"] = folder
+    return overrides | ({"more_data": more} if more else {})
 
 
 def store_records(records: Records, cache_root: Path) -> Path:
@@ -37,10 +69,11 @@ def store_records(records: Records, cache_root: Path) -> Path:
             a file's bytes, or `{"bytes": ..., "path": ...}`.
     """
     root = absolute(cache_root) / "records"
-    lease, digest = Lease(root / "unfinished"), hashlib.sha256()
+    lease = Lease(root / "unfinished")
+    digest = hashlib.sha256()
     try:
         lease.scratch.mkdir()
-        with (lease.scratch / RECORDS_FILE).open("wb") as file:
+        with (lease.scratch / _RECORDS_FILE).open("wb") as file:
             for record in _stored_records(records, lease.scratch):
                 line = json.dumps(record, default=str).encode() + b"\n"
                 digest.update(line)
@@ -50,12 +83,49 @@ def store_records(records: Records, cache_root: Path) -> Path:
                     "There are no records. A generator gives them only once: make it anew."
                 )
         folder = root / digest.hexdigest()[:32]
-        link_records(lease.scratch, folder)
-        return folder / RECORDS_FILE
+        _link_files(lease.scratch, folder)
+        return folder / _RECORDS_FILE
     except RecursionError:
         raise InputError("A record nests too deeply. Give each caption as a plain text.") from None
     finally:
         lease.release()
+
+
+def with_own_records(config: Config, run: RunFolder) -> Config:
+    """Copies any stored records into the run, and returns the config that reads them there."""
+
+    def in_run(path: str) -> str:
+        stored = _STORED_PATH.fullmatch(path)
+        if not stored:
+            return path
+        folder = absolute(run.records / stored["digest"])
+        _link_files(Path(path).parent, folder)
+        return str(folder / _RECORDS_FILE)
+
+    return with_paths(config, in_run)
+
+
+def _as_paths(given: object) -> list[str] | None:
+    """Returns the given paths as a list, which is empty for None. Returns None for records."""
+    if given is None:
+        return []
+    if isinstance(given, str | os.PathLike):
+        return [str(given)]
+    if isinstance(given, list | tuple) and given and isinstance(given[0], str | os.PathLike):
+        return list(map(str, given))
+    return None
+
+
+def _link_files(source: Path, target: Path) -> None:
+    """Makes `target` hold the files of `source`, which on one disk takes no further space."""
+    for path in sorted(source.rglob("*")):  # the photos come before the file that lists them
+        copy = target / path.relative_to(source)
+        if path.is_file() and not (copy.is_file() and filecmp.cmp(path, copy)):
+            with atomic(copy) as scratch:
+                try:
+                    scratch.hardlink_to(path)
+                except OSError:
+                    shutil.copy2(path, scratch)
 
 
 def _stored_records(records: Records, folder: Path) -> Iterator[dict[str, Any]]:
@@ -72,7 +142,9 @@ def _stored_records(records: Records, folder: Path) -> Iterator[dict[str, Any]]:
                 )
             split = split_name(as_text(record.get("split")) or str(name))
             stored = {str(key): _stored(value, split, folder) for key, value in record.items()}
-            yield stored | {"split": split} if split else stored
+            if split:
+                stored["split"] = split
+            yield stored
 
 
 def _stored(value: Any, split: str, folder: Path) -> Any:
@@ -84,8 +156,8 @@ def _stored(value: Any, split: str, folder: Path) -> Any:
     elif isinstance(value, bytes | bytearray | memoryview):
         value = {"bytes": value}
     if isinstance(value, Mapping):
-        if isinstance(content := value.get("bytes"), bytes | bytearray | memoryview):
-            path = store_photo(bytes(content), as_text(value.get("path")), split, folder)
+        if isinstance(value.get("bytes"), bytes | bytearray | memoryview):
+            path = store_photo(bytes(value["bytes"]), as_text(value.get("path")), split, folder)
             return {"bytes": None, "path": path.relative_to(folder).as_posix()}
         return {str(key): _stored(item, split, folder) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
@@ -101,9 +173,11 @@ def _stored(value: Any, split: str, folder: Path) -> Any:
 
 def _encoded(image: Image.Image) -> bytes:
     """Encodes an image without loss. Its EXIF orientation is kept, and not applied."""
-    buffer, exif = io.BytesIO(), Image.Exif()
-    if orientation := image.getexif().get(ExifTags.Base.Orientation):
+    exif = Image.Exif()
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    if orientation:
         exif[ExifTags.Base.Orientation] = orientation
+    buffer = io.BytesIO()
     kind = "PNG" if image.mode in _PNG_MODES else "TIFF"
     image.save(buffer, kind, exif=exif, compress_level=1)
     return buffer.getvalue()

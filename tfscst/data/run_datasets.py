@@ -26,7 +26,8 @@ from tfscst.support.files import absolute
 from tfscst.support.terminal import log, muted
 from tfscst.text import treebank
 
-_RULES = {"rules", "encoding", "token_cells"}
+_READING_SETTINGS = {"rules", "encoding", "token_cells"}
+"""The settings of a run without which its own data might be read differently."""
 
 
 def training_data(
@@ -92,26 +93,25 @@ def evaluation_data(model: ModelRef, given: GivenDataset | None = None) -> Datas
         if given.path is None and dataset.digests() != model.dataset:
             log.warning(f"{dataset.source} has changed since training.")
         return dataset
-    with suppress(InputError), muted():
-        if (
-            model.dataset
-            and (copy := split_as_in_training(model, given)).digests() == model.dataset
-        ):
-            return _with_own_features(copy, model, given)
+    if model.dataset:
+        with suppress(InputError), muted():
+            dataset = split_as_in_training(model, given)
+            if dataset.digests() == model.dataset:
+                return _with_own_features(dataset, model, given)
     return _with_own_features(unsplit_data(model, given), model, given)
 
 
 def split_as_in_training(model: ModelRef, given: GivenDataset) -> Dataset:
     """Loads a dataset by the rules of the model's run, and splits it as that run did."""
     stored = model.run.split_choices() if model.run else None
-    if stored and given.path is not None:
+    if stored:
         stored = stored[_part_of_run(model, given) or 0 :]
-    return _load(model, given, stored, _RULES)
+    return _load(model, given, stored, reads_as_run=True)
 
 
 def unsplit_data(model: ModelRef, given: GivenDataset) -> Dataset:
     """Loads a dataset with only the splits that it names."""
-    return _load(model, given, [], set() if _part_of_run(model, given) is None else _RULES)
+    return _load(model, given, stored=[], reads_as_run=_part_of_run(model, given) is not None)
 
 
 def _part_of_run(model: ModelRef, given: GivenDataset) -> int | None:
@@ -122,21 +122,18 @@ def _part_of_run(model: ModelRef, given: GivenDataset) -> int | None:
 
 
 def _load(
-    model: ModelRef, given: GivenDataset, stored: Sequence[SplitChoices] | None, rules: set[str]
+    model: ModelRef, given: GivenDataset, stored: Sequence[SplitChoices] | None, reads_as_run: bool
 ) -> Dataset:
-    """Loads the given data, with those of the run's settings that `rules` names."""
-    config, own = model.config, model.config.data
+    """Loads the given data, or the run's own. `reads_as_run` applies its `_READING_SETTINGS`."""
+    config = model.config
+    own = config.data
     if given.path is None and own.path is None:
         raise InputError(f"{model.name} has no dataset of its own. Give one with --data PATH.")
 
     def load(settings: DataSettings, *more: DataSettings) -> Dataset:
-        paths = {
-            "images": given.images or settings.images,
-            "features": given.features or own.features,
-        }
-        settings = settings.model_copy(
-            update={key: path and str(path) for key, path in paths.items()}
-        )
+        images = str(given.images) if given.images else settings.images
+        features = str(given.features) if given.features else own.features
+        settings = settings.model_copy(update={"images": images, "features": features})
         first, *others = (with_data_overrides(each, given.overrides) for each in (settings, *more))
         read = partial(load_datasets, cache_dir=config.cache_dir, stored=stored)
         dataset = load_as_trained(read, first, others, model.dataset)
@@ -149,8 +146,10 @@ def _load(
 
     if given.path is None:
         return load(own, *config.more_data)
-    settings = DataSettings(path=str(given.path), **own.model_dump(include=rules))
-    if columns := own.model_dump(include={*LAYOUT_OPTIONS}, exclude_none=True):
+    reading = own.model_dump(include=_READING_SETTINGS) if reads_as_run else {}
+    settings = DataSettings(path=str(given.path), **reading)
+    columns = own.model_dump(include={*LAYOUT_OPTIONS}, exclude_none=True)
+    if columns:
         with suppress(InputError):  # other data need not have the run's columns
             return load(settings.model_copy(update=columns))
     return load(settings)
@@ -166,14 +165,14 @@ def _with_own_features(dataset: Dataset, model: ModelRef, given: GivenDataset) -
 
 def for_tokenizer(examples: Sequence[Example], metadata: RunMetadata | None) -> list[Example]:
     """Returns the examples, with captions rewritten to split as in the run's tokenizer version."""
-    if not metadata or (version := metadata.tokenizer_version) == treebank.VERSION:
+    version = metadata.tokenizer_version if metadata else treebank.VERSION
+    if version == treebank.VERSION:
         return list(examples)
-    return [
-        replace(
-            example, captions=[treebank.as_of_version(text, version) for text in example.captions]
-        )
-        for example in examples
-    ]
+    rewritten = []
+    for example in examples:
+        captions = [treebank.as_of_version(text, version) for text in example.captions]
+        rewritten.append(replace(example, captions=captions))
+    return rewritten
 
 
 def input_files(configs: Iterable[Config], dataset: Dataset | None = None) -> Iterator[str | Path]:
@@ -182,9 +181,7 @@ def input_files(configs: Iterable[Config], dataset: Dataset | None = None) -> It
     Iterating loads the configs' datasets, which is slow. Do so only if the output file exists.
     """
     for config in configs:
-        yield from filter(
-            None, [config.data.features, config.encoder.preset, config.decoder.base_model]
-        )
+        yield from filter(None, [config.data.features, config.photo_model])
         for settings in (config.data, *config.more_data):
             if settings.path and Path(settings.path).is_file():
                 yield settings.path
@@ -199,13 +196,14 @@ def input_files(configs: Iterable[Config], dataset: Dataset | None = None) -> It
 def check_same_data(run: RunFolder, dataset: Dataset) -> None:
     """Raises `InputError` unless the dataset and tokenizer are those that the run began with."""
     metadata = run.metadata()
-    if (version := metadata.tokenizer_version) > treebank.VERSION:
+    if metadata.tokenizer_version > treebank.VERSION:
         raise InputError(
-            f"{run.path} was trained with version {version} of the tokenizer, and this tfscst has "
-            f"{treebank.VERSION}. Upgrade tfscst."
+            f"{run.path} was trained with version {metadata.tokenizer_version} of the tokenizer, "
+            f"and this tfscst has {treebank.VERSION}. Upgrade tfscst."
         )
     digests = dataset.digests()
-    if differing := [split for split in digests if digests[split] != metadata.dataset[split]]:
+    differing = [split for split in digests if digests[split] != metadata.dataset[split]]
+    if differing:
         raise InputError(
             f"{run.path} was trained on other data: the {' and '.join(differing)} photos or "
             f"captions of {dataset.source} differ. Choose another --run-dir; to start from this "

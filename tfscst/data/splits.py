@@ -2,21 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
-from tfscst.data.duplicates import identical_photos
-from tfscst.data.examples import Dataset, Example, Skipped
-from tfscst.data.holding_out import (
-    FEWEST_VALIDATION_IMAGES,
-    choose_validation,
-    choose_validation_by_rules_1,
-    groups_by_name,
-    hash_order,
-)
+from tfscst.config.data import DataSettings
+from tfscst.data import holding_out
+from tfscst.data.examples import Dataset, Example, Skipped, in_split
+from tfscst.runs.older_formats.splitting import SplitRules
 from tfscst.runs.split import SplitChoices
 from tfscst.support.errors import InputError, some
+from tfscst.support.files import json_digest
 from tfscst.support.terminal import log
 
 _RANKS: dict[str | None, int] = {"train": 0, "val": 1, "test": 2}
@@ -46,13 +43,11 @@ def take_own_splits(dataset: Dataset) -> None:
     if not dataset.has_own_splits:
         for example in dataset.listed:
             example.split = "train"
-    dataset.skipped += [
-        Skipped(example.where, f"{example.name} is in no split")
-        for example in dataset.examples
-        if example.split is None
-    ]
+    for example in in_split(dataset.examples, None):
+        dataset.skipped.append(Skipped(example.where, f"{example.name} is in no split"))
     dataset.examples = [example for example in dataset.examples if example.split]
-    if others := sorted(dataset.split_sizes().keys() - _RANKS.keys()):
+    others = sorted(dataset.split_sizes().keys() - _RANKS.keys())
+    if others:
         dataset.notes.append(f"Training reads the splits train and val, not {some(others)}.")
     namesakes = Counter[str]()
     for example in sorted(dataset.listed, key=_split_and_path):
@@ -62,60 +57,77 @@ def take_own_splits(dataset: Dataset) -> None:
 
 
 def choose_held_out(
-    dataset: Dataset, rules: int, cache_root: Path | None, checks: ContentChecks
+    dataset: Dataset, rules: SplitRules, cache_root: Path | None, checks: ContentChecks
 ) -> SplitChoices:
     """Chooses validation photos from among the training photos, if the dataset names none.
 
     Args:
         cache_root: where the photos' sketches are kept. With None, there are no photos to compare.
     """
-    if rules > 1:
+    if rules.refuses_divided_groups:
         _refuse_divided_groups(dataset)
-    if any(example.split == "val" for example in dataset.listed):
+    if in_split(dataset.listed, "val"):
         return SplitChoices()
     # Missing photos take part, so that losing one moves no other to another split.
-    training = [example for example in dataset.listed if example.split == "train"]
-    if rules == 1:
-        chosen = choose_validation_by_rules_1(training, has_photos=bool(cache_root))
-    else:
-        new = checks.unseen(dataset, training) if checks.unseen else training
-        chosen = choose_validation(training, new, cache_root)
+    training = in_split(dataset.listed, "train")
+    unseen = training
+    if checks.unseen and rules.leaves_out_leaks:
+        unseen = checks.unseen(dataset, training)
+    chosen = holding_out.choose_validation(training, unseen, cache_root, rules)
     return SplitChoices(held_out=sorted(example.key for example in chosen))
 
 
 def hold_out(dataset: Dataset, choices: SplitChoices) -> None:
     """Moves the photos that were chosen for validation to the `val` split."""
-    keys, training = set(choices.held_out), sum(each.split == "train" for each in dataset.listed)
+    keys = set(choices.held_out)
     held_out = [example for example in dataset.listed if example.key in keys]
-    for example in held_out:
-        example.split = "val"
     if held_out:
         dataset.notes.append(
-            f"The data names no validation split, so {len(held_out):,} of its {training:,} "
-            "training photos are held out."
+            f"The data names no validation split, so {len(held_out):,} of its "
+            f"{len(in_split(dataset.listed, 'train')):,} training photos are held out."
         )
+    for example in held_out:
+        example.split = "val"
+
+
+def sort_and_limit(dataset: Dataset, settings: DataSettings) -> None:
+    """Sorts the examples by split and path, and applies `limit` and `caption_limit`.
+
+    Sorting makes training independent of the order of the annotations' rows.
+    """
+    # Missing photos count towards the limit, so that it does not distort their share.
+    kept = sorted(dataset.listed, key=_split_and_path)
+    if settings.limit:
+        if settings.limit_by == "hash":
+            kept.sort(key=lambda example: holding_out.hash_order([example]))
+        names = dict.fromkeys(example.split for example in kept)
+        kept = [example for name in names for example in in_split(kept, name)[: settings.limit]]
+        kept.sort(key=_split_and_path)
+    if settings.caption_limit:
+        for example in in_split(kept, "train"):
+            # Choose by hash, because files often list an image's captions alphabetically.
+            example.captions = sorted(example.captions, key=json_digest)[: settings.caption_limit]
+    dataset.examples = [example for example in kept if not example.lost]
+    dataset.missing = [example for example in kept if example.lost]
 
 
 def find_leaks(
-    parts: Sequence[Dataset], cache_root: Path | None, checks: ContentChecks
+    datasets: Sequence[Dataset], cache_root: Path | None, checks: ContentChecks
 ) -> dict[Path, str]:
     """Returns the photos that would flatter a score, each with the reason.
 
     Those are the training copies of scored photos, and the validation photos that the model to
-    start from knows. A path that several parts list counts in the first of them.
+    start from knows. A path that several datasets list counts in the first of them.
     """
     taken = set[Path]()
-    by_part = []
-    for part in parts:
-        by_part.append([example for example in part.examples if example.photo not in taken])
-        taken.update(example.photo for example in part.examples)
-    leaks = dict.fromkeys(
-        _known_to_origin(parts, by_part, checks), "the model of init_from was trained on it"
-    )
-    by_part = [[each for each in examples if each.photo not in leaks] for examples in by_part]
-    copies = (
-        _copies(by_part, cache_root) if cache_root else _shared_features(parts, by_part, checks)
-    )
+    parts = []
+    for dataset in datasets:
+        parts.append(_without(dataset, taken))
+        taken.update(example.photo for example in dataset.examples)
+    known = _known_validation_photos(parts, checks)
+    leaks = dict.fromkeys(known, "the model of init_from was trained on it")
+    parts = [_without(part, known) for part in parts]
+    copies = _copied_photos(parts, cache_root) if cache_root else _copied_features(parts, checks)
     for trained, scored in copies:
         leaks[trained.photo] = f"it is a copy of the {scored.split} photo {scored.name}"
     return leaks
@@ -123,107 +135,86 @@ def find_leaks(
 
 def leave_out(dataset: Dataset, choices: SplitChoices) -> None:
     """Removes the photos that were found to flatter a score, and lists them as skipped."""
-    left_out = [example for example in dataset.listed if example.key in choices.left_out]
-    for example in left_out:
-        why = f"{example.name} is left out of {example.split}: {choices.left_out[example.key]}"
-        dataset.skipped.append(Skipped(example.where, why))
+    for example in dataset.listed:
+        if example.key in choices.left_out:
+            why = f"{example.name} is left out of {example.split}: {choices.left_out[example.key]}"
+            dataset.skipped.append(Skipped(example.where, why))
     dataset.examples = [each for each in dataset.examples if each.key not in choices.left_out]
     dataset.missing = [each for each in dataset.missing if each.key not in choices.left_out]
-
-
-def sort_and_limit(examples: list[Example], limit: int | None, limit_by: str) -> list[Example]:
-    """Returns the examples sorted by split and path, with at most `limit` of each split.
-
-    Sorting makes training independent of the order of the annotations' rows. The limit keeps a
-    sample by a hash of the photos' names, or with `limit_by="name"` the first ones.
-    """
-    ordered = sorted(examples, key=_split_and_path)
-    if limit is None:
-        return ordered
-    if limit_by == "hash":
-        ordered.sort(key=lambda example: hash_order([example]))
-    kept: list[Example] = []
-    counts: Counter[str | None] = Counter()
-    for example in ordered:
-        counts[example.split] += 1
-        if counts[example.split] <= limit:
-            kept.append(example)
-    return sorted(kept, key=_split_and_path)
 
 
 def _split_and_path(example: Example) -> tuple[int, str]:
     return _RANKS.get(example.split, len(_RANKS)), str(example.photo)
 
 
-def _known_to_origin(
-    parts: Sequence[Dataset], by_part: Sequence[list[Example]], checks: ContentChecks
-) -> set[Path]:
+def _without(dataset: Dataset, photos: set[Path]) -> Dataset:
+    return replace(
+        dataset, examples=[each for each in dataset.examples if each.photo not in photos]
+    )
+
+
+def _known_validation_photos(parts: Sequence[Dataset], checks: ContentChecks) -> set[Path]:
     """Returns the validation photos that are not `unseen`, unless too few would be left."""
     if not checks.unseen:
         return set()
-    validation, new = set[Path](), set[Path]()
-    for part, examples in zip(parts, by_part, strict=True):
-        of_part = [example for example in examples if example.split == "val"]
-        validation.update(example.photo for example in of_part)
-        new.update(example.photo for example in checks.unseen(part, of_part))
-    if new != validation and len(new) < FEWEST_VALIDATION_IMAGES:
+    validation = set[Path]()
+    unseen = set[Path]()
+    for part in parts:
+        examples = in_split(part.examples, "val")
+        validation.update(example.photo for example in examples)
+        unseen.update(example.photo for example in checks.unseen(part, examples))
+    if unseen != validation and len(unseen) < holding_out.FEWEST_VALIDATION_IMAGES:
         log.warning(
             "The model of init_from was trained on these validation photos, and there are no "
             "others, so the validation scores are too high. Add photos that it has not seen."
         )
         return set()
-    return validation - new
+    return validation - unseen
 
 
-def _copies(parts: Sequence[list[Example]], cache_root: Path) -> Iterator[tuple[Example, Example]]:
+def _copied_photos(parts: Sequence[Dataset], cache_root: Path) -> Iterator[tuple[Example, Example]]:
     """Yields each training photo that is a copy of a scored one, with that one.
 
     Within one dataset only identical files count, so that a published split is kept as it is.
     """
-    every = (example for part in parts for example in part)
-    for group in identical_photos(every, lambda group: bool(_training(group) and _scored(group))):
-        yield from ((example, _scored(group)[0]) for example in _training(group))
+    examples = (example for part in parts for example in part.examples)
+    for group in holding_out.identical_photos(examples, is_relevant=_is_trained_and_scored):
+        for example in in_split(group, "train"):
+            yield example, in_split(group, *_SCORED)[0]
     for one, other in permutations(parts, 2):
-        from tfscst.data import likeness  # NumPy and Pillow are slow to import
+        from tfscst.data.likeness import copies, sketch_photos  # NumPy is slow to import
 
-        these, those = _scored(one), _training(other)
-        of_scored, of_training = (
-            likeness.sketch_photos([example.photo for example in side], cache_root)
-            for side in (these, those)
-        )
-        for first, second in likeness.copies(of_scored, of_training):
-            yield those[second], these[first]
+        scored = in_split(one.examples, *_SCORED)
+        training = in_split(other.examples, "train")
+        scored_sketches = sketch_photos([example.photo for example in scored], cache_root)
+        training_sketches = sketch_photos([example.photo for example in training], cache_root)
+        for scored_index, training_index in copies(scored_sketches, training_sketches):
+            yield training[training_index], scored[scored_index]
 
 
-def _shared_features(
-    parts: Sequence[Dataset], by_part: Sequence[list[Example]], checks: ContentChecks
+def _copied_features(
+    parts: Sequence[Dataset], checks: ContentChecks
 ) -> Iterator[tuple[Example, Example]]:
     """Yields each training example that has the features of another dataset's scored one."""
-    if not (hashes := checks.feature_hashes):
+    if not checks.feature_hashes:
         return
-    for one, other in permutations(range(len(parts)), 2):
-        these, those = _scored(by_part[one]), _training(by_part[other])
-        scored = dict(zip(hashes(parts[one], these), these, strict=True))
-        for found, example in zip(hashes(parts[other], those), those, strict=True):
-            if found and found in scored:
-                yield example, scored[found]
+    for one, other in permutations(parts, 2):
+        scored = in_split(one.examples, *_SCORED)
+        training = in_split(other.examples, "train")
+        scored_by_hash = dict(zip(checks.feature_hashes(one, scored), scored, strict=True))
+        for found, example in zip(checks.feature_hashes(other, training), training, strict=True):
+            if found and found in scored_by_hash:
+                yield example, scored_by_hash[found]
 
 
-def _training(examples: Sequence[Example]) -> list[Example]:
-    return [example for example in examples if example.split == "train"]
-
-
-def _scored(examples: Sequence[Example]) -> list[Example]:
-    return [example for example in examples if example.split in _SCORED]
+def _is_trained_and_scored(group: Sequence[Example]) -> bool:
+    return bool(in_split(group, "train") and in_split(group, *_SCORED))
 
 
 def _refuse_divided_groups(dataset: Dataset) -> None:
     """Raises `InputError` if the data's own splits train on part of a group and score the rest."""
-    divided = []
-    for name, group in groups_by_name(dataset.listed).items():
-        splits = {example.split for example in group}
-        if "train" in splits and splits.intersection(_SCORED):
-            divided.append(name)
+    groups = holding_out.groups_by_name(dataset.listed)
+    divided = [name for name, group in groups.items() if _is_trained_and_scored(group)]
     if divided:
         raise InputError(
             f"{dataset.source}: its own splits divide groups of data.group_by between training and "
@@ -234,7 +225,8 @@ def _refuse_divided_groups(dataset: Dataset) -> None:
 def _refuse_shared_photos(dataset: Dataset) -> None:
     """Raises `InputError` if the annotations put the same photo in two splits."""
     counts = Counter(str(example.photo) for example in dataset.examples)
-    if shared := [example for example in dataset.examples if counts[str(example.photo)] > 1]:
+    shared = [example for example in dataset.examples if counts[str(example.photo)] > 1]
+    if shared:
         repeats = [example for example in shared if example.photo == shared[0].photo]
         places = [f"{example.split} at {example.where}" for example in repeats]
         raise InputError(

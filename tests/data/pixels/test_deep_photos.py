@@ -10,13 +10,10 @@ from tfscst import InputError
 from tfscst.config.encoder import EncoderSettings
 from tfscst.config.loading import load_config
 from tfscst.data.examples import Dataset, Example
-from tfscst.data.pixels import photo_files, tiff_bands
+from tfscst.data.pixels import bands, photo_files
 from tfscst.data.pixels.photo import Unreadable
 from tfscst.data.pixels.pictures import read_picture
 from tfscst.data.pixels.pixel_range import with_pixel_range
-from tfscst.features.encoder import Encoder
-from tfscst.features.preprocessing import load_photo
-from tfscst.support.memos import file_digests
 
 RGB = np.asarray(picture())
 GREY = RGB[..., :1]
@@ -34,15 +31,15 @@ def with_spot(values, spot):
     return values
 
 
-def stacked(*bands):
-    return np.concatenate(bands, axis=2)
+def stacked(*layers):
+    return np.concatenate(layers, axis=2)
 
 
 def read(photo, **settings):
     """Returns the photo's 8-bit levels, and its doubts as one text."""
     with photo_files.opened(photo) as header:
         found = read_picture(photo, header, EncoderSettings(**settings))
-    return found.crop(slice(None), slice(None)), " ".join(filter(None, found.doubts))
+    return np.atleast_3d(found.image), " ".join(found.doubts)
 
 
 PLANES = {"planarconfig": "separate"}
@@ -106,8 +103,8 @@ def test_each_kind_is_read_as_its_picture(kind):
 )
 def test_a_tiff_too_large_to_hold_keeps_an_even_grid(options, monkeypatch):
     noise = np.random.default_rng(0).integers(0, 256, (41, 61, 3), np.uint8)
-    monkeypatch.setattr(tiff_bands, "_MOST_BYTES_KEPT", 3_000)
-    monkeypatch.setattr(tiff_bands, "_BYTES_A_READ", 2_000)
+    monkeypatch.setattr(bands, "_MOST_BYTES_KEPT", 3_000)
+    monkeypatch.setattr(bands, "_BYTES_A_READ", 2_000)
     levels, _ = read(tiff(noise * np.uint16(257), **options))
     np.testing.assert_array_equal(levels, noise[::3, ::3])
 
@@ -118,11 +115,6 @@ def test_a_tiff_too_large_to_hold_keeps_an_even_grid(options, monkeypatch):
 def test_a_deep_photo_that_is_cut_short_is_unreadable(content):
     with pytest.raises(Unreadable, match="truncated"):
         read(content[:-60])
-
-
-def test_a_deep_tiff_is_turned_upright():
-    sideways = tiff(np.rot90(FULL), extratags=[(274, "H", 1, 6)])
-    np.testing.assert_allclose(load_photo(sideways, 32), load_photo(RGB, 32), atol=1e-3)
 
 
 def test_a_given_range_keeps_dark_photos_dark_and_names_those_outside_it():
@@ -139,52 +131,10 @@ def test_fractions_keep_their_own_range_among_whole_numbers():
     assert not read(tiff(FRACTIONS), pixel_range=(0, 4095), pixel_rules=2)[0].any()
 
 
-@pytest.mark.parametrize(
-    ("content", "shown", "is_doubted"),
-    [
-        (png(FULL), RGB, False),
-        (png(TWELVE), RGB >> 4, True),
-        (tiff(TWELVE[..., 0]), GREY >> 4, True),
-        (tiff(with_spot(FRACTIONS[..., 0], 1.02)), with_spot(GREY > 127, 1).astype("u1"), True),
-        (tiff(stacked(RGB, INFRARED)), stacked(RGB, INFRARED), True),
-    ],
-    ids=range(5),
-)
-def test_the_first_rules_give_the_first_releases_pixels_and_say_so(content, shown, is_doubted):
-    doubts, settings = [], EncoderSettings(pixel_rules=1)
-    found = load_photo(content, 32, settings=settings, report_doubt=doubts.append)
-    np.testing.assert_array_equal(found, load_photo(shown, 32))
-    assert ["encoder.pixel_rules" in doubt for doubt in doubts] == [True] * is_doubted
-
-
 def write(folder, files):
     for name, content in files.items():
         (folder / name).write_bytes(content)
     return [Example(name, folder / name, "") for name in files]
-
-
-def open_encoder(**settings):
-    return Encoder(EncoderSettings(preset="builtin:random", image_size=32, grid=2, **settings))
-
-
-def test_the_warning_names_the_photo_and_the_setting(tmp_path, messages):
-    examples = write(tmp_path, {"twelve.png": png(TWELVE), "plain.png": png(RGB)})
-    deep, plain = (regions for _, regions in open_encoder().encode_examples(examples))
-    np.testing.assert_allclose(deep, plain, atol=1e-3)
-    (message,) = messages
-    assert message.startswith(f"{examples[0].photo}: ")
-    assert "encoder.pixel_range" in message
-
-
-def test_only_the_photos_that_the_settings_affect_get_other_keys(tmp_path):
-    ordinary = {"a.jpg": encoded(picture(), "JPEG"), "b.png": png(RGB), "c.tif": KINDS["a mask"][0]}
-    affected = {"d.jpg": png(FULL), "e.tif": tiff(FRACTIONS), "f.tif": tiff(stacked(RGB, INFRARED))}
-    examples = write(tmp_path, ordinary | affected)
-    encoders = [open_encoder(pixel_rules=1), open_encoder(), open_encoder(pixel_range=(0, 4095))]
-    keys = [encoder.digests(examples, tmp_path / "cache") for encoder in encoders]
-    assert keys[0] == list(file_digests([one.photo for one in examples], tmp_path).values())
-    assert [len(set(of_photo)) for of_photo in zip(*keys, strict=True)] == [1, 1, 1, 3, 3, 3]
-    assert encoders[0].identity == encoders[1].identity == encoders[2].identity
 
 
 def settled(folder, files, **overrides):

@@ -25,7 +25,7 @@ from written_png import (
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
-from tfscst.inference.serving.pixels import pixels_of_file
+from tfscst.inference.serving.request_photos import pixels_of_file
 
 SHAPE, XMP = (32, 35), b"XML:com.adobe.xmp"
 TEXT_FORMS = st.sampled_from(["tEXt", "zTXt", "iTXt", "iTXt, compressed"])

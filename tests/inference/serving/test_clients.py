@@ -23,8 +23,8 @@ from written_profiles import BLACK_INK, DISPLAY_P3, LINEAR_GREY, SRGB
 from tfscst.config.encoder import EncoderSettings
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
-from tfscst.inference.serving.loaded_export import LoadedExport
-from tfscst.inference.serving.pixels import pixels_of_file
+from tfscst.inference.serving.checking import LoadedExport
+from tfscst.inference.serving.request_photos import pixels_of_file
 
 FOLDER = Path(__file__).parents[3] / "saved_models"
 PHOTO = photo_kinds.encoded(photo_kinds.picture(), "JPEG", icc_profile=DISPLAY_P3)

@@ -20,13 +20,13 @@ from written_profiles import DISPLAY_P3
 from tfscst import CaptionEstimator, TrainingError, Vocabulary
 from tfscst.config.decoding import DecodingSettings
 from tfscst.config.encoder import EncoderSettings
+from tfscst.data.pixels import photo_files, pictures
 from tfscst.features.encoder import Encoder
-from tfscst.features.preprocessing import load_photo
-from tfscst.inference.serving import export
-from tfscst.inference.serving.checking import make_trial
-from tfscst.inference.serving.gif import first_frame_on_white
-from tfscst.inference.serving.loaded_export import LoadedExport
-from tfscst.inference.serving.pixels import pixels_of_file, pixels_of_values
+from tfscst.features.preprocessing import OWN_SIZE, load_photo
+from tfscst.inference.serving import export, request_photos
+from tfscst.inference.serving.checking import LoadedExport, make_trial
+from tfscst.inference.serving.file_formats import first_frame_on_white
+from tfscst.inference.serving.request_photos import pixels_of_file, pixels_of_values
 from tfscst.inference.serving.signatures import Signatures
 from tfscst.inference.trained import TrainedModel
 from tfscst.runs.folder import RunFolder
@@ -80,6 +80,17 @@ def test_decoded_values_give_the_pixels_of_their_tiff_however_they_are_padded(si
         pixels_of_values(tf.constant(padded), tf.constant(size), encoder),
         load_photo(photo_kinds.tiff(values), 32, settings=encoder.settings),
     )
+
+
+def test_the_graph_halves_a_huge_photo_as_training_does(monkeypatch):
+    names = ["large.jpg", "large_faded.png", "twelve_bits.png"]
+    encoder = open_encoder()
+    for name in names:
+        height, width, _ = load_photo(READABLE[name], OWN_SIZE).shape
+        for module in (photo_files, pictures, request_photos):
+            monkeypatch.setattr(module, "MOST_PIXELS_AT_FULL_SIZE", height * width - 1)
+        found = pixels_of_file(tf.constant(READABLE[name]), encoder)
+        assert np.abs(found - load_photo(READABLE[name], 32)).mean() < 1, name
 
 
 def test_from_pixels_captions_as_the_files_signature_does(loaded):

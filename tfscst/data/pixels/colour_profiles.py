@@ -23,8 +23,8 @@ _D65 = (0.3127, 0.3290)
 
 def profile_of(image: Image.Image) -> object:
     """Returns the ICC profile that an image holds, or that its codes stand for, if any."""
-    if profile := image.info.get("icc_profile"):
-        return profile
+    if image.info.get("icc_profile"):
+        return image.info["icc_profile"]
     codes = image.info.get("nclx_profile", {})
     is_wide = codes.get("color_primaries") in _WIDE_PRIMARIES
     if is_wide and codes["transfer_characteristics"] in _ORDINARY_CURVES:
@@ -35,9 +35,8 @@ def profile_of(image: Image.Image) -> object:
 def avif_codes(file: BinaryIO) -> dict[str, int]:
     """Returns an AVIF's colour codes as pillow-heif gives a HEIC's. Pillow leaves them out."""
     file.seek(0)
-    if box := re.search(rb"colrnclx\0(.)\0(.)", file.read(2**14), re.DOTALL):
-        return {"color_primaries": ord(box[1]), "transfer_characteristics": ord(box[2])}
-    return {}
+    box = re.search(rb"colrnclx\0(.)\0(.)", file.read(2**14), re.DOTALL)
+    return {"color_primaries": ord(box[1]), "transfer_characteristics": ord(box[2])} if box else {}
 
 
 def srgb_transform(profile: object, mode: str) -> ImageCmsTransform | None:
@@ -53,17 +52,15 @@ def srgb_transform(profile: object, mode: str) -> ImageCmsTransform | None:
     return _transform(profile, mode)
 
 
-def to_srgb(levels: np.ndarray, transform: ImageCmsTransform | None) -> np.ndarray:
-    """Converts uint8 [height, width, bands] to RGB. A last band of opacity is kept."""
+def to_srgb(image: Image.Image, transform: ImageCmsTransform | None) -> Image.Image:
+    """Converts an L, RGB or CMYK image to RGB, or an RGBA image to RGBA."""
     if transform is None:
-        return levels
-    if transform.input_mode == "CMYK":
-        return np.asarray(transform.apply(_image(levels, "CMYK")))
-    image = _image(levels, ("L", "LA", "RGB", "RGBA")[levels.shape[2] - 1])
-    converted = transform.apply(image.convert(transform.input_mode))
-    if image.has_transparency_data:
+        return image
+    mode = transform.input_mode
+    converted = transform.apply(image if image.mode == mode else image.convert(mode))
+    if image.mode == "RGBA":
         converted.putalpha(image.getchannel("A"))
-    return np.asarray(converted)
+    return converted
 
 
 @lru_cache(maxsize=8)  # a dataset's photos share a few profiles
@@ -74,9 +71,11 @@ def _transform(profile: bytes, mode: str) -> ImageCmsTransform | None:
         )
     except ImageCms.PyCMSError:
         return None
+    # Try it on every colour whose bands are among 0, 17, ..., 255.
     bands = Image.getmodebands(mode)
-    samples = 17 * np.indices([16] * bands, np.uint8).reshape(bands, 1, -1).T  # 0, 17, ..., 255
-    converted = to_srgb(samples, transform).astype(int)
+    samples = 17 * np.indices([16] * bands, np.uint8).reshape(bands, 1, -1).T
+    image = Image.frombytes(mode, (1, len(samples)), samples.tobytes())
+    converted = np.asarray(transform.apply(image), int)
     is_srgb = mode != "CMYK" and np.abs(converted - samples).max() <= _SRGB_TOLERANCE
     is_flat = np.ptp(converted.mean(axis=2)) < 64  # a damaged curve can give every colour one value
     return None if is_srgb or is_flat else transform
@@ -89,8 +88,3 @@ def _wide_profile(primaries: int) -> bytes:
     return imagecodecs.cms_profile(
         "rgb", whitepoint=_D65, primaries=_WIDE_PRIMARIES[primaries], transferfunction=srgb_curve
     )
-
-
-def _image(levels: np.ndarray, mode: str) -> Image.Image:
-    height, width, _ = levels.shape
-    return Image.frombytes(mode, (width, height), levels.tobytes())

@@ -38,15 +38,16 @@ class Extent(NamedTuple):
 
 def sample_of(values: np.ndarray) -> np.ndarray:
     """Returns an even grid of the pixels [height, width, bands], with 0 for missing values."""
-    rows, columns = (math.ceil(side / SAMPLE_SIDE) for side in values.shape[:2])
-    sample = values[::rows, ::columns].astype(np.float64)
+    row_step, column_step = (math.ceil(side / SAMPLE_SIDE) for side in values.shape[:2])
+    sample = values[::row_step, ::column_step].astype(np.float64)
     return np.where(np.isfinite(sample) & (sample > _NO_DATA), sample, 0)
 
 
 def extent_of(colours: np.ndarray) -> Extent:
     """Returns the extent of one photo's colours [height, width, bands]."""
     sample = sample_of(colours)
-    lows, highs = np.sort(sample.min(axis=2), axis=None), np.sort(sample.max(axis=2), axis=None)
+    lows = np.sort(sample.min(axis=2), axis=None)
+    highs = np.sort(sample.max(axis=2), axis=None)
     outliers = min(math.ceil(OUTLIERS * len(highs)), (len(highs) - 1) // 2)
     return Extent(float(lows[outliers]), float(highs[-1 - outliers]), colours.dtype.kind == "f")
 
@@ -63,16 +64,19 @@ def guess_range(extent: Extent) -> PixelRange:
     low, high, is_float = extent
     whites = (1, *USUAL_WHITES) if is_float else USUAL_WHITES
     white = next((white for white in whites if high <= OVERSHOOT * white), _rounded(high))
-    if is_float and OVERSHOOT < high < white / 4:
+    if is_float and OVERSHOOT < high < white / 4:  # floats need not come near a usual white
         white = _rounded(high)
     if low >= (1 - OVERSHOOT) * white:
         return 0, white
-    return -1 if white == 1 and low >= -OVERSHOOT else _rounded(low), white
+    if white == 1 and low >= -OVERSHOOT:
+        return -1, 1
+    return _rounded(low), white
 
 
 def range_doubt(extent: Extent, pixel_range: PixelRange | None) -> str | None:
     """Says why a photo may be misread with this range, or with a guess if there is none."""
-    black, white = used = pixel_range or guess_range(extent)
+    used = pixel_range or guess_range(extent)
+    black, white = used
     width = white - black
     if extent.high - black <= NEARLY_BLACK * width:
         problem = f"so it is nearly black in the range {format_range(used)}"
@@ -89,14 +93,21 @@ def range_doubt(extent: Extent, pixel_range: PixelRange | None) -> str | None:
 
 
 def to_levels(values: np.ndarray, pixel_range: PixelRange) -> np.ndarray:
-    """Splits the range into 256 equal parts, and returns each value's part as uint8."""
+    """Splits the range into 256 equal parts, and returns each value's part as uint8.
+
+    The values are [height, width, bands]. Only one band at a time is copied as floats.
+    """
     black, white = pixel_range
-    with np.errstate(all="ignore"):  # values that mark missing data may overflow
-        levels = values.astype(np.float32)
-        levels -= np.float32(black)
-        levels *= np.float32(256 / (white - black))
-    # Unlike `clip`, `fmax` makes NaN black.
-    return np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels).astype(np.uint8)
+    levels = np.empty(values.shape, np.uint8)
+    scaled = np.empty(values.shape[:2], np.float32)
+    for band in range(values.shape[2]):
+        with np.errstate(all="ignore"):  # values that mark missing data may overflow
+            scaled[:] = values[..., band]
+            scaled -= np.float32(black)
+            scaled *= np.float32(256 / (white - black))
+        np.fmax(scaled, 0, out=scaled)  # unlike `clip`, this makes NaN black
+        levels[..., band] = np.fmin(scaled, 255, out=scaled)
+    return levels
 
 
 def format_range(pixel_range: PixelRange) -> str:

@@ -2,29 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tfscst.config.settings import Config
 from tfscst.data.examples import Dataset
-from tfscst.data.pixels.levels import (
-    CLEAR_RANGES,
-    Extent,
-    PixelRange,
-    extent_of,
-    format_range,
-    guess_range,
-    joint_extent,
-)
+from tfscst.data.pixels import levels
+from tfscst.data.pixels.levels import Extent, PixelRange
 from tfscst.data.pixels.photo import Photo, Unreadable
 from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.older_formats.pixels import pixel_rules
 from tfscst.support.errors import some
 from tfscst.support.terminal import log
 
 _NEVER_DEEP = {".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".heic", ".heif", ".avif"}
-_MOST_PHOTOS_A_SUFFIX, _MOST_PIXELS_MEASURED = 1_000, 500_000_000
+_MOST_PHOTOS_A_SUFFIX = 1_000
+_MOST_PIXELS_MEASURED = 500_000_000
 
 
 def with_pixel_range(config: Config, dataset: Dataset) -> Config:
@@ -32,34 +27,30 @@ def with_pixel_range(config: Config, dataset: Dataset) -> Config:
 
     The range depends only on the photos, so that every command and worker finds the same one.
     """
-    if not _lacks_range(config) or config.encoder.pixel_rules == 1:
+    rules = pixel_rules(config.encoder)
+    if not (_lacks_range(config) and rules.reads_all_bits):
         return config
-    extents = list(_measure(example.photo for example in dataset.examples))
+    extents = _measure(example.photo for example in dataset.examples)
     is_mixed = len({extent.is_fractions for _, extent in extents}) > 1
-    if not extents or (is_mixed and config.encoder.pixel_rules == 2):  # fractions would be black
+    if not extents or (is_mixed and not rules.fractions_keep_own_range):
         return config
     return _with_range(config, _range_of(extents))
 
 
 def with_shared_range(members: Sequence[ModelRef], photos: Iterable[Photo]) -> list[ModelRef]:
-    """Returns the models for one command. Those that store no range get one for its deep photos.
-
-    Under rules 2, a model goes on guessing a range for each photo, as it did in training.
-    """
+    """Returns the models for one command. Those that store no range get one for its deep photos."""
 
     def shares(member: ModelRef) -> bool:
-        return _lacks_range(member.config) and member.config.encoder.pixel_rules >= 3
+        return _lacks_range(member.config) and pixel_rules(member.config.encoder).shares_range
 
-    extents = list(_measure(photos)) if any(map(shares, members)) else []
-    if not extents:
-        return list(members)
-    pixel_range = _range_of(extents)
-    return [
-        replace(member, config=_with_range(member.config, pixel_range))
-        if shares(member)
-        else member
-        for member in members
-    ]
+    extents = _measure(photos) if any(map(shares, members)) else []
+    members = list(members)
+    if extents:
+        pixel_range = _range_of(extents)
+        for index, member in enumerate(members):
+            if shares(member):
+                members[index] = replace(member, config=_with_range(member.config, pixel_range))
+    return members
 
 
 def _lacks_range(config: Config) -> bool:
@@ -76,10 +67,10 @@ def _range_of(extents: Sequence[tuple[str, Extent]]) -> PixelRange:
     # Photos of fractions among others are read in a range of their own.
     others = [(name, extent) for name, extent in extents if not extent.is_fractions]
     names, measured = zip(*(others or extents), strict=True)
-    extent = joint_extent(measured)
-    black, white = pixel_range = guess_range(extent)
-    settled = f"encoder.pixel_range is {format_range(pixel_range)}"
-    if pixel_range in CLEAR_RANGES:
+    extent = levels.joint_extent(measured)
+    black, white = levels.guess_range(extent)
+    settled = f"encoder.pixel_range is {levels.format_range((black, white))}"
+    if (black, white) in levels.CLEAR_RANGES:
         log.info(f"{settled} for the photos of more than 8 bits.")
     else:
         log.warning(
@@ -97,26 +88,32 @@ def _candidates(photos: Iterable[Photo]) -> list[Photo]:
     for photo in photos:
         if not isinstance(photo, Path):
             candidates.append(photo)
-        elif (suffix := photo.suffix.lower()) not in _NEVER_DEEP:
-            by_suffix[suffix].append(photo)
+        elif photo.suffix.lower() not in _NEVER_DEEP:
+            by_suffix[photo.suffix.lower()].append(photo)
     for _, paths in sorted(by_suffix.items()):
         candidates += sorted(paths, key=str)[:: math.ceil(len(paths) / _MOST_PHOTOS_A_SUFFIX)]
     return candidates
 
 
-def _measure(photos: Iterable[Photo]) -> Iterator[tuple[str, Extent]]:
-    """Yields the name and extent of each deep photo, or of an even sample if they are large."""
-    if not (candidates := _candidates(photos)):
-        return
+def _measure(photos: Iterable[Photo]) -> list[tuple[str, Extent]]:
+    """Returns the name and extent of each deep photo, or of an even sample if they are large."""
+    candidates = _candidates(photos)
+    if not candidates:
+        return []
     from tfscst.data.pixels import photo_files  # its libraries are slow to import
 
-    deep, pixel_count = [], 0
+    deep = []
+    pixel_count = 0
     for photo in candidates:
         with suppress(Unreadable):  # whoever encodes it reports that
-            if (header := photo_files.read_header(photo)).is_deep:
+            header = photo_files.read_header(photo)
+            if header.is_deep:
                 deep.append(photo)
-                pixel_count += header.height * header.width
+                pixel_count += header.pixel_count
+    extents = []
     for photo in deep[:: 1 + pixel_count // _MOST_PIXELS_MEASURED]:
         name = str(photo) if isinstance(photo, Path) else "a photo in memory"
         with suppress(Unreadable), photo_files.opened(photo) as header:
-            yield name, extent_of(photo_files.decode_bands(photo, header)[0].colours)
+            extent = levels.extent_of(photo_files.decode_bands(photo, header)[0].colours)
+            extents.append((name, extent))
+    return extents

@@ -1,7 +1,7 @@
 """Writes the next version of a SavedModel, which appears whole or not at all."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,8 @@ from filelock import FileLock
 from tensorflow_serving.apis import prediction_log_pb2
 
 from tfscst.config.decoding import DecodingSettings
-from tfscst.data.pixels.photo import Unreadable
-from tfscst.features.encoder_graph import all_nodes
-from tfscst.features.preprocessing import OWN_SIZE, load_photo
-from tfscst.inference.serving.checking import Trial, check_export, make_trial
-from tfscst.inference.serving.pixels import DECODED_SUFFIXES
+from tfscst.inference.serving.checking import Trial, all_nodes, check_export, make_trial
+from tfscst.inference.serving.file_formats import DECODED_SUFFIXES
 from tfscst.inference.serving.signatures import Signatures
 from tfscst.inference.trained import TrainedModel
 from tfscst.runs.model_refs import ModelRef
@@ -36,25 +33,22 @@ def export_model(
     card: str,
 ) -> Path:
     """Writes and checks the next version under `base`, and returns its folder."""
+    first = members[0]
     signatures = Signatures(model, settings, top)
-    if signatures.reads_photos:
-        _warn_of_formats(members[0])
+    if signatures.reads_photos and first.metadata:
+        _warn_of_formats(first.metadata.photo_suffixes)
     log.info("Building the model.")
     functions = signatures.functions()
     with tempfile.TemporaryDirectory() as scratch:
-        trial = make_trial(model, signatures, _own_photos(members[0]), Path(scratch))
-    scorer = members[0].metadata.tokenizer if members[0].metadata else "ptb"
+        trial = make_trial(model, signatures, first.previewed_photos, Path(scratch))
+    scorer = first.metadata.tokenizer if first.metadata else "ptb"
+    models = [member.settings for member in members]
     about = {
         "format": FORMAT_VERSION,
-        "signature": signature(
-            [member.settings for member in members],
-            settings.beam,
-            scorer,
-            settings.options.describe(),
-        ),
-        "demo": members[0].is_demo,
+        "signature": signature(models, settings.beam, scorer, settings.options.describe()),
+        "demo": first.is_demo,
         "pixel_range": signatures.pixel_range,
-        "pixel_rules": members[0].config.encoder.pixel_rules,
+        "pixel_rules": first.config.encoder.pixel_rules,
     }
     base.mkdir(parents=True, exist_ok=True)
     with FileLock(base / ".lock"):
@@ -101,34 +95,20 @@ def _write_warm_up(trial: Trial, path: Path) -> None:
         for name, inputs in trial.inputs.items():
             record = prediction_log_pb2.PredictionLog()
             request = record.predict_log.request
-            request.model_spec.name, request.model_spec.signature_name = "tfscst", name
+            request.model_spec.name = "tfscst"
+            request.model_spec.signature_name = name
             for key, values in inputs.items():
                 request.inputs[key].CopyFrom(tf.make_tensor_proto(values[-1:]))
             writer.write(record.SerializeToString())
 
 
-def _own_photos(member: ModelRef) -> list[Path]:
-    """Returns the run's previewed photos that are still readable, in formats that exports read."""
-
-    def is_readable(photo: Path) -> bool:
-        try:
-            load_photo(photo, OWN_SIZE)
-        except Unreadable:
-            return False
-        return True
-
-    return [
-        photo
-        for photo in member.previewed_photos
-        if photo.suffix.lower() in DECODED_SUFFIXES and is_readable(photo)
+def _warn_of_formats(suffix_counts: Mapping[str, int]) -> None:
+    others = [
+        f"{count:,} {suffix}"
+        for suffix, count in suffix_counts.items()
+        if suffix and suffix not in DECODED_SUFFIXES
     ]
-
-
-def _warn_of_formats(member: ModelRef) -> None:
-    counts = member.metadata.photo_suffixes.items() if member.metadata else ()
-    if others := [
-        f"{count:,} {suffix}" for suffix, count in counts if suffix not in ("", *DECODED_SUFFIXES)
-    ]:
+    if others:
         log.warning(
             f"The training photos include {', '.join(others)} files. The export decodes only JPEG, "
             "PNG and GIF, so clients must decode others and send them to its from_pixels signature."

@@ -9,8 +9,7 @@ import tensorflow as tf
 from tfscst.config.decoding import DecodingSettings
 from tfscst.features.encoder import Encoder
 from tfscst.features.source import Source
-from tfscst.inference.serving.photos import encode_bytes, encode_values
-from tfscst.inference.serving.pixels import value_range
+from tfscst.inference.serving.request_photos import encode_bytes, encode_values, value_range
 from tfscst.inference.trained import TrainedModel
 from tfscst.models.captions import Captions
 from tfscst.models.decoding.constraints import constraints_for
@@ -35,17 +34,17 @@ class Signatures:
     """
 
     def __init__(self, model: TrainedModel, settings: DecodingSettings, top: int) -> None:
-        self._model, self.settings = model, settings
+        self._model = model
+        self.settings = settings
         constraints = constraints_for(settings, model.tokenizer)
-        self._one = Searcher(model.decoders, settings, constraints)
-        self._several = Searcher(model.decoders, settings.listing(top), constraints)
+        self._one_caption = Searcher(model.decoders, settings, constraints)
+        self._top_captions = Searcher(model.decoders, settings.listing(top), constraints)
         sources = list(dict.fromkeys(model.sources))
         # Asking for a network reads its weights, which must happen before tracing.
         self.reads_photos = all(isinstance(each, Encoder) and each.network for each in sources)
-        ranges = {
-            value_range(source) if isinstance(source, Encoder) else None for source in sources
-        }
+        ranges = {value_range(each) if isinstance(each, Encoder) else None for each in sources}
         self.pixel_range = ranges.pop() if len(ranges) == 1 else None
+        # An ensemble with several sources has inputs for each, such as `mean_0` and `mean_1`.
         self._suffixes = {
             source: f"_{index}" if len(sources) > 1 else "" for index, source in enumerate(sources)
         }
@@ -55,32 +54,34 @@ class Signatures:
         # As functions of their own, the parts that signatures share are traced and stored once.
         encoded = tf.function(self._features_of_photos, autograph=False)
         best = tf.function(self._best, autograph=False)
-        of_features = self._feature_specs(), self._features_as_given
-        main = of_features
-        if self.reads_photos:
-            main = {"image_bytes": tf.TensorSpec([None], tf.string)}, encoded
-        by_features = _traced(*of_features, best)
+        feature_specs = self._feature_specs()
+        from_features = _traced(feature_specs, self._features_as_given, best)
+        if not self.reads_photos:
+            return {
+                "serving_default": from_features,
+                "n_best": _traced(feature_specs, self._features_as_given, self._n_best),
+                "from_features": from_features,
+            }
+        file_specs = {"image_bytes": tf.TensorSpec([None], tf.string)}
         functions = {
-            "serving_default": _traced(*main, best) if self.reads_photos else by_features,
-            "n_best": _traced(*main, self._n_best),
-            "from_features": by_features,
+            "serving_default": _traced(file_specs, encoded, best),
+            "n_best": _traced(file_specs, encoded, self._n_best),
+            "from_features": from_features,
         }
         if self.pixel_range:
             # A server pads the photos that it batches, so each comes with its own size.
-            of_pixels = {
+            pixel_specs = {
                 "pixels": tf.TensorSpec([None, None, None, 3]),
                 "size": tf.TensorSpec([None, 2], tf.int32),
             }
-            functions["from_pixels"] = _traced(of_pixels, encoded, best)
+            functions["from_pixels"] = _traced(pixel_specs, encoded, best)
         return functions
 
     def feature_inputs(self, by_source: dict[Source, dict[str, np.ndarray]]) -> dict[str, Any]:
         """Names and casts batches of features as `from_features` takes them."""
-        named = {
-            name + self._suffixes[source]: values
-            for source, batch in by_source.items()
-            for name, values in batch.items()
-        }
+        named = {}
+        for source, batch in by_source.items():
+            named |= {name + self._suffixes[source]: values for name, values in batch.items()}
         specs = self._feature_specs().items()
         return {name: named[name].astype(spec.dtype.as_numpy_dtype) for name, spec in specs}
 
@@ -113,23 +114,21 @@ class Signatures:
         features: dict[str, Batch] = {}
         ok = True
         for suffix in self._suffixes.values():
-            batch = {
-                name: inputs[name + suffix]
-                for name in ("mean", "regions", "region_count")
-                if name + suffix in inputs
-            }
-            if (count := batch.get("region_count")) is not None:
+            names = [name for name in ("mean", "regions") if name + suffix in inputs]
+            batch = {name: inputs[name + suffix] for name in names}
+            count = inputs.get(f"region_count{suffix}")
+            if count is not None:
                 most = tf.shape(batch["regions"])[1]
                 ok &= (count > 0) & (count <= most)
                 # A server pads with a request's first value, which may be another image's NaN.
                 is_region = tf.range(most) < count[:, None]
                 batch["regions"] = tf.where(is_region[..., None], batch["regions"], 0.0)
-            for name in ("mean", "regions"):
-                if (values := batch.get(name)) is not None:
-                    rounded = tf.cast(tf.cast(values, tf.float16), tf.float32)  # as in training
-                    is_finite = tf.math.is_finite(rounded)
-                    ok &= tf.reduce_all(is_finite, axis=range(1, values.shape.rank))
-                    batch[name] = tf.where(is_finite, rounded, 0.0)
+                batch["region_count"] = count
+            for name in names:
+                rounded = tf.cast(tf.cast(batch[name], tf.float16), tf.float32)  # as in training
+                is_finite = tf.math.is_finite(rounded)
+                ok &= tf.reduce_all(is_finite, axis=range(1, rounded.shape.rank))
+                batch[name] = tf.where(is_finite, rounded, 0.0)
             features[suffix] = batch
         return features, ok
 
@@ -140,15 +139,16 @@ class Signatures:
     def _best(self, features: dict[str, Batch], ok: tf.Tensor) -> Tensors:
         """Returns the outputs for each image's best caption, each of shape [batch]."""
         batches = self._for_members(features)
-        outputs = self._outputs(batches, self._one.best(batches), ok)
+        outputs = self._outputs(batches, self._one_caption.best(batches), ok)
         return {name: values[:, 0] for name, values in outputs.items()}
 
     def _n_best(self, features: dict[str, Batch], ok: tf.Tensor) -> Tensors:
         """Returns the outputs for each image's best captions, each of shape [batch, top, ...]."""
         batches = self._for_members(features)
-        captions = self._several.best(batches)
+        captions = self._top_captions.best(batches)
         outputs = self._outputs(batches, captions, ok)
-        if (attention := self._several.attention(batches, captions)) is not None:
+        attention = self._top_captions.attention(batches, captions)
+        if attention is not None:
             is_token = outputs["ok"][..., None] & (captions.mask > 0)
             outputs["attention"] = tf.where(is_token[..., None], attention, 0.0)
         return outputs

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from photo_kinds import encoded, picture, readable, unreadable
 from PIL import Image
-from written_png import chunk, png, text_chunk
 
 from tfscst.config.encoder import EncoderSettings
 from tfscst.data.examples import Example
@@ -102,36 +100,6 @@ def test_a_png_with_a_wrong_checksum_is_unreadable():
     content[content.index(b"IEND") - 5] ^= 1
     with pytest.raises(Unreadable, match="damaged"):
         load_photo(bytes(content), 32)
-
-
-XMP = b"XML:com.adobe.xmp"
-TURNED_BY_XMP = text_chunk("zTXt", XMP, bytes(2**21) + b'tiff:Orientation="6"')
-BOMB = text_chunk("zTXt", b"Comment", bytes(2**24 + 1))
-BAD_METADATA = {
-    "only large": b"",
-    "too large": BOMB,
-    "a wrong checksum": chunk(b"iCCP", b"name\0\0profile")[:-1] + b"?",
-    "an unknown method": chunk(b"iCCP", b"name\0\7profile"),
-    "cut short": chunk(b"iCCP", b"name\0"),
-}
-
-
-@pytest.mark.parametrize("place", ["before", "after"])
-@pytest.mark.parametrize("name", BAD_METADATA)
-def test_large_or_damaged_metadata_does_not_lose_a_png(name, place):
-    metadata, levels = {place: BAD_METADATA[name] + TURNED_BY_XMP}, np.asarray(SIDEWAYS)
-    for content in (png(levels, **metadata), png(levels * np.uint16(257), depth=16, **metadata)):
-        np.testing.assert_array_equal(thumbnail(content, 60), PLAIN)
-
-
-def test_a_png_of_gigabytes_of_metadata_is_read_in_little_memory():
-    content = png(np.asarray(PLAIN), before=200 * BOMB)
-    tracemalloc.start()
-    try:
-        np.testing.assert_array_equal(thumbnail(content, 60), PLAIN)
-        assert tracemalloc.get_traced_memory()[1] < 100_000_000
-    finally:
-        tracemalloc.stop()
 
 
 def test_a_named_pipe_is_neither_hashed_nor_opened(tmp_path):

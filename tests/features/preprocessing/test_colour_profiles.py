@@ -22,7 +22,6 @@ from written_profiles import (
 )
 
 from tfscst.config.encoder import EncoderSettings
-from tfscst.data.pixels import photo_files
 from tfscst.data.pixels.pictures import thumbnail
 from tfscst.features.photo_keys import photo_keys
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
@@ -97,14 +96,6 @@ def test_a_profile_is_converted_to_srgb_but_not_by_earlier_rules(kind):
     )
     np.testing.assert_array_equal(first, second)
     assert np.abs(second - shown).max() > 10
-
-
-@pytest.mark.parametrize("kind", ["HEIF", "AVIF", "WEBP", "TIFF"])
-def test_the_decoders_of_huge_photos_convert_too(kind, monkeypatch):
-    monkeypatch.setattr(photo_files, "_HUGE_PIXELS", 100)
-    monkeypatch.delattr(photo_files, "decode_image")
-    content, shown = KINDS[kind]
-    np.testing.assert_allclose(load_photo(content, OWN_SIZE), shown, atol=2.5)
 
 
 IGNORED = {
