@@ -1,6 +1,7 @@
 """Which config `tfscst data` recommends, and when `fit` warns."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 from small_data import write_photo
@@ -45,7 +46,7 @@ def test_the_recommendation_is_the_measured_winner(cli, real_data, file, config)
 def test_fit_warns_only_when_a_new_decoder_has_too_few_captions(
     varied, colours, tmp_path, messages, monkeypatch
 ):
-    monkeypatch.setattr("tfscst.training.launch.train_run", lambda *_: None)
+    monkeypatch.setattr("tfscst.training.launch.launched", lambda *_, **__: nullcontext())
     for config, data, warns in (("fc", varied, 1), ("fc", colours, 0), ("pretrained", varied, 0)):
         messages.clear()
         overrides = {"decoder.max_length": 9}  # so that no tokenizer is fetched

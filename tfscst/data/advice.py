@@ -105,7 +105,7 @@ def recommend(dataset: Dataset, has_photos: bool) -> Advice:
 
 def warn_of_too_few_captions(config: Config, dataset: Dataset) -> None:
     """Warns if a decoder must learn the language from captions that are too few to show it."""
-    if config.decoder.base_model or config.init_from or config.is_demo:
+    if config.init_from or config.is_demo:
         return
     training = [example.captions for example in dataset.split("train")]
     count = sum(map(len, training))

@@ -7,23 +7,23 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from tfscst.config.data import DataSettings
-from tfscst.config.settings import DEMO_DATA
+from tfscst.config.settings import DEMO_DATA, DataSettings
 from tfscst.data import splits
-from tfscst.data.annotations import read_and_locate, read_parts
+from tfscst.data.annotations import read_and_locate
 from tfscst.data.examples import Dataset, Example, Skipped, in_split, too_many_lost
-from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
-from tfscst.data.layouts import detect_layout
 from tfscst.data.locating import dataset_root
+from tfscst.data.other_files import find_features
 from tfscst.data.photo_listing import why_unopenable
+from tfscst.data.readers.parts import read_parts
+from tfscst.data.readers.search import detect_layout
 from tfscst.data.splits import NO_CHECKS, ContentChecks
+from tfscst.runs.contents import SplitChoices
 from tfscst.runs.older_formats.splitting import split_rules
-from tfscst.runs.split import SplitChoices
+from tfscst.support.allocator import without_garbage_collection
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute
-from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.terminal import log
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfscst.data.names import path_within
-from tfscst.runs.split import SplitChoices
+from tfscst.runs.contents import SplitChoices
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.files import json_digest
 

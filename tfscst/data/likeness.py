@@ -14,8 +14,8 @@ import pillow_heif
 from PIL import Image, ImageOps
 
 from tfscst.data.pixels.photo import MOST_PIXELS
+from tfscst.support.cache_folder import memoized
 from tfscst.support.files import natural_order
-from tfscst.support.memos import memoized
 from tfscst.support.terminal import progress
 
 pillow_heif.register_heif_opener()

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfscst.data.examples import ImageId
 from tfscst.data.folders import Folder
 from tfscst.data.names import FEATURES_SUFFIX, is_clutter, is_photo_name
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import user_path
 from tfscst.support.terminal import log
 
@@ -67,5 +67,5 @@ def _photos_under(folder: Path, as_features: bool) -> list[Path]:
         raise InputError(f"{folder}: the folder holds no {wanted}.")
     others = sorted(set(listed) - set(photos))
     if others:
-        log.info(f"Left out, because their names are not photos': {some(others)}.")
+        log.info(f"Left out, because their names are not photos': {short_list(others)}.")
     return photos

@@ -15,15 +15,14 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from tfscst.config.loading import data_overrides
-from tfscst.config.paths import with_paths
-from tfscst.config.settings import Config
-from tfscst.data.embedded import store_photo
+from tfscst.config.settings import Config, with_paths
 from tfscst.data.names import is_photo_name, split_name
 from tfscst.data.readers.base import as_text
+from tfscst.data.readers.rows import store_photo
 from tfscst.runs.folder import RunFolder
+from tfscst.support.cache_folder import Lease
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, atomic
-from tfscst.support.leases import Lease
 
 Records = Iterable[Mapping[str, Any]] | Mapping[str, Iterable[Mapping[str, Any]]]
 GivenPaths = str | Path | Sequence[str | Path]

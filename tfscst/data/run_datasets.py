@@ -7,20 +7,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
-from tfscst.config.settings import Config
+from tfscst.config.settings import Config, DataSettings
 from tfscst.data.datasets import load_datasets, require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset, Example
-from tfscst.data.feature_search import find_features
 from tfscst.data.folders import Folder
 from tfscst.data.locating import dataset_root
+from tfscst.data.other_files import find_features
 from tfscst.data.readers.base import LAYOUT_OPTIONS
 from tfscst.data.splits import NO_CHECKS, ContentChecks
-from tfscst.data.stored_encodings import load_as_trained
-from tfscst.runs.folder import RunFolder, RunMetadata
+from tfscst.runs.contents import RunMetadata, SplitChoices
+from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef
-from tfscst.runs.split import SplitChoices
+from tfscst.runs.older_formats.folders import as_of_version
+from tfscst.runs.older_formats.reading import load_as_trained
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute
 from tfscst.support.terminal import log, muted
@@ -170,7 +170,7 @@ def for_tokenizer(examples: Sequence[Example], metadata: RunMetadata | None) -> 
         return list(examples)
     rewritten = []
     for example in examples:
-        captions = [treebank.as_of_version(text, version) for text in example.captions]
+        captions = [as_of_version(text, version) for text in example.captions]
         rewritten.append(replace(example, captions=captions))
     return rewritten
 

@@ -7,12 +7,12 @@ from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data import holding_out
 from tfscst.data.examples import Dataset, Example, Skipped, in_split
+from tfscst.runs.contents import SplitChoices
 from tfscst.runs.older_formats.splitting import SplitRules
-from tfscst.runs.split import SplitChoices
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import json_digest
 from tfscst.support.terminal import log
 
@@ -48,7 +48,7 @@ def take_own_splits(dataset: Dataset) -> None:
     dataset.examples = [example for example in dataset.examples if example.split]
     others = sorted(dataset.split_sizes().keys() - _RANKS.keys())
     if others:
-        dataset.notes.append(f"Training reads the splits train and val, not {some(others)}.")
+        dataset.notes.append(f"Training reads the splits train and val, not {short_list(others)}.")
     namesakes = Counter[str]()
     for example in sorted(dataset.listed, key=_split_and_path):
         name = f"{example.split}/{example.photo.name}"
@@ -218,7 +218,7 @@ def _refuse_divided_groups(dataset: Dataset) -> None:
     if divided:
         raise InputError(
             f"{dataset.source}: its own splits divide groups of data.group_by between training and "
-            f"scoring: {some(divided)}. Put each group in one split, or remove the splits."
+            f"scoring: {short_list(divided)}. Put each group in one split, or remove the splits."
         )
 
 
@@ -231,7 +231,7 @@ def _refuse_shared_photos(dataset: Dataset) -> None:
         places = [f"{example.split} at {example.where}" for example in repeats]
         raise InputError(
             f"{dataset.source}: these photos are in two splits: "
-            f"{some(dict.fromkeys(example.name for example in shared))} (the first is in "
+            f"{short_list(dict.fromkeys(example.name for example in shared))} (the first is in "
             f"{' and '.join(places[:2])}). Keep each photo in one, or validation will score what "
             "was trained on."
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.pixels import photo_files
 from tfscst.data.pixels.levels import NEARLY_BLACK
 from tfscst.data.pixels.photo import Photo, Unreadable

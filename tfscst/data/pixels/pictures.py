@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.pixels import photo_files
 from tfscst.data.pixels.colour_profiles import to_srgb
 from tfscst.data.pixels.levels import extent_of, guess_range, range_doubt, to_levels

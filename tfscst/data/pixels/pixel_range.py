@@ -14,7 +14,7 @@ from tfscst.data.pixels.levels import Extent, PixelRange
 from tfscst.data.pixels.photo import Photo, Unreadable
 from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.older_formats.pixels import pixel_rules
-from tfscst.support.errors import some
+from tfscst.support.errors import short_list
 from tfscst.support.terminal import log
 
 _NEVER_DEEP = {".jpg", ".jpeg", ".jpe", ".jfif", ".gif", ".bmp", ".webp", ".heic", ".heif", ".avif"}
@@ -34,7 +34,7 @@ def with_pixel_range(config: Config, dataset: Dataset) -> Config:
     is_mixed = len({extent.is_fractions for _, extent in extents}) > 1
     if not extents or (is_mixed and not rules.fractions_keep_own_range):
         return config
-    return _with_range(config, _range_of(extents))
+    return config.updated("encoder", pixel_range=_range_of(extents))
 
 
 def with_shared_range(members: Sequence[ModelRef], photos: Iterable[Photo]) -> list[ModelRef]:
@@ -49,17 +49,13 @@ def with_shared_range(members: Sequence[ModelRef], photos: Iterable[Photo]) -> l
         pixel_range = _range_of(extents)
         for index, member in enumerate(members):
             if shares(member):
-                members[index] = replace(member, config=_with_range(member.config, pixel_range))
+                config = member.config.updated("encoder", pixel_range=pixel_range)
+                members[index] = replace(member, config=config)
     return members
 
 
 def _lacks_range(config: Config) -> bool:
     return not (config.encoder.pixel_range or config.data.features)
-
-
-def _with_range(config: Config, pixel_range: PixelRange) -> Config:
-    encoder = config.encoder.model_copy(update={"pixel_range": pixel_range})
-    return config.model_copy(update={"encoder": encoder})
 
 
 def _range_of(extents: Sequence[tuple[str, Extent]]) -> PixelRange:
@@ -74,7 +70,7 @@ def _range_of(extents: Sequence[tuple[str, Extent]]) -> PixelRange:
         log.info(f"{settled} for the photos of more than 8 bits.")
     else:
         log.warning(
-            f"The photos of more than 8 bits, such as {some(dict.fromkeys(names))}, do not say "
+            f"The photos of more than 8 bits, such as {short_list(dict.fromkeys(names))}, do not say "
             f"which value is white. Their values run from {extent.low:g} to {extent.high:g}, so "
             f"{settled}. If that is wrong, set it. A trained run has it in config.yaml."
         )

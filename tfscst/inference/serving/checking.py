@@ -19,7 +19,7 @@ from tfscst.inference.caption_writer import Caption
 from tfscst.inference.serving.file_formats import DECODED_SUFFIXES
 from tfscst.inference.serving.signatures import Signatures
 from tfscst.inference.trained import TrainedModel, padded_features
-from tfscst.support.errors import InputError, TrainingError, some
+from tfscst.support.errors import InputError, TrainingError, short_list
 
 _TRIAL_IMAGES = 8
 _MOST_OWN_PHOTOS = 6  # which leaves room for a made-up JPEG and a made-up PNG
@@ -72,7 +72,7 @@ def make_trial(
         if signatures.reads_photos:
             encoded = [each for each in source.encode_files(images) if isinstance(each, tuple)]
             return padded_features(encoded, source)
-        counts = [source.locations or 2 + index for index in range(_TRIAL_IMAGES)]
+        counts = [source.num_regions or 2 + index for index in range(_TRIAL_IMAGES)]
         regions = [rng.random((count, source.size)).astype(np.float16) for count in counts]
         return padded_features([(rows.mean(axis=0), rows) for rows in regions], source)
 
@@ -105,7 +105,9 @@ def check_export(folder: Path, trial: Trial) -> None:
         if any("_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b for node in nodes):
             refused.add("jit_compile=True")
         if refused:
-            raise InputError(f"The decoder uses {some(refused)}, which TF Serving cannot run.")
+            raise InputError(
+                f"The decoder uses {short_list(refused)}, which TF Serving cannot run."
+            )
         answers = {name: export.call(name, inputs) for name, inputs in trial.inputs.items()}
     for name, expected in trial.expected.items():
         same_text = answers[name]["caption"] == [caption.text.encode() for caption in expected]

@@ -15,7 +15,7 @@ from tfscst.inference.serving.file_formats import DECODED_SUFFIXES
 from tfscst.inference.serving.signatures import Signatures
 from tfscst.inference.trained import TrainedModel
 from tfscst.runs.model_refs import ModelRef
-from tfscst.runs.signature import signature
+from tfscst.runs.stage_refs import signature
 from tfscst.support import files
 from tfscst.support.hub import CARD_FILE
 from tfscst.support.private_api import parse_saved_model

@@ -123,7 +123,7 @@ def _encode(
     empty = [
         tf.zeros([0], tf.int32),
         tf.zeros([0, encoder.size], tf.float16),
-        tf.zeros([0, encoder.locations, encoder.size], tf.float16),
+        tf.zeros([0, encoder.num_regions, encoder.size], tf.float16),
     ]
     growing_shapes = [tf.TensorShape([None, *part.shape[1:]]) for part in empty]
     _, indices, means, regions = tf.while_loop(

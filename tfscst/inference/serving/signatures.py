@@ -90,8 +90,8 @@ class Signatures:
         for source, decoder in zip(self._model.sources, self._model.decoders, strict=True):
             own = {"mean": tf.TensorSpec([None, source.size])}
             if decoder.attends:
-                own["regions"] = tf.TensorSpec([None, source.locations, source.size])
-                if not source.locations:
+                own["regions"] = tf.TensorSpec([None, source.num_regions, source.size])
+                if not source.num_regions:
                     own["region_count"] = tf.TensorSpec([None], tf.int32)
             specs |= {name + self._suffixes[source]: spec for name, spec in own.items()}
         return specs

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 
 DEEP_PHOTOS_SINCE = 2
 COLOUR_PROFILES_SINCE = 3

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 
 
 class SplitRules(NamedTuple):
