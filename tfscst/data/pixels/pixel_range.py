@@ -69,8 +69,9 @@ def _range_of(extents: Sequence[tuple[str, Extent]]) -> PixelRange:
     if (black, white) in levels.CLEAR_RANGES:
         log.info(f"{settled} for the photos of more than 8 bits.")
     else:
+        examples = short_list(dict.fromkeys(names))
         log.warning(
-            f"The photos of more than 8 bits, such as {short_list(dict.fromkeys(names))}, do not say "
+            f"The photos of more than 8 bits, such as {examples}, do not say "
             f"which value is white. Their values run from {extent.low:g} to {extent.high:g}, so "
             f"{settled}. If that is wrong, set it. A trained run has it in config.yaml."
         )
