@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from collections import Counter
 from functools import reduce
+from pathlib import Path
 
 import pytest
 from small_data import write_json, write_photo
@@ -309,6 +311,15 @@ def test_a_table_and_sidecars_that_differ_are_both_shown(root):
     with pytest.raises(InputError, match=r"b\.png, table\.csv: 'A tall.* 'A short.*data\.path"):
         load(root)
     assert read(root, rules=1) == read(root, caption_column="caption") == CLEAN
+
+
+def test_files_that_are_compared_are_read_once(root, monkeypatch):
+    table(root / "table.csv", ("image", "caption"), *CAPTIONS.items())
+    sidecars(root, CAPTIONS)
+    reads, read_bytes = Counter(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: reads.update([path]) or read_bytes(path))
+    assert "The captions are taken from table.csv" in load(root).notes[0]
+    assert reads[root / "table.csv"] == reads[root / "a.txt"] == 1
 
 
 def test_a_list_of_licences_does_not_win_by_covering_more_photos(root):

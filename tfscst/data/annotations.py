@@ -23,7 +23,7 @@ def read_and_locate(
     """Reads every annotation file and finds the photos, keeping any splits that the data names."""
     rules = reading_rules(settings)
     parts = detect_layout(source, settings, cache_root)
-    layouts = dict.fromkeys(file.layout for part in parts for file in part.files if file.layout)
+    layouts = dict.fromkeys(shard.layout for part in parts for shard in part.shards if shard.layout)
     examples_by_part, skipped = read_parts(parts)
     dataset = Dataset(", ".join(layouts), source, examples=[], skipped=skipped, images=images)
     root = dataset_root(source)
@@ -35,11 +35,11 @@ def read_and_locate(
                 example.split = example.split or part.split
         elif not any(example.split for example in examples):
             folders = list_folders if rules.finds_more_splits else list_folders[:1]
-            dataset.skipped += apply_split_lists(examples, folders, part.files[0])
+            dataset.skipped += apply_split_lists(examples, folders, part.file)
         notes = PhotoFinder(settings, part.path, source).locate(examples, part.split)
         dataset.notes = list(dict.fromkeys([*dataset.notes, *part.notes, *notes]))
         dataset.examples += examples
-        dataset.files.update(*(file.paths_read for file in part.files))
+        dataset.files.update(*(shard.file.paths_read for shard in part.shards))
     if not any(example.split for example in dataset.examples):
         _split_by_folder(dataset.examples, images or root, rules)
     if not split_in_name(parts[0].path, rules):

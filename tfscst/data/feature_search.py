@@ -1,2 +1,2 @@
 # FORWARD
-from tfscst.data.other_files import find_features, is_feature_table  # noqa: F401
+from tfscst.data.locating import find_features, is_feature_table  # noqa: F401

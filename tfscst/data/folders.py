@@ -1,6 +1,7 @@
-"""Cached listings of folders, in which names are found despite differences in spelling."""
+"""Lists folders, finds names in them despite their spelling, and recognizes what tfscst wrote."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -9,6 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfscst.data.names import bare_name, is_clutter, is_photo_name, loose_name
+from tfscst.runs.outputs import Output
+
+_JSON_TEXT = rb'"(?:[^"\\]|\\.)*"'
+_RESULT = re.compile(rb'\{"image_id": (-?\d+|%s), "caption": %s\}' % (_JSON_TEXT, _JSON_TEXT))
 
 
 class _Entries(NamedTuple):
@@ -127,3 +132,25 @@ def _index(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[st
     for name in names:
         by_key[key(name)].append(name)
     return by_key
+
+
+def is_own_output(path: Path) -> bool:
+    """Returns whether a file is one of `caption --output`, `--per-image` or `--results`."""
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(2**13)
+        if b"mean_log_probability" in start or (b"CIDEr" in start and b"references" in start):
+            return True
+        if start.startswith(b"[") and _RESULT.match(start, 1):
+            # References in the same form have several captions for an image, or end otherwise.
+            ids = _RESULT.findall(start)
+            file.seek(-2, os.SEEK_END)
+            if len(set(ids)) == len(ids) and file.read() == b"]\n":
+                return True
+        return Output(path, "").receipt.exists()
+    return False
+
+
+def is_corrected(path: Path) -> bool:
+    """Returns whether an output's receipt shows that someone has changed it."""
+    output = Output(path, "")
+    return "digests" in output.last_entry() and not output.is_unchanged()

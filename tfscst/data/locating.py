@@ -1,5 +1,6 @@
-"""Finds the photos that annotations name."""
+"""Finds the photos that annotations name, or the ready-made features that replace them."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from tfscst.config.data import DataSettings
 from tfscst.data.examples import MOST_LOST, Example
 from tfscst.data.folders import Folder
-from tfscst.data.names import bare_name, is_photo_name, split_in_name
+from tfscst.data.names import FEATURES_SUFFIX, bare_name, is_photo_name, split_in_name
 from tfscst.runs.older_formats.reading import reading_rules
 from tfscst.support.errors import InputError, some
 from tfscst.support.files import absolute
@@ -19,6 +20,9 @@ ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|.*text", re.IGNORECASE)
 # Labelling tools put a hash, a UUID or a time before the name of a photo that is uploaded.
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8,}(?:-[0-9a-f]{4}){0,3}(?:-[0-9a-f]{12})?[-_](?=\w)")
 _NAMES_TRIED = 40  # about this many names are looked up to choose a folder
+_TSV_NAME = re.compile(r"\.tsv(\.\d+)?$", re.IGNORECASE)  # COCO's come in numbered parts
+# An id, a width, a height, the number of boxes, and the boxes in Base64.
+_TSV_ROW = re.compile(rb"^[^\t\n]+(?:\t[\d.]+){3}\t(?:b')?[A-Za-z0-9+/]{20}", re.MULTILINE)
 
 _Lookup = tuple[Folder, Sequence[str]]
 """The folder in which a photo was looked for, and the names of the files that match it."""
@@ -218,3 +222,37 @@ def _set_photo(example: Example, folder: Folder, matches: Sequence[str]) -> None
         example.lost = f"the photo {written} was not found"
     elif len(matches) > 1:
         example.lost = f"the name {written} fits {some(sorted(matches))}; write it in full"
+
+
+def is_feature_table(path: Path) -> bool:
+    """Returns whether a file is a bottom-up-attention TSV of features, reading only its start."""
+    if not (_TSV_NAME.search(path.name) and path.is_file()):
+        return False
+    with path.open("rb") as file:
+        return bool(_TSV_ROW.search(file.read(2000)))
+
+
+def find_features(root: Folder, examples: Sequence[Example]) -> str | None:
+    """Returns the folder under `root` that holds the examples' features, or None.
+
+    If each split has its own folder of features, the result is their common parent.
+    """
+    names = {bare_name(str(example.id)) for example in examples}
+    names |= {bare_name(example.photo.stem) for example in examples}
+
+    def is_features(path: Path) -> bool:
+        is_array = FEATURES_SUFFIX.fullmatch(path.suffix)
+        return bare_name(path.stem) in names if is_array else is_feature_table(path)
+
+    feature_folders = [
+        folder.path
+        for folder in root.walk()
+        if any(is_features(folder.path / name) for name in folder.files)
+    ]
+    splits = {split_in_name(path) for path in feature_folders} - {None}
+    if len(feature_folders) > max(1, len(splits)):
+        raise InputError(
+            f"{root.path} has features in several folders ({some(feature_folders)}). "
+            "Choose one with --features PATH."
+        )
+    return os.path.commonpath(feature_folders) if feature_folders else None

@@ -13,7 +13,7 @@ _UNASSIGNED = re.compile("[\x80-\x9f]")
 _SHOWN = 40  # characters on each side of a difference
 
 
-class Reading(NamedTuple):
+class Decoding(NamedTuple):
     """One way to decode the lines of a text that are not ASCII."""
 
     encoding: str
@@ -21,7 +21,7 @@ class Reading(NamedTuple):
     text: str
 
 
-def readings(raw: bytes) -> Iterator[Reading]:
+def readings(raw: bytes) -> Iterator[Decoding]:
     """Yields the code pages that decode `raw`, in chardet's order."""
     import chardet  # slow to import, and seldom needed
 
@@ -30,12 +30,12 @@ def readings(raw: bytes) -> Iterator[Reading]:
     for guess in chardet.detect_all(lines, ignore_threshold=True, compat_names=False):
         encoding = guess["encoding"] or "ascii"  # None stands for binary data
         try:
-            yield Reading(encoding, guess["confidence"], lines.decode(encoding))
+            yield Decoding(encoding, guess["confidence"], lines.decode(encoding))
         except UnicodeError:
             continue
 
 
-def best_readings(raw: bytes) -> list[Reading]:
+def best_readings(raw: bytes) -> list[Decoding]:
     """Returns the best reading, and a second if one ties with it and differs.
 
     There is none for binary data, or for UTF-8 with damaged bytes, which any code page garbles.
@@ -53,7 +53,7 @@ def best_readings(raw: bytes) -> list[Reading]:
     return [best]
 
 
-def first_difference(first: Reading, second: Reading) -> tuple[str, str]:
+def first_difference(first: Decoding, second: Decoding) -> tuple[str, str]:
     """Returns the first line in which two readings differ, both ways. A long line is cut."""
     pairs = enumerate(zip_longest(first.text, second.text))
     place = next(index for index, (one, other) in pairs if one != other)

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from html.parser import HTMLParser
 from pathlib import Path
@@ -118,42 +118,8 @@ class AnnotationFile:
         self.rules = reading_rules(settings)
         # Results need no photos, and a model may well say the same of every one.
         self.weighs_contents = self.rules.weighs_contents and not holds_results
-        self.contents = UNKNOWN  # until the file is opened
         self.notes: list[str] = []
         self.paths_read = set[Path]() if path.is_dir() else {path}
-
-    @property
-    def layout(self) -> str:
-        """The layout's name, as it is shown to the user."""
-        is_metadata = self.path.stem.lower() == "metadata" and self.path.suffix
-        return "Hugging Face imagefolder" if is_metadata else self.contents.layout
-
-    @property
-    def unfit_options(self) -> list[str]:
-        """The settings that were given, but do not apply to the layout."""
-        given = (option for option in LAYOUT_OPTIONS if getattr(self.settings, option))
-        return [option for option in given if option not in self.contents.options]
-
-    def records(self) -> Entries:
-        if self.contents.fit == Fit.NO:
-            yield Skipped(self.name, "it has no captions in a known layout")
-            return
-        if self.unfit_options:
-            raise InputError(
-                f"{self.path}: data.{self.unfit_options[0]} does not apply to its layout "
-                f"({self.contents.layout}). Leave that setting out."
-            )
-        with self.refusing_deep_nesting():
-            yield from self.contents.read()
-
-    @contextmanager
-    def refusing_deep_nesting(self) -> Iterator[None]:
-        try:
-            yield
-        except RecursionError:
-            raise InputError(
-                f"{self.path}: a value nests too deeply. Write each caption as a plain text."
-            ) from None
 
     def note(self, sentence: str) -> None:
         """Adds a note, unless the file has it already."""
@@ -199,7 +165,8 @@ def collect(records: Entries, file: AnnotationFile) -> tuple[list[Example], list
         key = (record.photo, record.split, record.id)
         example = examples.get(key)
         if example is None:
-            example = examples[key] = new_example(record, file.rules)
+            example = new_example(record, file.rules)
+            examples[key] = example
         if record.group and record.group not in example.groups:
             example.groups += (record.group,)
         for caption in record.captions:

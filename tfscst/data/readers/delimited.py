@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -42,24 +42,24 @@ _LINE_FORMS = (
 
 def open_lines(file: AnnotationFile, text: str) -> Contents:
     """Opens lines of a name or id, a space or tab, and a caption, if half of the first are such."""
-
-    def read() -> Entries:
-        for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
-            match = form.fullmatch(line)
-            if match:
-                photo, caption = match.groups()
-                if caption and file.settings.token_cells:
-                    caption = _caption_among_cells(caption)
-                yield Record(f"{file.name}, line {number}", photo, (caption,))
-            elif line:
-                yield Skipped(f"{file.name}, line {number}", f"not of the form `{example}`")
-
     first = text[: 2**20].lstrip().split("\n", _LINES_JUDGED)[:_LINES_JUDGED]
     lines = [line.strip()[:1000] for line in first if line.strip()]
-    for layout, fit, form, example in _LINE_FORMS:  # noqa: B007  # `read` uses `example`
+    for layout, fit, form, example in _LINE_FORMS:
         if lines and 2 * sum(bool(form.fullmatch(line)) for line in lines) >= len(lines):
-            return Contents(layout, fit, read)
+            return Contents(layout, fit, partial(_read_lines, file, text, form, example))
     return UNKNOWN
+
+
+def _read_lines(file: AnnotationFile, text: str, form: re.Pattern[str], example: str) -> Entries:
+    for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
+        match = form.fullmatch(line)
+        if match:
+            photo, caption = match.groups()
+            if caption and file.settings.token_cells:
+                caption = _caption_among_cells(caption)
+            yield Record(f"{file.name}, line {number}", photo, (caption,))
+        elif line:
+            yield Skipped(f"{file.name}, line {number}", f"not of the form `{example}`")
 
 
 def _caption_among_cells(text: str) -> str:

@@ -67,7 +67,8 @@ def _decode(text: str, is_lines: bool) -> list[tuple[str, Any]]:
     values: list[tuple[str, Any]] = []
     errors: list[Exception] = []
     line = 1
-    start = end = 0
+    start = 0
+    end = 0
     while next_value := _NOT_A_SEPARATOR.search(text, end):
         line += text.count("\n", start, next_value.start())
         start = next_value.start()
@@ -251,9 +252,8 @@ def _open_coco_or_karpathy(file: AnnotationFile, value: dict[str, Any]) -> Conte
         return Contents("Karpathy JSON", Fit.SURE, read, options=("group_by",))
     if "images" in value and "annotations" in value:
         annotations = value["annotations"]
-        fit = (
-            Fit.SURE if _holds_records(annotations) and "caption" in annotations[0] else Fit.PERHAPS
-        )
+        has_captions = _holds_records(annotations) and "caption" in annotations[0]
+        fit = Fit.SURE if has_captions else Fit.PERHAPS
         read = partial(_read_coco, file, value)
         return Contents("COCO captions JSON", fit, read, options=("group_by",))
     return UNKNOWN

@@ -9,7 +9,6 @@ from typing import Any
 
 from tfscst.data.examples import ImageId, Skipped
 from tfscst.data.names import photo_path, split_name, split_of_file
-from tfscst.data.readers import cells as cell_values
 from tfscst.data.readers.base import (
     LONGEST_CAPTION,
     AnnotationFile,
@@ -20,7 +19,20 @@ from tfscst.data.readers.base import (
     as_id,
     as_text,
 )
-from tfscst.data.readers.cells import captions_in, holds_a_photo, parsed
+from tfscst.data.readers.cells import (
+    are_token_lists,
+    captions_in,
+    holds_a_photo,
+    is_conversation,
+    is_filled,
+    items_of,
+    keys_in,
+    names_a_photo,
+    parsed,
+    photo_in,
+    photos_listed,
+    value_at,
+)
 from tfscst.data.readers.columns import ColumnChooser, in_folder
 from tfscst.data.readers.tables import ROWS_JUDGED, Columns, Rows, Table, cell_at, is_caption_name
 from tfscst.support.errors import InputError, some
@@ -73,7 +85,7 @@ class RowReader:
         """Yields a record for each photo of each row."""
         first_rows = islice(self.table.filled_rows(self.columns), ROWS_JUDGED)
         first_cells = (parsed(cells[at]) for cells in first_rows for at in self.columns.captions)
-        self._has_tokens = self.columns.text is None and cell_values.are_token_lists(first_cells)
+        self._has_tokens = self.columns.text is None and are_token_lists(first_cells)
         if self._has_tokens:
             self.file.note("The lists hold single words, so each list is read as one caption.")
         for row in self.table.rows(self.columns):
@@ -97,9 +109,7 @@ class RowReader:
         split = as_text(cell_at(cells, columns.split))
         group = as_text(cell_at(cells, columns.group))
         row_id = cell_at(cells, columns.image_id)
-        listed = (
-            cell_values.photos_listed(photo_cell) if self.file.weighs_contents else [photo_cell]
-        )
+        listed = photos_listed(photo_cell) if self.file.weighs_contents else [photo_cell]
         if len(listed) > 1:
             if any(isinstance(cell, list) and len(cell) == len(listed) for cell in caption_cells):
                 why = f"it has {len(listed)} photos and as many texts; give each a row"
@@ -117,7 +127,7 @@ class RowReader:
                     self._ids[photo, split] = self._new_id(photo, cell, as_id(row_id))
                 captions = self._captions(caption_cells)
                 yield Record(where, photo, captions, split, id=self._ids[photo, split], group=group)
-            elif any(map(cell_values.is_filled, cells)):
+            elif any(map(is_filled, cells)):
                 yield Skipped(where, "it names no photo")
 
     def _repeats_header(self, photo: str, cells: Sequence[Any]) -> bool:
@@ -129,7 +139,7 @@ class RowReader:
 
     def _photo(self, cell: Any, cells: Sequence[Any], split: str) -> str | Path | Unusable:
         """Returns a photo's name, which may be blank, or the file to which its bytes are saved."""
-        found = cell_values.photo_in(cell)
+        found = photo_in(cell)
         if isinstance(found, Unusable):
             return found
         name, content = found
@@ -178,9 +188,7 @@ class RowReader:
         else:
             remedy = "choose one for all rows with --set data.caption_column=NAME"
             if self.file.holds_results:
-                remedy = (
-                    "delete one column (data.caption_column chooses only among the references')"
-                )
+                remedy = "delete one column (data.caption_column applies only to the references)"
             raise InputError(
                 f"{where}: it is not clear which was corrected, 'caption' ({caption!r:.100}) or "
                 f"'text' ({text!r:.100}). Make the two agree, or {remedy}."
@@ -213,7 +221,7 @@ def _have_same_words(caption: str, text: str) -> bool:
         tokens = tokenize(form[:LONGEST_CAPTION].replace("#", "# "))
         return join_characters(" ".join(tokens)).rstrip(".")
 
-    return words(caption) == words(text) != ""
+    return bool(words(caption)) and words(caption) == words(text)
 
 
 def _flattened(file: AnnotationFile, table: Table) -> Table:
@@ -230,11 +238,10 @@ def _flattened(file: AnnotationFile, table: Table) -> Table:
         return table
     most_columns = len(sources) + _MOST_NESTED_COLUMNS
     # In Parquet, which may hold the photos, all rows have the same keys.
-    for cells in islice(
-        table.filled_rows(), ROWS_JUDGED if file.path.suffix == ".parquet" else None
-    ):
+    most_rows = ROWS_JUDGED if file.path.suffix == ".parquet" else None
+    for cells in islice(table.filled_rows(), most_rows):
         for index in nested:
-            for keys in cell_values.keys_in(cells[index]):
+            for keys in keys_in(cells[index]):
                 sources[index, keys] = None
     kept = list(islice(sources, most_columns))
 
@@ -245,7 +252,7 @@ def _flattened(file: AnnotationFile, table: Table) -> Table:
         for row in table.rows(columns):
             if not isinstance(row, Skipped):
                 where, cells = row
-                row = (where, [cell_values.value_at(cell_at(cells, at), keys) for at, keys in kept])
+                row = (where, [value_at(cell_at(cells, at), keys) for at, keys in kept])
             yield row
 
     names = [".".join([table.names[index], *keys]) for index, keys in kept]
@@ -254,11 +261,11 @@ def _flattened(file: AnnotationFile, table: Table) -> Table:
 
 def _is_nested(name: str, cell: Any) -> bool:
     """Returns whether a cell is a record, or a list of them, that cannot be read as it is."""
-    record = cell_values.items_of(cell)[0]
-    if not isinstance(record, dict) or holds_a_photo(record) or cell_values.is_conversation(cell):
+    record = items_of(cell)[0]
+    if not isinstance(record, dict) or holds_a_photo(record) or is_conversation(cell):
         return False
     is_numbered = any(str(key)[-1:].isdigit() for key in record)
-    has_photo = any(map(cell_values.names_a_photo, record.values()))
+    has_photo = any(map(names_a_photo, record.values()))
     first = next(iter(captions_in(record)), None)
     return is_numbered or has_photo or not is_caption_name(name) or isinstance(first, Unusable)
 

@@ -16,17 +16,18 @@ from pathlib import Path
 from tfscst.config.data import DataSettings
 from tfscst.data import names
 from tfscst.data.examples import Example
-from tfscst.data.folders import Folder
-from tfscst.data.locating import ANNOTATION_FOLDER, PhotoFinder
-from tfscst.data.other_files import is_corrected, is_feature_table, is_own_output
+from tfscst.data.folders import Folder, is_corrected, is_own_output
+from tfscst.data.locating import ANNOTATION_FOLDER, PhotoFinder, is_feature_table
 from tfscst.data.readers.base import NEEDED_SPLITS, AnnotationFile, Fit
 from tfscst.data.readers.cells import is_sentence
 from tfscst.data.readers.parts import (
+    ADVICE,
     BINARY_FORMATS,
+    NO_CAPTIONS,
+    OpenedFile,
     Part,
     open_annotations,
     open_file,
-    unknown_layout_error,
 )
 from tfscst.data.readers.sidecar import has_photo_beside, open_sidecars, sidecars_in
 from tfscst.data.readers.split_lists import lists_in
@@ -45,7 +46,7 @@ _STRAY = re.compile(
 _SIGN_OF_CAPTIONS = re.compile(rb"(?i)caption|annotation|\.(jpe?g|png|webp|tiff?|heic)")
 _NAMED_FOR_CAPTIONS = re.compile(r"(?i)caption|description")
 _COUNTED_SHARD = re.compile(r"(?i)(?:(?:part|shard|chunk)[-_.]?|(?<!\d)0)(\d+)$")
-_EMBEDDED_PHOTO = re.compile(r"photos/[0-9a-f]{32}/")  # as `store_photo` names it
+_EMBEDDED = re.compile(r"photos/[0-9a-f]{32}/")  # as `store_photo` names its photos
 
 
 def detect_layout(path: Path, settings: DataSettings, cache_root: Path | None) -> list[Part]:
@@ -56,8 +57,8 @@ def detect_layout(path: Path, settings: DataSettings, cache_root: Path | None) -
     """
     if os.path.isdir(path):  # noqa: PTH112  # `Path.is_dir` raises on an impossible name
         return _FolderSearch(path, settings, cache_root).parts()
-    file = open_annotations(AnnotationFile(path, settings, cache_root))
-    return [Part([file], names.split_of_file(path, file.rules))]
+    file = AnnotationFile(path, settings, cache_root)
+    return [Part([open_annotations(file)], names.split_of_file(path, file.rules))]
 
 
 class _FolderSearch:
@@ -82,7 +83,7 @@ class _FolderSearch:
                 raise InputError(f"{error} If it holds no captions, move it away.")
         if not found:
             errors = list(self._unreadable.values())
-            raise errors[0] if errors else unknown_layout_error(self._new_file(root))
+            raise errors[0] if errors else InputError(f"{root}: {NO_CAPTIONS}. {ADVICE}")
         for error in self._unreadable.values():
             log.warning(f"Left out {error}")
         best_fitting = _best_fitting(found)
@@ -90,7 +91,7 @@ class _FolderSearch:
         if self._rules.weighs_contents:
             chosen = _choose_by_photos(root, chosen, self._rivals_of(chosen))
         if not chosen:
-            listed = some((part.files[0].name for part in best_fitting), shown=5)
+            listed = some((part.file.name for part in best_fitting), shown=5)
             raise InputError(
                 f"{root} holds several caption files ({listed}). Give the path of one, or of a "
                 "folder that has one for each split."
@@ -123,16 +124,14 @@ class _FolderSearch:
     def _usual_folders(self) -> list[Folder]:
         """Returns the root, and its subfolders that are named for annotations or for splits."""
         children = self._root.children
-        of_splits = [
-            each for each in children if names.split_of_folder(each.path.name, self._rules)
-        ]
+        splits = [names.split_of_folder(folder.path.name, self._rules) for folder in children]
+        # Beside folders of splits, another with a `metadata` file must not go unnoticed.
+        takes_metadata = any(splits) and self._rules.finds_more_splits
         usual = [self._root]
-        for folder in children:
-            if folder in of_splits or ANNOTATION_FOLDER.fullmatch(folder.path.name):
+        for folder, split in zip(children, splits, strict=True):
+            has_metadata = takes_metadata and folder.files_ending("metadata.jsonl", "metadata.csv")
+            if split or has_metadata or ANNOTATION_FOLDER.fullmatch(folder.path.name):
                 usual.append(folder)
-            elif of_splits and self._rules.finds_more_splits:
-                # Beside folders of splits, another with a `metadata` file must not go unnoticed.
-                usual += [folder] if folder.files_ending("metadata.jsonl", "metadata.csv") else []
         return usual
 
     def _open_folders(self, folders: Iterable[Folder]) -> list[Part]:
@@ -168,7 +167,9 @@ class _FolderSearch:
             is_named = count or path.suffix != ".txt" or names.split_in_name(path, self._rules)
             is_shard = stem != path.stem and is_named
             key = (path.parent, stem, count, path.suffix) if is_shard else path
-            shards[key].append(self._new_file(path))
+            file = AnnotationFile(path, self._settings, self._cache_root)
+            file.name = path.relative_to(self._root.path).as_posix()
+            shards[key].append(file)
         parts = []
         for files in shards.values():
             path = files[0].path
@@ -181,20 +182,13 @@ class _FolderSearch:
             if count and not split:  # the Hub names shards for their split, whatever it is called
                 split = names.split_name(stem, self._rules) or None
             try:
-                for file in files:
-                    file.name = file.path.relative_to(self._root.path).as_posix()
-                    open_file(file)
+                parts.append(Part(list(map(open_file, files)), split))
             except InputError as error:
                 if split or count or stem.lower() == "metadata":
                     raise  # a stray file is harmless, but these may be one split's captions
                 self._unreadable[path] = error
-            else:
-                parts.append(Part(files, split))
         self._opened += parts
         return parts
-
-    def _new_file(self, path: Path) -> AnnotationFile:
-        return AnnotationFile(path, self._settings, self._cache_root)
 
     @cached_property
     def _text_files(self) -> list[tuple[Folder, str]]:
@@ -205,9 +199,9 @@ class _FolderSearch:
     def _sidecars(self) -> Part:
         """The folder's text files as sidecars, which they surely are if photos lie beside them."""
         are_beside = any(has_photo_beside(folder, name) for folder, name in self._text_files)
-        file = self._new_file(self._root.path)
-        file.contents = open_sidecars(file)._replace(fit=Fit.SURE if are_beside else Fit.WEAK)
-        return Part([file], split=None)
+        file = AnnotationFile(self._root.path, self._settings)
+        contents = open_sidecars(file)._replace(fit=Fit.SURE if are_beside else Fit.WEAK)
+        return Part([OpenedFile(file, contents)], split=None)
 
     def _has_many_text_files(self, tables: list[Part]) -> bool:
         """Sidecars' photos may be elsewhere, and a few sidecars may look like ids and captions."""
@@ -246,14 +240,14 @@ class _FolderSearch:
         """Yields a message for each shard, or split's file, that is missing or has no captions."""
         for part in parts:
             count = _expected_shards(part)
-            if len(part.files) < count:
+            if len(part.shards) < count:
                 yield (
-                    f"Of the {count} shards like {part.path}, only {len(part.files)} are there. "
+                    f"Of the {count} shards like {part.path}, only {len(part.shards)} are there. "
                     "Download the others, or rename these as `train-0-of-2` and `train-1-of-2` to "
                     "use just them."
                 )
         for part in [*parts, *self._of_other_splits(parts)]:
-            for path in (file.path for file in part.files if file.contents.fit == Fit.NO):
+            for path in (file.path for file, contents in part.shards if contents.fit == Fit.NO):
                 if part.split in NEEDED_SPLITS:
                     yield f"{path} has no captions in a known layout. Check the file."
                 else:  # many datasets withhold their test captions
@@ -309,7 +303,10 @@ def _best_fitting(parts: list[Part]) -> list[Part]:
 def _is_one_dataset(parts: list[Part]) -> bool:
     """Returns whether there is one part, or one for each split or for each folder."""
     # `restval` and `train` are one split, but two names for it.
-    splits = {"restval" if names.shard_of(p.path)[0] == "restval" else p.split for p in parts}
+    splits = set()
+    for part in parts:
+        stem, _ = names.shard_of(part.path)
+        splits.add(stem if stem == "restval" else part.split)
     folders = {part.path.parent for part in parts if part.path.stem.lower() == "metadata"}
     return len(parts) <= max(1, len(splits - {None}), len(folders))
 
@@ -321,7 +318,7 @@ def _name_without_split(path: Path) -> tuple[str, ...]:
 
 def _expected_shards(part: Part) -> int:
     """Returns the number of shards that their names give, or else that their numbers span."""
-    matches = (_COUNTED_SHARD.search(file.path.stem) for file in part.files)
+    matches = (_COUNTED_SHARD.search(file.path.stem) for file, _ in part.shards)
     numbers = [int(match[1]) for match in matches if match] or [0]
     return names.shard_of(part.path)[1] or max(numbers) - min(numbers) + 1
 
@@ -334,24 +331,22 @@ class _Candidate:
         self.parts = parts
         self.is_sure = any(part.fit == Fit.SURE for part in parts)
         self.is_sidecars = parts[0].path == root
-        self.name = "sidecar files" if self.is_sidecars else parts[0].files[0].name
+        self.name = "sidecar files" if self.is_sidecars else parts[0].file.name
         self.seems_captions = self.is_sure or bool(_NAMED_FOR_CAPTIONS.search(self.name))
 
     @cached_property
     def examples(self) -> list[Example] | None:
         """Copies of the examples, with their photos looked up. None if the files are unclear."""
-        if any(part.files[0].unfit_options for part in self.parts):
+        if any(part.shards[0].unfit_options for part in self.parts):
             return []
         examples: list[Example] = []
         for part in self.parts:
             try:
                 listed, _ = part.read(part.split)
-                copies = [replace(each, split=each.split or part.split) for each in listed]
-                copies = [each for each in copies if each.captions]
-                named = [
-                    each for each in copies if not _EMBEDDED_PHOTO.search(each.photo.as_posix())
-                ]
-                PhotoFinder(part.files[0].settings, part.path, self.root).locate(named, part.split)
+                captioned = (each for each in listed if each.captions)
+                copies = [replace(each, split=each.split or part.split) for each in captioned]
+                named = [each for each in copies if not _EMBEDDED.search(each.photo.as_posix())]
+                PhotoFinder(part.file.settings, part.path, self.root).locate(named, part.split)
             except InputError:
                 return None
             if {each.photo for each in examples} & {each.photo for each in copies}:
@@ -420,7 +415,7 @@ def _choose_by_photos(root: Path, suggested: list[Part], rivals: list[list[Part]
     passed_over = [each.name for each in candidates if each.photos or each.is_declared]
     if passed_over:
         note = f"The captions are taken from {best.name}, and not from {some(passed_over)}."
-        best.parts[0].files[0].notes.insert(0, note)
+        best.parts[0].file.notes.insert(0, note)
     return best.parts
 
 

@@ -6,9 +6,8 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 from tfscst.data.examples import Dataset, Example, Skipped
-from tfscst.data.folders import Folder
+from tfscst.data.folders import Folder, is_own_output
 from tfscst.data.names import bare_name, is_photo_name, photo_path, standard_split
-from tfscst.data.other_files import is_own_output
 from tfscst.data.readers.base import AnnotationFile
 from tfscst.runs.older_formats.reading import ReadingRules
 from tfscst.support.errors import InputError, some
