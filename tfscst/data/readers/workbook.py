@@ -175,12 +175,12 @@ def plain_copy(path: Path, keeps_escapes: bool) -> io.BytesIO:
         zipfile.ZipFile(copy, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as target,
     ):
         sizes = {part.filename: part.file_size for part in source.infolist()}
-        sizes = {name: size for name, size in sizes.items() if "/media/" not in name}
-        if sum(sizes.values()) > _LARGEST_UNPACKED:
+        pictures = {name for name in sizes if "/media/" in name}
+        if sum(sizes[name] for name in sizes.keys() - pictures) > _LARGEST_UNPACKED:
             raise InputError(f"{path} unpacks to over the limit of 500 MB. Save it as CSV.")
         for name in sizes:
             with source.open(name) as part, target.open(name, "w") as rewritten:
-                for xml in _blocks(part):
+                for xml in () if name in pictures else _blocks(part):
                     xml = _STRICT_NAMESPACE.sub(_USUAL_NAMESPACE, xml)
                     xml = _EMPTY_ROWS.sub(_needed_part, _EMPTY_CELLS.sub(_needed_part, xml))
                     rewritten.write(xml.replace(b"_x005F_", b"_x005f_") if keeps_escapes else xml)
