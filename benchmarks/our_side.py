@@ -25,7 +25,7 @@ from tfscst.models.decoder import Decoder
 from tfscst.models.registry import build_decoder
 from tfscst.models.weights import assign, named_weights
 from tfscst.text.vocabulary import EOS
-from tfscst.training.rewards.factory import RewardFactory
+from tfscst.training.rewards.base import RewardContext
 from tfscst.training.stages import RECIPES
 from tfscst.training.strategy import choose_strategy
 
@@ -55,7 +55,7 @@ def make_side(work: Work, workload: Arrays, use_xla: bool) -> Side:
         config.stages[work.task],
     )
     with strategy.scope():
-        rewards = RewardFactory(references, vocabulary, examples=[], meteor=None)
+        rewards = RewardContext(vocabulary, [references])
         captioner = RECIPES[stage.objective](stage, length, None, rewards).compile(decoder, config)
         if not use_xla:
             captioner.compile(captioner.optimizer, captioner.objective, jit_compile=False)

@@ -18,7 +18,7 @@ from tfscst.models.model import open_source
 from tfscst.models.registry import build_decoder
 from tfscst.models.smolvlm.model import PretrainedModel
 from tfscst.text.references import Targets
-from tfscst.training.rewards.factory import RewardFactory
+from tfscst.training.rewards.base import RewardContext
 from tfscst.training.stages import RECIPES
 
 
@@ -54,10 +54,8 @@ def make_side(work: Work, workload: Arrays) -> Side:
     )
     targets, references = Targets(captions, tokenizer), References(captions, Vocabulary([]))
     decoder = build_decoder(config.decoder, tokenizer, 0, None, "plain")
-    settings, rewards = (
-        config.stages[f"timed_{work.task}"],
-        RewardFactory(references, tokenizer, [], None),
-    )
+    settings = config.stages[f"timed_{work.task}"]
+    rewards = RewardContext(tokenizer, [references])
     recipe = RECIPES[settings.objective](settings, int(workload["max_length"]), None, rewards)
     captioner = recipe.compile(decoder, config)
     captioner.make_train_function()

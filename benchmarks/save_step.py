@@ -21,7 +21,7 @@ from tfscst import Captioner, References, Vocabulary
 from tfscst.config.loading import load_config
 from tfscst.config.settings import Config
 from tfscst.models.registry import build_decoder
-from tfscst.training.rewards.factory import RewardFactory
+from tfscst.training.rewards.base import RewardContext
 from tfscst.training.stages import RECIPES
 
 _MODELS, _STAGES, _IMAGES = ("att2all", "transformer"), ("xe", "scst"), 10
@@ -51,7 +51,7 @@ def build_captioner(config: Config, stage_name: str, workload: Arrays) -> Captio
     vocabulary, stage = Vocabulary(workload["words"].tolist()), config.stages[stage_name]
     decoder = build_decoder(config.decoder, vocabulary, *workload["shape"].tolist(), "plain")
     references = References(workload["corpus"].tolist(), vocabulary)
-    rewards = RewardFactory(references, vocabulary, examples=[], meteor=None)
+    rewards = RewardContext(vocabulary, [references])
     recipe = RECIPES[stage.objective](stage, config.decoder.max_length, None, rewards)
     return recipe.compile(decoder, config)
 

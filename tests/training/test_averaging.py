@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import load_file
 from small_data import branch, records
 
-from tfscst.training.averaging import WeightAverage
+from tfscst.training.optimizers import WeightAverage
 
 
 def test_it_warms_up_and_then_reaches_back_so_many_steps():

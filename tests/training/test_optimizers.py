@@ -10,7 +10,7 @@ from tfscst import FC, References, Vocabulary
 from tfscst.config.loading import load_config
 from tfscst.models.weights import named_weights, values_of
 from tfscst.training.optimizers import learning_rates
-from tfscst.training.rewards.factory import RewardFactory
+from tfscst.training.rewards.base import RewardContext
 from tfscst.training.stages import RECIPES
 
 
@@ -41,7 +41,7 @@ def test_another_batch_size_keeps_each_epochs_rate():
 
 def captioner_for(name, decoder, teacher, **settings):
     config, vocabulary = config_with(name, **settings), Vocabulary("abcde")
-    rewards = RewardFactory(References([["a b"], ["c"]], vocabulary), vocabulary, [], None)
+    rewards = RewardContext(vocabulary, [References([["a b"], ["c"]], vocabulary)])
     stage = config.stages[name]
     return RECIPES[stage.objective](stage, 5, teacher, rewards).compile(decoder, config)
 

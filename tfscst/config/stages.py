@@ -1,8 +1,9 @@
 """The settings of each kind of stage. `make docs` writes them into the manual."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, TypeAdapter, field_validator, model_validator
 
 from tfscst.config.values import (
     Count,
@@ -33,6 +34,35 @@ BaselineName = Literal[
 Role = Literal["plain", "teacher", "student"]
 """Whether a decoder starts from zeros, from the references, or from an estimate of that state."""
 METRIC_OF_REWARD = {"cider": "CIDEr", "bleu": "Bleu_4", "rouge": "ROUGE_L", "meteor": "METEOR"}
+"""The built-in rewards, each with the validation metric that measures the same."""
+
+
+class RewardTerm(NamedTuple):
+    """One term of a stage's reward."""
+
+    name: str
+    """A built-in reward, or an import path."""
+    weight: float = 1.0
+    options: Mapping[str, Any] = {}
+    """The keywords of the reward's constructor."""
+
+
+class _WeightAndOptions(Settings):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, JsonValue]  # because a checkpoint stores the config as JSON
+    weight: Weight = 1.0
+
+
+def _checked_term(term: Any) -> float | dict[str, Any]:
+    """Returns a term as a config stores it: its weight, or a mapping if it has options too."""
+    if not isinstance(term, dict):
+        return TypeAdapter(Weight, config=Settings.model_config).validate_python(term)
+    checked = _WeightAndOptions.model_validate(term)
+    return checked.model_dump() if checked.model_extra else checked.weight
+
+
+def _as_mapping(term: Any) -> dict[str, Any]:
+    return dict(term) if isinstance(term, dict) else {"weight": term}
 
 
 class Decay(Settings):
@@ -110,9 +140,13 @@ class StageSettings(Settings):
         return "CIDEr" if self.monitor == "auto" else self.monitor
 
     @property
-    def reward_names(self) -> list[str]:
+    def reward_terms(self) -> list[RewardTerm]:
         """The rewards that the stage trains on."""
         return []
+
+    @property
+    def reward_names(self) -> list[str]:
+        return [term.name for term in self.reward_terms]
 
     def trained_rows(self, references: float) -> float:
         """Returns how many captions a step scores for an image that has this many references."""
@@ -162,12 +196,15 @@ class PolicyGradientSettings(StageSettings):
     """Captions sampled for each image."""
     temperature: Positive = 1.0
     """Divides the logits of the distribution that is sampled and differentiated."""
-    reward: dict[str, Weight] = Field(default={"cider": 1.0})
-    """Weights by name: `cider`, `bleu`, `rouge`, `meteor`, or your own as `module:function`."""
+    reward: dict[str, Annotated[float | dict[str, Any], BeforeValidator(_checked_term)]] = Field(
+        default={"cider": 1.0}
+    )
+    """Terms by name: `cider`, `bleu`, `rouge`, `meteor`, or your own as `module:name`. A term is a
+    weight, or a mapping of `weight` and the reward's options."""
     reward_eos: bool = True
-    """Whether EOS counts as a word in the built-in rewards."""
+    """Whether EOS counts as a word in the built-in rewards. It is their option `eos`'s default."""
     bleu_smoothing: bool = False
-    """Add one to the counts of BLEU's 2- to 4-grams."""
+    """Add one to the counts of BLEU's 2- to 4-grams. It is its option `smoothing`'s default."""
     kl: Weight = 0
     """β: adds β Σ_t KL(p_t ‖ p_start,t), which keeps the model near the stage's first weights."""
     scale_advantage: bool = False
@@ -182,31 +219,44 @@ class PolicyGradientSettings(StageSettings):
 
     @field_validator("reward", mode="before")
     @classmethod
-    def _a_name_alone_has_weight_one(cls, reward: Any) -> Any:
-        return {reward: 1.0} if isinstance(reward, str) else reward
+    def _expand_short_forms(cls, reward: Any) -> Any:
+        """Reads a name alone as its weight of 1, and a key such as `bleu.eos` as a term's option."""
+        if isinstance(reward, str):
+            return {reward: 1.0}
+        if not isinstance(reward, dict):
+            return reward
+        terms = dict(reward)
+        for key in reward:
+            name, _, option = str(key).rpartition(".")
+            if name in METRIC_OF_REWARD or ":" in name:
+                terms[name] = _as_mapping(terms.get(name, 1.0)) | {option: terms.pop(key)}
+        return terms
 
     @field_validator("reward")
     @classmethod
-    def _terms_are_known(cls, reward: dict[str, float]) -> dict[str, float]:
+    def _terms_are_known(cls, reward: dict[str, Any]) -> dict[str, Any]:
         for name in reward:
             if name not in METRIC_OF_REWARD and not is_import_path(name):
                 choices = suggest(name.lower(), METRIC_OF_REWARD)
                 raise ValueError(f"'{name}' is not known. {choices} Your own is module:function")
-        if not any(reward.values()):
+        used = {name: term for name, term in reward.items() if _as_mapping(term)["weight"]}
+        if not used:
             raise ValueError("no reward has a weight above 0. Give one, such as {cider: 1}")
-        return {name: weight for name, weight in reward.items() if weight}
+        return used
 
     @model_validator(mode="after")
     def _has_enough_to_compare(self) -> Self:
-        if self.baseline == "leave_one_out" and self.samples < 2:
-            raise ValueError("leave_one_out compares an image's samples. Set samples to 2 or more")
-        if self.scale_advantage and self.samples < 2:
-            raise ValueError(
-                "scale_advantage compares an image's samples. Set samples to 2 or more"
-            )
+        if self.baseline == "leave_one_out":
+            self._require_two_samples("leave_one_out")
+        if self.scale_advantage:
+            self._require_two_samples("scale_advantage")
         if self.variance_batches == 1:
             raise ValueError("a variance needs two batches. Set variance_batches to 0, or 2 and up")
         return self
+
+    def _require_two_samples(self, setting: str) -> None:
+        if self.samples < 2:
+            raise ValueError(f"{setting} compares an image's samples. Set samples to 2 or more")
 
     @property
     def metric(self) -> str:
@@ -216,8 +266,17 @@ class PolicyGradientSettings(StageSettings):
         return "reward" if others else METRIC_OF_REWARD.get(name, "reward")
 
     @property
-    def reward_names(self) -> list[str]:
-        return list(self.reward)
+    def reward_terms(self) -> list[RewardTerm]:
+        terms = []
+        for name, term in self.reward.items():
+            options = _as_mapping(term)
+            weight = options.pop("weight")
+            if name in METRIC_OF_REWARD:
+                options.setdefault("eos", self.reward_eos)
+            if name == "bleu":
+                options.setdefault("smoothing", self.bleu_smoothing)
+            terms.append(RewardTerm(name, weight, options))
+        return terms
 
     def trained_rows(self, references: float) -> float:
         return self.samples
@@ -227,24 +286,31 @@ class PolicyGradientSettings(StageSettings):
         return self.samples * (max_length if completes_every_prefix else 1)
 
     def describe_training(self) -> tuple[str, str, str]:
-        terms = []
-        for name, weight in self.reward.items():
-            smoothed = "-smoothed" if name == "bleu" and self.bleu_smoothing else ""
-            terms.append(("" if weight == 1 else f"{weight:g}*") + name + smoothed)
-        sizes = {"beam": f"({self.baseline_beam})", "true_scst": f"({self.lookahead})"}
-        options = {
-            "+curriculum": self.curriculum,
-            "+scaled": self.scale_advantage,
-            f"+ppo({self.updates},{self.ratio_clip:g})": self.updates > 1,
-            f"+kl({self.kl:g})": self.kl > 0,
-        }
-        used = "".join(option for option, is_on in options.items() if is_on)
-        baseline = self.baseline + sizes.get(self.baseline, "") + used
-        return "+".join(terms), "yes" if self.reward_eos else "no", baseline
+        baseline: str = self.baseline
+        if self.baseline == "beam":
+            baseline += f"({self.baseline_beam})"
+        if self.baseline == "true_scst":
+            baseline += f"({self.lookahead})"
+        if self.curriculum:
+            baseline += "+curriculum"
+        if self.scale_advantage:
+            baseline += "+scaled"
+        if self.updates > 1:
+            baseline += f"+ppo({self.updates},{self.ratio_clip:g})"
+        if self.kl:
+            baseline += f"+kl({self.kl:g})"
+        reward = "+".join(map(self._describe_term, self.reward))
+        return reward, "yes" if self.reward_eos else "no", baseline
 
-    def sampled_words(self, epoch: int) -> int:
-        """Returns how many of a reference's last words the curriculum samples in `epoch`."""
-        return self.curriculum_words * epoch
+    def _describe_term(self, name: str) -> str:
+        """Returns a term as a signature shows it, such as `0.5*rouge(eos=False)`."""
+        options = _as_mapping(self.reward[name])
+        weight = options.pop("weight")
+        text = name if weight == 1 else f"{weight:g}*{name}"
+        if name == "bleu" and options.pop("smoothing", self.bleu_smoothing):
+            text += "-smoothed"
+        listed = ",".join(f"{key}={value}" for key, value in options.items())
+        return f"{text}({listed})" if listed else text
 
 
 class PolicyGradientStage(PolicyGradientSettings):
@@ -253,7 +319,8 @@ class PolicyGradientStage(PolicyGradientSettings):
 
 
 class TeacherStage(CrossEntropySettings):
-    can_caption, trains = False, "teacher"
+    can_caption = False
+    trains = "teacher"
     objective: Literal["teacher"]
     """HSG's teacher: cross-entropy for a decoder that starts from an encoding of the references."""
     monitor: Literal["loss"] = "loss"
@@ -261,7 +328,9 @@ class TeacherStage(CrossEntropySettings):
 
 
 class TransformationStage(StageSettings):
-    can_caption, trains, needs_teacher = False, "student", True
+    can_caption = False
+    trains = "student"
+    needs_teacher = True
     objective: Literal["transformation"]
     """HSG: trains the network that estimates the teacher's initial state from the image."""
     monitor: Literal["loss"] = "loss"
@@ -288,8 +357,8 @@ class GuidedPolicyGradientStage(PolicyGradientSettings):
 
     @model_validator(mode="after")
     def _has_samples_to_centre(self) -> Self:
-        if self.centre_penalty and self.samples < 2:
-            raise ValueError("centre_penalty compares an image's samples. Set samples to 2 or more")
+        if self.centre_penalty:
+            self._require_two_samples("centre_penalty")
         return self
 
 

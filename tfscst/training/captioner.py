@@ -13,12 +13,11 @@ from tfscst.models.decoder import Decoder
 from tfscst.models.decoding.beam import beam_search
 from tfscst.models.rng import StatelessRng
 from tfscst.models.saving import registered
-from tfscst.models.shadowing import unshadowed
 from tfscst.models.tensors import Batch, Nest, shape_of
 from tfscst.support.allocator import reuse_large_buffers
 from tfscst.support.precision import computing_in
 from tfscst.support.private_api import PrebuiltModel, skip_gradient_sum
-from tfscst.training.objectives.base import Means, Objective
+from tfscst.training.objectives.base import DrawnCaptions, Means, Objective, StepInput
 
 Logs = dict[str, tf.Tensor]
 
@@ -52,6 +51,15 @@ class Captioner(PrebuiltModel):
     Attributes (internal):
         before_step: is called when a step's input and rewards are ready, and no weight has changed.
         input_seconds: how long the last step waited for its batch.
+
+    Example:
+        >>> import keras, numpy as np
+        >>> references = np.array([[[4, 2]], [[5, 2]]])  # one word, and then EOS
+        >>> batch = {"mean": np.eye(2, dtype="float32"), "references": references}
+        >>> captioner = tfscst.Captioner(tfscst.FC(words=6, feature_size=2, units=4))
+        >>> captioner.compile(keras.optimizers.Adam(), tfscst.CrossEntropy(), run_eagerly=True)
+        >>> captioner.fit(batch, verbose=0).history["length"]
+        [1.0]
     """
 
     train_function: Callable[..., Logs] | None
@@ -61,7 +69,10 @@ class Captioner(PrebuiltModel):
         self, decoder: Decoder, seed: int = 0, *, beam: int = 1, max_length: int = 20, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
-        self.decoder, self.seed, self.beam, self.max_length = decoder, seed, beam, max_length
+        self.decoder = decoder
+        self.seed = seed
+        self.beam = beam
+        self.max_length = max_length
         self.before_step: Callable[[], None] = lambda: None
         self.input_seconds = 0.0
         self._means: dict[str, keras.metrics.Mean] = {}
@@ -94,13 +105,15 @@ class Captioner(PrebuiltModel):
             optimizer = keras.optimizers.LossScaleOptimizer(inner, _FIRST_LOSS_SCALE)
         # Keras would put the whole step under XLA, which cannot hold a sum across replicas.
         super().compile(optimizer=optimizer, jit_compile=False, run_eagerly=run_eagerly)
-        self.objective, self._use_xla = objective, jit_compile
-        self.precision, self.micro_batches = precision, micro_batches
+        self.objective = objective
+        self.precision = precision
+        self.micro_batches = micro_batches
+        self._use_xla = jit_compile
         self._means = {name: keras.metrics.Mean(name=name) for name in objective.logged}
         objective.build(self.decoder)
         self._weights_when_compiled = len(self.trainable_weights)
         self.optimizer.build(self.trained_weights)
-        self._for_host = self._compiled(self._prepare_for_host)
+        self._compiled_draw = self._compiled(self._draw)
 
     @property
     def trained_weights(self) -> list[keras.Variable]:
@@ -115,23 +128,29 @@ class Captioner(PrebuiltModel):
         """Returns the logits of reading a batch's captions: [images, captions, length, words]."""
         return self.decoder(batch, training=training)
 
-    def train_step(self, batch: Batch) -> Logs:
-        """Updates the weights. Runs on each replica, and returns the same logs on all of them."""
+    def train_step(self, batch: Batch, drawn: DrawnCaptions | None = None) -> Logs:
+        """Updates the weights. Runs on each replica, and returns the same logs on all of them.
+
+        Args:
+            drawn: the result of `draw_and_reward`, if the objective needs one.
+        """
         # Other strategies update the weights outside the replica, even if they have only one.
         is_alone = not tf.distribute.has_strategy() or isinstance(
             tf.distribute.get_strategy(), tf.distribute.OneDeviceStrategy
         )
         if is_alone and self.micro_batches == 1:
-            return self._compiled(lambda batch: self._update(*self.gradients(batch)))(batch)
-        return self._update(*self._summed(self.gradients, batch))
+            whole_step = self._compiled(lambda *inputs: self._update(*self.gradients(*inputs)))
+            return whole_step(batch, drawn)
+        gradients, means = self._summed(self.gradients, batch, drawn)
+        return self._update(gradients, means)
 
-    def test_step(self, batch: Batch) -> Logs:
+    def test_step(self, batch: Batch, drawn: DrawnCaptions | None = None) -> Logs:
         """Measures the objective in float32, without dropout, and changes no weight."""
 
-        def measure(part: Batch) -> Means:
-            return self.objective(unshadowed(self.decoder), part, self._rng(part, training=False))
+        def measure(batch: Batch, drawn: DrawnCaptions | None) -> Means:
+            return self.objective(self._step_input(batch, drawn, training=False))
 
-        return self._log(self._summed(measure, batch))
+        return self._log(self._summed(measure, batch, drawn))
 
     def predict_step(self, data: Nest) -> tf.Tensor:
         """Returns the ids of each image's best caption: [images, max_length]."""
@@ -140,17 +159,17 @@ class Captioner(PrebuiltModel):
         )
         return search(_batch_of(data)).ids[:, 0]
 
-    def gradients(self, batch: Batch, exact: bool = False) -> tuple[list[tf.Tensor], Means]:
+    def gradients(self, batch: Batch, drawn: DrawnCaptions | None = None, *, exact: bool = False) -> tuple[list[tf.Tensor], Means]:
         """Returns this replica's gradients of the summed loss, and the objective's means.
 
         The gradients are multiplied by the loss scale. With `exact` they are not, and they are
         computed in float32.
         """
-        batch = _with_defaults(batch)
+        step = self._step_input(_with_defaults(batch), drawn, training=True)
         scale = 1.0 if exact else self.optimizer.scale_loss(1.0)
         with computing_in("float32" if exact else self.precision, self.decoder):
             with tf.GradientTape() as tape:
-                means = self.objective(unshadowed(self.decoder), batch, self._rng(batch))
+                means = self.objective(step)
                 loss = scale * means["loss"].total
             variables = [weight.value for weight in self.trained_weights]
             gradients = tape.gradient(loss, variables, unconnected_gradients="zero")
@@ -161,19 +180,17 @@ class Captioner(PrebuiltModel):
             )
         return [tf.convert_to_tensor(gradient) for gradient in gradients], means
 
-    def with_host_work(self, batch: Batch, training: bool = True) -> Batch:
-        """Returns the batch with what the objective must compute in Python, such as a reward.
+    def draw_and_reward(self, batch: Batch, training: bool = True) -> DrawnCaptions | None:
+        """Returns a batch's rewarded captions, or None if the objective makes them in its step.
 
-        It runs eagerly on each replica, before `train_step`, `test_step` or `gradients`.
+        A reward in Python cannot be compiled, and PPO reuses its samples. For those, this runs
+        eagerly on each replica, before `train_step`, `test_step` or `gradients`.
         """
         if not self.objective.needs_host:
-            return batch
+            return None
         batch = _with_defaults(batch)
-        parts = [self._for_host(part, training) for part in self._parts(batch)]
-        prepared = tf.nest.map_structure(lambda *tensors: tf.concat(tensors, axis=0), *parts)
-        # Every update on these samples must drop the units that were dropped in drawing them.
-        drawn_at = tf.fill(tf.shape(batch["weight"]), self.optimizer.iterations)
-        return {**self.objective.host_work(prepared, batch), "drawn_at": drawn_at}
+        parts = [self._compiled_draw(part, training) for part, _ in self._parts(batch, None)]
+        return self.objective.with_rewards(tf.nest.map_structure(_concatenated, *parts), batch)
 
     def summary(self, *args: Any, **kwargs: Any) -> None:
         """Prints the decoder's layers, which hold all of the weights."""
@@ -191,8 +208,8 @@ class Captioner(PrebuiltModel):
     def get_compile_config(self) -> None:
         """Keeps the objective out of a saved model, because a reward may be any function."""
 
-    # Keras's own versions of the next two reduce whole batches, and scalars along an axis, which
-    # fails across workers. They also leave no place for the objective's host work.
+    # The next two replace Keras's own functions for two reasons. Keras combines the replicas' logs
+    # in a way that fails across workers, and it cannot call Python in the middle of a step.
 
     def make_train_function(self, force: bool = False) -> None:
         if self.train_function is None or force:
@@ -202,70 +219,74 @@ class Captioner(PrebuiltModel):
         if self.test_function is None or force:
             self.test_function = self.on_iterator(self.test_step, training=False)
 
-    def on_replicas(self, replica_step: Callable[[Batch], Logs]) -> Callable[[Batch], Logs]:
-        """Returns a function that runs a step on all replicas, given their distributed batch."""
+    def on_replicas(self, replica_step: Callable[..., Logs]) -> Callable[..., Logs]:
+        """Returns a function that runs a step on all replicas, given their distributed inputs."""
         strategy = self.distribute_strategy
 
-        def run(batch: Batch) -> Logs:
-            return strategy.experimental_local_results(strategy.run(replica_step, (batch,)))[0]
+        def run(*inputs: Nest) -> Logs:
+            return strategy.experimental_local_results(strategy.run(replica_step, inputs))[0]
 
         return run if self.run_eagerly else tf.function(run, autograph=False)
 
     def on_iterator(
-        self, replica_step: Callable[[Batch], Logs], training: bool
+        self, replica_step: Callable[..., Logs], training: bool
     ) -> Callable[[Iterator[Nest]], Logs]:
-        """Returns a function that runs a step on an iterator's next batch, with any host work."""
-        strategy, step = self.distribute_strategy, self.on_replicas(replica_step)
+        """Returns a function that runs a step on an iterator's next batch, as often as it is reused."""
+        step = self.on_replicas(replica_step)
+        updates = self.objective.updates if training else 1
 
         def on_next_batch(batches: Iterator[Nest]) -> Logs:
             reuse_large_buffers()  # each epoch's iterator undoes it
             started = time.perf_counter()
             batch = _batch_of(next(batches))
             self.input_seconds = time.perf_counter() - started
+            inputs = [batch]
             if self.objective.needs_host:
-                batch = strategy.run(self.with_host_work, (batch, training))
+                inputs.append(self.distribute_strategy.run(self.draw_and_reward, (batch, training)))
             self.before_step()
-            logs = [step(batch) for _ in range(self.objective.updates if training else 1)]
-            return logs[0] if len(logs) == 1 else tf.nest.map_structure(_mean, *logs)
+            logs = [step(*inputs) for _ in range(updates)]
+            return logs[0] if updates == 1 else tf.nest.map_structure(_mean, *logs)
 
         return on_next_batch
 
-    def _summed(self, function: Callable[[Batch], Nest], batch: Batch) -> Nest:
+    def _step_input(self, batch: Batch, drawn: DrawnCaptions | None, training: bool) -> StepInput:
+        # Every update on drawn captions must drop the units that were dropped in drawing them.
+        step = tf.reduce_max(drawn.rng_step) if drawn else self.optimizer.iterations
+        rng = StatelessRng(self.seed, step, batch["example_id"], training)
+        return StepInput(self.decoder, batch, rng, drawn)
+
+    def _draw(self, batch: Batch, training: bool) -> DrawnCaptions:
+        with computing_in(self.precision if training else "float32", self.decoder):
+            return self.objective.draw(self._step_input(batch, None, training))
+
+    def _summed(
+        self, function: Callable[..., Nest], batch: Batch, drawn: DrawnCaptions | None
+    ) -> Nest:
         """Returns the sum of a function's results over the micro-batches of all replicas."""
         compiled = self._compiled(function)
-        first, *others = self._parts(_with_defaults(batch))
-        sums = compiled(first)
+        first, *others = self._parts(_with_defaults(batch), drawn)
+        sums = compiled(*first)
         for part in others:
             with tf.control_dependencies(tf.nest.flatten(sums)):  # one at a time, to save memory
-                sums = tf.nest.map_structure(tf.add, sums, compiled(part))
+                sums = tf.nest.map_structure(tf.add, sums, compiled(*part))
         return tf.distribute.get_replica_context().all_reduce("SUM", sums)
 
-    def _prepare_for_host(self, batch: Batch, training: bool) -> Nest:
-        with computing_in(self.precision if training else "float32", self.decoder):
-            return self.objective.for_host(
-                unshadowed(self.decoder), batch, self._rng(batch, training)
+    def _parts(self, batch: Batch, drawn: DrawnCaptions | None) -> list[Nest]:
+        """Cuts a batch and its drawn captions into micro-batches, and returns them as pairs."""
+        images = shape_of(batch["mean"])[0]
+        edges = [images * part // self.micro_batches for part in range(self.micro_batches + 1)]
+
+        def cut(start: int, end: int) -> Nest:
+            return tf.nest.map_structure(
+                lambda tensor: None if tensor is None else tensor[start:end], (batch, drawn)
             )
-
-    def _parts(self, batch: Batch) -> list[Batch]:
-        """Cuts a batch into its micro-batches."""
-        images, parts = shape_of(batch["mean"])[0], self.micro_batches
-        edges = [images * part // parts for part in range(parts + 1)]
-
-        def cut(start: int, end: int) -> Batch:
-            return tf.nest.map_structure(lambda tensor: tensor[start:end], batch)
 
         return [cut(start, end) for start, end in pairwise(edges)]
 
-    def _rng(self, batch: Batch, training: bool = True) -> StatelessRng:
-        step = (
-            tf.reduce_max(batch["drawn_at"]) if "drawn_at" in batch else self.optimizer.iterations
-        )
-        return StatelessRng(self.seed, step, batch["example_id"], training)
-
     def _update(self, gradients: list[tf.Tensor], means: Means) -> Logs:
         """Applies the gradients of the summed loss, divided by the loss's count."""
-        share = tf.math.divide_no_nan(1.0, means["loss"].count)
-        self.optimizer.apply([gradient * share for gradient in gradients], self.trained_weights)
+        scale = tf.math.divide_no_nan(1.0, means["loss"].count)
+        self.optimizer.apply([gradient * scale for gradient in gradients], self.trained_weights)
         logs = self._log(means)
         if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
             logs["loss_scale"] = self.optimizer.scale_loss(1.0)
@@ -289,6 +310,10 @@ def _mean(*values: tf.Tensor) -> tf.Tensor:
     return tf.add_n(values) / len(values)
 
 
+def _concatenated(*parts: tf.Tensor | None) -> tf.Tensor | None:
+    return None if parts[0] is None else tf.concat(parts, axis=0)
+
+
 def _batch_of(data: Nest) -> Batch:
     """Returns the batch in what Keras's data adapters yield, which may be a tuple of one."""
     return keras.utils.unpack_x_y_sample_weight(data)[0]
@@ -302,5 +327,7 @@ def _with_defaults(batch: Batch) -> Batch:
         "weight": tf.ones([images]),
         "example_id": replica * _IDS_A_REPLICA + tf.range(images),
     }
-    cast = {"references": tf.cast(batch["references"], tf.int32)} if "references" in batch else {}
-    return {**defaults, **batch, **cast}
+    completed = {**defaults, **batch}
+    if "references" in batch:
+        completed["references"] = tf.cast(batch["references"], tf.int32)
+    return completed

@@ -5,47 +5,72 @@ from typing import Any
 
 import keras
 
-from tfscst.config import stages as settings
 from tfscst.config.settings import Config
+from tfscst.config.stages import RewardTerm, Stage
 from tfscst.models.decoder import Decoder
 from tfscst.runs.state import Scores
+from tfscst.text.metrics.meteor import Meteor
 from tfscst.training.captioner import Captioner
+from tfscst.training.corpus import Corpus, Split
 from tfscst.training.objectives.base import Objective
 from tfscst.training.objectives.cross_entropy import CrossEntropy
 from tfscst.training.objectives.hsg import Guidance, Transformation
 from tfscst.training.objectives.self_critical import SelfCritical
 from tfscst.training.optimizers import build_optimizer
-from tfscst.training.rewards.factory import RewardFactory
-from tfscst.training.rewards.tokens import Reward
+from tfscst.training.rewards.base import RewardContext, RewardPhoto
+from tfscst.training.rewards.building import build_reward
 from tfscst.training.validation import Validation, Validator
+
+
+def reward_context(corpus: Corpus, config: Config, meteor: Meteor) -> RewardContext:
+    """Returns what the rewards of all of a run's stages are set up with."""
+
+    def photos(split: Split) -> list[RewardPhoto]:
+        return [
+            RewardPhoto(example.photo, tuple(example.captions), split.features, index)
+            for index, example in enumerate(split.examples)
+        ]
+
+    return RewardContext(
+        tokenizer=corpus.tokenizer,
+        references=[corpus.training.references, corpus.validation.references],
+        training=photos(corpus.training),
+        validation=photos(corpus.validation),
+        config=config,
+        meteor=meteor,
+    )
 
 
 class Recipe(ABC):
     """Turns one stage's settings into what the trainer runs. Make it in the strategy's scope.
 
     Attributes:
+        stage: the settings, whose class is the one that goes with the recipe's objective.
         reward: what the stage trains on, or else CIDEr-D. Previews show it.
         variance_batches: how many batches to measure the gradient's variance over.
         targets_wanted: how many of an image's captions a step learns from.
     """
 
-    objective: Objective
-    reward: Reward
-    variance_batches = targets_wanted = 0
+    def __init__(
+        self, stage: Stage, max_length: int, teacher: Decoder | None, rewards: RewardContext
+    ) -> None:
+        self.stage: Any = stage
+        self.reward = build_reward(stage.reward_terms or [RewardTerm("cider")], rewards)
+        self.variance_batches: int = getattr(stage, "variance_batches", 0)
+        self.targets_wanted: int = getattr(stage, "captions_per_image", 0)
+        self.objective = self.make_objective(max_length, teacher if stage.needs_teacher else None)
 
     @abstractmethod
-    def __init__(
-        self, stage: Any, max_length: int, teacher: Decoder | None, rewards: RewardFactory
-    ) -> None:
-        self.stage, self.reward = stage, rewards.plain_cider
+    def make_objective(self, max_length: int, teacher: Decoder | None) -> Objective:
+        """Returns what the stage minimises. `teacher` is given if the stage reads one."""
 
     def compile(self, decoder: Decoder, config: Config) -> Captioner:
         """Returns the Keras model that trains `decoder` in this stage, with a new optimizer."""
         decayed = set(map(id, self.decayed_weights(decoder)))
-        exempt = [weight for weight in decoder.trainable_weights if id(weight) not in decayed]
+        never_decayed = [each for each in decoder.trainable_weights if id(each) not in decayed]
         captioner = Captioner(decoder, config.seed)
         captioner.compile(
-            build_optimizer(self.stage, exempt),
+            build_optimizer(self.stage, never_decayed),
             self.objective,
             precision=config.precision,
             micro_batches=self.stage.micro_batches,
@@ -74,27 +99,19 @@ class Recipe(ABC):
 class CrossEntropyRecipe(Recipe):
     objective: CrossEntropy
 
-    def __init__(
-        self,
-        stage: settings.CrossEntropySettings,
-        max_length: int,
-        teacher: Decoder | None,
-        rewards: RewardFactory,
-    ) -> None:
-        super().__init__(stage, max_length, teacher, rewards)
-        sampling, self.targets_wanted = stage.scheduled_sampling, stage.captions_per_image
-        self.objective = CrossEntropy(
-            max_length,
-            stage.captions_per_image,
-            sampling.feed if sampling.probability(stage.epochs) else None,
-            _guidance(stage, teacher),
-            label_smoothing=stage.label_smoothing,
+    def make_objective(self, max_length: int, teacher: Decoder | None) -> Objective:
+        sampling = self.stage.scheduled_sampling
+        return CrossEntropy(
+            max_length=max_length,
+            captions_per_image=self.stage.captions_per_image,
+            feed=sampling.feed if sampling.probability(self.stage.epochs) > 0 else None,
+            guidance=Guidance(teacher, self.stage.guidance) if teacher else None,
+            label_smoothing=self.stage.label_smoothing,
         )
 
     def start_epoch(self, epoch: int) -> Scores:
-        self.objective.feedback.assign(
-            probability := self.stage.scheduled_sampling.probability(epoch)
-        )
+        probability = self.stage.scheduled_sampling.probability(epoch)
+        self.objective.feedback.assign(probability)
         return {"scheduled_sampling": probability}
 
 
@@ -104,15 +121,9 @@ class TeacherRecipe(CrossEntropyRecipe):
 
 
 class TransformationRecipe(Recipe):
-    def __init__(
-        self,
-        stage: settings.TransformationStage,
-        max_length: int,
-        teacher: Decoder,
-        rewards: RewardFactory,
-    ) -> None:
-        super().__init__(stage, max_length, teacher, rewards)
-        self.objective = Transformation(teacher)
+    def make_objective(self, max_length: int, teacher: Decoder | None) -> Objective:
+        assert teacher is not None
+        return Transformation(teacher)
 
     def decayed_weights(self, decoder: Decoder) -> list[keras.Variable]:
         assert decoder.initial_state is not None
@@ -128,21 +139,14 @@ class TransformationRecipe(Recipe):
 class PolicyGradientRecipe(Recipe):
     objective: SelfCritical
 
-    def __init__(
-        self,
-        stage: settings.PolicyGradientSettings,
-        max_length: int,
-        teacher: Decoder | None,
-        rewards: RewardFactory,
-    ) -> None:
-        super().__init__(stage, max_length, teacher, rewards)
-        self.reward, self.variance_batches = rewards.of(stage), stage.variance_batches
-        self.objective = SelfCritical(
+    def make_objective(self, max_length: int, teacher: Decoder | None) -> Objective:
+        stage = self.stage
+        return SelfCritical(
             self.reward,
-            max_length,
-            stage.samples,
-            stage.temperature,
-            _guidance(stage, teacher),
+            max_length=max_length,
+            samples=stage.samples,
+            temperature=stage.temperature,
+            guidance=Guidance(teacher, stage.guidance, stage.centre_penalty) if teacher else None,
             baseline=stage.baseline,
             baseline_beam=stage.baseline_beam,
             lookahead=stage.lookahead,
@@ -156,8 +160,9 @@ class PolicyGradientRecipe(Recipe):
     def start_epoch(self, epoch: int) -> Scores:
         if not self.stage.curriculum:
             return {}
-        self.objective.sampled_words.assign(words := float(self.stage.sampled_words(epoch)))
-        return {"sampled_words": words}
+        sampled_words = float(self.stage.curriculum_words * epoch)
+        self.objective.sampled_words.assign(sampled_words)
+        return {"sampled_words": sampled_words}
 
 
 RECIPES: dict[str, type[Recipe]] = {
@@ -173,9 +178,3 @@ RECIPES: dict[str, type[Recipe]] = {
 
 def _matrices(layer: keras.Layer) -> list[keras.Variable]:
     return [weight for weight in layer.trainable_weights if weight.ndim > 1]
-
-
-def _guidance(stage: Any, teacher: Decoder | None) -> Guidance | None:
-    if not (teacher and stage.needs_teacher):
-        return None
-    return Guidance(teacher, stage.guidance, **stage.model_dump(include={"centre_penalty"}))

@@ -1,7 +1,7 @@
-"""What is measured after each epoch: losses on the references, and the scores of captions."""
+"""What is measured after each epoch: losses, captions' scores, previews and gradient variance."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -14,12 +14,19 @@ from tfscst.config.stages import Stage
 from tfscst.features.devices import SharedFunction
 from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.inference.confidence import calibrate, confidence_of
-from tfscst.models.decoder import Decoder
+from tfscst.config.settings import Config
+from tfscst.data.examples import Example
+from tfscst.models.captions import Captions
+from tfscst.models.decoder import Decoder, encode
+from tfscst.models.decoding.rollout import Rollout, generate
+from tfscst.models.decoding.samplers import random_sampler, with_greedy_row
+from tfscst.models.stepper import unroll
+from tfscst.training.captioner import Captioner
+from tfscst.training.corpus import Corpus
 from tfscst.models.rng import StatelessRng
-from tfscst.models.shadowing import unshadowed
-from tfscst.models.tensors import Batch
+from tfscst.models.tensors import Batch, batch_major
 from tfscst.models.weights import weights_digest
-from tfscst.runs.captions import EpochCaptions
+from tfscst.runs.captions import EpochCaptions, Preview, RewardedCaption, ValidationPhoto
 from tfscst.runs.folder import ImageScores
 from tfscst.runs.state import Calibration, Scores
 from tfscst.support.files import json_digest
@@ -27,18 +34,21 @@ from tfscst.support.terminal import progress
 from tfscst.text.metrics.metrics import Scorer
 from tfscst.training.context import RunContext
 from tfscst.training.frozen_teacher import FrozenTeacher
-from tfscst.training.objectives.base import Means, Objective
+from tfscst.training.objectives.base import DrawnCaptions, Means, Objective, StepInput
 from tfscst.training.objectives.cross_entropy import CrossEntropy
-from tfscst.training.objectives.hsg import Guidance, Transformation
-from tfscst.training.previews import Previewer, stored_photo
-from tfscst.training.rewards.tokens import Reward
+from tfscst.training.objectives.hsg import Guidance, Transformation, state_losses
+from tfscst.training.rewards.weighted import IdReward
 
 _PREVIEWED_IMAGES = 12
 _CAPTIONS_A_BATCH = 100
 _REPORTED_LOSSES = ("loss", "state_loss")
+_SAMPLE_ROW = 0
+_GREEDY_ROW = 1
 
 
 class Validation(NamedTuple):
+    """What validating a decoder's weights found."""
+
     scores: Scores
     by_image: ImageScores | None = None
     """Each image's CIDEr, on the chief alone, if the stage can caption."""
@@ -46,6 +56,14 @@ class Validation(NamedTuple):
     """The confidence of these weights' captions, likewise."""
     captions: EpochCaptions | None = None
     """Each image's caption and its confidence, likewise."""
+
+
+class _Written(NamedTuple):
+    """The best caption of each validation image."""
+
+    ids: np.ndarray
+    """[images, positions]"""
+    mean_log_probabilities: np.ndarray
 
 
 class Validator:
@@ -58,51 +76,44 @@ class Validator:
     def __init__(
         self, decoder: Decoder, teacher: FrozenTeacher | None, context: RunContext
     ) -> None:
-        self.decoder, self._teacher, self._context = decoder, teacher, context
-        corpus, max_length = context.corpus, context.config.decoder.max_length
-        self._split = split = corpus.validation
+        self.decoder = decoder
+        self._teacher = teacher
+        self._context = context
+        self._split = split = context.corpus.validation
         self._scorer = Scorer([example.captions for example in split.examples])
         self._digest = json_digest(
             [(example.photo.name, sorted(example.captions)) for example in split.examples]
         )
-        strategy = context.strategy
-        self._writer = cache(
-            lambda beam: CaptionWriter(
-                [decoder], corpus.tokenizer, DecodingSettings(max_length, beam), strategy=strategy
-            )
+        self._writers: dict[int, CaptionWriter] = {}
+        self._measured: dict[object, tuple[_Written, Scores]] = {}
+        cross_entropy = CrossEntropy(
+            max_length=context.config.decoder.max_length,
+            captions_per_image=split.targets.shape[0],
+            guidance=Guidance(teacher.decoder, weight=0) if teacher else None,
         )
-        self._measured: dict[object, tuple[np.ndarray, np.ndarray, Scores]] = {}
-        guidance = Guidance(teacher.decoder, 0) if teacher else None
-        self._cross_entropy = _compiled(
-            CrossEntropy(max_length, split.targets.shape[0], guidance=guidance), decoder, strategy
-        )
-        self._transformation = teacher and _compiled(
-            Transformation(teacher.decoder), decoder, strategy
-        )
-        self._as_teacher = FrozenTeacher(decoder, corpus, context.workers, context.events)
+        self._cross_entropy = self._compiled(cross_entropy)
+        self._transformation = self._compiled(Transformation(teacher.decoder)) if teacher else None
+        self._as_teacher = FrozenTeacher(decoder, context.corpus, context.workers, context.events)
         # One random cycle through the images gives each of them another to be swapped for.
-        self._shuffled = cycle = np.random.RandomState(0).permutation(len(split))
-        self._other_image = np.roll(cycle, 1)[np.argsort(cycle)]
-        previewed = sorted(cycle[:_PREVIEWED_IMAGES].tolist())
-        self.previews = Previewer(decoder, teacher, corpus, context.config, previewed).previews
-        context.writer.keep_photos(list(map(stored_photo, split.examples)))
+        self._shuffled = np.random.RandomState(0).permutation(len(split))
+        self._other_image = np.roll(self._shuffled, 1)[np.argsort(self._shuffled)]
+        previewed = sorted(self._shuffled[:_PREVIEWED_IMAGES].tolist())
+        previewer = Previewer(decoder, teacher, context.corpus, context.config, images=previewed)
+        self.previews = previewer.previews
+        context.writer.keep_photos([_stored_photo(example) for example in split.examples])
 
-    def captions_and_losses(self, stage: Stage, reward: Reward) -> Validation:
+    def captions_and_losses(self, stage: Stage, reward: IdReward) -> Validation:
         """Returns the scores of the decoder's captions, and its loss on the references."""
         workers = self._context.workers
         # A stage starts from weights that the stage before it has just validated.
-        weights = workers.from_chief(partial(weights_digest, self.decoder))
-        key = weights, stage.validation_beam, stage.validation_loss_images
+        digest = workers.from_chief(partial(weights_digest, self.decoder))
+        key = (digest, stage.validation_beam, stage.validation_loss_images)
         if key not in self._measured:
-            written = self._captions(stage.validation_beam)
+            written = self._write_captions(stage.validation_beam)
             states = self._teacher.validation_states if self._teacher else None
-            self._measured[key] = *written, self._losses(stage, self._cross_entropy, states)
-        ids, log_probabilities, losses = self._measured[key]
-        scored = (
-            self._score(ids, log_probabilities, stage, reward)
-            if workers.is_chief
-            else Validation({})
-        )
+            self._measured[key] = (written, self._losses(stage, self._cross_entropy, states))
+        written, losses = self._measured[key]
+        scored = self._score(written, stage, reward) if workers.is_chief else Validation({})
         return scored._replace(scores=workers.from_chief(lambda: scored.scores) | losses)
 
     def teacher_losses(self, stage: Stage) -> Validation:
@@ -118,53 +129,55 @@ class Validator:
         states = self._teacher.validation_states
         return Validation(self._losses(stage, self._transformation, states))
 
-    def _captions(self, beam: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each image's caption, [images, positions], and its mean log probability.
+    def _write_captions(self, beam: int) -> _Written:
+        """Captions every image. The workers share them."""
+        context = self._context
+        if beam not in self._writers:
+            settings = DecodingSettings(context.config.decoder.max_length, beam)
+            self._writers[beam] = CaptionWriter(
+                [self.decoder], context.corpus.tokenizer, settings, strategy=context.strategy
+            )
 
-        The workers share the images.
-        """
-
-        def of_share(images: range) -> list[tuple[list[int], float]]:
+        def write(images: range) -> list[tuple[list[int], float]]:
             features = [self._split.features.part(images)]
-            written = self._writer(beam).write_all(features, "Validating", self._context.events)
+            written = self._writers[beam].write_all(features, "Validating", context.events)
             return [(caption.ids.tolist(), caption.mean_log_probability) for caption in written]
 
-        shares = self._context.workers.spread(len(self._split), of_share)
-        ids, log_probabilities = zip(*chain(*shares), strict=True)
-        return np.array(ids), np.array(log_probabilities)
+        by_worker = context.workers.spread(len(self._split), write)
+        ids, log_probabilities = zip(*chain(*by_worker), strict=True)
+        return _Written(np.array(ids, np.int32), np.array(log_probabilities))
 
-    def _score(
-        self, ids: np.ndarray, log_probabilities: np.ndarray, stage: Stage, reward: Reward
-    ) -> Validation:
-        """Scores captions [images, positions], and as a control each against another image."""
-        context, scorer = self._context, self._scorer
+    def _score(self, written: _Written, stage: Stage, reward: IdReward) -> Validation:
+        """Scores the captions, and as a control each against another image."""
+        context = self._context
+        ids, log_probabilities = written
         captions = list(map(context.corpus.tokenizer.decode, ids))
-        scores, by_image = scorer.scores_and_ciders(captions)
-        shuffled = scorer.cider_by_image([captions[image] for image in self._other_image])
+        scores, ciders = self._scorer.scores_and_ciders(captions)
+        shuffled = self._scorer.cider_by_image([captions[image] for image in self._other_image])
         scores["CIDEr_shuffled"] = fmean(shuffled)
         if stage.metric == "METEOR":
-            scores["METEOR"] = scorer.meteor(captions, context.meteor, context.events)
+            scores["METEOR"] = self._scorer.meteor(captions, context.meteor, context.events)
         if stage.metric == "reward":
-            scores["reward"] = self._mean_reward(ids.astype(np.int32), reward)
+            scores["reward"] = self._mean_reward(ids, reward)
         distances = context.corpus.validation_distances
-        calibration = calibrate(log_probabilities, distances, by_image)
+        calibration = calibrate(log_probabilities, distances, ciders)
         confidence = confidence_of(
             context.corpus.summary, calibration, log_probabilities, distances.astype("f8")
         )
         return Validation(
-            scores,
-            ImageScores(images=self._digest, CIDEr=by_image),
-            calibration,
-            EpochCaptions(captions=captions, confidence=np.round(confidence, 3).tolist()),
+            scores=scores,
+            by_image=ImageScores(images=self._digest, CIDEr=ciders),
+            calibration=calibration,
+            captions=EpochCaptions(captions=captions, confidence=np.round(confidence, 3).tolist()),
         )
 
-    def _mean_reward(self, ids: np.ndarray, reward: Reward) -> float:
+    def _mean_reward(self, ids: np.ndarray, reward: IdReward) -> float:
         """Returns the mean reward of captions [images, positions]."""
         size = self._split.references.groups[0].images_within(_CAPTIONS_A_BATCH)
         rewards: list[float] = []
         with progress("Validation reward", len(ids), events=self._context.events) as bar:
             for start in range(0, len(ids), size):
-                images = range(len(ids))[start : start + size]
+                images = range(start, min(start + size, len(ids)))
                 batch = self._context.corpus.for_reward(images)
                 rewards += np.ravel(reward(ids[images, None], batch)).tolist()
                 bar.advance(len(images))
@@ -174,33 +187,135 @@ class Validator:
         self, stage: Stage, measure: SharedFunction, teacher_states: np.ndarray | None
     ) -> Scores:
         """Returns an objective's losses on the stage's images, which the workers share."""
-        split, chosen = self._split, sorted(self._shuffled[: stage.validation_loss_images])
+        chosen = sorted(self._shuffled[: stage.validation_loss_images])
 
-        def of_share(share: range) -> dict[str, np.ndarray]:
-            images, attends = [chosen[index] for index in share], self.decoder.attends
+        def sum_losses(places: range) -> dict[str, np.ndarray]:
+            images = [chosen[place] for place in places]
+            batches = self._split.whole_batches(
+                images, _CAPTIONS_A_BATCH, self.decoder.attends, teacher_states
+            )
             by_batch = []
             with progress("Validation loss", len(images), events=self._context.events) as bar:
-                batches = split.whole_batches(images, _CAPTIONS_A_BATCH, attends, teacher_states)
                 for batch, means in measure.each(batches):
                     by_batch.append(means)
                     bar.advance(int(np.sum(batch["weight"])))
             return _summed(by_batch)
 
-        sums = _summed(self._context.workers.spread(len(chosen), of_share))
+        sums = _summed(self._context.workers.spread(len(chosen), sum_losses))
         return {name: float(np.divide(*sums[name])) for name in _REPORTED_LOSSES if name in sums}
 
+    def _compiled(self, objective: Objective) -> SharedFunction:
+        """Returns a function that measures an objective on a batch, without dropout."""
+        decoder = self.decoder
 
-def _compiled(
-    objective: Objective, decoder: Decoder, strategy: tf.distribute.Strategy
-) -> SharedFunction:
-    """Returns a function that measures an objective on a batch, without dropout."""
+        def measure(batch: Batch) -> Means:
+            rng = StatelessRng(0, tf.constant(0), batch["example_id"], training=False)
+            return objective(StepInput(decoder, batch, rng))
 
-    def measure(batch: Batch) -> Means:
-        rng = StatelessRng(0, tf.constant(0), batch["example_id"], training=False)
-        return objective(unshadowed(decoder), batch, rng)
-
-    return SharedFunction(measure, strategy, jit_compile=decoder.supports_xla)
+        return SharedFunction(measure, self._context.strategy, jit_compile=decoder.supports_xla)
 
 
 def _summed(parts: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
+    """Adds up the parts' totals and counts, by name."""
     return {name: np.sum([part[name] for part in parts], axis=0, dtype="f8") for name in parts[0]}
+
+
+def _stored_photo(example: Example) -> ValidationPhoto:
+    """Returns a validation image as a run stores it."""
+    return {"image_id": example.id, "photo": str(example.photo), "references": example.captions}
+
+
+class Previewer:
+    """Captions the validation images with the indices `images`, for people to read."""
+
+    def __init__(
+        self,
+        decoder: Decoder,
+        teacher: FrozenTeacher | None,
+        corpus: Corpus,
+        config: Config,
+        images: Sequence[int],
+    ) -> None:
+        self._decoder = decoder
+        self._teacher = teacher
+        self._corpus = corpus
+        self._config = config
+        self._images = images
+        self._compiled = tf.function(self._sample_and_greedy, autograph=False)
+
+    def previews(self, step: int, reward: IdReward) -> list[Preview]:
+        """Returns each image with a greedy and a sampled caption, as docs/runs.md lists them."""
+        split = self._corpus.validation
+        states = self._teacher.validation_states if self._teacher else None
+        batch = split.features.read(self._images, self._decoder.attends)
+        batch |= split.annotations(self._images, teacher_states=states)
+        written = tf.nest.map_structure(np.asarray, self._compiled(batch, tf.constant(step)))
+        rewards = reward(written["ids"], self._corpus.for_reward(self._images))
+
+        def describe(place: int, row: int) -> RewardedCaption:
+            text = self._corpus.tokenizer.decode(written["ids"][place, row])
+            caption = RewardedCaption(caption=text, reward=float(rewards[place, row]))
+            if self._teacher:
+                is_word = written["word_mask"][place, row] > 0
+                caption["state_losses"] = written["state_losses"][place, row][is_word].tolist()
+            return caption
+
+        return [
+            {
+                **_stored_photo(split.examples[image]),
+                "greedy": describe(place, _GREEDY_ROW),
+                "sample": describe(place, _SAMPLE_ROW),
+            }
+            for place, image in enumerate(self._images)
+        ]
+
+    def _sample_and_greedy(self, batch: Batch, step: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Returns `ids`, `word_mask` and any `state_losses`, each [images, 2, positions]."""
+        decoder = self._decoder
+        max_length = self._config.decoder.max_length
+        image = encode(decoder, batch)
+        rng = StatelessRng(self._config.seed, step, tf.constant(self._images))
+        sampler = with_greedy_row(random_sampler(rng, 1, max_length))
+        captions = generate(decoder, image, Rollout(2, max_length, sampler))
+        written = {"ids": captions.ids, "word_mask": captions.word_mask(decoder.special_tokens.eos)}
+        if self._teacher:
+            # One more position, so that the last word of a caption that was cut off is read too.
+            longer = Captions(_repeat_last(captions.ids), _repeat_last(captions.mask))
+            hidden = batch_major(unroll(decoder.make_stepper(image), longer).hidden)
+            losses = state_losses(decoder, self._teacher.decoder, batch, longer, hidden)
+            written["state_losses"] = losses.after_each_token()[..., :-1]
+        return written
+
+
+def _repeat_last(tensor: tf.Tensor) -> tf.Tensor:
+    return tf.concat([tensor, tensor[..., -1:]], axis=-1)
+
+
+class GradientVariance:
+    """Measures the variance of a step's gradient, as in the SCST paper's figure 4.
+
+    It uses the captioner's current weights, and changes none.
+    """
+
+    def __init__(self, captioner: Captioner) -> None:
+        self._captioner = captioner
+        use_xla = captioner.decoder.supports_xla
+        self._gradient = tf.function(self._flat_gradient, jit_compile=use_xla, autograph=False)
+
+    def measure(self, batches: Iterable[Batch]) -> float:
+        """Returns the unclipped gradient's variance over `batches`, summed over the weights."""
+        mean = np.zeros(())
+        squared_deviations = 0.0
+        for count, batch in enumerate(batches, start=1):  # Welford's method
+            drawn = self._captioner.draw_and_reward(batch)
+            deviation = self._gradient(batch, drawn).numpy() - mean
+            mean = mean + deviation / count
+            squared_deviations += float(deviation @ deviation) * (count - 1) / count
+        return squared_deviations / (count - 1)
+
+    def _flat_gradient(self, batch: Batch, drawn: DrawnCaptions | None) -> tf.Tensor:
+        """Returns the gradient of the decoder's weights, without a baseline's, as one vector."""
+        gradients, means = self._captioner.gradients(batch, drawn, exact=True)
+        of_decoder = gradients[: len(self._captioner.decoder.trainable_weights)]
+        flat = tf.concat([tf.reshape(gradient, [-1]) for gradient in of_decoder], axis=0)
+        return flat / means["loss"].count

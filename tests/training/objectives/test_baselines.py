@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from forced_samples import force_samples
 from gradient_checks import (
     BATCH,
     assert_gradients_of,
@@ -17,7 +18,7 @@ from tiny_models import as_tensors, ban, compiled, padded, plain_logits, plain_s
 
 from tfscst import FC, Att2in, SelfCritical, Transformer, beam_search
 from tfscst.text.vocabulary import EOS, PAD, UNKNOWN
-from tfscst.training.variance import GradientVariance
+from tfscst.training.validation import GradientVariance
 
 UNBIASED = ["none", "learned", "beam", "time_dependent", "control_variate", "leave_one_out"]
 SAMPLES = padded(
@@ -81,7 +82,7 @@ def advantages(name, decoder, weights):
 def test_each_baseline_follows_its_definition(kind, name):
     decoder, rng = tiny(kind), rng_of([0, 1, 2])
     objective = SelfCritical(made_up_reward, 4, 2, baseline=name, baseline_beam=3)
-    gradients, _ = training_gradients(decoder, objective, BATCH | {"forced": SAMPLES})
+    gradients, _ = training_gradients(decoder, force_samples(objective, SAMPLES), BATCH)
     own = gradients[len(decoder.trainable_weights) :]
     with tf.GradientTape() as tape:
         advantage = advantages(name, decoder, objective.weights) * tf.cast(
@@ -123,7 +124,8 @@ def test_the_curriculum_trains_a_references_start_by_xe_and_samples_the_rest(kin
         made_up_reward, 4, 2, 0.7, baseline=name, baseline_beam=1, curriculum=True
     )
     drawn = np.where(SAMPLES == PAD, 5, SAMPLES)
-    batch = BATCH | {"references": references, "forced": drawn}
+    force_samples(objective, drawn)
+    batch = BATCH | {"references": references}
     gradients, _ = training_gradients(decoder, objective, batch, use_xla=name == "time_dependent")
 
     # All but each reference's last word, after the cut at four words.

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from forced_samples import force_samples
 from gradient_checks import (
     BATCH,
     LAMBDA,
@@ -105,7 +106,7 @@ def test_equal_samples_pay_no_centred_penalty_and_one_sample_is_refused():
     student.dropout, guidance = 0, Guidance(teacher, LAMBDA, centre_penalty=True)
     words = padded([[[5, 7, EOS]] * 2] * 3, 4).transpose(2, 0, 1)
     objective = SelfCritical(made_up_reward, 4, 2, guidance=guidance)
-    _, means = training_gradients(student, objective, BATCH | {"forced": words})
+    _, means = training_gradients(student, force_samples(objective, words), BATCH)
     assert float(means["state_penalty"].total) < 1e-5 < float(means["state_loss"].total)
     with pytest.raises(ValueError, match="centre_penalty need two samples"):
         SelfCritical(made_up_reward, 4, 1, guidance=guidance)
@@ -117,7 +118,7 @@ def test_a_word_is_charged_for_the_states_that_have_read_it_and_no_others():
     captions = [[[5, 7, EOS], [EOS]], [[4, 4, 8, 6], [6, EOS]], [[8, 7, 6, EOS], [5, EOS]]]
     words = padded(captions, 4).transpose(2, 0, 1)
     objective = SelfCritical(made_up_reward, 4, 2, guidance=Guidance(teacher, LAMBDA))
-    _, means = training_gradients(student, objective, BATCH | {"forced": words})
+    _, means = training_gradients(student, force_samples(objective, words), BATCH)
 
     losses = plain_state_losses(student, teacher, BATCH, words).numpy()
     # losses[0] is the initial state's, losses[1] has read BOS, and losses[2] the first word.

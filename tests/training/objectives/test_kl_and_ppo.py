@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from forced_samples import force_samples
 from gradient_checks import BATCH, assert_gradients_of, made_up_reward, reward_of, rng_of
 from tiny_models import (
     TinyPretrained,
@@ -38,9 +39,9 @@ def test_the_expected_gradient_is_that_of_the_kl_divergence_of_whole_captions(ki
         return caption_log_probability(logits, words)
 
     objective = SelfCritical(made_up_reward, 3, 1, 0.8, baseline="none", kl=0.7)
-    log_start, captioner = log_p(), compiled(decoder, objective)
+    log_start, captioner = log_p(), compiled(decoder, force_samples(objective, words))
     move(decoder, 0.2)
-    given = {"forced": words, "example_id": [0] * 40, "weight": tf.exp(log_p())[:, 0]}
+    given = {"example_id": [0] * 40, "weight": tf.exp(log_p())[:, 0]}
     gradients, means = captioner.gradients(batch | as_tensors(given))
 
     def exact():
@@ -58,8 +59,9 @@ def test_a_later_update_follows_ppos_clipped_objective_on_scaled_advantages(kind
     options = {"baseline": "leave_one_out", "scale_advantage": True, "updates": 2}
     objective = SelfCritical(made_up_reward, 4, 4, 1.5, ratio_clip=0.1, **options)
     captioner = compiled(decoder, objective, run_eagerly=True)
-    batch = captioner.with_host_work(as_tensors(BATCH))
-    words = np.transpose(batch["generated"][0][0], (2, 0, 1))
+    batch = as_tensors(BATCH)
+    drawn = captioner.draw_and_reward(batch)
+    words = np.transpose(drawn.ids, (2, 0, 1))
 
     def log_p():
         logits = ban(plain_logits(decoder, BATCH, words, rng_of([0, 1, 2])) / 1.5)
@@ -77,7 +79,7 @@ def test_a_later_update_follows_ppos_clipped_objective_on_scaled_advantages(kind
         clipped = tf.clip_by_value(ratio, 0.9, 1.1)
         return -tf.reduce_sum(tf.minimum(ratio * advantage, clipped * advantage))
 
-    assert_gradients_of(loss, decoder, captioner.gradients(batch)[0])
+    assert_gradients_of(loss, decoder, captioner.gradients(batch, drawn)[0])
 
 
 @pytest.mark.parametrize(("gap", "largest"), [(0, 0), (1e-3, 10)])

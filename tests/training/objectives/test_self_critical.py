@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from forced_samples import force_samples
 from gradient_checks import (
     check_by_enumeration,
     check_scst,
@@ -24,6 +25,7 @@ from tiny_models import (
 
 from tfscst import FC, SelfCritical
 from tfscst.text.vocabulary import EOS, PAD
+from tfscst.training.objectives.base import StepInput
 
 
 @pytest.mark.parametrize("kind", EVERY_KIND)
@@ -61,11 +63,9 @@ def test_the_gradient_at_the_logits_is_equation_9():
     words = padded([[[5, 7, EOS], [4, 4, 8, 6, 5]]], 5).transpose(2, 0, 1)
     # What is drawn after the first EOS must not be read.
     drawn = np.where(words == PAD, 6, words)
-    objective = SelfCritical(made_up_reward, max_length=5, samples=2)
+    objective = force_samples(SelfCritical(made_up_reward, max_length=5, samples=2), drawn)
     with tf.GradientTape() as tape:
-        means = objective(
-            decoder, as_tensors({**batch, "forced": drawn, "weight": [1.0]}), rng_of([0])
-        )
+        means = objective(StepInput(decoder, as_tensors({**batch, "weight": [1.0]}), rng_of([0])))
     gradient = tape.gradient(means["loss"].total, probe).numpy()
 
     advantage = reward_of(words) - reward_of(until_eos(plain_greedy(decoder, batch, 5)))

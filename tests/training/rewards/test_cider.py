@@ -15,7 +15,7 @@ from tfscst import CiderD, References, Vocabulary
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import EOS
 from tfscst.text.word_counts import WordCounts
-from tfscst.training.rewards import frequencies
+from tfscst.training.rewards import cider
 
 END = "<end>"
 
@@ -94,7 +94,7 @@ def test_repeats_empty_captions_rare_words_and_uneven_references(images):
 @pytest.mark.parametrize("key_bits", [63, 0], ids=["packed", "too large to pack"])
 def test_a_vocabulary_of_100_000_words(key_bits, monkeypatch):
     """Ids that are equal in their low 15 or 16 bits must not be taken for each other."""
-    monkeypatch.setattr(frequencies, "_KEY_BITS", key_bits)
+    monkeypatch.setattr(cider, "_KEY_BITS", key_bits)
     vocabulary = Vocabulary([f"w{index}" for index in range(100_000)])
     pool = [f"w{low + high}" for low in (0, 1, 1695) for high in (0, 2**15, 2**16, 2**16 + 2**15)]
     chance = np.random.default_rng(0)

@@ -10,7 +10,7 @@ from pycocoevalcap.rouge.rouge import Rouge as TheirRouge
 from tfscst import Bleu, CiderD, References, RougeL, Vocabulary
 from tfscst.text.references import Targets
 from tfscst.training.corpus import Split
-from tfscst.training.rewards.outsized import OutsizedReferences
+from tfscst.training.rewards.word_ids import OutsizedReferences
 
 VOCABULARY = Vocabulary(list("abcdef"))
 LONG, MANY = 2, 5

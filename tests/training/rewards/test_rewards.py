@@ -19,11 +19,13 @@ from pycocoevalcap.rouge.rouge import Rouge as TheirRouge
 from tiny_models import compiled, features, padded, tiny
 
 from tfscst import FC, Bleu, CiderD, References, RougeL, SelfCritical, TrainingError, Vocabulary
-from tfscst.data.examples import Example
 from tfscst.text.metrics.meteor import Meteor
 from tfscst.text.vocabulary import EOS, PAD
 from tfscst.text.word_counts import WordCounts
-from tfscst.training.rewards.host import FunctionReward, MeteorReward
+from tfscst.training.rewards.base import RewardContext, RewardPhoto
+from tfscst.training.rewards.building import build_reward
+from tfscst.training.rewards.text import FunctionReward, OnText
+from tfscst.config.stages import RewardTerm
 from tfscst.training.rewards.weighted import WeightedSum
 
 COMPILED = {
@@ -94,18 +96,20 @@ def test_smoothing_adds_one_to_the_longer_ngrams():
 
 WRITTEN = [["A dog runs.", "the dog ||| sits"], ["a cat sits"], ["the red bus", "a bus runs"]]
 WORDS = Vocabulary(["a", "the", "dog", "cat", "runs", "sits", "bus"])
-EXAMPLES = [
-    Example(at, Path(f"/{at}.jpg"), "", "train", captions) for at, captions in enumerate(WRITTEN)
-]
+PHOTOS = [RewardPhoto(Path(f"/{at}.jpg"), each, None, at) for at, each in enumerate(WRITTEN)]
 CAPTIONS = padded([[[4, 6, 9, EOS], [4, 6, 9, EOS]], [[5, 7, EOS], [EOS]], [[4, 10, 8, 4]] * 2], 4)
 BATCH = {"references": References(WRITTEN, WORDS).padded(range(3)), "example_id": np.arange(3)}
+
+
+def on_text(function, name):
+    return OnText(FunctionReward(function, {}), name, RewardContext(WORDS, [], PHOTOS))
 
 
 def test_cider_without_eos_is_the_reported_one_and_sums_are_weighted():
     cider = CiderD(References(WRITTEN, WORDS), eos=False)
     texts = as_texts(BATCH["references"], False), as_texts(CAPTIONS[:, :1], False)
     wanted = 2 * TheirCider().compute_score(*texts)[1] + TheirRouge().compute_score(*texts)[1] / 2
-    found = WeightedSum([(2, cider), (0.5, RougeL(eos=False))])(CAPTIONS, BATCH)
+    found = WeightedSum({"cider": (2, cider), "rouge": (0.5, RougeL(eos=False))})(CAPTIONS, BATCH)
     np.testing.assert_allclose(found[:, 0], wanted, atol=1e-5)
 
 
@@ -113,9 +117,10 @@ def test_cider_without_eos_is_the_reported_one_and_sums_are_weighted():
 @pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
 def test_meteor_gives_pycocoevalcaps_sentence_scores_from_one_process():
     with closing(Meteor()) as meteor:
-        plain = MeteorReward(WORDS, EXAMPLES, meteor, eos=False)(CAPTIONS, BATCH)
+        context = RewardContext(WORDS, [], PHOTOS, meteor=meteor)
+        plain = build_reward([RewardTerm("meteor", options={"eos": False})], context)(CAPTIONS, BATCH)
         first = meteor._java
-        with_eos = MeteorReward(WORDS, EXAMPLES, meteor, eos=True)(CAPTIONS, BATCH)
+        with_eos = build_reward([RewardTerm("meteor")], context)(CAPTIONS, BATCH)
         assert meteor._java is first
     assert first.poll() is not None
     references = [["a dog runs", "the dog sits"], ["a cat sits"], ["the red bus", "a bus runs"]]
@@ -133,7 +138,7 @@ def test_a_users_function_gets_each_distinct_caption_with_its_references_and_pho
         calls.append(sorted(zip(*arguments, strict=True)))
         return [len(caption.split()) for caption in arguments[0]]
 
-    found = FunctionReward(WORDS, EXAMPLES, words, "m:words")(CAPTIONS, BATCH)
+    found = on_text(words, "m:words")(CAPTIONS, BATCH)
     assert found.numpy().tolist() == [[3, 3], [2, 0], [4, 4]]
     owners = {"": 1, "a bus runs a": 2, "a dog sits": 0, "the cat": 1}
     assert calls == [[(text, WRITTEN[image], f"/{image}.jpg") for text, image in owners.items()]]
@@ -154,7 +159,7 @@ def test_a_users_function_gets_each_distinct_caption_with_its_references_and_pho
 )
 def test_a_failing_function_is_named(function, message):
     with pytest.raises(TrainingError, match=f"The reward mine:score .*{message}"):
-        FunctionReward(WORDS, EXAMPLES, function, "mine:score")(CAPTIONS, BATCH)
+        on_text(function, "mine:score")(CAPTIONS, BATCH)
 
 
 @pytest.mark.slow
@@ -170,3 +175,16 @@ def test_a_step_that_is_split_for_the_host_equals_a_whole_one():
         steps.append(captioner.decoder.to_logits.kernel - tiny(FC).to_logits.kernel)
     assert np.abs(steps[0]).max() > 0.01
     np.testing.assert_allclose(*steps, atol=1e-5)
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_keras_logs_each_term_of_a_sum_without_its_weight(on_host):
+    def constant(captions, batch):
+        return 3 + 0 * made_up_reward(captions, batch)
+
+    constant.runs_on_host = on_host
+    reward = WeightedSum({"made_up": (2, made_up_reward), "my.own:constant": (0.5, constant)})
+    captioner = compiled(tiny(FC), SelfCritical(reward, 4, 2), run_eagerly=True, micro_batches=2)
+    logs = captioner.fit({**features(3), "references": REFERENCES}, verbose=0).history
+    assert logs["reward/my.own:constant"] == pytest.approx([3])
+    assert logs["reward"] == pytest.approx([2 * logs["reward/made_up"][0] + 1.5])

@@ -5,13 +5,12 @@ from typing import Literal
 import tensorflow as tf
 
 from tfscst.models.captions import Captions, targets_of
-from tfscst.models.decoder import Decoder, EncodedImage, encode
+from tfscst.models.decoder import EncodedImage, encode
 from tfscst.models.decoding.samplers import most_probable, random_sampler
 from tfscst.models.decoding.scheduled_sampling import feed_back
 from tfscst.models.dropout import TokenDropout
-from tfscst.models.rng import Purpose, StatelessRng
-from tfscst.models.tensors import Batch
-from tfscst.training.objectives.base import Mean, Means, Objective, Term, image_weights, sum_terms
+from tfscst.models.rng import Purpose
+from tfscst.training.objectives.base import Mean, Means, Objective, StepInput, Term, sum_terms
 from tfscst.training.objectives.hsg import Guidance
 
 
@@ -28,6 +27,11 @@ class CrossEntropy(Objective):
 
     Attributes:
         feedback: a variable, the chance of feeding back the model's own token. It starts at 0.
+
+    Example:
+        >>> import keras
+        >>> captioner = tfscst.Captioner(tfscst.FC(words=8, feature_size=3, units=4))
+        >>> captioner.compile(keras.optimizers.Adam(5e-4), tfscst.CrossEntropy(label_smoothing=0.1))
     """
 
     def __init__(
@@ -41,37 +45,43 @@ class CrossEntropy(Objective):
     ) -> None:
         if not 0 <= label_smoothing < 1:
             raise ValueError(f"label_smoothing is {label_smoothing}. Choose from 0 to under 1.")
-        self.max_length, self.captions_per_image, self.feed = max_length, captions_per_image, feed
-        self.guidance, self.label_smoothing = guidance, label_smoothing
+        self.max_length = max_length
+        self.captions_per_image = captions_per_image
+        self.feed = feed
+        self.guidance = guidance
+        self.label_smoothing = label_smoothing
         self.feedback = tf.Variable(0.0, trainable=False)
-        self.logged = ("loss", "length", *(("word_loss", "state_loss") if guidance else ()))
+        self.logged = ("loss", "length")
+        if guidance:
+            self.logged += ("word_loss", "state_loss")
 
-    def __call__(self, decoder: Decoder, batch: Batch, rng: StatelessRng) -> Means:
+    def __call__(self, step: StepInput) -> Means:
+        decoder, batch, rng, _ = step
         image = encode(decoder, batch, rng)
         targets = targets_of(batch, decoder).cut(self.captions_per_image, self.max_length)
-        read = self._tokens_to_read(decoder, image, targets, rng)
-        scored = decoder.score(image, read, targets.ids)
+        inputs = self._tokens_to_read(step, image, targets)
+        scored = decoder.score(image, inputs, targets.ids)
         losses = -scored.log_probs  # equation 2
-        if smoothing := self.label_smoothing:
-            losses = (1 - smoothing) * losses - smoothing * scored.mean_log_probs
+        if self.label_smoothing:
+            losses *= 1 - self.label_smoothing
+            losses -= self.label_smoothing * scored.mean_log_probs
 
-        token_weights = targets.mask * image_weights(batch)
+        token_weights = targets.mask * step.image_weights
         lengths = tf.reduce_sum(targets.word_mask(decoder.special_tokens.eos), axis=-1)
         logs = {"length": Mean.of(lengths, token_weights[..., 0])}
         terms = []
         if self.guidance:
             logs["word_loss"] = Mean.of(losses, token_weights)
-            terms.append(self.guidance.state_term(decoder, batch, read, scored.hidden))
+            terms.append(self.guidance.state_term(step, inputs, scored.hidden))
         return sum_terms([Term(losses, logs), *terms], batch, tf.reduce_sum(token_weights))
 
-    def _tokens_to_read(
-        self, decoder: Decoder, image: EncodedImage, targets: Captions, rng: StatelessRng
-    ) -> Captions:
+    def _tokens_to_read(self, step: StepInput, image: EncodedImage, targets: Captions) -> Captions:
         """Returns the targets with training's dropout, and with its scheduled sampling."""
-        shape = targets.ids.shape[1:]
-        targets = targets._replace(dropout=TokenDropout.draw(decoder, rng, *shape))
+        decoder, _, rng, _ = step
+        _, rows, positions = targets.ids.shape
+        targets = targets._replace(dropout=TokenDropout.draw(decoder, rng, rows, positions))
         if self.feed is None or not rng.training:
             return targets
-        is_own = rng.uniform(Purpose.FEEDBACK, *shape) < self.feedback
-        sampler = random_sampler(rng, *shape) if self.feed == "sample" else most_probable
-        return feed_back(decoder, image, targets, is_own, sampler)
+        is_fed_back = rng.uniform(Purpose.FEEDBACK, rows, positions) < self.feedback
+        sampler = random_sampler(rng, rows, positions) if self.feed == "sample" else most_probable
+        return feed_back(decoder, image, targets, is_fed_back, sampler)

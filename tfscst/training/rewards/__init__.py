@@ -1,1 +1,1 @@
-"""Rewards on token ids, as tensor code."""
+"""Rewards: on word ids in TensorFlow ops, and on text in Python."""
