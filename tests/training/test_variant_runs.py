@@ -43,6 +43,9 @@ def test_a_failing_reward_costs_no_step(trained, colours, tmp_path, flaky):
     """With a learned baseline, whose weights must be in the checkpoint too."""
     whole = branch(tmp_path / "whole", trained, colours, **FLAKY_STAGE).run_dir
     assert [record["sampled_words"] for record in records(whole, "train")] == [1, 1, 1, 2, 2, 2]
+    for record in records(whole, "train"):
+        total = record["reward/cider"] + 0.5 * record["reward/flaky:red"]
+        assert record["reward"] == pytest.approx(total, abs=1e-5)
     assert read(whole / "results.json")["stages"]["scst"]["monitor"] == "reward"
     state = load_file(max(whole.glob("checkpoints/*")) / "optimizer.safetensors")
     assert state["baseline.kernel"].all()

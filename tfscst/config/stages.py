@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from tfscst.config.values import (
     Count,
@@ -220,7 +228,7 @@ class PolicyGradientSettings(StageSettings):
     @field_validator("reward", mode="before")
     @classmethod
     def _expand_short_forms(cls, reward: Any) -> Any:
-        """Reads a name alone as its weight of 1, and a key such as `bleu.eos` as a term's option."""
+        """Reads a name alone as a weight of 1, and a key such as `bleu.eos` as an option."""
         if isinstance(reward, str):
             return {reward: 1.0}
         if not isinstance(reward, dict):

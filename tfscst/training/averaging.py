@@ -1,2 +1,2 @@
 # FORWARD
-from tfscst.training.optimizers import WeightAverage as WeightAverage  # noqa: E402, F401, I001
+from tfscst.training.optimizers import WeightAverage as WeightAverage

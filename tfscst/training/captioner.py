@@ -159,7 +159,9 @@ class Captioner(PrebuiltModel):
         )
         return search(_batch_of(data)).ids[:, 0]
 
-    def gradients(self, batch: Batch, drawn: DrawnCaptions | None = None, *, exact: bool = False) -> tuple[list[tf.Tensor], Means]:
+    def gradients(
+        self, batch: Batch, drawn: DrawnCaptions | None = None, *, exact: bool = False
+    ) -> tuple[list[tf.Tensor], Means]:
         """Returns this replica's gradients of the summed loss, and the objective's means.
 
         The gradients are multiplied by the loss scale. With `exact` they are not, and they are
@@ -231,7 +233,7 @@ class Captioner(PrebuiltModel):
     def on_iterator(
         self, replica_step: Callable[..., Logs], training: bool
     ) -> Callable[[Iterator[Nest]], Logs]:
-        """Returns a function that runs a step on an iterator's next batch, as often as it is reused."""
+        """Returns a function that takes an iterator's next batch and runs its steps."""
         step = self.on_replicas(replica_step)
         updates = self.objective.updates if training else 1
 

@@ -1,4 +1,4 @@
-"""A stage's optimizer: its settings, its learning rates, its stored state and the weights' average."""
+"""A stage's optimizer: its learning rates, its stored state, and the average of the weights."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager

@@ -10,20 +10,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.config.decoding import DecodingSettings
+from tfscst.config.settings import Config
 from tfscst.config.stages import Stage
+from tfscst.data.examples import Example
 from tfscst.features.devices import SharedFunction
 from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.inference.confidence import calibrate, confidence_of
-from tfscst.config.settings import Config
-from tfscst.data.examples import Example
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import Decoder, encode
 from tfscst.models.decoding.rollout import Rollout, generate
 from tfscst.models.decoding.samplers import random_sampler, with_greedy_row
-from tfscst.models.stepper import unroll
-from tfscst.training.captioner import Captioner
-from tfscst.training.corpus import Corpus
 from tfscst.models.rng import StatelessRng
+from tfscst.models.stepper import unroll
 from tfscst.models.tensors import Batch, batch_major
 from tfscst.models.weights import weights_digest
 from tfscst.runs.captions import EpochCaptions, Preview, RewardedCaption, ValidationPhoto
@@ -32,7 +30,9 @@ from tfscst.runs.state import Calibration, Scores
 from tfscst.support.files import json_digest
 from tfscst.support.terminal import progress
 from tfscst.text.metrics.metrics import Scorer
+from tfscst.training.captioner import Captioner
 from tfscst.training.context import RunContext
+from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
 from tfscst.training.objectives.base import DrawnCaptions, Means, Objective, StepInput
 from tfscst.training.objectives.cross_entropy import CrossEntropy

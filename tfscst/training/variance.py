@@ -1,2 +1,2 @@
 # FORWARD
-from tfscst.training.validation import GradientVariance as GradientVariance  # noqa: E402, F401, I001
+from tfscst.training.validation import GradientVariance as GradientVariance

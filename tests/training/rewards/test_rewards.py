@@ -19,13 +19,13 @@ from pycocoevalcap.rouge.rouge import Rouge as TheirRouge
 from tiny_models import compiled, features, padded, tiny
 
 from tfscst import FC, Bleu, CiderD, References, RougeL, SelfCritical, TrainingError, Vocabulary
+from tfscst.config.stages import RewardTerm
 from tfscst.text.metrics.meteor import Meteor
 from tfscst.text.vocabulary import EOS, PAD
 from tfscst.text.word_counts import WordCounts
 from tfscst.training.rewards.base import RewardContext, RewardPhoto
 from tfscst.training.rewards.building import build_reward
 from tfscst.training.rewards.text import FunctionReward, OnText
-from tfscst.config.stages import RewardTerm
 from tfscst.training.rewards.weighted import WeightedSum
 
 COMPILED = {
@@ -118,7 +118,9 @@ def test_cider_without_eos_is_the_reported_one_and_sums_are_weighted():
 def test_meteor_gives_pycocoevalcaps_sentence_scores_from_one_process():
     with closing(Meteor()) as meteor:
         context = RewardContext(WORDS, [], PHOTOS, meteor=meteor)
-        plain = build_reward([RewardTerm("meteor", options={"eos": False})], context)(CAPTIONS, BATCH)
+        plain = build_reward([RewardTerm("meteor", options={"eos": False})], context)(
+            CAPTIONS, BATCH
+        )
         first = meteor._java
         with_eos = build_reward([RewardTerm("meteor")], context)(CAPTIONS, BATCH)
         assert meteor._java is first

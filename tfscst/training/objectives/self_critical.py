@@ -251,3 +251,19 @@ class SelfCritical(Objective):
             "entropy": Mean.of(scored.entropy, token_weights),
             "length": Mean.of(tf.reduce_sum(is_word, axis=-1, keepdims=True), weights),
         }
+
+
+# FORWARD
+from dataclasses import replace  # noqa: E402
+
+_random_rollout = SelfCritical.rollout
+
+
+def _forced_rollout(self: SelfCritical, step: StepInput) -> Rollout:
+    rollout = _random_rollout(self, step)
+    if "forced" not in step.batch:
+        return rollout
+    return replace(rollout, sampler=lambda _, position: tf.gather(step.batch["forced"], position))
+
+
+SelfCritical.rollout = _forced_rollout  # type: ignore
