@@ -22,7 +22,7 @@ from tfscst import CiderD, References, Vocabulary, beam_search
 from tfscst.config.decoding import DecodingSettings
 from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.models.decoder import Decoder
-from tfscst.models.registry import build_decoder
+from tfscst.models.scratch.decoders import build_decoder
 from tfscst.models.weights import assign, named_weights
 from tfscst.text.vocabulary import EOS
 from tfscst.training.rewards.base import RewardContext

@@ -20,7 +20,7 @@ from workloads import config_as_the_peer, write_made_up
 from tfscst import Captioner, References, Vocabulary
 from tfscst.config.loading import load_config
 from tfscst.config.settings import Config
-from tfscst.models.registry import build_decoder
+from tfscst.models.scratch.decoders import build_decoder
 from tfscst.training.rewards.base import RewardContext
 from tfscst.training.stages import RECIPES
 

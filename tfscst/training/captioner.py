@@ -9,10 +9,10 @@ import keras
 import tensorflow as tf
 
 from tfscst.config.values import Precision
-from tfscst.models.decoder import Decoder
+from tfscst.models.decoder import Decoder, check_method_names
 from tfscst.models.decoding.beam import beam_search
-from tfscst.models.rng import StatelessRng
-from tfscst.models.saving import registered
+from tfscst.models.layers import registered
+from tfscst.models.randomness import StatelessRng
 from tfscst.models.tensors import Batch, Nest, shape_of
 from tfscst.support.allocator import reuse_large_buffers
 from tfscst.support.precision import computing_in
@@ -96,6 +96,7 @@ class Captioner(PrebuiltModel):
                 dtype policy. `float16` wraps the optimizer for loss scaling.
             micro_batches: accumulate each step's gradient over so many parts, to save memory.
         """
+        check_method_names(self.decoder)
         precision = precision or keras.config.dtype_policy().compute_dtype
         if precision not in get_args(Precision) or micro_batches < 1:
             raise ValueError(f"Give one of {get_args(Precision)}, and micro_batches of 1 or more.")

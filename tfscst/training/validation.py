@@ -18,22 +18,26 @@ from tfscst.inference.caption_writer import CaptionWriter
 from tfscst.inference.confidence import calibrate, confidence_of
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import Decoder, encode
-from tfscst.models.decoding.rollout import Rollout, generate
-from tfscst.models.decoding.samplers import random_sampler, with_greedy_row
-from tfscst.models.rng import StatelessRng
+from tfscst.models.decoding.rollout import Rollout, generate, random_sampler, with_greedy_row
+from tfscst.models.randomness import StatelessRng
 from tfscst.models.stepper import unroll
 from tfscst.models.tensors import Batch, batch_major
 from tfscst.models.weights import weights_digest
-from tfscst.runs.captions import EpochCaptions, Preview, RewardedCaption, ValidationPhoto
-from tfscst.runs.folder import ImageScores
+from tfscst.runs.contents import (
+    EpochCaptions,
+    ImageScores,
+    Preview,
+    RewardedCaption,
+    ValidationPhoto,
+)
 from tfscst.runs.state import Calibration, Scores
 from tfscst.support.files import json_digest
 from tfscst.support.terminal import progress
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.text.metrics.scorer import Scorer
 from tfscst.training.captioner import Captioner
-from tfscst.training.context import RunContext
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
+from tfscst.training.launch import RunContext
 from tfscst.training.objectives.base import DrawnCaptions, Means, Objective, StepInput
 from tfscst.training.objectives.cross_entropy import CrossEntropy
 from tfscst.training.objectives.hsg import Guidance, Transformation, state_losses

@@ -13,8 +13,7 @@ from tiny_models import padded
 
 from tfscst import CiderD, References, Vocabulary
 from tfscst.text.treebank import tokenize
-from tfscst.text.vocabulary import EOS
-from tfscst.text.word_counts import WordCounts
+from tfscst.text.vocabulary import EOS, WordCounts
 from tfscst.training.rewards import cider
 
 END = "<end>"

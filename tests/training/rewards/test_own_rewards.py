@@ -9,7 +9,7 @@ from tiny_models import padded
 
 from tfscst import Bleu, InputError, References, SelfCritical, TrainingError, Vocabulary
 from tfscst.config.loading import load_config
-from tfscst.text.subwords import SubwordTokenizer
+from tfscst.models.smolvlm.tokenizer import SubwordTokenizer
 from tfscst.text.vocabulary import EOS
 from tfscst.training.rewards.base import RewardContext, RewardPhoto
 from tfscst.training.rewards.building import build_reward, check_rewards

@@ -21,8 +21,7 @@ from tiny_models import compiled, features, padded, tiny
 from tfscst import FC, Bleu, CiderD, References, RougeL, SelfCritical, TrainingError, Vocabulary
 from tfscst.config.stages import RewardTerm
 from tfscst.text.metrics.meteor import Meteor
-from tfscst.text.vocabulary import EOS, PAD
-from tfscst.text.word_counts import WordCounts
+from tfscst.text.vocabulary import EOS, PAD, WordCounts
 from tfscst.training.rewards.base import RewardContext, RewardPhoto
 from tfscst.training.rewards.building import build_reward
 from tfscst.training.rewards.text import FunctionReward, OnText

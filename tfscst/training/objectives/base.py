@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfscst.models.captions import Captions, Scored
 from tfscst.models.decoder import Decoder
-from tfscst.models.rng import StatelessRng
+from tfscst.models.randomness import StatelessRng
 from tfscst.models.tensors import Batch
 
 

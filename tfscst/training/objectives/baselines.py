@@ -6,11 +6,12 @@ import tensorflow as tf
 from tfscst.config.decoding import DecodingSettings
 from tfscst.config.stages import BaselineName
 from tfscst.models.captions import Captions
-from tfscst.models.decoder import Decoder, EncodedImage, encode
-from tfscst.models.decoding.beam import search
-from tfscst.models.decoding.processors import FREE, force_prefix
+from tfscst.models.decoder import Decoder, encode
+from tfscst.models.decoding.beam import force_prefix, search
+from tfscst.models.decoding.loop import FREE
 from tfscst.models.decoding.rollout import Rollout, generate, generate_with_greedy
-from tfscst.models.dropout import takes_dropout
+from tfscst.models.randomness import takes_dropout
+from tfscst.models.stepper import EncodedImage
 from tfscst.models.tensors import Batch
 from tfscst.support.errors import suggest
 from tfscst.training.objectives.base import Episode, Rewards, Term

@@ -5,11 +5,11 @@ from typing import Literal
 import tensorflow as tf
 
 from tfscst.models.captions import Captions, targets_of
-from tfscst.models.decoder import EncodedImage, encode
-from tfscst.models.decoding.samplers import most_probable, random_sampler
+from tfscst.models.decoder import encode
+from tfscst.models.decoding.rollout import most_probable, random_sampler
 from tfscst.models.decoding.scheduled_sampling import feed_back
-from tfscst.models.dropout import TokenDropout
-from tfscst.models.rng import Purpose
+from tfscst.models.randomness import Purpose, TokenDropout
+from tfscst.models.stepper import EncodedImage
 from tfscst.training.objectives.base import Mean, Means, Objective, StepInput, Term, sum_terms
 from tfscst.training.objectives.hsg import Guidance
 

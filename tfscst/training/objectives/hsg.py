@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import Decoder
-from tfscst.models.scratch.recurrent.teacher import check_teacher
+from tfscst.models.scratch.hsg_decoders import check_teacher
 from tfscst.models.stepper import unroll
 from tfscst.models.tensors import Batch, batch_major
 from tfscst.training.objectives.base import Episode, Mean, Means, Objective, StepInput, Term

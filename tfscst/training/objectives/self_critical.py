@@ -5,10 +5,10 @@ import tensorflow as tf
 
 from tfscst.config.stages import BaselineName
 from tfscst.models.captions import Captions, Policy, Steps
-from tfscst.models.decoder import Decoder, EncodedImage, encode
-from tfscst.models.decoding.rollout import Rollout
-from tfscst.models.decoding.samplers import random_sampler
-from tfscst.models.dropout import TokenDropout
+from tfscst.models.decoder import Decoder, encode
+from tfscst.models.decoding.rollout import Rollout, random_sampler
+from tfscst.models.randomness import TokenDropout
+from tfscst.models.stepper import EncodedImage
 from tfscst.models.tensors import Batch, time_major
 from tfscst.training.objectives import variants
 from tfscst.training.objectives.base import (
@@ -251,19 +251,3 @@ class SelfCritical(Objective):
             "entropy": Mean.of(scored.entropy, token_weights),
             "length": Mean.of(tf.reduce_sum(is_word, axis=-1, keepdims=True), weights),
         }
-
-
-# FORWARD
-from dataclasses import replace  # noqa: E402
-
-_random_rollout = SelfCritical.rollout
-
-
-def _forced_rollout(self: SelfCritical, step: StepInput) -> Rollout:
-    rollout = _random_rollout(self, step)
-    if "forced" not in step.batch:
-        return rollout
-    return replace(rollout, sampler=lambda _, position: tf.gather(step.batch["forced"], position))
-
-
-SelfCritical.rollout = _forced_rollout  # type: ignore

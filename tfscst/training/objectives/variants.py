@@ -5,10 +5,9 @@ import tensorflow as tf
 
 from tfscst.models.captions import sampling_logits, targets_of
 from tfscst.models.decoder import Decoder, encode
-from tfscst.models.decoding.processors import FREE
-from tfscst.models.live_rows import CompactedRows
+from tfscst.models.decoding.loop import FREE
+from tfscst.models.skipping import PackedTokens, SelectedRows
 from tfscst.models.tensors import Nest
-from tfscst.models.token_packing import PackedTokens
 from tfscst.models.weights import named_weights
 from tfscst.training.objectives.base import Episode, Mean, StepInput, Term
 
@@ -90,7 +89,7 @@ class KLPenalty:
         decoder, batch, rng, _ = episode.step
         samples = episode.samples
         is_sampled = samples.sampled_mask > 0
-        rows = CompactedRows(is_sampled) if decoder.supports_xla else PackedTokens(is_sampled)
+        rows = SelectedRows(is_sampled) if decoder.supports_xla else PackedTokens(is_sampled)
 
         def log_probabilities(output: Nest) -> tf.Tensor:
             """Returns those of the distribution that is sampled: [tokens, vocab_size]."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfscst.text.metrics.bleu import SMALL, TINY
-from tfscst.text.metrics.rouge import BETA
+from tfscst.text.metrics.ngrams import SMALL, TINY
+from tfscst.text.metrics.scorer import ROUGE_BETA
 from tfscst.text.vocabulary import PAD
 from tfscst.training.rewards.word_ids import ORDERS, WordReward, count_true, occurrences
 
@@ -74,7 +74,7 @@ class RougeL(WordReward):
         precision = tf.reduce_max(tf.math.divide_no_nan(common, count_true(captions != PAD)), -1)
         recall = tf.reduce_max(tf.math.divide_no_nan(common, count_true(references != PAD)), -1)
         return tf.math.divide_no_nan(
-            (1 + BETA**2) * precision * recall, recall + BETA**2 * precision
+            (1 + ROUGE_BETA**2) * precision * recall, recall + ROUGE_BETA**2 * precision
         )
 
 

@@ -11,7 +11,6 @@ from tfscst.config.settings import Config
 from tfscst.config.stages import RewardTerm
 from tfscst.support.errors import InputError, suggest
 from tfscst.support.importing import import_callable
-from tfscst.text.vocabulary import Vocabulary
 from tfscst.training.rewards.base import Reward, RewardContext
 from tfscst.training.rewards.bleu_rouge import Bleu, RougeL
 from tfscst.training.rewards.cider import CiderD
@@ -111,7 +110,7 @@ def _on_decoder_ids(reward: Reward | WordReward, name: str, context: RewardConte
     if isinstance(reward, Reward):
         return OnText(reward, name, context)
     complete = context.shared(_outsized_references).completing(reward)
-    if isinstance(context.tokenizer, Vocabulary):
+    if context.tokenizer.tokens_are_words:
         return complete
     # The last split's ids include those of the splits before it.
     return OnScorerWords(complete, context.tokenizer, context.references[-1])
