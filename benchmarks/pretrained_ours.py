@@ -14,9 +14,8 @@ from tf_product import large_product
 
 from tfscst import References, Vocabulary
 from tfscst.config.loading import load_config
-from tfscst.models.model import open_source
-from tfscst.models.registry import build_decoder
-from tfscst.models.smolvlm.model import PretrainedModel
+from tfscst.models.model import open_encoder
+from tfscst.models.registry import open_family
 from tfscst.text.references import Targets
 from tfscst.training.rewards.base import RewardContext
 from tfscst.training.stages import RECIPES
@@ -35,12 +34,13 @@ def make_side(work: Work, workload: Arrays) -> Side:
     config = load_config(
         "pretrained", {"data.path": "-", "decoder.preset": folder, "stages": stages}
     )
+    family = open_family(config)
 
     def images_of(step: int) -> np.ndarray:
         return (step * work.images + np.arange(work.images)) % len(workload["photos"])
 
     if work.task == "extract":
-        encoder = open_source(config)
+        encoder = open_encoder(family)
 
         def extract(step: int) -> float:
             list(encoder.encode_files(list(map(Path, workload["photos"][images_of(step)]))))
@@ -48,12 +48,10 @@ def make_side(work: Work, workload: Arrays) -> Side:
 
         return Side(extract)
 
-    tokenizer, captions = (
-        PretrainedModel.open(folder).tokenizer,
-        workload["captions"][:, None].tolist(),
-    )
+    tokenizer = family.tokenizer(words=[], spellings={})
+    captions = workload["captions"][:, None].tolist()
     targets, references = Targets(captions, tokenizer), References(captions, Vocabulary([]))
-    decoder = build_decoder(config.decoder, tokenizer, 0, None, "plain")
+    decoder = family.new_decoder(tokenizer, encoder=None, role="plain")
     settings = config.stages[f"timed_{work.task}"]
     rewards = RewardContext(tokenizer, [references])
     recipe = RECIPES[settings.objective](settings, int(workload["max_length"]), None, rewards)

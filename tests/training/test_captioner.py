@@ -83,8 +83,8 @@ def test_mixed_precision_rounds_the_gradient_and_loses_no_small_one(kind, precis
 
 def test_a_layer_that_was_not_built_is_named_as_the_cause():
     class Unbuilt(FC):
-        def __init__(self, *args):
-            super().__init__(*args)
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
             self.image_embedding = keras.layers.Dense(self.units)
 
     batch = as_tensors({**features(3), "references": REFERENCES})

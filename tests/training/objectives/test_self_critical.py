@@ -48,8 +48,8 @@ def test_the_gradient_at_the_logits_is_equation_9():
     class Probed(FC):
         """Adds zeros to the logits that are differentiated, and so receives their gradient."""
 
-        def __init__(self, *args):
-            super().__init__(*args)
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
             self.probe = self.add_weight((5, 1, 2, 9))
 
         def logits(self, output, keep):
