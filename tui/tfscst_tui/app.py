@@ -37,7 +37,8 @@ class TfscstApp(App[None]):
 
     def __init__(self, folder: Path) -> None:
         super().__init__(TerminalDriver)
-        self._folder, self._reading = RunsFolder(folder), asyncio.Lock()
+        self._folder = RunsFolder(folder)
+        self._reading = asyncio.Lock()
         self.set_reactive(TfscstApp.runs, self._folder.read())
 
     def get_default_screen(self) -> Screen[Any]:

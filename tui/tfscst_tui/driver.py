@@ -21,7 +21,8 @@ class InputDecoder(codecs.IncrementalDecoder):
 
     def __init__(self) -> None:
         super().__init__()
-        self._utf8, self._unfinished = codecs.getincrementaldecoder("utf-8")("ignore"), b""
+        self._utf8 = codecs.getincrementaldecoder("utf-8")("ignore")
+        self._unfinished = b""
 
     def decode(self, input: Any, final: bool = False) -> str:
         data = _X10_REPORT.sub(b"", self._unfinished + input)

@@ -22,23 +22,25 @@ class Axis(NamedTuple):
     """The number of cells from one tick to the next."""
 
     @classmethod
-    def fit(cls, low: float, high: float, cells: int, least_gap: int, whole: bool) -> "Axis":
+    def fit(cls, low: float, high: float, cells: int, min_gap: int, whole: bool) -> "Axis":
         """Returns the axis that `low` to `high` fills best. With `whole`, ticks are integers."""
         if high - low <= 1e-6 * abs(high):
             margin = 1 if whole else 0.05 * abs(high) or 1
-            low, high = low - margin, high + margin
+            low = low - margin
+            high = high + margin
         per_cell = (high - low) / max(1, cells - 1)
-        exponent = math.floor(math.log10(per_cell * least_gap))
+        exponent = math.floor(math.log10(per_cell * min_gap))
         steps = [
             size * 10.0**power for power in range(exponent, exponent + 3) for size in _ROUND_STEPS
         ]
-        steps = [step for step in steps if not whole or step == int(step) > 0] or [1]
+        if whole:
+            steps = [step for step in steps if step >= 1 and step == int(step)] or [1]
         axes = []
         for step in steps:
             gap = math.floor(step / per_cell + 1e-9)
-            while gap >= least_gap and round(high * gap / step) - round(low * gap / step) >= cells:
+            while gap >= min_gap and round(high * gap / step) - round(low * gap / step) >= cells:
                 gap -= 1
-            if gap >= least_gap:
+            if gap >= min_gap:
                 axes.append(cls(cells, round(low * gap / step), step, gap))
         readable = [axis for axis in axes[:_CANDIDATES] if len(axis.ticks()) > 2] or axes[:1]
         return min(readable, key=lambda axis: round(axis.per_cell / per_cell, 1))

@@ -55,7 +55,8 @@ class Captioner:
         self._on_warning = on_warning
         self._model: Model | None = None
         self._command: Command | None = None
-        self._lock, self._owes_an_answer = asyncio.Lock(), False
+        self._lock = asyncio.Lock()
+        self._owes_an_answer = False
 
     def has_loaded(self, model: Model) -> bool:
         return model == self._model
@@ -67,7 +68,8 @@ class Captioner:
 
     async def caption(self, model: Model, photo: Path) -> Answer:
         """Returns a photo's caption, or raises `InputError` if the model cannot be used."""
-        if b"\n" in (line := os.fsencode(photo.absolute())):
+        line = os.fsencode(photo.absolute())
+        if b"\n" in line:
             return Answer(error="its name has a line break")
         async with self._lock:
             command = await self._command_for(model)
@@ -79,7 +81,9 @@ class Captioner:
 
     async def close(self) -> None:
         command = self._command
-        self._model, self._command, self._owes_an_answer = None, None, False
+        self._model = None
+        self._command = None
+        self._owes_an_answer = False
         if command:
             await command.end()
 

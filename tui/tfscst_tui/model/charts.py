@@ -97,12 +97,13 @@ class Line:
 
     def kept_points(self) -> list[Point]:
         """Returns the point of each stage's kept epoch, if this is a validation measure."""
-        return [
-            stretch.point(int(index))
-            for stretch in self.stretches
-            if self.measure.kind == "validation" and (result := self.run.results.get(stretch.stage))
-            for index in np.flatnonzero(stretch.epochs == result.best_epoch)
-        ]
+        points = []
+        for stretch in self.stretches:
+            result = self.run.results.get(stretch.stage)
+            if result and self.measure.kind == "validation":
+                indices = np.flatnonzero(stretch.epochs == result.best_epoch)
+                points += [stretch.point(int(index)) for index in indices]
+        return points
 
     def point_at(self, cursor: float | None) -> Point | None:
         """Returns the point nearest the cursor, or None if the line does not reach it.
@@ -129,13 +130,13 @@ class Chart:
         """Returns every x at which a line has a point, in order."""
         return np.unique(np.concatenate([part.x for line in self.lines for part in line.stretches]))
 
-    def moved(self, cursor: float | None, direction: int, least: float) -> float:
-        """Returns the next point's x, to the left or right, that is more than `least` away."""
+    def moved(self, cursor: float | None, direction: int, min_distance: float) -> float:
+        """Returns the next point's x, to the left or right, that is over `min_distance` away."""
         if cursor is None:
             start = self.lines[0].point_at(None)
             return start.x if start else 0
         xs = self.xs()
-        beyond = xs[(xs - cursor) * direction > least][::direction]
+        beyond = xs[(xs - cursor) * direction > min_distance][::direction]
         return float(beyond[0] if len(beyond) else xs[::direction][-1])
 
 
@@ -154,11 +155,11 @@ def charts_of(runs: Sequence[Run], tails: Sequence[MetricsTail], view: View) -> 
             for run, tail in zip(runs, tails, strict=True)
             for measure in (measures[:1] if is_overlay else measures)
         ]
-        lines = [
-            Line(run, measure, colour, stretches)
-            for colour, (run, tail, measure) in enumerate(sources)
-            if (stretches := list(_stretches(run, tail, measure, view)))
-        ]
+        lines = []
+        for colour, (run, tail, measure) in enumerate(sources):
+            stretches = list(_stretches(run, tail, measure, view))
+            if stretches:
+                lines.append(Line(run, measure, colour, stretches))
         if lines:
             boundaries = longest.tolist() if agree and not view.stage else []
             charts.append(Chart(title, lines, boundaries, is_overlay))

@@ -20,7 +20,9 @@ class Command:
 
     def __init__(self, process: Process, on_message: OnMessage) -> None:
         assert process.stdin and process.stdout and process.stderr
-        self._process, self.input, self.output = process, process.stdin, process.stdout
+        self._process = process
+        self.input = process.stdin
+        self.output = process.stdout
         self._last_message = asyncio.create_task(_relay(process.stderr, on_message))
 
     @classmethod
@@ -36,7 +38,8 @@ class Command:
 
     async def wait(self) -> None:
         """Waits for the command to end, and raises `InputError` with the reason if it failed."""
-        message, status = await asyncio.shield(self._last_message), await self._process.wait()
+        message = await asyncio.shield(self._last_message)
+        status = await self._process.wait()
         if status > 0 and message:
             raise InputError(message.removeprefix(_ERROR))
         if status:
@@ -66,7 +69,8 @@ async def _relay(stream: asyncio.StreamReader, on_message: OnMessage) -> str:
     """Passes on each line that is not an error, and returns the last line."""
     last = ""
     async for line in stream:
-        if message := line.decode(errors="replace").strip():
+        message = line.decode(errors="replace").strip()
+        if message:
             last = message
             if not message.startswith(_ERROR):
                 on_message(message)

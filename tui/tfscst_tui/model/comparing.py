@@ -62,7 +62,8 @@ def _scores(
         spread = f" ± {100 * deviation['CIDEr']:.1f}" if deviation else ""
         is_alike = by_path[group["runs"][0]].validation_set == first.validation_set
         cells = ["", "" if is_alike else "other photos"]
-        if difference := differences.get(group["group"]):
+        difference = differences.get(group["group"])
+        if difference:
             cells = difference_cells(difference)
         rows.append([labels[group["group"]], f"{100 * group['mean']['CIDEr']:.1f}{spread}", *cells])
     title = "CIDEr ×100 of the kept epochs"

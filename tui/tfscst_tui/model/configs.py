@@ -59,7 +59,8 @@ class Template(NamedTuple):
             changes["init_from"] = str(run.path)
             # HSG's earlier stages only prepare the weights that this run starts from.
             order = [name for name in config.order if config.stages[name].can_caption]
-            changes |= {"order": order} if order != config.order else {}
+            if order != config.order:
+                changes["order"] = order
         return cls(run, config, _assignments(changes), fine_tunes)
 
     def adding_data(self, path: str, images: str) -> list[str]:

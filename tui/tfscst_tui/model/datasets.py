@@ -49,7 +49,8 @@ class DatasetReports:
 
     async def of(self, config: Config) -> DatasetReport | None:
         """Returns None for the demo, and raises `InputError` if the data cannot be trained on."""
-        if not (arguments := tuple(data_arguments(config))):
+        arguments = tuple(data_arguments(config))
+        if not arguments:
             return None
         if arguments not in self._reports:
             report = DatasetReport.model_validate(json.loads(await run_command(arguments)))

@@ -19,7 +19,8 @@ def delete_run(run: Run) -> None:
     Raises:
         InputError: if the run is live, or holds another run or the working folder.
     """
-    path, lock_file = run.path.absolute(), run.folder.lock_file
+    path = run.path.absolute()
+    lock_file = run.folder.lock_file
     live_error = InputError(f"{run.name} is running or queued. Stop it first.")
     if not is_run(path):
         raise InputError(f"{run.name} is no longer a run.")

@@ -8,7 +8,8 @@ from tfscst_tui.model.run import Run
 Values = Mapping[str, str]
 """The text of a form's fields, by name."""
 
-YES, NO = "yes", "no"
+YES = "yes"
+NO = "no"
 _SWITCHES = ("finish_phrases",)
 
 

@@ -61,8 +61,9 @@ class Form:
 
     def free_name(self) -> str:
         """Returns the first name such as `small-1` that no run has, alone or with a suffix."""
-        stem = Path(self.config).stem + "-demo" * (not self.data)
-        if template := self.template:
+        stem = Path(self.config).stem + ("" if self.data else "-demo")
+        template = self.template
+        if template:
             stem = template.run.path.absolute().name + (
                 "-tuned" if template.fine_tunes else "-copy"
             )
@@ -79,7 +80,8 @@ class Form:
         check_writable(path, "The run's folder")
         arguments = [self.config]
         for option, given in zip(("--data", "--images"), self._data_options(), strict=True):
-            arguments += [option, given] if given else []
+            if given:
+                arguments += [option, given]
         arguments += ["--run-dir", str(path)]
         for assignment in self._template_assignments() + variant.assignments:
             arguments += ["--set", assignment]
@@ -101,7 +103,8 @@ class Form:
         return ["", ""] if self.keeps_old_data else self._paths()
 
     def _template_assignments(self) -> list[str]:
-        if not (template := self.template):
+        template = self.template
+        if not template:
             return []
         if not self.data:
             return template.assignments

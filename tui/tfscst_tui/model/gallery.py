@@ -71,7 +71,8 @@ def validated_epochs(run: Run) -> list[StageEpoch]:
 def read_gallery(run: Run, chosen: StageEpoch) -> Gallery:
     """Reads the chosen epoch and those that are shown beside it."""
     roots = _photo_roots(run.config.read())
-    folder, every_epoch = run.folder, validated_epochs(run)
+    folder = run.folder
+    every_epoch = validated_epochs(run)
     compared_with = _compared_with(run, chosen, every_epoch)
     wanted = {
         chosen,
@@ -88,7 +89,8 @@ def read_gallery(run: Run, chosen: StageEpoch) -> Gallery:
         epoch: _written_for_every_photo(folder, epoch, photos, few)
         for epoch, few in previews.items()
     }
-    if not (has_every_photo := bool(written.get(chosen))):
+    has_every_photo = bool(written.get(chosen))
+    if not has_every_photo:
         photos = list(previews.get(chosen, {}).values())
         written = {epoch: _written_for_previews(few) for epoch, few in previews.items()}
     entries = []
@@ -97,8 +99,15 @@ def read_gallery(run: Run, chosen: StageEpoch) -> Gallery:
         by_epoch = {epoch: each[path] for epoch, each in written.items() if path in each}
         other = by_epoch.get(compared_with) if compared_with else None
         change = by_epoch[chosen].score - other.score if other else None
-        name = path_within(Path(path), roots)
-        entries.append(Entry(path, name, photo["references"], by_epoch[chosen], change, by_epoch))
+        entry = Entry(
+            photo=path,
+            name=path_within(Path(path), roots),
+            references=photo["references"],
+            written=by_epoch[chosen],
+            change=change,
+            by_epoch=by_epoch,
+        )
+        entries.append(entry)
     return Gallery(chosen, compared_with, entries, has_every_photo)
 
 
@@ -113,7 +122,8 @@ def _compared_with(run: Run, chosen: StageEpoch, epochs: list[StageEpoch]) -> St
     """Returns the kept epoch of the stage before, else of the one after, else the first epoch."""
     kept = run.kept_epochs
     place = next((index for index, each in enumerate(kept) if each.stage == chosen.stage), 0)
-    candidates = [*kept[:place][-1:], *kept[place + 1 :], *epochs[:1]]
+    before = [kept[place - 1]] if place else []
+    candidates = [*before, *kept[place + 1 :], *epochs[:1]]
     return next((epoch for epoch in candidates if epoch != chosen), None)
 
 
@@ -125,7 +135,8 @@ def _written_for_every_photo(
 ) -> dict[str, Written]:
     """Returns what an epoch wrote for every photo, or nothing if that is absent or damaged."""
     with suppress(InputError, ValueError):
-        if stored := folder.epoch_captions(*epoch):
+        stored = folder.epoch_captions(*epoch)
+        if stored:
             columns = stored.captions, folder.image_scores(*epoch).CIDEr, stored.confidence
             return {
                 photo["photo"]: Written(caption, cider, confidence, previews.get(photo["photo"]))
@@ -143,9 +154,11 @@ def _written_for_previews(previews: dict[str, Preview]) -> dict[str, Written]:
 
 def validation_options(run: Run, stage: str) -> dict[str, str]:
     """Returns the options with which `caption` writes what the stage's validation wrote."""
-    if not ((config := run.config.read()) and stage in config.stages):
+    config = run.config.read()
+    if not (config and stage in config.stages):
         return {}
-    decoding, beam = config.decoding, config.stages[stage].validation_beam
+    decoding = config.decoding
+    beam = config.stages[stage].validation_beam
     options = {key: _TURNS_OFF[key] for key in decoding.changed(*_TURNS_OFF)}
     if beam != decoding.beam or decoding.sample:
         options["beam"] = str(beam)

@@ -23,7 +23,8 @@ def open_photo(path: str | Path) -> Image.Image | None:
 
 def shaded(photo: Image.Image, weights: Sequence[float]) -> Image.Image:
     """Darkens a photo where the weights, of a square grid's cells, are low."""
-    side, highest = math.isqrt(len(weights)), max(weights) or 1
+    side = math.isqrt(len(weights))
+    highest = max(weights) or 1
     levels = bytes(round(255 * _DARKEST * (1 - weight / highest)) for weight in weights)
     shade = Image.frombytes("L", (side, side), levels).resize(photo.size, Image.Resampling.BILINEAR)
     return Image.composite(Image.new("RGB", photo.size), photo, shade)

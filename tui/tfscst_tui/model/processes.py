@@ -18,7 +18,8 @@ from tfscst.support.errors import InputError
 from tfscst.support.importing import runs_around
 
 # A trainer writes no status until TensorFlow has loaded. These two files cover that time.
-LAUNCH, LAUNCH_LOG = ".launch.json", ".launch.log"
+LAUNCH = ".launch.json"
+LAUNCH_LOG = ".launch.log"
 _TRUST = "--trust-code"
 _SECONDS_TO_EXIT = 5  # TensorFlow takes a moment after the last status
 
@@ -93,7 +94,8 @@ def find_trainer(run: RunFolder, record: RunStatus | Launch) -> psutil.Process |
 def live_trainer(run: RunFolder) -> psutil.Process | None:
     """Returns the process of this machine and user that trains the run, if there is one."""
     for record in (read_status(run), read_launch(run)):
-        if record and isinstance(trainer := find_trainer(run, record), psutil.Process):
+        trainer = find_trainer(run, record) if record else None
+        if isinstance(trainer, psutil.Process):
             return trainer
     return None
 
@@ -103,7 +105,8 @@ def start_trainer(run: RunFolder, launch: Launch) -> subprocess.Popen[bytes] | N
 
     Returns None if the run is already being trained.
     """
-    if trainer := live_trainer(run):
+    trainer = live_trainer(run)
+    if trainer:
         status = read_status(run)
         if not status or status.pid != trainer.pid or status.state == "running":
             return None  # the key was pressed twice
@@ -139,9 +142,11 @@ def resumption(run: RunFolder) -> Launch:
 def stop_trainer(run: RunFolder) -> bool:
     """Stops a run, or takes it off its queue. Returns False if it could only leave a stop file."""
     # A trainer that is still starting cannot record that it was stopped.
-    if launch := read_launch(run):
+    launch = read_launch(run)
+    if launch:
         files.write_json(run.path / LAUNCH, launch.model_dump() | {"stopped": True})
-    if trainer := live_trainer(run):
+    trainer = live_trainer(run)
+    if trainer:
         with suppress(psutil.Error):
             trainer.terminate()  # psutil checks again that the id was not reused
             return True

@@ -40,12 +40,14 @@ class WatchedFile(Generic[_Value]):
     """
 
     def __init__(self, path: Path, parse: Callable[[], _Value | None]) -> None:
-        self._path, self._parse = path, parse
+        self._path = path
+        self._parse = parse
         self.stamp: Stamp = None
         self.value: _Value | None = None
 
     def read(self) -> _Value | None:
-        if (current := stamp(self._path)) != self.stamp:
+        current = stamp(self._path)
+        if current != self.stamp:
             try:
                 self.value = self._parse()
             except (InputError, OSError):

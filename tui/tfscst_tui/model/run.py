@@ -81,7 +81,8 @@ class Run:
     @property
     def cider(self) -> float | None:
         """The validation CIDEr of the kept epoch."""
-        return self.cider_of(kept.stage) if (kept := self.kept) else None
+        kept = self.kept
+        return self.cider_of(kept.stage) if kept else None
 
     def cider_of(self, stage: str) -> float | None:
         return (self.results[stage].best_scores or {}).get("CIDEr")
@@ -89,10 +90,10 @@ class Run:
     @property
     def position(self) -> str:
         """The current stage and its epoch, such as `xe 3/10`."""
-        if not (self.status and (stage := self.status.stage)):
+        if not (self.status and self.status.stage):
             return ""
         epochs = f"/{self.status.epochs}" if self.status.epochs else ""
-        return f"{self.stage_label(stage)} {self.status.epoch}{epochs}"
+        return f"{self.stage_label(self.status.stage)} {self.status.epoch}{epochs}"
 
     def baseline(self, stage: str) -> str | None:
         """Returns a policy-gradient stage's baseline, provided that `config` has been read."""
@@ -101,11 +102,13 @@ class Run:
 
     def stage_label(self, stage: str) -> str:
         """Returns a stage's name, with its baseline, since a stage named `scst` may have any."""
-        return f"{stage} ({baseline})" if (baseline := self.baseline(stage)) else stage
+        baseline = self.baseline(stage)
+        return f"{stage} ({baseline})" if baseline else stage
 
     def epoch_label(self, epoch: StageEpoch) -> str:
         """Returns such text as `scst (greedy) epoch 3, kept`."""
-        is_kept = (result := self.results.get(epoch.stage)) and result.best_epoch == epoch.epoch
+        result = self.results.get(epoch.stage)
+        is_kept = result and result.best_epoch == epoch.epoch
         return f"{self.stage_label(epoch.stage)} epoch {epoch.epoch}{', kept' if is_kept else ''}"
 
     def log(self) -> list[str]:

@@ -43,7 +43,8 @@ def _train_in_turn(runs: list[RunFolder], lock: str) -> None:
             launch = read_launch(run)  # it may have been stopped, deleted or started meanwhile
             if launch and launch.pid == os.getpid() and not launch.stopped:
                 try:
-                    if trainer := start_trainer(run, launch):
+                    trainer = start_trainer(run, launch)
+                    if trainer:
                         trainer.wait()
                 except OSError as error:
                     print(f"{run.path} cannot start: {error}", flush=True)

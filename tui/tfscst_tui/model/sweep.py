@@ -11,7 +11,7 @@ import yaml
 
 from tfscst.support.errors import InputError
 
-_MOST_RUNS = 100
+_MAX_RUNS = 100
 _LONGEST_IN_A_NAME = 24
 
 
@@ -24,16 +24,20 @@ class Variant(NamedTuple):
 def expand(assignments: Sequence[str]) -> list[Variant]:
     """Returns a variant for each combination of the values in `KEY=VALUE,VALUE` assignments."""
     choices = [_choices(assignment) for assignment in assignments]
-    if (count := math.prod(map(len, choices))) > _MOST_RUNS:
-        raise InputError(f"These values make {count:,} runs. Queue at most {_MOST_RUNS} at once.")
+    count = math.prod(map(len, choices))
+    if count > _MAX_RUNS:
+        raise InputError(f"These values make {count:,} runs. Queue at most {_MAX_RUNS} at once.")
     swept = [index for index, each in enumerate(choices) if len(each) > 1]
     keys = [assignments[index].partition("=")[0] for index in swept]
-    variants, seen = [], Counter[str]()
+    variants = []
+    seen = Counter[str]()
     for chosen in product(*choices):
         values = (chosen[index].partition("=")[2] for index in swept)
         suffix = "".join(map(_name_part, _shortened(keys), values))
         seen[suffix] += 1  # different values may be spelled alike in a name
-        variants.append(Variant(suffix + f"-{seen[suffix]}" * (seen[suffix] > 1), list(chosen)))
+        if seen[suffix] > 1:
+            suffix += f"-{seen[suffix]}"
+        variants.append(Variant(suffix, list(chosen)))
     return variants
 
 
@@ -45,9 +49,9 @@ def _choices(assignment: str) -> list[str]:
         parsed = yaml.compose(listed, yaml.SafeLoader)
     except (yaml.YAMLError, RecursionError):  # `parse_overrides` explains it, if it is wrong
         return [assignment]
-    if not ("," in value and isinstance(parsed, yaml.SequenceNode) and (items := parsed.value)):
+    if not ("," in value and isinstance(parsed, yaml.SequenceNode) and parsed.value):
         return [assignment]
-    return [f"{key}={listed[item.start_mark.index : item.end_mark.index]}" for item in items]
+    return [f"{key}={listed[item.start_mark.index : item.end_mark.index]}" for item in parsed.value]
 
 
 def _shortened(keys: Sequence[str]) -> list[str]:

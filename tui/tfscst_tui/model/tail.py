@@ -31,7 +31,8 @@ class MetricsTail:
     """Collects a growing `metrics.jsonl` into series."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self.bytes_read = path, 0
+        self._path = path
+        self.bytes_read = 0
         self._clear()
 
     def advance(self) -> bool:
@@ -51,7 +52,9 @@ class MetricsTail:
         self.last_step = 0.0
         self.left_out = 0
         """The number of values that were NaN or infinite."""
-        self._offset, self._last_bytes, self._stride = 0, b"", 0
+        self._offset = 0
+        self._last_bytes = b""
+        self._stride = 0
 
     def _read(self, file: BinaryIO) -> bool:
         file.seek(self._offset - len(self._last_bytes))
@@ -77,8 +80,10 @@ class MetricsTail:
         return has_more
 
     def _add(self, record: dict[str, Any]) -> None:
-        kind, stage = record["kind"], str(record["stage"])
-        step, epoch = int(record["step"]), int(record["epoch"])
+        kind = record["kind"]
+        stage = str(record["stage"])
+        step = int(record["step"])
+        epoch = int(record["epoch"])
         if kind not in ("train", "validation"):
             return
         self.stage_starts.setdefault(stage, self.last_step)

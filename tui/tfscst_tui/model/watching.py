@@ -31,7 +31,8 @@ class RunWatcher:
     """Reads one run repeatedly, and remembers its heartbeat to tell whether it is alive."""
 
     def __init__(self, path: Path, name: str) -> None:
-        self._folder = folder = RunFolder(path)
+        folder = RunFolder(path)
+        self._folder = folder
         self._name = name
         self._status = WatchedFile(folder.status_file, partial(read_status, folder))
         self._launch = WatchedFile(path / LAUNCH, partial(read_launch, folder))
@@ -39,7 +40,10 @@ class RunWatcher:
         self._metadata = WatchedFile(folder.metadata_file, folder.metadata)
         self._config = WatchedFile(folder.config_file, folder.config)
         self._heartbeat: float | None = None
-        self._heartbeat_changed = self._first_seen = self._gone_since = math.inf
+        # These three are times on the monotonic clock.
+        self._heartbeat_changed = math.inf
+        self._first_seen = math.inf
+        self._gone_since = math.inf
         self._ended: Run | None = None
 
     @property
@@ -50,18 +54,21 @@ class RunWatcher:
 
     def read(self) -> Run:
         stamps_before = self._status.stamp, self._launch.stamp
-        status, launch, folder = self._status.read(), self._launch.read(), self._folder
+        status = self._status.read()
+        launch = self._launch.read()
+        folder = self._folder
         if self._ended and stamps_before == (self._status.stamp, self._launch.stamp):
             return self._ended
+        logs = [folder.log_file, folder.path / LAUNCH_LOG, folder.metrics_file]
         run = Run(
-            folder.path,
-            self._name,
-            "died",
-            self._config,
-            self._metadata.read(),
-            status,
-            self._results.read() or {},
-            tuple(map(stamp, (folder.log_file, folder.path / LAUNCH_LOG, folder.metrics_file))),
+            path=folder.path,
+            name=self._name,
+            state="died",  # unless the launch or the status says otherwise
+            config=self._config,
+            metadata=self._metadata.read(),
+            status=status,
+            results=self._results.read() or {},
+            stamps=tuple(map(stamp, logs)),
             share_done=status.share_done if status else None,
         )
         # A launch lasts until the new trainer writes its first heartbeat.
@@ -87,12 +94,14 @@ class RunWatcher:
                 run, state="queued", task="Waiting for the runs before it", share_done=None
             )
         trainer = find_trainer(self._folder, launch)
-        is_recent = time.time() - (self._launch.stamp or (0,))[0] / 1e9 < 5 * SILENCE_SECONDS
+        launched_ns, _ = self._launch.stamp or (0, 0)
+        is_recent = time.time() - launched_ns / 1e9 < 5 * SILENCE_SECONDS
         if not isinstance(trainer, Absence) or (trainer is Absence.UNKNOWN and is_recent):
             return replace(run, state="running", task="Starting", share_done=None)
         if launch.stopped:
             return replace(run, state="stopped")
-        if errors := [line for line in last_lines(run.path / LAUNCH_LOG) if "Error: " in line]:
+        errors = [line for line in last_lines(run.path / LAUNCH_LOG) if "Error: " in line]
+        if errors:
             return replace(run, state="failed", cause=errors[-1].removeprefix("Error: "))
         return replace(run, cause="The trainer ended while it was starting.")
 
@@ -115,9 +124,11 @@ class RunWatcher:
 
         Clocks differ between machines, so a change in the heartbeat counts for more than its time.
         """
-        now, heartbeat = time.monotonic(), status.heartbeat
+        now = time.monotonic()
+        heartbeat = status.heartbeat
         if self._heartbeat is None:
-            self._first_seen, self._heartbeat_changed = now, -math.inf
+            self._first_seen = now
+            self._heartbeat_changed = -math.inf
         elif heartbeat != self._heartbeat:
             self._heartbeat_changed = now
         self._heartbeat = heartbeat

@@ -93,9 +93,9 @@ class WatchingScreen(Screen[None]):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in _ACTIONS_ON_TARGETS:
             return bool(self._targets_of(action))
-        return action not in _ACTIONS_ON_ONE_RUN or bool(
-            self.run and _ACTIONS_ON_ONE_RUN[action](self.run)
-        )
+        if action in _ACTIONS_ON_ONE_RUN:
+            return bool(self.run and _ACTIONS_ON_ONE_RUN[action](self.run))
+        return True
 
     def action_stop(self) -> None:
         def stop() -> str:
@@ -110,7 +110,8 @@ class WatchingScreen(Screen[None]):
 
     def action_resume(self) -> None:
         runs = self._targets_of("resume")
-        was_queued = any((launch := read_launch(run.folder)) and launch.queue_log for run in runs)
+        earlier = [read_launch(run.folder) for run in runs]
+        was_queued = any(launch and launch.queue_log for launch in earlier)
         launches = {run.path: resumption(run.folder) for run in runs}
         self.attempt(lambda: self._start(launches, was_queued))
 
@@ -122,7 +123,8 @@ class WatchingScreen(Screen[None]):
 
         runs = self._targets_of("delete")
         names = ", ".join(
-            run.name + " (only the link to it)" * run.path.is_symlink() for run in runs
+            f"{run.name} (only the link to it)" if run.path.is_symlink() else run.name
+            for run in runs
         )
         question = f"Delete {names}? Weights, checkpoints and all else in a run's folder are lost."
         self._confirm(question, "Delete", delete)

@@ -26,7 +26,8 @@ class Confirm(ModalScreen[bool]):
 
     def __init__(self, question: str, verb: str) -> None:
         super().__init__()
-        self._question, self._verb = question, verb
+        self._question = question
+        self._verb = verb
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
@@ -58,13 +59,16 @@ class PathPicker(ModalScreen[Path | None]):
 
     def __init__(self, title: str, start: Path, folders: bool = True) -> None:
         super().__init__()
-        self._title, self._folders = title, folders
+        self._title = title
+        self._folders = folders
         self._tree = _Tree(next(filter(_is_folder, (start, *start.parents, Path()))))
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog") as dialog:
             dialog.border_title = self._title
-            dialog.border_subtitle = "enter opens a folder" + ", ^s chooses it" * self._folders
+            dialog.border_subtitle = "enter opens a folder"
+            if self._folders:
+                dialog.border_subtitle = "enter opens a folder, ^s chooses it"
             yield Input(
                 placeholder="Type a path, or press ↓ to browse", compact=True, select_on_focus=False
             )
@@ -80,15 +84,16 @@ class PathPicker(ModalScreen[Path | None]):
 
     @on(DirectoryTree.NodeHighlighted)
     def _show_path(self) -> None:
-        if self._tree.has_focus and (node := self._tree.cursor_node) and node.data:
+        node = self._tree.cursor_node
+        if self._tree.has_focus and node and node.data:
             with self.prevent(Input.Changed):
                 self.query_one(Input).value = str(node.data.path)
 
     @on(Input.Changed)
     def _follow_typing(self, event: Input.Changed) -> None:
         self.query_one(".error", Static).update()
-        if event.value.endswith("/") and _is_folder(path := user_path(event.value)):
-            self._tree.path = path
+        if event.value.endswith("/") and _is_folder(user_path(event.value)):
+            self._tree.path = user_path(event.value)
 
     @on(DirectoryTree.FileSelected)
     def _choose_file(self, event: DirectoryTree.FileSelected) -> None:
@@ -111,7 +116,8 @@ class Help(ModalScreen[None]):
 
     def compose(self) -> ComposeResult:
         with VerticalScroll(classes="dialog") as dialog:
-            dialog.border_title, dialog.border_subtitle = "Help", "↑↓ scroll, esc closes"
+            dialog.border_title = "Help"
+            dialog.border_subtitle = "↑↓ scroll, esc closes"
             yield Markdown(files("tfscst_tui").joinpath("help.md").read_text("utf-8"))
 
 

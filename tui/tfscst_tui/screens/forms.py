@@ -56,8 +56,9 @@ class FieldRow(Horizontal):
         yield Label(self.field.label)
         yield self.editor
         if self.field.is_path:
-            yield (button := Button("Browse (^o)", compact=True))
+            button = Button("Browse (^o)", compact=True)
             button.can_focus = False
+            yield button
 
     @on(Button.Pressed)
     def browse(self) -> None:
@@ -89,7 +90,8 @@ class FormDialog(ModalScreen[_Result | None]):
 
     def __init__(self, title: str, verb: str, fields: Sequence[Field]) -> None:
         super().__init__()
-        self._title, self._verb = title, verb
+        self._title = title
+        self._verb = verb
         self.rows = {field.name: FieldRow(field) for field in fields}
 
     @property
@@ -126,7 +128,8 @@ class FormDialog(ModalScreen[_Result | None]):
         raise NotImplementedError
 
     def action_copy(self) -> None:
-        if command := self.command():
+        command = self.command()
+        if command:
             self.app.copy_to_clipboard(command)
             self.notify("The command is on the clipboard.", timeout=2)
 

@@ -37,8 +37,11 @@ class LaunchForm(FormDialog[list[NewRun]]):
     """
 
     def __init__(self, runs: Path, template: Template | None = None) -> None:
-        self._runs, self._template, self._purposes = runs, template, shipped_purposes()
-        self._reports, self._stages = DatasetReports(), StageFields()
+        self._runs = runs
+        self._template = template
+        self._purposes = shipped_purposes()
+        self._reports = DatasetReports()
+        self._stages = StageFields()
         self._proposed: str | None = DEMO_CONFIG  # None once the user has chosen a config
         title = "New run"
         if template:
@@ -160,21 +163,25 @@ class LaunchForm(FormDialog[list[NewRun]]):
         """Chooses a config, unless the user has. Returns whether that changed the choice."""
         if self._template or self._proposed in (None, config):
             return False
-        self._proposed = self.query_one("#config", Choice).value = config
+        self._proposed = config
+        self.query_one("#config", Choice).value = config
         return True
 
     def _form(self) -> Form:
-        values, template = self.values, self._template
+        values = self.values
+        template = self._template
         return Form(
-            self._runs,
-            str(Path(template.run.argument, "config.yaml")) if template else values["config"],
-            values["data"],
-            values["images"],
-            values["name"],
-            {"seed": values["seed"], **self._stages.values},
-            values["others"],
-            template,
-            values.get("old_data") == YES,
+            runs=self._runs,
+            config=str(Path(template.run.argument, "config.yaml"))
+            if template
+            else values["config"],
+            data=values["data"],
+            images=values["images"],
+            name=values["name"],
+            usual={"seed": values["seed"], **self._stages.values},
+            others=values["others"],
+            template=template,
+            keeps_old_data=values.get("old_data") == YES,
         )
 
 

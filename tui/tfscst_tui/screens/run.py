@@ -27,7 +27,8 @@ from tfscst_tui.widgets.trial import Trial
 
 _TABS_OF_ONE = ("Charts", "Captions", "Log", "Settings", "Try photos")
 _TABS_OF_SEVERAL = ("Charts", "Differences")
-_LOG, _TRIAL = _TABS_OF_ONE.index("Log"), _TABS_OF_ONE.index("Try photos")
+_LOG = _TABS_OF_ONE.index("Log")
+_TRIAL = _TABS_OF_ONE.index("Try photos")
 
 
 class RunScreen(WatchingScreen):
@@ -50,7 +51,8 @@ class RunScreen(WatchingScreen):
         super().__init__(folder)
         self.set_reactive(RunScreen.runs, runs)
         self._titles = _TABS_OF_ONE if self.run else _TABS_OF_SEVERAL
-        self._tries_photos, self._captioner = tries_photos, Captioner(self.tell)
+        self._tries_photos = tries_photos
+        self._captioner = Captioner(self.tell)
         self._tabs: dict[int, Widget] = {}
         self._gone: list[str] = []
 
@@ -107,14 +109,15 @@ class RunScreen(WatchingScreen):
 
     def _heading(self) -> tuple[Content, Content]:
         """Returns the screen's first line, and what is happening or amiss."""
-        if not (run := self.run):
+        run = self.run
+        if not run:
             are_alike = len({run.validation_set for run in self.runs if run.kept}) < 2
             warning = "Scores with different letters are on different photos, and do not compare."
             note = Content() if are_alike else text.plain(warning, text.WARNING)
             return Content(f"{len(self.runs)} runs"), note
         run.config.read()
-        kept = f"kept CIDEr {text.score(run.cider)}" * (run.cider is not None)
-        progress = text.plain(text.percent(run.share_done) * (run.state != "done"))
+        kept = f"kept CIDEr {text.score(run.cider)}" if run.cider is not None else ""
+        progress = text.plain("" if run.state == "done" else text.percent(run.share_done))
         parts = text.line(run.name), text.state(run), text.line(run.position), progress
         return text.spaced(*parts, text.plain(kept, text.ACCENT)), text.activity(run)
 
@@ -152,7 +155,8 @@ class RunScreen(WatchingScreen):
                 trial.add(path)
 
         await self.action_tab(_TRIAL)
-        (trial := self.query_one(Trial)).warm_up()
+        trial = self.query_one(Trial)
+        trial.warm_up()
         self.app.push_screen(PathPicker("A photo, or a folder of photos", self._photo_folder), add)
 
     def action_decoding(self) -> None:

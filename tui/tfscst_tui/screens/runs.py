@@ -74,12 +74,13 @@ class RunsScreen(WatchingScreen):
 
     def _describe(self) -> None:
         """Updates the heading, the summary and the keys, which all follow from the table."""
-        table, states = self._table, Counter(run.state for run in self._table.rows)
-        parts = [
-            f"{len(table.shown):,} of " * bool(table.words) + text.counted(len(table.rows), "run")
-        ]
+        table = self._table
+        states = Counter(run.state for run in self._table.rows)
+        count = text.counted(len(table.rows), "run")
+        parts = [f"{len(table.shown):,} of {count}" if table.words else count]
         parts += [f"{states[state]} {state}" for state in ("running", "queued") if states[state]]
-        if marked := len(table.marked):
+        marked = len(table.marked)
+        if marked:
             parts.append(f"{marked} marked. Enter compares, esc unmarks")
         heading = text.line(f"tfscst  {self.folder}: {', '.join(parts)}")
         self.query_one(".heading", Static).update(heading, layout=False)
@@ -104,7 +105,8 @@ class RunsScreen(WatchingScreen):
     def _push_run_screen(self, runs: list[Run] | None = None, tries_photos: bool = False) -> None:
         from tfscst_tui.screens.run import RunScreen
 
-        if runs := runs or ([self.run] if self.run else None):
+        runs = runs or ([self.run] if self.run else None)
+        if runs:
             self.app.push_screen(RunScreen(self.folder, runs, tries_photos))
 
     def action_mark(self) -> None:

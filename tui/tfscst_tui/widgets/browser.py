@@ -39,7 +39,8 @@ class Browser(Vertical, Generic[Row]):
     def __init__(self, run: Run, captioner: Captioner, table: Table[Row]) -> None:
         super().__init__()
         self.set_reactive(Browser.run, run)
-        self.captioner, self.table = captioner, table
+        self.captioner = captioner
+        self.table = table
 
     def compose(self) -> ComposeResult:
         yield Static(classes="status")
@@ -86,13 +87,15 @@ class Browser(Vertical, Generic[Row]):
         scroll.scroll_relative(y=pages * (scroll.size.height - 1), animate=False)
 
     def redraw(self) -> None:
-        row, photo = self.table.selected, self.query_one(Photo)
+        row = self.table.selected
+        photo = self.query_one(Photo)
         weights = self.answer.attention_weights if self.answer else []
         photo.path = None if row is None else self.photo_of(row)
         word = self.word
         photo.weights = weights[word] if word is not None and word < len(weights) else ()
         parts = [self.notice] if self.notice else []
-        parts += [] if row is None else self.details(row)
+        if row is not None:
+            parts += self.details(row)
         self.set_class(not self.table.rows, "empty")
         self.query_one(".status", Static).update(self.status(), layout=False)
         self.query_one(".details", Static).update(text.lines(parts))
@@ -116,8 +119,10 @@ class Browser(Vertical, Generic[Row]):
 def styled_words(caption: str, styles: Sequence[str]) -> Content:
     """Returns a caption whose first words have these styles."""
     words = split_words(caption)
-    content, rest = Content(), join_characters(" ".join(words))
-    for word, style in zip(words, [*styles, *[""] * len(words)], strict=False):
+    content = Content()
+    rest = join_characters(" ".join(words))
+    for index, word in enumerate(words):
+        style = styles[index] if index < len(styles) else ""
         gap, _, rest = rest.partition(word)
         content += Content(gap) + text.plain(word, style)
     return content or text.plain("(empty)", text.MUTED)

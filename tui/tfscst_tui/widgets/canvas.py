@@ -30,14 +30,17 @@ class Canvas:
 
     def line(self, x: np.ndarray, y: np.ndarray, style: str) -> None:
         """Joins points by straight lines."""
-        x, y = 2 * x, 4 * y
+        x = 2 * x  # a cell is two dots wide and four high
+        y = 4 * y
         lengths = np.maximum(np.abs(np.diff(x)), np.abs(np.diff(y)))
         along = np.concatenate([[0], np.cumsum(lengths)])
         samples = np.append(np.arange(0, along[-1], 0.9), along[-1])
-        x, y = (np.floor(np.interp(samples, along, each)).astype(int) for each in (x, y))
+        x = np.floor(np.interp(samples, along, x)).astype(int)
+        y = np.floor(np.interp(samples, along, y)).astype(int)
         height, width = self._dots.shape
         inside = (x >= 0) & (x < 2 * width) & (y >= 0) & (y < 4 * height)
-        x, y = x[inside], y[inside]
+        x = x[inside]
+        y = y[inside]
         cells = y // 4, x // 2
         np.bitwise_or.at(self._dots, cells, _DOT_BITS[y % 4, x % 2])
         self._characters[cells] = [chr(_BLANK_BRAILLE + dots) for dots in self._dots[cells]]

@@ -62,9 +62,9 @@ class Captions(Browser[Entry]):
             self.gallery = gallery
 
     def watch_gallery(self, before: Gallery | None, gallery: Gallery) -> None:
-        self.table.columns = columns = _columns(gallery)
+        self.table.columns = _columns(gallery)
         if not (before and before.entries and before.has_every_photo == gallery.has_every_photo):
-            self.table.order = Order(columns[1].title)
+            self.table.order = Order(self.table.columns[1].title)  # the score
         self.table.rows = gallery.entries
         self.redraw()
 
@@ -76,12 +76,16 @@ class Captions(Browser[Entry]):
         self._attend()
 
     def action_step(self, step: int) -> None:
-        epochs, current = validated_epochs(self.run), self.chosen or self.run.kept
-        if current in epochs and 0 <= (index := epochs.index(current) + step) < len(epochs):
-            self.chosen = epochs[index]
+        epochs = validated_epochs(self.run)
+        current = self.chosen or self.run.kept
+        if current in epochs:
+            index = epochs.index(current) + step
+            if 0 <= index < len(epochs):
+                self.chosen = epochs[index]
 
     def action_stage(self) -> None:
-        if current := self.chosen or self.run.kept:
+        current = self.chosen or self.run.kept
+        if current:
             kept = self.run.kept_epochs
             stages = [epoch.stage for epoch in kept]
             self.chosen = kept[stages.index(current.stage) - 1] if current.stage in stages else None
@@ -89,7 +93,9 @@ class Captions(Browser[Entry]):
     @work(exclusive=True, group="attention")
     async def _attend(self) -> None:
         """Asks the chosen stage's kept weights, the only ones that a run has, where they look."""
-        self.answer, self.notice, entry = None, Content(), self.table.selected
+        self.answer = None
+        self.notice = Content()
+        entry = self.table.selected
         if self.word is None or not (entry and self.gallery and self.gallery.chosen):
             return
         stage = self.gallery.chosen.stage
@@ -103,19 +109,22 @@ class Captions(Browser[Entry]):
         except InputError as error:
             self.notice = text.plain(error, text.ERROR)
         else:
-            self.answer, self.notice = answer, Content()
+            self.answer = answer
+            self.notice = Content()
 
     def photo_of(self, row: Entry) -> str:
         return row.photo
 
     def status(self) -> Content:
-        if not ((gallery := self.gallery) and gallery.chosen and gallery.entries):
+        gallery = self.gallery
+        if not (gallery and gallery.chosen and gallery.entries):
             return Content("Captions appear after the first epoch." if gallery else "Reading…")
         count = text.counted(
             len(gallery.entries), "photo" if gallery.has_every_photo else "preview"
         )
-        parts = [f"{len(self.table.shown):,} of " * bool(self.table.words) + count]
-        if other := gallery.compared_with:
+        parts = [f"{len(self.table.shown):,} of {count}" if self.table.words else count]
+        other = gallery.compared_with
+        if other:
             parts.append(f"change from {self.run.stage_label(other.stage)} {other.epoch}")
         facts = text.line(" · ".join(parts), text.MUTED)
         return text.spaced(text.line(self.run.epoch_label(gallery.chosen), "bold"), facts)
@@ -135,7 +144,9 @@ class Captions(Browser[Entry]):
         if largest:
             scale = ((" ", shade) for shade in _shades(range(8), 7))
             parts.append(Content.assemble("State loss 0 ", *scale, f" {largest:.3g}"))
-        parts.append(text.plain("References" + " (generated)" * self.run.is_demo, "bold"))
+        parts.append(
+            text.plain("References (generated)" if self.run.is_demo else "References", "bold")
+        )
         return parts + [text.plain(" ".join(reference.split())) for reference in row.references]
 
     def _epoch_lines(
@@ -144,7 +155,9 @@ class Captions(Browser[Entry]):
         facts = f"reward {text.score(written.score)}"
         if written.confidence is not None:
             facts = f"CIDEr {text.score(written.score)}, conf. {text.percent(written.confidence)}"
-        title = text.line(self.run.epoch_label(epoch), f"bold {text.ACCENT * is_chosen}")
+        title = text.line(
+            self.run.epoch_label(epoch), f"bold {text.ACCENT}" if is_chosen else "bold"
+        )
         yield text.spaced(title, text.plain(facts, text.MUTED))
         preview = written.preview
         if is_chosen and self.answer and self.answer.caption == written.caption:

@@ -1,6 +1,7 @@
 """Live charts of one run or of several: as many as fit, or one at full size."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -19,7 +20,10 @@ from tfscst_tui.widgets import text
 from tfscst_tui.widgets.legend import Legend
 from tfscst_tui.widgets.plot import Plot
 
-_MOST_COLUMNS, _MOST_ROWS, _LEAST_WIDTH, _LEAST_HEIGHT = 3, 2, 52, 8
+_MAX_COLUMNS = 3
+_MAX_ROWS = 2
+_MIN_WIDTH = 52
+_MIN_HEIGHT = 8
 _SMOOTHINGS = (1, 5, 25, 125)
 _SECONDS_FOR_KEYS = 0.005  # a pause between chunks of metrics, in which key presses are handled
 
@@ -57,7 +61,7 @@ class Charts(Vertical, can_focus=True):
     def __init__(self, runs: Sequence[Run]) -> None:
         super().__init__()
         self._tails = [MetricsTail(run.folder.metrics_file) for run in runs]
-        self._plots = [Plot() for _ in range(_MOST_COLUMNS * _MOST_ROWS)]
+        self._plots = [Plot() for _ in range(_MAX_COLUMNS * _MAX_ROWS)]
 
     def compose(self) -> ComposeResult:
         yield Static(classes="status")
@@ -93,8 +97,8 @@ class Charts(Vertical, can_focus=True):
     def action_move(self, direction: int, cells: float = 0.5) -> None:
         for plot in self._plots:
             if plot.is_chosen and plot.chart:
-                least = cells * plot.x_axis(plot.chart).per_cell
-                self.cursor = plot.chart.moved(self.cursor, direction, least)
+                min_distance = cells * plot.x_axis(plot.chart).per_cell
+                self.cursor = plot.chart.moved(self.cursor, direction, min_distance)
 
     def action_choose(self, charts: int) -> None:
         if self.charts:
@@ -112,15 +116,17 @@ class Charts(Vertical, can_focus=True):
     def action_zoom(self) -> None:
         stages = [None, *self._stages]
         current = stages.index(self.view.stage) if self.view.stage in stages else 0
-        # The last stage comes first, as it is the one that the others flatten.
-        self.cursor, self.view = None, self.view._replace(stage=stages[current - 1])
+        # It steps backwards, since the last stage's changes are the hardest to see unzoomed.
+        self.cursor = None
+        self.view = self.view._replace(stage=stages[current - 1])
 
     def action_smooth(self) -> None:
         following = _SMOOTHINGS[(_SMOOTHINGS.index(self.view.smoothing) + 1) % len(_SMOOTHINGS)]
         self.view = self.view._replace(smoothing=following)
 
     def action_units(self) -> None:
-        self.cursor, self.view = None, self.view._replace(by_epoch=not self.view.by_epoch)
+        self.cursor = None
+        self.view = self.view._replace(by_epoch=not self.view.by_epoch)
 
     def action_undo(self) -> None:
         """Removes the cursor, or else leaves the full size."""
@@ -130,7 +136,8 @@ class Charts(Vertical, can_focus=True):
             self.cursor = None
 
     def on_plot_pointed(self, event: Plot.Pointed) -> None:
-        self.chosen, self.cursor = event.chart.title, event.x
+        self.chosen = event.chart.title
+        self.cursor = event.x
 
     @property
     def _stages(self) -> list[str]:
@@ -151,22 +158,30 @@ class Charts(Vertical, can_focus=True):
         """The number of columns and rows of charts on a page."""
         if self.is_full_size:
             return 1, 1
-        count, height = len(self.charts or ()), self.size.height - self._legend_height - 1
-        rows = max(1, min(_MOST_ROWS, (height + 2) // _LEAST_HEIGHT, count))
-        columns = min(_MOST_COLUMNS, max(2, self.size.width // _LEAST_WIDTH), -(-count // rows))
+        count = len(self.charts or ())
+        height = self.size.height - self._legend_height - 1
+        rows = max(1, min(_MAX_ROWS, (height + 2) // _MIN_HEIGHT, count))
+        columns = min(_MAX_COLUMNS, max(2, self.size.width // _MIN_WIDTH), math.ceil(count / rows))
         return max(1, columns), rows
 
     def _lay_out(self) -> None:
-        charts, (columns, rows) = self.charts or (), self._shape
+        charts = self.charts or ()
+        columns, rows = self._shape
         first = self._place - self._place % (columns * rows)
-        page, chosen = charts[first:][: columns * rows], charts[self._place] if charts else None
-        grid, legend = self.query_one(Grid), self.query_one(Legend)
-        grid.styles.grid_size_columns, grid.styles.grid_size_rows = columns, rows
+        page = charts[first : first + columns * rows]
+        chosen = charts[self._place] if charts else None
+        grid = self.query_one(Grid)
+        legend = self.query_one(Legend)
+        grid.styles.grid_size_columns = columns
+        grid.styles.grid_size_rows = rows
         for index, plot in enumerate(self._plots):
             plot.chart = page[index] if index < len(page) else None
-            plot.display, plot.is_chosen = bool(plot.chart), plot.chart is chosen
+            plot.display = bool(plot.chart)
+            plot.is_chosen = plot.chart is chosen
             plot.cursor = self.cursor
-        legend.chart, legend.cursor, legend.styles.height = chosen, self.cursor, self._legend_height
+        legend.chart = chosen
+        legend.cursor = self.cursor
+        legend.styles.height = self._legend_height
         self.query_one(".status", Static).update(self._status(), layout=False)
 
     def _status(self) -> Content:
@@ -174,7 +189,8 @@ class Charts(Vertical, can_focus=True):
             return Content(
                 "Reading…" if self.charts is None else "Charts appear with the first steps."
             )
-        view, left_out = self.view, sum(tail.left_out for tail in self._tails)
+        view = self.view
+        left_out = sum(tail.left_out for tail in self._tails)
         stages = (
             " or ".join(dict.fromkeys(run.stage_label(stage) for run in self.runs))
             for stage in ([view.stage] if view.stage else self._stages)
@@ -182,7 +198,9 @@ class Charts(Vertical, can_focus=True):
         parts = [
             f"Chart {self._place + 1}/{len(self.charts)}",
             f"{'epochs' if view.by_epoch else 'steps'} of {' ┊ '.join(stages)}",
-            f"smoothed over {view.smoothing} records" * (view.smoothing > 1),
-            f"{left_out:,} NaN left out" * bool(left_out),
         ]
-        return text.line(" · ".join(filter(None, parts)), text.MUTED)
+        if view.smoothing > 1:
+            parts.append(f"smoothed over {view.smoothing} records")
+        if left_out:
+            parts.append(f"{left_out:,} NaN left out")
+        return text.line(" · ".join(parts), text.MUTED)

@@ -42,7 +42,8 @@ class Differences(ScrollableContainer):
                 self.runs, lambda line: remarks.append(text.plain(line, text.WARNING))
             )
         except InputError as error:
-            sections, last = [], text.plain(error, text.ERROR)
+            sections = []
+            last = text.plain(error, text.ERROR)
         else:
             last = text.plain(_NOTE, text.MUTED)
         blocks = (

@@ -1,5 +1,7 @@
 """The exact values of the chosen chart's lines, at the cursor or at the kept epoch."""
 
+import math
+
 from textual.content import Content
 from textual.reactive import reactive
 from textual.widget import Widget
@@ -8,23 +10,25 @@ from tfscst_tui.model.charts import Chart, Line
 from tfscst_tui.widgets import text
 from tfscst_tui.widgets.plot import colour_of
 
-_VALUE_WIDTH, _PLACE_WIDTH = 10, 42
+_VALUE_WIDTH = 10
+_PLACE_WIDTH = 42
 
 
 class Legend(Widget):
-    """Has a row for each line. If there are too many, they share rows and lose their places."""
+    """Has a row for each line. Too many share rows, and then omit their epoch and step."""
 
     chart: reactive[Chart | None] = reactive(None)
     cursor: reactive[float | None] = reactive(None)
 
     def render(self) -> Content:
-        (width, height), chart = self.size, self.chart
+        width, height = self.size
+        chart = self.chart
         if not (chart and height):
             return Content()
-        columns = -(-len(chart.lines) // height)
+        columns = math.ceil(len(chart.lines) / height)
         width //= columns
         names = [_name(line) if chart.is_overlay else line.measure.label for line in chart.lines]
-        room = width - _VALUE_WIDTH - 5 - _PLACE_WIDTH * (columns == 1)
+        room = width - _VALUE_WIDTH - 5 - (_PLACE_WIDTH if columns == 1 else 0)
         name_width = max(10, min(room, max(map(len, names))))
         entries = [
             text.fitted(self._entry(line, name, name_width, columns == 1), width)
@@ -33,7 +37,8 @@ class Legend(Widget):
         return text.lines(Content().join(entries[row::height]) for row in range(height))
 
     def _entry(self, line: Line, name: str, name_width: int, with_place: bool) -> Content:
-        point, colour = line.point_at(self.cursor), colour_of(line, self)
+        point = line.point_at(self.cursor)
+        colour = colour_of(line, self)
         value = text.plain(f"{point.value:.6g}" if point else "-", "bold")
         entry = Content.assemble(
             ("━ ", colour),

@@ -37,6 +37,7 @@ class Photo(Container):
             self.watch_weights()
 
     def watch_weights(self) -> None:
-        image, photo = self.query_one(_Image), self._photo
+        image = self.query_one(_Image)
+        photo = self._photo
         image.image = shaded(photo, self.weights) if photo and self.weights else photo
         image.display = bool(photo)

@@ -18,8 +18,9 @@ KEPT = "◆"
 _ON_DARK = ("#5fafff", "#ffaf5f", "#87d787", "#ff87af", "#d7afff", "#5fd7d7", "#d7d75f", "#bcbcbc")
 _ON_LIGHT = ("#005fd7", "#af5f00", "#008700", "#d7005f", "#8700d7", "#008787", "#878700", "#585858")
 _FAINT = "$foreground 30%"
-_LEFT, _RIGHT = 8, 2  # the cells beside the lines, for the ticks' labels
-_LEAST_X_GAP = 7
+_LEFT = 8  # the cells beside the lines, for the ticks' labels
+_RIGHT = 2
+_MIN_X_GAP = 7
 _ROWS_A_WIDER_GAP = 16  # with so many more rows, the y axis's ticks are one row further apart
 
 
@@ -44,34 +45,42 @@ class Plot(Widget):
         x: float
 
     def x_axis(self, chart: Chart) -> Axis:
-        xs, cells = chart.xs(), max(2, self.size.width - _LEFT - _RIGHT)
-        return Axis.fit(xs[0], xs[-1], cells, _LEAST_X_GAP, whole=True)
+        xs = chart.xs()
+        cells = max(2, self.size.width - _LEFT - _RIGHT)
+        return Axis.fit(xs[0], xs[-1], cells, _MIN_X_GAP, whole=True)
 
     def on_click(self, event: events.Click) -> None:
-        if (chart := self.chart) and (place := event.get_content_offset(self)):
-            xs, x = chart.xs(), self.x_axis(chart).value_at(place.x - _LEFT)
+        chart = self.chart
+        place = event.get_content_offset(self)
+        if chart and place:
+            xs = chart.xs()
+            x = self.x_axis(chart).value_at(place.x - _LEFT)
             self.post_message(self.Pointed(chart, float(xs[np.abs(xs - x).argmin()])))
 
     def render(self) -> Content:
-        (width, height), chart = self.size, self.chart
+        width, height = self.size
+        chart = self.chart
         if not chart or height < 4:
             return Content()
-        x_axis, canvas = self.x_axis(chart), Canvas(width, height - 1)
+        x_axis = self.x_axis(chart)
+        canvas = Canvas(width, height - 1)
         drawn = [
             (line, *_thinned(stretch, x_axis))
             for line in reversed(chart.lines)
             for stretch in line.stretches
         ]
-        values, rows = np.concatenate([y for _, _, y in drawn]), height - 2
-        least_y_gap = 2 + rows // _ROWS_A_WIDER_GAP
-        y_axis = Axis.fit(values.min(), values.max(), rows, least_y_gap, whole=False)
+        values = np.concatenate([y for _, _, y in drawn])
+        rows = height - 2
+        min_y_gap = 2 + rows // _ROWS_A_WIDER_GAP
+        y_axis = Axis.fit(values.min(), values.max(), rows, min_y_gap, whole=False)
         self._draw_frame(canvas, chart, x_axis, y_axis)
         for line, x, y in drawn:
             canvas.line(_LEFT + x_axis.place(x), 1 + y_axis.place(y), colour_of(line, self))
         for line in reversed(chart.lines):
             marks = [(each.point(0), "•") for each in line.stretches if len(each.x) == 1]
             for point, mark in marks + [(point, KEPT) for point in line.kept_points()]:
-                column, row = int(x_axis.place(point.x)), int(y_axis.place(point.value))
+                column = int(x_axis.place(point.x))
+                row = int(y_axis.place(point.value))
                 canvas.write(_LEFT + column, 1 + row, mark, colour_of(line, self))
         return text.lines([text.fitted(self._title(chart), width), *canvas.rows()])
 
@@ -85,9 +94,11 @@ class Plot(Widget):
         for column, label in x_axis.ticks().items():
             canvas.write(_LEFT + column - len(label) // 2, 0, label, text.MUTED)
         verticals = [(x, "┊", _FAINT) for x in chart.boundaries]
-        verticals += [(self.cursor, "│", text.MUTED)] if self.cursor is not None else []
+        if self.cursor is not None:
+            verticals.append((self.cursor, "│", text.MUTED))
         for x, character, style in verticals:
-            if 0 <= (place := x_axis.place(x)) < x_axis.cells:
+            place = x_axis.place(x)
+            if 0 <= place < x_axis.cells:
                 canvas.vertical(_LEFT + int(place), rows, character, style)
 
     def _title(self, chart: Chart) -> Content:
@@ -97,11 +108,14 @@ class Plot(Widget):
             return parts[0] + text.plain(f" {chart.lines[0].measure.label}", text.MUTED)
         for line in chart.lines:
             point = line.point_at(self.cursor)
-            value = f"{KEPT * (point in line.kept_points())}{point.value:.4g}" if point else "-"
+            mark = KEPT if point in line.kept_points() else ""
+            value = f"{mark}{point.value:.4g}" if point else "-"
             parts.append(text.plain(f"{line.measure.label} {value}", colour_of(line, self)))
-        if (title := Content(" ").join(parts)).cell_length <= self.size.width:
+        title = Content(" ").join(parts)
+        if title.cell_length <= self.size.width:
             return title
-        return text.spaced(parts[0], *(part[part.plain.rindex(" ") + 1 :] for part in parts[1:]))
+        without_labels = (part[part.plain.rindex(" ") + 1 :] for part in parts[1:])
+        return text.spaced(parts[0], *without_labels)
 
 
 def _thinned(stretch: Stretch, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
@@ -109,5 +123,6 @@ def _thinned(stretch: Stretch, axis: Axis) -> tuple[np.ndarray, np.ndarray]:
     _, starts, sizes = np.unique(
         np.floor(2 * axis.place(stretch.x)), return_index=True, return_counts=True
     )
-    x, y = (np.add.reduceat(each, starts) / sizes for each in (stretch.x, stretch.smoothed))
+    x = np.add.reduceat(stretch.x, starts) / sizes
+    y = np.add.reduceat(stretch.smoothed, starts) / sizes
     return x, y

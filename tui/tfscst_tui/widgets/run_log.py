@@ -17,7 +17,8 @@ class RunLog(Log):
         self.messages = run.log() if run else []
 
     def watch_messages(self, messages: list[str]) -> None:
-        scroll_y, is_at_end = self.scroll_y, self.is_vertical_scroll_end
+        scroll_y = self.scroll_y
+        is_at_end = self.is_vertical_scroll_end
         self.clear().write_lines(map(printable, messages), scroll_end=is_at_end)
         if not is_at_end:
             self.scroll_to(y=scroll_y, animate=False)

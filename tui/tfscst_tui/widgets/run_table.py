@@ -13,7 +13,8 @@ from tfscst_tui.model.run import Run, State
 from tfscst_tui.widgets import text
 from tfscst_tui.widgets.table import Column, Table
 
-_BAR, _LEAST_WIDTH_FOR_BARS = 8, 110
+_BAR_WIDTH = 8
+_MIN_WIDTH_FOR_BARS = 110
 
 
 class RunTable(Table[Run]):
@@ -30,7 +31,8 @@ class RunTable(Table[Run]):
         return [run for path in self.marks for run in self.rows if run.path == path]
 
     def toggle_mark(self) -> None:
-        if run := self.selected:
+        run = self.selected
+        if run:
             others = tuple(path for path in self.marks if path != run.path)
             self.marks = others if run.path in self.marks else (*others, run.path)
             self.cursor += 1
@@ -41,10 +43,15 @@ class RunTable(Table[Run]):
 
     def on_resize(self) -> None:
         progress: list[Column[Run]] = [
-            Column("Done", lambda run, _: text.bar(run.share_done, _BAR), _share_order, _BAR + 5),
+            Column(
+                "Done",
+                lambda run, _: text.bar(run.share_done, _BAR_WIDTH),
+                _share_order,
+                _BAR_WIDTH + 5,
+            ),
             Column("Left", _left_cell, lambda run: run.seconds_left, 6, right=True),
         ]
-        if self.size.width < _LEAST_WIDTH_FOR_BARS:
+        if self.size.width < _MIN_WIDTH_FOR_BARS:
             progress = [Column("Progress", _left_or_share_cell, _share_order, 9, right=True)]
         self.columns = [
             Column("  Run", self._name_cell, lambda run: natural_order(run.name), share=1),
@@ -75,7 +82,8 @@ def _searched(run: Run) -> str:
 
 
 def _stage_cell(run: Run, width: int) -> Content:
-    return text.shortened(run.position or "features" * (run.share_done is not None), width)
+    before_stages = "" if run.share_done is None else "features"
+    return text.shortened(run.position or before_stages, width)
 
 
 def _left_cell(run: Run, _: int) -> str:
@@ -87,7 +95,7 @@ def _left_or_share_cell(run: Run, _: int) -> str:
 
 
 def _cider_cell(run: Run, _: int) -> Content:
-    letter = f" {run.validation_set}" * bool(run.validation_set and run.cider is not None)
+    letter = f" {run.validation_set}" if run.validation_set and run.cider is not None else ""
     return Content.assemble(text.score(run.cider), (letter, text.WARNING))
 
 

@@ -14,7 +14,8 @@ _USUAL = {"epochs": "Epochs", "batch_size": "Batch size", "learning_rate": "Lear
 class _StageRow(Horizontal):
     def __init__(self, stage: str) -> None:
         super().__init__(classes="field")
-        self.label, self.baseline = Label(text.plain(stage)), Label(classes="baseline")
+        self.label = Label(text.plain(stage))
+        self.baseline = Label(classes="baseline")
         self.inputs = {key: Input(name=f"stages.{stage}.{key}", compact=True) for key in _USUAL}
 
     def compose(self) -> ComposeResult:

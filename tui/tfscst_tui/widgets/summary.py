@@ -22,13 +22,15 @@ class Summary(Widget):
         self.border_title = text.line(run.name if run else "")
 
     def render(self) -> Content:
-        if not (run := self.run):
+        run = self.run
+        if not run:
             return text.plain("No run has these words. Press esc to see all.", text.MUTED)
         parts = [text.spaced(text.state(run), _facts(run)), text.activity(run)]
         if run.validation_set and run.kept:
             note = f"Only runs marked {run.validation_set} were scored on the same photos."
             parts.append(text.plain(note, text.WARNING))
-        if (room := self.size.height - len(run.results) - _LINES_ABOVE_THE_LOG) <= 0:
+        room = self.size.height - len(run.results) - _LINES_ABOVE_THE_LOG
+        if room <= 0:
             return text.lines(filter(None, [*parts[:2], _kept_scores(run), *parts[2:]]))
         log = (text.line(line, text.MUTED) for line in run.log()[-room:])
         blocks = [
@@ -41,13 +43,16 @@ class Summary(Widget):
 
 def _facts(run: Run) -> Content:
     facts = []
-    if config := run.config.read():
+    config = run.config.read()
+    if config:
         data = (
             "the demo's generated scenes" if config.is_demo else Path(config.data.path or "").name
         )
         facts.append(f"{config.decoder.kind} on {data}")
-        facts += [f"from {Path(config.init_from).name}"] if config.init_from else []
-    facts += [f"host {run.status.host}"] if run.status else []
+        if config.init_from:
+            facts.append(f"from {Path(config.init_from).name}")
+    if run.status:
+        facts.append(f"host {run.status.host}")
     return text.line(", ".join(facts), text.MUTED)
 
 

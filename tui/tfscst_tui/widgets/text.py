@@ -7,9 +7,13 @@ from textual.content import Content
 from tfscst.support.terminal import printable
 from tfscst_tui.model.run import Run, State
 
-MUTED, ACCENT = "$foreground 60%", "$text-primary"
-SUCCESS, WARNING, ERROR = "$text-success", "$text-warning", "$text-error"
-_WIDEST_CELLS = (60, 26)  # in a table's first column, and in the others
+MUTED = "$foreground 60%"
+ACCENT = "$text-primary"
+SUCCESS = "$text-success"
+WARNING = "$text-warning"
+ERROR = "$text-error"
+_WIDEST_FIRST_CELL = 60
+_WIDEST_OTHER_CELL = 26
 _STATES: dict[State, tuple[str, str]] = {
     "running": ("●", ACCENT),
     "queued": ("○", MUTED),
@@ -42,7 +46,8 @@ def spaced(*parts: Content) -> Content:
 def fitted(cell: Content, width: int, right: bool = False) -> Content:
     """Cuts or pads a cell to a width."""
     cell = cell.truncate(width, ellipsis=True)
-    return (cell.pad_left if right else cell.pad_right)(width - cell.cell_length)
+    padding = width - cell.cell_length
+    return cell.pad_left(padding) if right else cell.pad_right(padding)
 
 
 def shortened(name: str, width: int, style: str = "") -> Content:
@@ -54,16 +59,14 @@ def shortened(name: str, width: int, style: str = "") -> Content:
 
 def table(rows: Sequence[Sequence[str]]) -> Content:
     """Aligns rows of cells under the first row. All columns but the first are set to the right."""
-    cells = [
-        [
-            shortened(cell, _WIDEST_CELLS[place > 0], "" if index else MUTED)
-            for place, cell in enumerate(row)
-        ]
-        for index, row in enumerate(rows)
-    ]
+    cells = []
+    for index, (first, *others) in enumerate(rows):
+        style = MUTED if index == 0 else ""
+        rest = [shortened(cell, _WIDEST_OTHER_CELL, style) for cell in others]
+        cells.append([shortened(first, _WIDEST_FIRST_CELL, style), *rest])
     widths = [max(cell.cell_length for cell in column) for column in zip(*cells, strict=True)]
     return lines(
-        spaced(*(fitted(cell, widths[index], index > 0) for index, cell in enumerate(row)))
+        spaced(*(fitted(cell, widths[index], right=index > 0) for index, cell in enumerate(row)))
         for row in cells
     )
 
@@ -104,12 +107,13 @@ def percent(share: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def activity(run: Run) -> Content:
     """Returns the run's current task and time left, or the cause of its failure."""
     if run.cause:
         return plain(run.cause, ERROR)
-    time_left = f", about {duration(run.seconds_left)} left" * (run.seconds_left is not None)
-    return plain(run.task + time_left)
+    if run.seconds_left is None:
+        return plain(run.task)
+    return plain(f"{run.task}, about {duration(run.seconds_left)} left")

@@ -88,7 +88,8 @@ class Trial(Browser[Tried]):
                 chosen = self.table.selected  # the selected photo is captioned first
                 photo = chosen.photo if chosen and not chosen.answer else waiting[0]
                 answer = await self.captioner.caption(model, photo)
-                self.answers, self.notice = {**self.answers, photo: answer}, Content()
+                self.answers = {**self.answers, photo: answer}
+                self.notice = Content()
         except InputError as error:
             self.notice = text.plain(error, text.ERROR)
 
@@ -103,14 +104,15 @@ class Trial(Browser[Tried]):
         return str(row.photo)
 
     def status(self) -> Content:
-        if not (kept := self.run.kept):
+        kept = self.run.kept
+        if not kept:
             return Content("Photos can be tried after the first epoch.")
         options = dict(self.options)
         stage = self.run.stage_label(options.pop("stage", kept.stage))
         done = sum(map(bool, self.answers.values()))
-        count = f"{done:,} of " * (done < len(self.answers)) + text.counted(
-            len(self.answers), "photo"
-        )
+        count = text.counted(len(self.answers), "photo")
+        if done < len(self.answers):
+            count = f"{done:,} of {count}"
         return text.spaced(
             text.line(" ".join([stage, *as_options(options)]), "bold"),
             text.plain(
@@ -120,7 +122,8 @@ class Trial(Browser[Tried]):
 
     def details(self, row: Tried) -> list[Content]:
         parts = [text.line(_name(row), "bold")]
-        if not (answer := row.answer):
+        answer = row.answer
+        if not answer:
             return parts
         if answer.error:
             return [*parts, text.plain(f"It cannot be read: {answer.error}", text.ERROR)]
