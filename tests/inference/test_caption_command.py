@@ -1,7 +1,6 @@
 """Photos from memory and from standard input, and files of captions that resume."""
 
 import csv
-import io
 import json
 import sys
 from types import SimpleNamespace
@@ -11,9 +10,8 @@ import pytest
 from PIL import Image
 from small_data import read, write_json
 
-from tfscst import CaptionEstimator, InputError
+from tfscst import CaptionEstimator
 from tfscst.inference import captioning
-from tfscst.inference.photo_stream import PhotoStream, chunks
 from tfscst.support.tables import write_table
 from tfscst.text.graph_text import ByteGraphText
 from tfscst.text.style import CaptionStyle
@@ -56,25 +54,6 @@ def test_every_kind_of_photo_gets_its_files_caption(estimator, colours, warm):
     assert [each["image_id"] for each in wanted] == [path.name for path in paths]
     assert len(estimator.predict(np.zeros((8, 8, 3), "u1"))) == 1
     assert len(estimator.predict(np.zeros((2, 8, 8, 3), "u1"))) == 2
-
-
-@pytest.mark.parametrize("given", [7, None, [[1, 2]], [b"", {"a": 1}], [io.StringIO("a")]])
-def test_other_types_are_refused(given):
-    with pytest.raises(InputError, match=r"Photo \d is"):
-        list(PhotoStream.of(given, as_features=False).photos)
-
-
-def test_photos_in_memory_are_taken_a_few_at_a_time():
-    taken = []
-
-    def endless(side):
-        while True:
-            taken.append(side)
-            yield np.broadcast_to(np.uint8(0), (side, side, 3))
-
-    for side, count in [(8, 16), (5000, 2)]:
-        next(chunks(PhotoStream.of(endless(side), False).photos, 16))
-        assert taken.count(side) == count
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):

@@ -216,11 +216,11 @@ def test_fit_takes_several_datasets_records_and_a_packed_start(
 ):
     begun = []
 
-    def stop(run, config, dataset, start, *_):
+    def stop(run, config, dataset, start, **_):
         begun.append((dataset.split_sizes(), start))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("tfscst.training.launch.train_run", stop)
+    monkeypatch.setattr("tfscst.training.launch.launched", stop)
     doors = write_colour_dataset(tmp_path / "doors", train=4, val=3, noun="door")
     records = ({"image": Image.new("RGB", (4, 4), (red, 0, 0)), "text": "red"} for red in range(10))
     for data in ([colours, doors], records):

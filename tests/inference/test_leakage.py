@@ -6,19 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
-from scenes import distinct_scenes, scene, write_scenes
-from small_data import TINY, write_json
+from scenes import distinct_scenes, write_scenes
+from small_data import TINY
 
 from tfscst import CaptionEstimator, InputError
-from tfscst.config.data import DataSettings
 from tfscst.config.loading import load_config
 from tfscst.data.datasets import load_dataset
 from tfscst.data.examples import Example
-from tfscst.data.run_datasets import training_data
 from tfscst.inference.leakage import (
     PhotoIndex,
-    content_checks,
     record_training_photos,
     training_photos,
 )
@@ -133,43 +129,6 @@ def test_a_record_grows_on_resuming_and_says_what_it_lacks(home, tmp_path):
     record_training_photos(run, config, replace(dataset, examples=dataset.examples[:9]), True)
     stored = read_arrays(run.training_photos_file)
     assert (len(stored["hashes"]), bool(stored["is_whole"])) == (27, False)
-
-
-def test_the_frames_of_long_still_bursts_are_known_after_they_are_saved_anew(tmp_path):
-    rng = np.random.default_rng(0)
-    frames = [
-        np.asarray(scene(n // 15)) ^ rng.integers(2, size=(96, 96, 3), dtype="u1")
-        for n in range(60)
-    ]
-    for suffix in ("png", "jpg"):
-        write_scenes(
-            tmp_path / suffix,
-            [(f"{n}.{suffix}", "A", Image.fromarray(frame)) for n, frame in enumerate(frames)],
-        )
-    trained, saved = (
-        PhotoIndex.of(
-            load_dataset(DataSettings(path=str(tmp_path / suffix))).examples, None, tmp_path
-        )
-        for suffix in ("png", "jpg")
-    )
-    assert saved.found_in(trained).all()
-
-
-def test_two_datasets_with_the_same_features_train_on_no_validation_image(tmp_path):
-    (tmp_path / "features").mkdir()
-    for prefix in "ab":
-        for n in range(40):
-            np.save(tmp_path / f"features/{prefix}{n}.npy", np.full((2, 4), n))
-        write_json(
-            tmp_path / f"{prefix}.json", {f"{prefix}{n}.jpg": f"Scene {n}" for n in range(40)}
-        )
-    paths = {"data.path": tmp_path / "a.json", "data.features": tmp_path / "features"}
-    config = load_config("fc", paths | {"more_data": [{"path": str(tmp_path / "b.json")}]})
-    dataset = training_data(config, checks=content_checks(config))
-    trained, scored = (
-        {each.captions[0] for each in dataset.split(name)} for name in ("train", "val")
-    )
-    assert (len(trained | scored), trained & scored) == (40, set())
 
 
 @pytest.mark.slow

@@ -45,8 +45,7 @@ def show_run(folder: Path) -> None:
         _show_previews(previews)
 
     show(f"\nValidation losses, and scores ×100{' (demo)' if is_demo else ''}:")
-    is_pretrained = bool(run.metadata().base_model) and not run.config().init_from
-    _show_stages(results, shows_start=is_pretrained)
+    _show_stages(results, shows_start=not run.config().init_from)
     for name in captioners:
         show(f"{name}: {validation_signature(StageRef(run, name))}")
     parent = run.parent_scores()

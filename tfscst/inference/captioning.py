@@ -52,13 +52,14 @@ def caption_photos(
     problems = _Problems(stream, output)
 
     # Outputs that cannot be written, or would do harm, are refused before the model is loaded.
-    file = figures = None
+    file = None
     if output:
         if attention_weights:
             raise InputError("--output has no column for --attention-weights. Choose one.")
         file = CaptionFile(user_path(output), "--output", overwrite)
         check_table_name(file.path, file.option)
         file.check(chain(stream.paths, input_files(member.config for member in members)))
+    figures = None
     if attention:
         if reads_features:
             raise InputError("--attention draws on photos, but the run reads ready-made features.")
@@ -86,7 +87,7 @@ def caption_photos(
 
     with ExitStack() as stack:
         pending = stream.photos
-        table = bar = None
+        table = None
         done = 0
         if file:
             job = _job_identity(members, settings, top, figures)
@@ -95,8 +96,7 @@ def caption_photos(
             done = sum(table.is_done(named) for named in stream.listed)
             if done:
                 log.info(f"{file.path} has {done:,} of these {count:,} photos already.")
-        if not stream.is_live:
-            bar = stack.enter_context(progress("Captioning", count, done))
+        bar = None if stream.is_live else stack.enter_context(progress("Captioning", count, done))
         for chunk in chunks(pending, predictor.batch_size):
             records = predictor.records(chunk)
             for named, record in zip(chunk, records, strict=True):

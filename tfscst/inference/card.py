@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from tfscst.config.settings import DEMO_ENCODER, Config
 from tfscst.runs.model_refs import ModelRef
-from tfscst.runs.older_formats.cards import updated_card
+from tfscst.runs.older_formats.folders import updated_card
 from tfscst.runs.signature import signature
 from tfscst.support import hub
 from tfscst.support.errors import InputError
@@ -57,11 +57,11 @@ def _describe(member: ModelRef) -> dict[str, Any]:
     described: dict[str, Any] = {
         "kind": config.decoder.kind,
         "has_own_code": is_import_path(config.decoder.kind),
-        "is_adapter": bool(config.decoder.base_model),
+        "has_adapters": "lora_rank" in config.decoder.model_dump(),
         "preset": preset and _without_folders(preset),
         "is_random": bool(preset and preset.startswith(DEMO_ENCODER)),
         "licence": preset and _licence(preset),
-        "vocab_size": len(member.vocabulary.words),
+        "vocab_size": len(member.words),
         "max_length": config.decoder.max_length,
         "is_calibrated": bool(member.summary and member.result.calibration),
         "training_photos": 0,

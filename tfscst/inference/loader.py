@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfscst.config.decoding import DecodingOptions, DecodingSettings
 from tfscst.data.datasets import require_photos
@@ -17,6 +17,7 @@ from tfscst.text.metrics.metrics import Scorer
 
 if TYPE_CHECKING:
     from tfscst.inference.trained import TrainedModel
+    from tfscst.models.model import OpenEncoders
 
 _TUNED_WIDTHS = range(1, 6)
 
@@ -27,7 +28,7 @@ class ModelLoader:
     def __init__(self) -> None:
         self._model: TrainedModel | None = None
         self._key: object = None
-        self._encoders: dict[object, Any] = {}  # which the next model may share
+        self._encoders: OpenEncoders = {}  # which the next model may share
 
     def load(self, members: Sequence[ModelRef], features: str | None = None) -> "TrainedModel":
         """Returns these members as one model. `features` replaces their ready-made features."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from made_up_runs import write_run
 from PIL import ExifTags, Image
 
 from tfscst.config.encoder import EncoderSettings
@@ -29,8 +30,8 @@ def thumbnails_of(page):
     return {name: Image.open(io.BytesIO(base64.b64decode(data))) for data, name in found}
 
 
-def test_the_page_has_every_section_and_names_nothing_outside_it(evaluated, trained, tmp_path):
-    page = page_of(replace(evaluated, run=RunFolder(trained)), tmp_path)
+def test_the_page_has_every_section_and_names_nothing_outside_it(evaluated, tmp_path):
+    page = page_of(replace(evaluated, run=RunFolder(write_run(tmp_path / "run"))), tmp_path)
     sections = re.findall(r'<section id="(\w+)"', page)
     assert sections == ["scores", "groups", "changes", "commonest", "curves", "photos"]
     assert set(re.findall(r'(?:src|href)="(#|data:|.)', page)) == {"#", "data:"}
@@ -82,8 +83,9 @@ def test_many_photos_get_smaller_thumbnails_and_the_worst_come_first(
     assert "Only the worst 2 have thumbnails" in page
 
 
-def test_curves_lie_end_to_end_and_mark_the_kept_epochs(evaluated, run_copy):
-    evaluated = replace(evaluated, run=(run := RunFolder(run_copy)))
+def test_curves_lie_end_to_end_and_mark_the_kept_epochs(evaluated, tmp_path):
+    run = RunFolder(write_run(tmp_path / "run"))
+    evaluated = replace(evaluated, run=run)
     lines = learning_charts(evaluated)[0].lines
     for stage, result in run.results().items():
         (kept,) = (point for point in lines[stage] if point.is_kept)

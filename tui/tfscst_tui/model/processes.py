@@ -14,7 +14,6 @@ from pydantic import BaseModel, Field
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.status import RunStatus, read_status
 from tfscst.support import files
-from tfscst.support.errors import InputError
 from tfscst.support.importing import runs_around
 
 # A trainer writes no status until TensorFlow has loaded. These two files cover that time.
@@ -48,9 +47,7 @@ class Absence(enum.Enum):
 
 
 def read_launch(run: RunFolder) -> Launch | None:
-    with suppress(InputError):
-        return run.read(LAUNCH, Launch)
-    return None
+    return run.read_if_intact(LAUNCH, Launch)
 
 
 def record_launch(run: RunFolder, launch: Launch, pid: int, queue_log: Path | None = None) -> None:

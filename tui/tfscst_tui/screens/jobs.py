@@ -39,7 +39,8 @@ class JobDialog(FormDialog[None]):
 
     @work(exclusive=True)
     async def _run(self) -> None:
-        messages, result = self.query_one("#messages", Static), self.query_one("#result", Static)
+        messages = self.query_one("#messages", Static)
+        result = self.query_one("#result", Static)
         lines: list[Content] = []
 
         def note(message: str) -> None:
