@@ -83,10 +83,9 @@ def with_decoding(options: dict[str, Any]) -> Callable[[Any], Any]:
         *parameters, _ = signature(command).parameters.values()
         for name, (kind, metavar, text) in options.items():
             callback = _beam_width if name == "beam" else None
-            typed = Annotated[kind | None, Option(metavar=metavar, help=text, callback=callback)]
-            parameters.append(
-                Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=typed)
-            )
+            option = Option(None, metavar=metavar, help=text, callback=callback)
+            added = Parameter(name, Parameter.KEYWORD_ONLY, default=option, annotation=kind | None)
+            parameters.append(added)
         command.__signature__ = signature(command).replace(parameters=parameters)
         return command
 

@@ -26,6 +26,7 @@ from tfscst.support.terminal import log
 
 Record = dict[str, Any]
 """What `CaptionEstimator.predict` returns for one photo."""
+_PHOTO_COLUMNS = ("image_id", "unfamiliar", "attention")
 
 
 class _Entry(TypedDict):
@@ -256,7 +257,7 @@ class CaptionTable:
 
 def _rows_of(record: Record) -> list[Row]:
     """Returns a row for each of a record's captions, between the columns that they all share."""
-    shared = {key: record[key] for key in ("image_id", "unfamiliar", "attention") if key in record}
+    shared: Record = {key: record[key] for key in _PHOTO_COLUMNS if key in record}
     best = {key: value for key, value in record.items() if key not in shared}
     return [{"image": record["image"], **each, **shared} for each in record.get("top", [best])]
 
