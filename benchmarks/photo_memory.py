@@ -1,6 +1,7 @@
 """Measures peak memory on the largest photos of each kind, and ends any job that passes a cap.
 
-The photos are made up, and written once into a folder that needs about 8 GB.
+The photos are made up, and written once into a folder that needs about 8 GB. Photos are decoded by
+as many threads as on a large machine.
 """
 
 import argparse
@@ -21,7 +22,8 @@ import tifffile
 from PIL import Image
 
 SERVE = Path(__file__).parents[1] / "tests/helpers/serve_without_tfscst.py"
-TFSCST = [sys.executable, "-m", "tfscst"]
+ON_16_CORES = "import os; os.cpu_count = lambda: 16; from tfscst.cli.app import main; main()"
+TFSCST = [sys.executable, "-c", ON_16_CORES]
 SMALL, PHONE, LIMIT = (480, 640), (6_048, 8_064), (12_000, 12_500)
 EXPORTED_SUFFIXES = (".jpg", ".png", ".gif")
 
@@ -62,6 +64,7 @@ KINDS = {
     "small.jpg": (8, by_pillow(SMALL)),
     "phone.heic": (8, by_pillow(PHONE, enc_params=FAST_HEVC, tile_size=512)),
     "phone.jpg": (16, by_pillow(PHONE, quality=95)),
+    "phone.png": (3, by_pillow(PHONE, "RGBA", compress_level=1)),
     "limit.jpg": (3, by_pillow(LIMIT, quality=95, exif=TURNED)),
     "progressive.jpg": (2, by_pillow(LIMIT, progressive=True, subsampling=0)),
     "rgba.png": (3, by_pillow(LIMIT, "RGBA", compress_level=1, exif=TURNED)),
@@ -113,7 +116,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="where the photos are kept")
     parser.add_argument("--export", type=Path, help="measure this export's version instead")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
-    parser.add_argument("--cap", type=float, default=2.5, help="in GB")
+    parser.add_argument("--cap", type=float, default=5, help="in GB")
     arguments = parser.parse_args()
     for name in arguments.kinds:
         if arguments.export and not name.endswith(EXPORTED_SUFFIXES):

@@ -90,7 +90,8 @@ def load_photo(
             return _traced(side, resize)(_jpeg_levels(photo), header.orientation).numpy()
         picture = read_picture(photo, header, settings)
         levels = np.atleast_3d(np.asarray(picture.image))
-        del picture.image  # to make room for the tensors
+        del picture.image  # each copy of a large photo is freed as soon as the next is made
+        levels = tf.constant(levels)
         pixels = _traced(side, resize)(levels, picture.orientation).numpy()
         del levels  # before another thread is given its memory
     for doubt in picture.doubts:
@@ -146,7 +147,7 @@ def _jpeg_levels(photo: Path | bytes) -> tf.Tensor:
 
 
 @cache
-def _traced(side: int, resize: Resize) -> Callable[[tf.Tensor | np.ndarray, int], tf.Tensor]:
+def _traced(side: int, resize: Resize) -> Callable[[tf.Tensor, int], tf.Tensor]:
     return tf.function(
         lambda levels, orientation: preprocess(levels, orientation, side, resize),
         input_signature=[tf.TensorSpec([None, None, None], tf.uint8), tf.TensorSpec([], tf.int32)],
@@ -158,9 +159,9 @@ def _resize_on_white(rgba: tf.Tensor, size: tf.Tensor, resize: Resize) -> tf.Ten
     """Blends and resizes one colour at a time, since all three as floats may take gigabytes."""
 
     def resized_colour(band: tf.Tensor) -> tf.Tensor:
+        darkness = tf.cast(255 - rgba[..., band : band + 1], tf.float32)
         opacity = tf.cast(rgba[..., 3:], tf.float32) / 255
-        colour = tf.cast(rgba[..., band : band + 1], tf.float32)
-        return resize(colour * opacity + 255 * (1 - opacity), size)[..., 0]
+        return resize(255 - darkness * opacity, size)[..., 0]
 
     colours = tf.map_fn(
         resized_colour, tf.range(3), fn_output_signature=tf.float32, parallel_iterations=1
