@@ -1,7 +1,7 @@
 """Compares the CPU time of whole commands with a release's: `make bench-commands`.
 
 Each command runs several times on each side, in turns. The sides share a cache that holds the
-features, so a first call differs from the later ones only by the programs that tfscst keeps.
+features, so a first call differs from the later ones only by the code that tfscst keeps.
 """
 
 import argparse
@@ -59,7 +59,8 @@ def run(checkout: Path, cache: Path, *arguments: object) -> Cost:
 
 def write_scored_captions(token_file: Path, results: Path, references: Path) -> None:
     """Writes captions that each join the halves of two of a Flickr8k photo's, so few repeat."""
-    by_photo, random = defaultdict(list), Random(0)
+    by_photo = defaultdict(list)
+    random = Random(0)
     for line in token_file.read_text().splitlines():
         name, caption = line.split("\t")
         by_photo[name.partition("#")[0]].append(caption.split())
@@ -118,8 +119,8 @@ def main() -> None:
         folder = (options.keep or Path(temporary)).resolve()
         jobs = prepared_jobs(options.data.resolve(), sides["release"], folder)
         for job in filter(options.only.search, jobs):
-            for programs in folder.glob("cache/programs-*"):
-                shutil.rmtree(programs)
+            for compiled_code in folder.glob("cache/programs-*"):
+                shutil.rmtree(compiled_code)
             for call in range(1, options.calls + 1):
                 costs = {}
                 for side, checkout in sides.items():

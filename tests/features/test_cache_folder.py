@@ -54,6 +54,15 @@ def test_copied_photos_are_listed_and_pruned_unless_an_older_run_needs_them(tmp_
     assert [path.exists() for path in (of_parquet, of_older_run, records)] == [False, True, True]
 
 
+@pytest.mark.parametrize("about", ["", '{"format": 2}'])
+def test_a_damaged_or_newer_store_can_be_removed(tmp_path, cli, about):
+    (tmp_path / "features/odd").mkdir(parents=True)
+    (tmp_path / "features/odd/encoder.json").write_text(about)
+    assert "odd" in cli("cache", "--cache-dir", tmp_path)[1]
+    assert cli("cache", "--cache-dir", tmp_path, "--remove", "odd")[0] == 0
+    assert not (tmp_path / "features/odd").exists()
+
+
 @pytest.mark.slow
 def test_a_run_on_records_needs_nothing_of_the_cache(tmp_path, monkeypatch, stop_at, messages):
     monkeypatch.setenv("TFSCST_CACHE", str(cache := tmp_path / "cache"))

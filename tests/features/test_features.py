@@ -173,15 +173,6 @@ def test_pruning_spares_features_that_are_in_use(examples, tmp_path, cli):
     assert not list_stores(tmp_path)
 
 
-@pytest.mark.parametrize("about", ["", '{"format": 2}'])
-def test_a_damaged_or_newer_store_can_be_removed(tmp_path, cli, about):
-    (tmp_path / "features/odd").mkdir(parents=True)
-    (tmp_path / "features/odd/encoder.json").write_text(about)
-    assert "odd" in cli("cache", "--cache-dir", tmp_path)[1]
-    assert cli("cache", "--cache-dir", tmp_path, "--remove", "odd")[0] == 0
-    assert not (tmp_path / "features/odd").exists()
-
-
 @pytest.mark.parametrize(("folder", "message"), [("absent", "not a folder"), ("", "cannot load")])
 def test_a_bad_local_encoder_is_refused(tmp_path, folder, message):
     with pytest.raises(InputError, match=message):

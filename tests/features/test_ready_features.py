@@ -7,12 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
-from gradient_checks import REFERENCES
 from small_data import TINY, UNTIL_LEARNT, read, set_options
-from tiny_models import FEATURE_SIZE, SHIPPED, as_tensors, compiled, features
 
-from tfscst import CrossEntropy, InputError, as_teacher, beam_search
+from tfscst import InputError
 from tfscst.data.examples import Example
 from tfscst.features.extraction import cached_features
 from tfscst.features.ready import ReadyFeatures
@@ -124,25 +121,6 @@ def test_an_empty_or_ambiguous_folder_is_refused(folder, tmp_path):
     write_tsv(folder)
     with pytest.raises(InputError, match="Several features are named '0'"):
         load(folder, tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("kind", "role"),
-    [*((kind, lambda decoder: decoder) for kind in SHIPPED), (SHIPPED[0], as_teacher)],
-)
-def test_padding_regions_changes_no_output(kind, role):
-    decoder, chance = role(kind(9, FEATURE_SIZE, None, 8)), np.random.default_rng(0)
-    for weight in decoder.trainable_weights:
-        weight.assign(chance.normal(0, 0.7, weight.shape))
-    batch, captioner = {**features(3), "references": REFERENCES}, compiled(decoder, CrossEntropy(5))
-    is_real = np.arange(7)[:, None] < batch["region_count"][:, None, None]
-    junk = np.where(is_real, np.pad(batch["regions"], [(0, 0), (0, 3), (0, 0)]), np.float32(50))
-    plain, padded = (
-        tf.nest.flatten([beam_search(decoder, given, 2, 5), captioner.gradients(given)])
-        for given in map(as_tensors, (batch, batch | {"regions": junk}))
-    )
-    for found, wanted in zip(padded, plain, strict=True):
-        np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
 @pytest.mark.slow

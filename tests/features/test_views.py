@@ -1,6 +1,7 @@
 """`encoder.augment`, against photos that Pillow has flipped and turned."""
 
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from tfscst.config.loading import load_config
 from tfscst.data.examples import Dataset, Example
 from tfscst.features.cache import list_stores
 from tfscst.features.encoder import Encoder
-from tfscst.training import stage_trainer
+from tfscst.training import trainer
 from tfscst.training.corpus import Corpus
 
 KEEPING_THE_AXES = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM")
@@ -32,8 +33,12 @@ def dataset(tmp_path):
 
 def corpus_of(dataset, **settings):
     encoder = Encoder(EncoderSettings(preset="builtin:random", image_size=32, grid=2, **settings))
-    words = Vocabulary(["a", "field"])
-    return Corpus.load(dataset, words, words, encoder, dataset.source / "cache"), encoder
+    words = ["a", "field"]
+    config = SimpleNamespace(cache_dir=dataset.source / "cache")
+    model = SimpleNamespace(
+        config=config, words=words, tokenizer=Vocabulary(words), encoder=encoder
+    )
+    return Corpus.load(dataset, model), encoder
 
 
 @pytest.mark.parametrize(("settings", "views"), [({"views": 4}, 1), ({"augment": True}, 8)])
@@ -66,7 +71,7 @@ def test_features_fills_the_cache_and_fit_trains_on_the_views(colours, tmp_path,
     def look(features, *_):
         raise Seen(len({entry.shard for entry in features._entries}))
 
-    monkeypatch.setattr(stage_trainer, "batches", look)
+    monkeypatch.setattr(trainer, "batches", look)
     with pytest.raises(Seen, match="2"):  # the views have a shard of their own
         estimator.fit(colours)
 

@@ -121,11 +121,6 @@ class Adapter(ABC):
         offset = 0 if converter.offset is None else converter.offset
         return PixelScaling(np.asarray(scale, np.float32), np.asarray(offset, np.float32))
 
-    @property
-    def size(self) -> int:
-        """The number of values in one feature."""
-        return self.network.output_shape[-1]
-
     @abstractmethod
     def features(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the mean features [batch, size] and the regions [batch, grid, grid, size].
@@ -154,7 +149,7 @@ class Adapter(ABC):
 
 
 class FeatureMapAdapter(Adapter):
-    """For networks that return a feature map [batch, height, width, size].
+    """For networks that return a feature map [batch, height, width, size], or one for each level.
 
     As in the SCST paper, the mean feature is the map's average, and the regions are max-pooled.
     """
@@ -167,7 +162,12 @@ class FeatureMapAdapter(Adapter):
 
     def _feature_maps(self, pixels: tf.Tensor) -> list[tf.Tensor]:
         """Returns the maps to pool. Their features are concatenated in this order."""
-        return [self.network(pixels, training=False)]
+        output = self.network(pixels, training=False)
+        if not isinstance(output, dict):
+            return [output]
+        # HGNetV2 names its levels stem, stage1, stage2..., and RetinaNet P3, P4...
+        deepest = max(output, key=lambda level: int(re.sub(r"\D", "", level) or 0))
+        return [output[deepest]]
 
 
 class ConvNetAdapter(FeatureMapAdapter):
@@ -199,31 +199,11 @@ class StackedResNetAdapter(ConvNetAdapter):
         ]
         self._odd_blocks = keras.Model(network.input, block_outputs)
 
-    @property
-    def size(self) -> int:
-        return sum(output.shape[-1] for output in self._odd_blocks.outputs)
-
     def _feature_maps(self, pixels: tf.Tensor) -> list[tf.Tensor]:
         return self._odd_blocks(pixels, training=False)
 
 
-class PyramidAdapter(ConvNetAdapter):
-    """For networks that return a dictionary of maps, one for each level. The deepest is used."""
-
-    def __init__(self, network: keras.Model, settings: EncoderSettings) -> None:
-        super().__init__(network, settings)
-        # HGNetV2 names its levels stem, stage1, stage2..., and RetinaNet P3, P4...
-        self._level = max(network.output, key=lambda name: int(re.sub(r"\D", "", name) or 0))
-
-    @property
-    def size(self) -> int:
-        return self.network.output[self._level].shape[-1]
-
-    def _feature_maps(self, pixels: tf.Tensor) -> list[tf.Tensor]:
-        return [self.network(pixels, training=False)[self._level]]
-
-
-class RetinaNetAdapter(PyramidAdapter):
+class RetinaNetAdapter(ConvNetAdapter):
     """RetinaNet doubles each level's map to add it to the next, so sizes must halve evenly."""
 
     def _unmet_image_size(self) -> str | None:
@@ -258,7 +238,7 @@ class TokenAdapter(Adapter):
         inputs = dict.fromkeys(network.input, pixels) if isinstance(network.input, dict) else pixels
         tokens = network(inputs, training=False)
         rows, columns = self._patch_grid()
-        patches = tf.reshape(tokens[:, -rows * columns :], [-1, rows, columns, self.size])
+        patches = tf.reshape(tokens[:, -rows * columns :], [-1, rows, columns, tokens.shape[-1]])
         has_class_token = getattr(network, "use_class_token", self._usually_has_class_token)
         mean = tokens[:, 0] if has_class_token else tf.reduce_mean(tokens, axis=1)
         return mean, adaptive_mean_pool(patches, self.settings.grid)
@@ -307,7 +287,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "DINOV2": DinoAdapter,
     "DINOV3": DinoAdapter,
     "EfficientNet": ConvNetAdapter,
-    "HGNetV2": PyramidAdapter,
+    "HGNetV2": ConvNetAdapter,
     "MiT": FeatureMapAdapter,
     "MobileNet": ConvNetAdapter,
     "MobileNetV5": MobileNetV5Adapter,

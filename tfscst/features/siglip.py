@@ -43,14 +43,10 @@ class SigLIPAdapter(Adapter):
     def load_scaling(cls, folder: Path) -> PixelScaling:
         return read_processor_scaling(folder)
 
-    @property
-    def size(self) -> int:
-        return self.network.outputs[0].shape[-1]
-
     def features(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         pooled, patches = self.network(pixels, training=False)
         side = round(patches.shape[1] ** 0.5)
-        patches = tf.reshape(patches, [-1, side, side, self.size])
+        patches = tf.reshape(patches, [-1, side, side, patches.shape[-1]])
         return pooled, adaptive_mean_pool(patches, self.settings.grid)
 
 

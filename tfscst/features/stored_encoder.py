@@ -91,9 +91,13 @@ class StoredEncoder:
     def _build(self) -> EncoderMetadata:
         """Builds the network, and stores it in place of any earlier version if it can."""
         adapter, scaling = load_backbone(self._settings, self._more_adapters)
+        side = self._settings.image_size
+        function = tf.function(_as_function(adapter, scaling), autograph=False)
+        traced = function.get_concrete_function(tf.TensorSpec([None, side, side, 3]))
+        mean, _ = traced.structured_outputs
         metadata = EncoderMetadata(
             weights_digest=_weights_digest(adapter, scaling),
-            size=int(adapter.size),
+            size=int(mean.shape[-1]),
             resize=adapter.resize,
             uses_xla=adapter.uses_xla,
             cpu_batch_size=adapter.cpu_batch_size,
@@ -101,9 +105,6 @@ class StoredEncoder:
         # The folder's name would not notice a change to the code of a user's own layer.
         packages = {type(layer).__module__.split(".")[0] for layer in all_layers(adapter.network)}
         if self._root and packages <= _KNOWN_PACKAGES:
-            side = self._settings.image_size
-            function = tf.function(_as_function(adapter, scaling), autograph=False)
-            traced = function.get_concrete_function(tf.TensorSpec([None, side, side, 3]))
             with suppress(OSError, tf.errors.OpError):
                 folder = self._root / self._folder_name()
                 for earlier in self._root.glob(f"{folder.stem}.*"):
@@ -133,7 +134,7 @@ def _as_function(adapter: Adapter, scaling: PixelScaling) -> Encode:
     def encode(pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         with computing_in(settings.precision, adapter.network):
             mean, grid = adapter.features(pixels * scaling.scale + scaling.offset)
-        regions = tf.reshape(grid, [-1, settings.grid**2, adapter.size])
+        regions = tf.reshape(grid, [-1, settings.grid**2, mean.shape[-1]])
         return tf.cast(mean, tf.float16), tf.cast(regions, tf.float16)
 
     return encode
