@@ -18,8 +18,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from tfscst.runs.folder import RunFolder
-from tfscst.runs.metrics import read_records
+from tfscst.runs.folder import RunFolder, read_records
 
 HERE = Path(__file__).resolve().parents[1]
 _SCORED_IMAGES = 40_000

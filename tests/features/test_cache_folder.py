@@ -10,7 +10,7 @@ from scenes import scene
 from small_data import TINY
 
 from tfscst import CaptionEstimator
-from tfscst.data.embedded import store_photo
+from tfscst.data.readers.rows import store_photo
 from tfscst.features.cache import FeatureCache
 from tfscst.support.cache_folder import Lease, held_leases
 

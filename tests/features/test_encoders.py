@@ -15,7 +15,7 @@ from PIL import Image
 from small_data import write_resnet
 
 from tfscst import InputError
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.features.adapters import ADAPTERS
 from tfscst.features.backbones import load_backbone
 from tfscst.features.encoder import Encoder

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 from small_data import write_photo
 
 from tfscst import InputError
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.data.pixels.photo import Unreadable
 from tfscst.features.adapters import adaptive_max_pool, adaptive_mean_pool

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tfscst import CaptionEstimator
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.features import stored_encoder
 from tfscst.features.encoder import Encoder
 from tfscst.support.backend import compiled_code_folder

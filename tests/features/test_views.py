@@ -9,8 +9,8 @@ from PIL import Image
 from small_data import TINY
 
 from tfscst import CaptionEstimator, InputError, Vocabulary
-from tfscst.config.encoder import EncoderSettings
 from tfscst.config.loading import load_config
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Dataset, Example
 from tfscst.features.cache import list_stores
 from tfscst.features.encoder import Encoder

@@ -7,9 +7,8 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from tfscst.config.encoder import EncoderSettings
 from tfscst.config.preflight import check_preset
-from tfscst.config.settings import DEMO_ENCODER
+from tfscst.config.settings import DEMO_ENCODER, EncoderSettings
 from tfscst.features.adapters import (
     ADAPTERS,
     Adapter,
@@ -53,13 +52,13 @@ def load_backbone(
 
     check_preset(preset)
     # keras-hub has no converter for these, so they load from transformers' format alone.
-    by_model_type = {"siglip": SigLIPAdapter, **(more_adapters or {})}
+    by_model_type: AdapterTable = {"siglip": SigLIPAdapter, **(more_adapters or {})}
     with _explaining_failures(preset, _ADVICE):
         folder = hub.find_config(preset)
         family = model_type(folder)
         if family not in by_model_type:
             family = _keras_hub_family(folder, preset)
-    adapter_class = _for_layers((ADAPTERS | by_model_type)[family], family, settings)
+    adapter_class = _for_layers({**ADAPTERS, **by_model_type}[family], family, settings)
 
     def load(folder: Path) -> tuple[PixelScaling, keras.Model]:
         return adapter_class.load_scaling(folder), adapter_class.load_network(folder, settings)

@@ -11,18 +11,18 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Example
-from tfscst.data.pixels.photo import Photo, Unreadable, why_unopenable
+from tfscst.data.photo_listing import why_unopenable
+from tfscst.data.pixels.photo import Photo, Unreadable, turned, view_key
 from tfscst.data.pixels.pictures import DEFAULT_SETTINGS, first_rules_that_differ
-from tfscst.data.pixels.views import turned, view_key
 from tfscst.features import preprocessing
 from tfscst.features.backbones import AdapterTable
 from tfscst.features.devices import SharedFunction
-from tfscst.features.preprocessing import OWN_SIZE, load_photo
-from tfscst.features.resizing import RESIZE_METHODS
+from tfscst.features.preprocessing import OWN_SIZE, RESIZE_METHODS, load_photo
 from tfscst.features.source import Encoded, Source
 from tfscst.features.stored_encoder import Encode, StoredEncoder
+from tfscst.runs.older_formats.pixels import DEEP_PHOTOS_SINCE, pixel_rules
 from tfscst.support.cache_folder import file_digests, memo_path, remember
 from tfscst.support.errors import InputError
 from tfscst.support.files import json_digest, read_json
@@ -185,14 +185,14 @@ def photo_keys(
 
     An ordinary 8-bit photo's key is that hash, so runs with any pixel settings share its features.
     """
-    if settings.pixel_rules == 1:
+    if not pixel_rules(settings).reads_all_bits:
         return digests
     first_rules = _first_rules(digests, cache_root)
 
     def key(digest: str) -> str:
         if digest not in first_rules or settings.pixel_rules < first_rules[digest]:
             return digest
-        pixel_range = settings.pixel_range if first_rules[digest] == 2 else None
+        pixel_range = settings.pixel_range if first_rules[digest] == DEEP_PHOTOS_SINCE else None
         return json_digest([digest, settings.pixel_rules, pixel_range])
 
     return {photo: key(digest) for photo, digest in digests.items()}

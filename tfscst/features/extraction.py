@@ -176,12 +176,14 @@ class _Extractor:
     ) -> CachedSplit:
         """Leaves out the examples without features, and raises `InputError` if they are many."""
         kept = []
+        kept_entries = []
         skipped = []
         for example, digest in zip(examples, digests, strict=True):
-            if digest in entries:
-                kept.append(example)
-            elif isinstance(digest, Unreadable):
+            if isinstance(digest, Unreadable):
                 skipped.append(Skipped(str(example.photo), str(digest)))
+            elif digest in entries:
+                kept.append(example)
+                kept_entries.append(entries[digest])
             else:
                 reason = self._problems.get(digest, "not cached")
                 skipped.append(Skipped(str(example.photo), reason))
@@ -193,7 +195,6 @@ class _Extractor:
             )
         for photo, reason in skipped:
             log.warning(f"Skipped {photo}: {reason}.")
-        kept_entries = [entries[digest] for digest in digests if digest in entries]
         return CachedSplit(kept, CachedFeatures(self._cache, kept_entries))
 
     def _estimated_bytes(self, photo_count: int) -> int:

@@ -15,9 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tfscst.data.examples import Example
-from tfscst.data.feature_search import is_feature_table
+from tfscst.data.locating import is_feature_table
 from tfscst.data.names import FEATURES_SUFFIX
-from tfscst.data.pixels.photo import Photo, Unreadable, why_unopenable
+from tfscst.data.photo_listing import why_unopenable
+from tfscst.data.pixels.photo import Photo, Unreadable
 from tfscst.features.source import Encoded, NotFinite, Source
 from tfscst.support import files
 from tfscst.support.allocator import without_garbage_collection

@@ -14,7 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.features.adapters import Adapter, PixelScaling
 from tfscst.features.backbones import AdapterTable, load_backbone
 from tfscst.support import files, hub

@@ -94,14 +94,6 @@ def parse_saved_model(serialized: bytes) -> SavedModel:
     return SavedModel.FromString(serialized)
 
 
-def all_nodes(graph: tf.compat.v1.GraphDef) -> list[tf.compat.v1.NodeDef]:
-    """Returns the nodes of a graph, including those inside its functions."""
-    nodes = list(graph.node)
-    for function in graph.library.function:
-        nodes += function.node_def
-    return nodes
-
-
 def all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
     """Returns a layer and the layers inside it, at any depth."""
     return list(layer._flatten_layers())
