@@ -108,7 +108,6 @@ class RowReader:
             caption_cells = [self._corrected(where, cells)]
         split = as_text(cell_at(cells, columns.split))
         group = as_text(cell_at(cells, columns.group))
-        row_id = cell_at(cells, columns.image_id)
         listed = photos_listed(photo_cell) if self.file.weighs_contents else [photo_cell]
         if len(listed) > 1:
             if any(isinstance(cell, list) and len(cell) == len(listed) for cell in caption_cells):
@@ -117,16 +116,16 @@ class RowReader:
                 return
             self.file.note("Where a row lists several photos, each of them has its captions.")
             group = group or where  # photos that share their captions are held out together
-            row_id = None
         for cell in listed:
             photo = self._photo(cell, cells, split)
             if isinstance(photo, Unusable):
                 yield Skipped(where, photo.why)
             elif photo:
                 if (photo, split) not in self._ids:
+                    row_id = cell_at(cells, columns.image_id) if len(listed) == 1 else None
                     self._ids[photo, split] = self._new_id(photo, cell, as_id(row_id))
                 captions = self._captions(caption_cells)
-                yield Record(where, photo, captions, split, id=self._ids[photo, split], group=group)
+                yield Record(where, photo, captions, split, self._ids[photo, split], group)
             elif any(map(is_filled, cells)):
                 yield Skipped(where, "it names no photo")
 
@@ -144,7 +143,8 @@ class RowReader:
             return found
         name, content = found
         if content is None:
-            return in_folder(cell_at(cells, self.columns.folder), name)
+            folder = self.columns.folder
+            return name if folder is None else in_folder(cell_at(cells, folder), name)
         name = name or as_text(cell_at(cells, self.columns.file_name))
         split = split_name(split, self.file.rules) or self._file_split
         return store_photo(content, name, split, self.file.cache_root)
@@ -164,7 +164,7 @@ class RowReader:
     def _captions(self, cells: list[Any]) -> list[Caption]:
         """Returns the captions that are not blank, or else one blank caption."""
         captions = [caption for cell in cells for caption in captions_in(cell, self._has_tokens)]
-        filled: list[Caption] = [caption for caption in captions if caption]
+        filled: list[Caption] = list(filter(None, captions))
         if not filled:
             return captions[:1] or [""]
         self._num_blanks += len(captions) - len(filled)

@@ -196,9 +196,10 @@ class Header(NamedTuple):
 
 def _cleaned(cell: Any) -> Any:
     """Drops the apostrophe before a formula, and unwraps Label Studio's `{"text": [...]}`."""
-    if isinstance(cell, str) and cell.startswith('{"text":'):
-        with suppress(ValueError):
-            return json.loads(cell)["text"]
+    if not (isinstance(cell, str) and cell.startswith(("'", '{"text":'))):
+        return cell
+    with suppress(ValueError):
+        return json.loads(cell)["text"]
     return unguarded(cell)
 
 
