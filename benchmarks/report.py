@@ -30,8 +30,16 @@ def made_up_evaluation(data: Path, photos: int) -> Evaluated:
         captions = [example.captions[position] for example in examples]
         stages.append(StageCaptions(stage, captions, captions, [0.5] * len(examples)))
     groups = [str(index % 20) for index in range(len(examples))]
-    unfamiliar = [False] * len(examples)
-    return Evaluated("made-up", "all", examples, stages, "scst", {}, unfamiliar, "group", groups)
+    return Evaluated(
+        model="made-up",
+        split="all",
+        examples=examples,
+        stages=stages,
+        stage="scst",
+        scores={},
+        group_by="group",
+        groups=groups,
+    )
 
 
 def time_browser(path: Path) -> None:

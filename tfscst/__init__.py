@@ -30,14 +30,17 @@ if TYPE_CHECKING:
     from tfscst.training.objectives.hsg import Guidance as Guidance
     from tfscst.training.objectives.hsg import Transformation as Transformation
     from tfscst.training.objectives.self_critical import SelfCritical as SelfCritical
+    from tfscst.training.rewards.base import Reward as Reward
     from tfscst.training.rewards.bleu import Bleu as Bleu
     from tfscst.training.rewards.cider import CiderD as CiderD
     from tfscst.training.rewards.rouge import RougeL as RougeL
+    from tfscst.training.rewards.weighted import WeightedSum as WeightedSum
 
 _WITHOUT_TENSORFLOW = {
     "CaptionEstimator": "estimator",
     "InputError": "support.errors",
     "TrainingError": "support.errors",
+    "Reward": "training.rewards.base",
     "References": "text.references",
     "Vocabulary": "text.vocabulary",
 }
@@ -50,6 +53,7 @@ _WITH_TENSORFLOW = {
     "CiderD": "training.rewards.cider",
     "Bleu": "training.rewards.bleu",
     "RougeL": "training.rewards.rouge",
+    "WeightedSum": "training.rewards.weighted",
     "Decoder": "models.decoder",
     "Step": "models.decoder",
     "FC": "models.scratch.recurrent.fc",

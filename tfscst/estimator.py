@@ -11,19 +11,18 @@ from tfscst.config.paths import with_absolute_paths
 from tfscst.config.settings import Config
 from tfscst.config.values import WIDEST_BEAM
 from tfscst.data.given import GivenData, GivenPaths, data_settings
-from tfscst.data.pixels.pixel_range import with_shared_range
 from tfscst.data.run_datasets import GivenDataset
-from tfscst.inference.captioning import CaptionJob
+from tfscst.inference.captioning import caption_photos
 from tfscst.inference.card import model_card
-from tfscst.inference.evaluating import EvaluationJob
+from tfscst.inference.evaluating import evaluate_model
 from tfscst.inference.loader import ModelLoader
 from tfscst.inference.packing import pack
 from tfscst.inference.parent import score_on_parents_data
-from tfscst.inference.photo_stream import ArrivingPaths, GivenPhoto, PhotoStream
+from tfscst.inference.photo_stream import ArrivingPaths, GivenPhoto
 from tfscst.models.registry import open_family
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
-from tfscst.runs.outputs import Output, check_harmless, check_writable
+from tfscst.runs.outputs import check_harmless, check_writable
 from tfscst.runs.resuming import new_run_folder
 from tfscst.runs.stage_refs import split_stage
 from tfscst.support.backend import explaining_memory, load_tensorflow
@@ -53,8 +52,8 @@ class CaptionEstimator:
         trust_code: allows a decoder or reward to be imported from inside a run's folder.
 
     Example:
-        >>> estimator = CaptionEstimator("att2all", "runs/birds").fit("data/birds")
-        >>> estimator.predict(["robin.jpg"])[0]["caption"]
+        >>> estimator = tfscst.CaptionEstimator("fc", "runs/birds").fit("data/birds")
+        >>> caption = estimator.predict(["robin.jpg"])[0]["caption"]
     """
 
     def __init__(
@@ -205,25 +204,24 @@ class CaptionEstimator:
         """
         members = self._members(stage, ensemble)
         options = members[0].config.decoding.overridden({"beam": beam, **decoding})
-        paths = {"--results": results, "--per-image": per_image, "--report": report}
-        outputs = {
-            option: Output(user_path(path), option, overwrite)
-            for option, path in paths.items()
-            if path
-        }
-        job = EvaluationJob(
-            members,
-            options.model_copy(update={"sample": min(options.sample, 1)}),
-            GivenDataset(
-                data, images, str(absolute(features)) if features else None, overrides or {}
-            ),
-            split,
-            group_by,
-            results=outputs.get("--results"),
-            per_image=outputs.get("--per-image"),
-            report=outputs.get("--report"),
+        given = GivenDataset(
+            path=data,
+            images=images,
+            features=str(absolute(features)) if features else None,
+            overrides=overrides or {},
         )
-        return job.run(self._loader)
+        return evaluate_model(
+            members,
+            given,
+            self._loader,
+            options=options,
+            split=split,
+            group_by=group_by,
+            results=results,
+            per_image=per_image,
+            report=report,
+            overwrite=overwrite,
+        )
 
     def predict(
         self,
@@ -289,20 +287,23 @@ class CaptionEstimator:
             attention_weights: adds a key of that name, with each word's weight for every region.
             overwrite: leaves `output` with these photos alone, whatever it held.
         """
-        beam = decoding.get("beam")
-        _check_top(
-            1 if top is None else top, beam if isinstance(beam, int) and top else WIDEST_BEAM
-        )
+        if top is not None:
+            beam = decoding.get("beam")
+            _check_top(top, beam if isinstance(beam, int) and top else WIDEST_BEAM)
         members = self._members(stage, ensemble)
         options = members[0].config.decoding.overridden(decoding, top)
-        stream = PhotoStream.of(photos, any(member.config.data.features for member in members))
-        members = with_shared_range(members, stream.at_hand)
-        figures, table = map(_optional_path, (attention, output))
-        job = CaptionJob(
-            members, stream, options, top, figures, table, attention_weights, overwrite
-        )
         with explaining_memory():
-            yield from job.records(self._loader)
+            yield from caption_photos(
+                members,
+                photos,
+                self._loader,
+                options=options,
+                top=top,
+                output=output,
+                attention=attention,
+                attention_weights=attention_weights,
+                overwrite=overwrite,
+            )
 
     @explaining_memory()
     def export(
@@ -330,7 +331,8 @@ class CaptionEstimator:
         base = user_path(to) if to else Path("saved_models", members[0].export_name)
         check_writable(base / "version", "--to")
         settings = self._loader.decoding(members, options)
-        model, card = self._loader.load(members), model_card(members, absolute(base).name)
+        model = self._loader.load(members)
+        card = model_card(members, absolute(base).name)
         from tfscst.inference.serving.export import export_model
 
         return export_model(model, members, base, settings, top, card)
@@ -383,7 +385,3 @@ def _check_top(top: int, widest: int) -> None:
 
 def _listed(paths: StrPaths) -> list[StrPath]:
     return [paths] if isinstance(paths, str | Path) else list(paths)
-
-
-def _optional_path(path: StrPath | None) -> Path | None:
-    return user_path(path) if path else None

@@ -38,7 +38,7 @@ def measure(run: str, temperature: float) -> dict[str, np.ndarray]:
     assert member.run, "A packed model has no teacher."
     model, settings = TrainedModel(members), member.config.decoder
     (student,), (source,), tokenizer = model.decoders, model.sources, model.tokenizer
-    teacher = build_decoder(settings, tokenizer, source.size, source.locations, "teacher")
+    teacher = build_decoder(settings, tokenizer, source.size, source.num_regions, "teacher")
     load_weights(teacher, read_arrays(member.run.teacher_file(member.stage)))
 
     examples = evaluation_data(member).split("val")

@@ -5,6 +5,7 @@
 
 import json
 import shutil
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -38,6 +39,16 @@ def home(release, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(home)
     monkeypatch.setenv("PATH", "")  # METEOR is slow to start
     return home
+
+
+@pytest.fixture
+def upgraded_home(home):
+    """The same, after the changelog's step for training a decoder with a layer named `score`."""
+    module = home / "released_decoder.py"
+    module.write_text(module.read_text().replace("self.score", "self.score_layer"))
+    sys.modules.pop("released_decoder", None)
+    yield home
+    sys.modules.pop("released_decoder", None)
 
 
 def expected(home, name):
@@ -140,6 +151,7 @@ def test_damaged_weights_are_rebuilt_from_the_checkpoint(home):
 
 @pytest.mark.slow
 @stored(RUNS[1:], [*RUNS[1:], "adapted", "unsplit"])
+@pytest.mark.usefixtures("upgraded_home")
 def test_a_stopped_run_goes_on_as_it_would_have(home, name):
     """The steps depend on the weights, Adam's moments, the baseline and the random draws."""
     earlier = len(records(run := home / "runs" / name))
@@ -152,6 +164,7 @@ def test_a_stopped_run_goes_on_as_it_would_have(home, name):
 
 @pytest.mark.slow
 @stored(RUNS, ["adapted"])
+@pytest.mark.usefixtures("upgraded_home")
 def test_a_branch_trains_as_it_would_have(home, name):
     run = home / "runs" / name
     changes = {"init_from": f"{run}:xe", "order": ["scst"], "stages.scst.epochs": 1}

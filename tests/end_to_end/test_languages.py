@@ -13,7 +13,7 @@ from small_data import COLOURS, TINY, read, records, run_command, write_json, wr
 from written_layouts import lines
 
 from tfscst import CaptionEstimator, InputError, Vocabulary
-from tfscst.data.examples import Example
+from tfscst.config.stages import RewardTerm
 from tfscst.inference.results import score_results
 from tfscst.inference.serving.loaded_export import LoadedExport
 from tfscst.text import treebank
@@ -21,7 +21,8 @@ from tfscst.text.characters import join_characters, split_words
 from tfscst.text.metrics.meteor import MeteorScores
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import EOS
-from tfscst.training.rewards.host import MeteorReward
+from tfscst.training.rewards.base import RewardContext, RewardPhoto
+from tfscst.training.rewards.building import build_reward
 
 # As written, as tokens, and as a model writes them.
 CAPTIONS = [
@@ -72,8 +73,10 @@ def test_the_meteor_reward_reads_characters_on_both_sides():
         def scores(self, pairs):
             return MeteorScores([float([text] == references) for text, references in pairs], 0)
 
-    example = Example(1, None, "", captions=["黑狗"])
-    reward = MeteorReward(Vocabulary("黑狗"), [example], Echo(), eos=True)
+    context = RewardContext(
+        Vocabulary("黑狗"), [], [RewardPhoto(None, ["黑狗"], None, 0)], meteor=Echo()
+    )
+    reward = build_reward([RewardTerm("meteor")], context)
     assert reward(np.array([[[4, 5, EOS]]]), {"example_id": [0]}) == 1
 
 

@@ -55,14 +55,14 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
     (encoder,), (decoder,) = model.sources, model.decoders
     adapter, _ = load_backbone(encoder.settings, SMOLVLM_ADAPTERS)
     image_token = theirs["prompt"][len(decoder.before_image)]
-    prompt = *decoder.before_image, *[image_token] * encoder.locations, *decoder.after_image
+    prompt = *decoder.before_image, *[image_token] * encoder.num_regions, *decoder.after_image
     assert [*prompt, decoder.special_tokens.bos] == theirs["prompt"].tolist()
     for index, photo in enumerate(photos):
         pixels, ids = theirs[f"pixels_{index}"], theirs[f"ids_{index}"]
         levels = np.abs(load_photo(photo, len(pixels), encoder.resize) - (pixels + 1) * 127.5)
         assert levels.mean() < 0.01
         mean, regions = adapter.features(pixels[None])
-        vectors = np.reshape(regions, (1, encoder.locations, -1))
+        vectors = np.reshape(regions, (1, encoder.num_regions, -1))
         np.testing.assert_allclose(vectors[0], theirs[f"vectors_{index}"], atol=1e-3)
         logits = decoder({"mean": mean, "regions": vectors, "targets": ids[None, None]})
         np.testing.assert_allclose(logits[0, 0], theirs[f"logits_{index}"], atol=1e-3)

@@ -1,5 +1,6 @@
 """Runs' encoders and best weights, ready to caption alone or as an ensemble."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -69,9 +70,12 @@ class TrainedModel:
         """Returns the readable examples, and their features for each member, filling the cache."""
         by_source: dict[Source, CachedFeatures] = {}
         # If one source cannot read a photo, the others start again without it.
-        while pending := [source for source in self.sources if source not in by_source]:
-            usable, features = cached_features(examples, pending[0], self._cache, split)
-            by_source = (by_source if len(usable) == len(examples) else {}) | {pending[0]: features}
+        while len(by_source) < len(set(self.sources)):
+            source = next(source for source in self.sources if source not in by_source)
+            usable, features = cached_features(examples, source, self._cache, split)
+            if len(usable) < len(examples):
+                by_source.clear()
+            by_source[source] = features
             examples = usable
         return list(examples), [by_source[source] for source in self.sources]
 
@@ -90,10 +94,12 @@ class TrainedModel:
 
         def next_features() -> dict[Source, Encoded] | Unreadable:
             results = {source: next(stream) for source, stream in streams.items()}
-            encoded = {source: each for source, each in results.items() if isinstance(each, tuple)}
-            return next(
-                (each for each in results.values() if isinstance(each, Unreadable)), encoded
-            )
+            encoded = {}
+            for source, result in results.items():
+                if isinstance(result, Unreadable):
+                    return result
+                encoded[source] = result
+            return encoded
 
         return [photo if isinstance(photo, Unreadable) else next_features() for photo in photos]
 
@@ -117,7 +123,7 @@ class TrainedModel:
 def padded_features(images: Sequence[Encoded], source: Source) -> dict[str, np.ndarray]:
     """Stacks images' features into a batch, padding their regions to one number."""
     counts = np.array([len(regions) for _, regions in images], np.int32)
-    most = source.locations or -(-counts.max() // _REGIONS_A_STEP) * _REGIONS_A_STEP
+    most = source.num_regions or math.ceil(counts.max() / _REGIONS_A_STEP) * _REGIONS_A_STEP
     return {
         "mean": np.stack([mean for mean, _ in images]),
         "regions": np.stack([np.pad(rows, [(0, most - len(rows)), (0, 0)]) for _, rows in images]),

@@ -101,10 +101,10 @@ class Model:
                 f"'{self.encoder.name}' holds. Point encoder.preset or data.features, in the run's "
                 "config.yaml too, at the original ones."
             )
-        if self.encoder.locations != metadata.regions:
+        if self.encoder.num_regions != metadata.regions:
             raise InputError(
                 f"{run} was trained on {metadata.regions} regions a photo, but encoder.grid gives "
-                f"{self.encoder.locations}. Undo the edit to its config.yaml."
+                f"{self.encoder.num_regions}. Undo the edit to its config.yaml."
             )
 
 
@@ -127,6 +127,3 @@ def open_encoder(family: Family, feature_size: int | None = None) -> Source:
 # FORWARD
 def open_source(config):  # type: ignore  # noqa
     return open_encoder(open_family(config))
-
-
-Source.unload = getattr(Source, "unload", lambda self: None)  # type: ignore

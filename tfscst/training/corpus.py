@@ -141,11 +141,6 @@ class Corpus:
         views = (images + epoch) % (len(self.training_views) // count)
         return self.training_views.part((views * count + images).tolist())
 
-    @property
-    def examples(self) -> list[Example]:
-        """The training and then the validation images, as a reward's `example_id` indexes them."""
-        return self.training.examples + self.validation.examples
-
     def for_reward(self, validation_images: Sequence[int]) -> dict[str, np.ndarray]:
         """Returns the batch against which these validation images' captions are rewarded."""
         return {

@@ -2,7 +2,7 @@
 
 import errno
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +42,7 @@ from tfscst.text.style import CaptionStyle
 from tfscst.text.word_counts import WordCounts
 from tfscst.training.corpus import Corpus
 from tfscst.training.resolving import BegunRun, resolve_config
+from tfscst.training.rewards.building import check_rewards
 from tfscst.training.strategy import choose_strategy
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -190,8 +191,9 @@ def launched_as_worker(config: Config, workers: WorkerGroup) -> Iterator[RunCont
         )
 
 
-def _check_stages(config: Config, stages: Iterable[str]) -> None:
+def _check_stages(config: Config, stages: Sequence[str]) -> None:
     check_needs(config, stages, import_callable)
+    check_rewards(config, stages)
 
 
 @without_garbage_collection()
@@ -225,7 +227,7 @@ def _begin_run(run: RunFolder, family: Family, dataset: Dataset, origin: StageRe
         dataset=dataset.digests(),
         encoder_weights=model.encoder.weights_digest,
         feature_size=model.encoder.size,
-        regions=model.encoder.locations,
+        regions=model.encoder.num_regions,
         photo_suffixes=Counter(example.photo.suffix.lower() for example in training),
         tokenizer=treebank.tokenizer_name(example.captions for example in dataset.split("val")),
         tokenizer_version=treebank.VERSION,

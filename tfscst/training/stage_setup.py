@@ -29,8 +29,7 @@ from tfscst.training.captioner import Captioner
 from tfscst.training.frozen_teacher import FrozenTeacher
 from tfscst.training.launch import RunContext, StoredWeights
 from tfscst.training.optimizers import optimizer_variables, restore_optimizer
-from tfscst.training.rewards.factory import RewardFactory
-from tfscst.training.stages import RECIPES, Recipe
+from tfscst.training.stages import RECIPES, Recipe, reward_context
 from tfscst.training.validation import Validator
 from tfscst.training.variance import GradientVariance
 
@@ -68,15 +67,7 @@ class StageSetup:
         self._run = RunFolder(context.plan.run)
         self._role: Role | None = None
         self._teacher: FrozenTeacher | None = None
-        corpus = context.corpus
-        with context.strategy.scope():
-            self._rewards = RewardFactory(
-                corpus.training.references,
-                corpus.tokenizer,
-                corpus.examples,
-                context.meteor,
-                corpus.validation.references,
-            )
+        self._rewards = reward_context(context.corpus, context.config, context.meteor)
 
     def begin(self, name: str) -> ActiveStage:
         """Returns the stage `name`, which must be the first that has epochs left."""
@@ -110,7 +101,7 @@ class StageSetup:
         with context.strategy.scope():
             captioner = recipe.compile(decoder, context.config)
         # A worker leaves between steps, so here is where the others can still checkpoint.
-        captioner.before_step = context.workers.meet
+        captioner.before_step = context.workers.barrier
         images = len(context.corpus.training)
         batch_size = min(stage.batch_size, images)
         average = WeightAverage(named_weights(decoder), stage.average_epochs * images / batch_size)

@@ -44,4 +44,6 @@ class FromScratch(Family):
     def new_decoder(self, tokenizer: Tokenizer, encoder: Source, role: Role) -> "Decoder":
         from tfscst.models.scratch.decoders import build_decoder
 
-        return build_decoder(self.config.decoder, tokenizer, encoder.size, encoder.locations, role)
+        return build_decoder(
+            self.config.decoder, tokenizer, encoder.size, encoder.num_regions, role
+        )
