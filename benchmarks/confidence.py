@@ -20,12 +20,15 @@ from tfscst.inference.trained import TrainedModel
 from tfscst.runs.model_refs import open_ensemble
 from tfscst.text.metrics.metrics import Scorer
 
-_FOLDS, _OTHER_PHOTOS, _SIDE = 5, 200, 224
+_FOLDS = 5
+_OTHER_PHOTOS = 200
+_SIDE = 224
 
 
 def report_signals(run: str) -> None:
     (member,) = members = open_ensemble([run], None)
-    model, examples = TrainedModel(members), evaluation_data(member).split("val")
+    model = TrainedModel(members)
+    examples = evaluation_data(member).split("val")
     examples, cached = model.features_of(examples, "val")
     written = model.caption_features(cached, DecodingSettings(member.config.decoder.max_length))
     scorer = Scorer([example.captions for example in examples])
@@ -34,7 +37,8 @@ def report_signals(run: str) -> None:
     distance = distances(
         member.summary, cached[0].read(range(len(examples)), False)["mean"]
     ).numpy()
-    confidence, folds = np.zeros(len(ciders)), np.arange(len(ciders)) % _FOLDS
+    confidence = np.zeros(len(ciders))
+    folds = np.arange(len(ciders)) % _FOLDS
     for held in (folds == fold for fold in range(_FOLDS)):
         fitted = calibrate(means[~held], distance[~held], ciders[~held])
         confidence[held] = confidence_of(member.summary, fitted, means[held], distance[held])
@@ -44,7 +48,8 @@ def report_signals(run: str) -> None:
         "nearness to the training photos": -distance,
         "confidence": confidence,
     }
-    good, worst = is_good(ciders), np.argsort(ciders)[: len(ciders) // 10]
+    good = is_good(ciders)
+    worst = np.argsort(ciders)[: len(ciders) // 10]
     print(
         f"{len(ciders)} photos, CIDEr {100 * ciders.mean():.1f}, {np.mean(~good):.0%} bad captions"
     )
@@ -58,7 +63,8 @@ def report_signals(run: str) -> None:
 
 
 def report_unfamiliar(run: str, others: Path) -> None:
-    rng, estimator = np.random.default_rng(0), CaptionEstimator.load(run)
+    rng = np.random.default_rng(0)
+    estimator = CaptionEstimator.load(run)
     kinds = {
         str(others): sorted(others.iterdir())[:_OTHER_PHOTOS],
         "noise": (rng.integers(0, 256, (_SIDE, _SIDE, 3), np.uint8) for _ in range(20)),

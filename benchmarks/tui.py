@@ -24,15 +24,20 @@ from made_up_runs import training_record, write_run
 
 from tfscst_tui.model.tail import MetricsTail
 
-RUNS, LINES, STARTS, IDLE_SECONDS = 200, 1_000_000, 5, 20
+RUNS = 200
+LINES = 1_000_000
+STARTS = 5
+IDLE_SECONDS = 20
 
 
 class Terminal:
     def __init__(self, process: subprocess.Popen[bytes], line: int) -> None:
-        self.process, self._line = process, line
+        self.process = process
+        self._line = line
 
     def seconds_until(self, text: str, keys: str = "") -> float:
-        started, seen = time.perf_counter(), b""
+        started = time.perf_counter()
+        seen = b""
         os.write(self._line, keys.encode())
         while text.encode() not in seen:
             if not select.select([self._line], [], [], 60)[0]:

@@ -258,36 +258,3 @@ class _Problems:
         for problem in self._skipped:
             log.warning(f"Skipped {problem}.")
         self._skipped.clear()
-
-
-# FORWARD
-@dataclass
-class CaptionJob:
-    members: Any
-    stream: Any
-    options: Any
-    top: Any
-    figures: Any
-    output: Any
-    attention_weights: bool = False
-    overwrite: bool = False
-
-    def records(self, loader: ModelLoader) -> Iterator[Record]:
-        return caption_photos(
-            self.members,
-            self.stream,
-            loader,
-            options=self.options,
-            top=self.top,
-            output=self.output,
-            attention=self.figures,
-            attention_weights=self.attention_weights,
-            overwrite=self.overwrite,
-        )
-
-
-def _stream_of(given: Any, as_features: bool, of: Any = PhotoStream.of) -> PhotoStream:
-    return given if isinstance(given, PhotoStream) else of(given, as_features)
-
-
-PhotoStream.of = _stream_of  # type: ignore

@@ -1,7 +1,7 @@
 """Scores a model: on a split for `evaluate`, and after fine-tuning on its parent's photos."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -252,29 +252,3 @@ def _parent_scores(child: ModelRef, parent: ModelRef, loader: ModelLoader) -> Pa
         stage=child.stage,
         epoch=child.result.best_epoch,
     )
-
-
-# FORWARD
-@dataclass
-class EvaluationJob:
-    members: Any
-    options: Any
-    data: Any
-    split: Any = "val"
-    group_by: Any = None
-    results: Any = None
-    per_image: Any = None
-    report: Any = None
-
-    def run(self, loader: ModelLoader) -> dict[str, Any]:
-        files = {key: getattr(self, key) for key in ("results", "per_image", "report")}
-        return evaluate_model(
-            self.members,
-            self.data,
-            loader,
-            options=self.options,
-            split=self.split,
-            group_by=self.group_by,
-            overwrite=any(file and file.overwrite for file in files.values()),
-            **{key: file and file.path for key, file in files.items()},
-        )

@@ -144,13 +144,3 @@ def _row(evaluated: Evaluated, index: int, image_id: ImageId) -> Row:
             row[f"caption_{other.stage}"] = other.captions[index]
             row[f"CIDEr_{other.stage}"] = float(evaluated.ciders[other.stage][index])
     return row | {"references": evaluated.examples[index].captions}
-
-
-# FORWARD
-def _init(self: Any, *args: Any, init: Any = Evaluated.__init__, **named: Any) -> None:
-    keys = ["model", "split", "examples", "stages", "stage", "scores", "_", "group_by", "groups"]
-    named |= {key: value for key, value in zip(keys, args, strict=False) if key != "_"}
-    init(self, **named)
-
-
-Evaluated.__init__ = _init  # type: ignore
