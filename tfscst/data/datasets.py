@@ -12,8 +12,7 @@ from tfscst.data import splits
 from tfscst.data.annotations import read_and_locate
 from tfscst.data.examples import Dataset, Example, Skipped, in_split, too_many_lost
 from tfscst.data.folders import Folder
-from tfscst.data.locating import dataset_root
-from tfscst.data.other_files import find_features
+from tfscst.data.locating import dataset_root, find_features
 from tfscst.data.photo_listing import why_unopenable
 from tfscst.data.readers.parts import read_parts
 from tfscst.data.readers.search import detect_layout

@@ -12,8 +12,7 @@ from tfscst.config.settings import Config, DataSettings
 from tfscst.data.datasets import load_datasets, require_photos, warn_of_skipped
 from tfscst.data.examples import Dataset, Example
 from tfscst.data.folders import Folder
-from tfscst.data.locating import dataset_root
-from tfscst.data.other_files import find_features
+from tfscst.data.locating import dataset_root, find_features
 from tfscst.data.readers.base import LAYOUT_OPTIONS
 from tfscst.data.splits import NO_CHECKS, ContentChecks
 from tfscst.runs.contents import RunMetadata, SplitChoices
@@ -165,12 +164,11 @@ def _with_own_features(dataset: Dataset, model: ModelRef, given: GivenDataset) -
 
 def for_tokenizer(examples: Sequence[Example], metadata: RunMetadata | None) -> list[Example]:
     """Returns the examples, with captions rewritten to split as in the run's tokenizer version."""
-    version = metadata.tokenizer_version if metadata else treebank.VERSION
-    if version == treebank.VERSION:
+    if not metadata:
         return list(examples)
     rewritten = []
     for example in examples:
-        captions = [as_of_version(text, version) for text in example.captions]
+        captions = [as_of_version(text, metadata.tokenizer_version) for text in example.captions]
         rewritten.append(replace(example, captions=captions))
     return rewritten
 

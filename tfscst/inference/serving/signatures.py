@@ -79,7 +79,7 @@ class Signatures:
 
     def feature_inputs(self, by_source: dict[Source, dict[str, np.ndarray]]) -> dict[str, Any]:
         """Names and casts batches of features as `from_features` takes them."""
-        named = {}
+        named: dict[str, np.ndarray] = {}
         for source, batch in by_source.items():
             named |= {name + self._suffixes[source]: values for name, values in batch.items()}
         specs = self._feature_specs().items()
