@@ -6,7 +6,7 @@ import numpy as np
 from worker import Work
 from workloads import REFERENCES
 
-from tfscst.models.smolvlm.model import PretrainedModel
+from tfscst.models.smolvlm.base_model import PretrainedModel
 
 # A word is projected only once for each distinct word of a batch, so that is left out.
 _OF_WORDS = re.compile(r"(attention_)?lstm\.from_input\.")

@@ -21,7 +21,7 @@ from tfscst import FC, InputError, Vocabulary
 from tfscst.config.decoding import DecodingOptions, DecodingSettings
 from tfscst.models.decoding.constraints import constraints_for
 from tfscst.models.decoding.searcher import Searcher
-from tfscst.models.smolvlm.model import PretrainedModel
+from tfscst.models.smolvlm.base_model import PretrainedModel
 from tfscst.models.tensors import IMPOSSIBLE
 from tfscst.text.vocabulary import BOS, EOS
 

@@ -12,8 +12,8 @@ from tfscst import beam_search
 from tfscst.config.decoders import PretrainedSettings
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import encode
+from tfscst.models.smolvlm.base_model import PretrainedModel
 from tfscst.models.smolvlm.decoder import PretrainedDecoder
-from tfscst.models.smolvlm.model import PretrainedModel
 from tfscst.models.stepper import unroll
 from tfscst.models.weights import named_weights
 

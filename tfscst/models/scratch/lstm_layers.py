@@ -209,7 +209,7 @@ class Attention(SizedLayer):
     def call(self, regions: Regions, hidden: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Maps h [images, rows, units] to W_I I_t [.., outputs] and α_t [.., regions]."""
         joint = tf.tanh(regions.keys[:, None] + self.to_query(hidden)[:, :, None])
-        scores = tf.reduce_sum(joint * self.score, axis=-1)
+        scores = tf.tensordot(joint, self.score, axes=1)
         weights = tf.nn.softmax(scores + regions.bias[:, None])
         attended = step_product(weights, regions.values)
         return (attended if self._projects_regions else self.to_value(attended)), weights

@@ -1,1 +1,1 @@
-"""A pretrained captioner's files: its sizes, weights and tokenizer."""
+"""The family of pretrained captioners: SmolVLM's files, encoder and decoder."""

@@ -18,8 +18,8 @@ from tfscst.models.layers import KeysAndValues
 from tfscst.models.output_layer import score_steps
 from tfscst.models.randomness import Dropout, TokenDropout
 from tfscst.models.skipping import PackedTokens
+from tfscst.models.smolvlm.base_model import PretrainedModel
 from tfscst.models.smolvlm.llama import Llama, LlamaSizes, Prefix
-from tfscst.models.smolvlm.model import PretrainedModel
 from tfscst.models.stepper import EncodedImage, Stepper
 from tfscst.models.tensors import Nest, shape_of
 from tfscst.models.weights import BASE_WEIGHT
