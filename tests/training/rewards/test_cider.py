@@ -14,7 +14,6 @@ from tiny_models import padded
 from tfscst import CiderD, References, Vocabulary
 from tfscst.text.treebank import tokenize
 from tfscst.text.vocabulary import EOS, WordCounts
-from tfscst.training.rewards import cider
 
 END = "<end>"
 
@@ -90,10 +89,8 @@ def test_repeats_empty_captions_rare_words_and_uneven_references(images):
     np.testing.assert_allclose(found, expected_rewards(references, captions), atol=1e-5)
 
 
-@pytest.mark.parametrize("key_bits", [63, 0], ids=["packed", "too large to pack"])
-def test_a_vocabulary_of_100_000_words(key_bits, monkeypatch):
+def test_a_vocabulary_of_100_000_words():
     """Ids that are equal in their low 15 or 16 bits must not be taken for each other."""
-    monkeypatch.setattr(cider, "_KEY_BITS", key_bits)
     vocabulary = Vocabulary([f"w{index}" for index in range(100_000)])
     pool = [f"w{low + high}" for low in (0, 1, 1695) for high in (0, 2**15, 2**16, 2**16 + 2**15)]
     chance = np.random.default_rng(0)

@@ -47,7 +47,7 @@ def check_rewards(config: Config, stages: Iterable[str]) -> None:
 
 def _new_reward(term: RewardTerm, key: str) -> Reward | WordReward:
     """Returns a term's reward, before its `setup`. Messages name the setting `key`."""
-    named = BUILT_IN_REWARDS.get(term.name) or import_callable(term.name, key)
+    named: Any = BUILT_IN_REWARDS.get(term.name) or import_callable(term.name, key)
     key = f"{key}.{term.name}"
     is_subclass = inspect.isclass(named) and issubclass(named, Reward | WordReward)
     if term.name not in BUILT_IN_REWARDS and not is_subclass:

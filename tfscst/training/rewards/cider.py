@@ -12,7 +12,6 @@ _SIGMA = 6.0
 _SCALE = 10.0
 _LONGEST_AT_ONCE = 256  # a reference is compared with itself, in memory of its length squared
 _WORD_RANGE = 2**31
-_KEY_BITS = 63
 _SENTINEL = np.iinfo(np.int64).max  # ends each table, so that none is empty
 
 
@@ -91,7 +90,6 @@ class InverseDocumentFrequencies:
         self._keys: list[tf.Variable] = []
         self._values: list[tf.Variable] = []
         tokens = references.tokens
-        vocab_size = int(tokens.max()) + 1
         tokens_per_image = np.diff(references.caption_starts[references.image_starts])
         image_of = np.repeat(np.arange(len(references), dtype=np.int32), tokens_per_image)
         # Each occurrence of an n-gram has a prefix, and the place in `tokens` of its last word.
@@ -99,7 +97,7 @@ class InverseDocumentFrequencies:
         last = np.arange(len(tokens), dtype=np.int32)
         for _ in range(ORDERS):
             # `prefix` is sorted already, so this order leaves it as it is.
-            last = last[_stable_order(prefix * vocab_size + tokens[last])]
+            last = last[np.argsort(prefix * _WORD_RANGE + tokens[last], kind="stable")]
             words = tokens[last]
             is_new = _changes(prefix) | _changes(words)
             ngram = np.cumsum(is_new) - 1
@@ -136,21 +134,6 @@ def _idf_of_training_split(context: RewardContext) -> InverseDocumentFrequencies
 def _changes(values: np.ndarray) -> np.ndarray:
     """Returns whether each value differs from the one before it. The first one does."""
     return np.append(True, values[1:] != values[:-1])[: len(values)]
-
-
-def _stable_order(keys: np.ndarray) -> np.ndarray:
-    """Returns the indices that sort `keys`, which it overwrites.
-
-    With their indices in the low bits, the keys sort far faster than by `argsort`.
-    """
-    bits = len(keys).bit_length()
-    if int(keys.max(initial=0)).bit_length() + bits > _KEY_BITS:
-        return np.argsort(keys, kind="stable")
-    keys <<= bits
-    keys |= np.arange(len(keys), dtype=np.int32)
-    keys.sort()
-    keys &= (1 << bits) - 1
-    return keys
 
 
 def _binary_search(table: tf.Variable, wanted: tf.Tensor) -> tf.Tensor:
