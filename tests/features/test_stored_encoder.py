@@ -1,5 +1,7 @@
 """A stored encoder is reused, and never when it is stale or damaged."""
 
+import subprocess
+import sys
 import weakref
 from dataclasses import replace
 
@@ -15,6 +17,21 @@ from tfscst.features.encoder import Encoder
 from tfscst.support.backend import compiled_code_folder
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+# A process of its own, because devices can be set up only once. bfloat16 turns XLA on.
+ON_TWO_DEVICES = """
+import numpy as np, tensorflow as tf
+from tfscst.config.settings import EncoderSettings
+from tfscst.features.encoder import Encoder
+
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+settings = EncoderSettings(preset="builtin:random", image_size=32, grid=2, precision="bfloat16")
+photos = list(np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), np.uint8))
+encoder = Encoder(settings, ["/CPU:0", "/CPU:1"])
+np.testing.assert_equal(*(list(each.encode_files(photos)) for each in (encoder, Encoder(settings))))
+traced = encoder.encode_pixels._together.get_concrete_function([np.float32(photos[:4])] * 2)
+assert {weight.device[-5:] for weight in traced.captured_inputs} == {"CPU:0", "CPU:1"}
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -121,3 +138,9 @@ def test_a_folder_that_others_can_write_to_is_not_used():
     assert compiled_code_folder("encoders") is None
     assert regions(open_encoder("builtin:random")).any()
     assert not list(root.rglob("*.pb"))
+
+
+@pytest.mark.slow
+def test_a_stored_encoder_is_compiled_for_each_device_with_its_own_weights():
+    ended = subprocess.run([sys.executable, "-c", ON_TWO_DEVICES], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
