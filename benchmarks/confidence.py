@@ -18,7 +18,7 @@ from tfscst.data.run_datasets import evaluation_data
 from tfscst.inference.confidence import calibrate, confidence_of, distances, is_good
 from tfscst.inference.trained import TrainedModel
 from tfscst.runs.model_refs import open_ensemble
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.text.metrics.scorer import Scorer
 
 _FOLDS = 5
 _OTHER_PHOTOS = 200

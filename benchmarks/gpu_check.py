@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from tfscst.cli.printing import show, show_table
 from tfscst.config.loading import load_config
-from tfscst.runs.folder import RunFolder
-from tfscst.runs.metrics import read_records
+from tfscst.runs.folder import RunFolder, read_records
 
 # In a process of its own, so that this one holds no GPU memory.
 _LIST_GPUS = """

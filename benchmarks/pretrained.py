@@ -21,8 +21,9 @@ from worker import Work
 from tfscst.config.loading import load_config
 from tfscst.data.datasets import load_dataset
 from tfscst.features.extraction import cached_features
-from tfscst.models.model import open_source
-from tfscst.models.smolvlm.model import PretrainedModel
+from tfscst.models.model import open_encoder
+from tfscst.models.registry import open_family
+from tfscst.models.smolvlm.base_model import PretrainedModel
 from tfscst.support.cache_folder import cache_folder
 
 HERE = Path(__file__).parent
@@ -36,7 +37,9 @@ def write_workload(data: str, path: Path) -> PretrainedModel:
     """Writes some training photos' paths, image vectors and first captions. Returns the model."""
     config = load_config("pretrained", {"data.path": data})
     training = load_dataset(config.data, config.cache_dir).split("train")[:_PHOTOS]
-    examples, features = cached_features(training, open_source(config), cache_folder(), "train")
+    examples, features = cached_features(
+        training, open_encoder(open_family(config)), cache_folder(), "train"
+    )
     model = PretrainedModel.open(config.decoder.preset)
     captions = [model.tokenizer.encode(example.captions[0]) for example in examples]
     np.savez(

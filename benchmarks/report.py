@@ -14,7 +14,7 @@ from statistics import median
 
 from playwright.sync_api import sync_playwright
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_dataset
 from tfscst.inference.report.evaluated import Evaluated, StageCaptions
 from tfscst.inference.report.page import write_report

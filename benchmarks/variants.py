@@ -12,8 +12,7 @@ from typing import Any, get_args
 
 from tfscst import CaptionEstimator
 from tfscst.config.stages import METRIC_OF_REWARD, BaselineName
-from tfscst.runs.folder import RunFolder
-from tfscst.runs.metrics import read_records
+from tfscst.runs.folder import RunFolder, read_records
 
 EPOCHS, VARIANCE_BATCHES = 3, 20
 MEASURED = ("greedy", "none", "learned", "leave_one_out")

@@ -24,7 +24,7 @@ from PIL import Image
 from tiny_smolvlm import SETTINGS, write_smolvlm
 
 import tfscst
-from tfscst.runs.metrics import MetricsLog
+from tfscst.runs.writer import MetricsLog
 
 HOME = Path("/example")
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}

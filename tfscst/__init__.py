@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from tfscst.models.decoder import Decoder as Decoder
     from tfscst.models.decoder import Step as Step
     from tfscst.models.decoding.beam import beam_search as beam_search
-    from tfscst.models.scratch.recurrent.aoa import AoA as AoA
-    from tfscst.models.scratch.recurrent.att2all import Att2all as Att2all
-    from tfscst.models.scratch.recurrent.att2in import Att2in as Att2in
-    from tfscst.models.scratch.recurrent.fc import FC as FC
-    from tfscst.models.scratch.recurrent.student import as_student as as_student
-    from tfscst.models.scratch.recurrent.teacher import as_teacher as as_teacher
-    from tfscst.models.scratch.recurrent.updown import UpDown as UpDown
-    from tfscst.models.scratch.transformer.decoder import Transformer as Transformer
+    from tfscst.models.scratch.hsg_decoders import as_student as as_student
+    from tfscst.models.scratch.hsg_decoders import as_teacher as as_teacher
+    from tfscst.models.scratch.lstm_decoders import FC as FC
+    from tfscst.models.scratch.lstm_decoders import AoA as AoA
+    from tfscst.models.scratch.lstm_decoders import Att2all as Att2all
+    from tfscst.models.scratch.lstm_decoders import Att2in as Att2in
+    from tfscst.models.scratch.lstm_decoders import UpDown as UpDown
+    from tfscst.models.scratch.transformer_decoder import Transformer as Transformer
     from tfscst.support.errors import InputError as InputError
     from tfscst.support.errors import TrainingError as TrainingError
     from tfscst.text.references import References as References
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from tfscst.training.objectives.hsg import Transformation as Transformation
     from tfscst.training.objectives.self_critical import SelfCritical as SelfCritical
     from tfscst.training.rewards.base import Reward as Reward
-    from tfscst.training.rewards.bleu import Bleu as Bleu
+    from tfscst.training.rewards.bleu_rouge import Bleu as Bleu
+    from tfscst.training.rewards.bleu_rouge import RougeL as RougeL
     from tfscst.training.rewards.cider import CiderD as CiderD
-    from tfscst.training.rewards.rouge import RougeL as RougeL
     from tfscst.training.rewards.weighted import WeightedSum as WeightedSum
 
 _WITHOUT_TENSORFLOW = {
@@ -51,19 +51,19 @@ _WITH_TENSORFLOW = {
     "Transformation": "training.objectives.hsg",
     "Guidance": "training.objectives.hsg",
     "CiderD": "training.rewards.cider",
-    "Bleu": "training.rewards.bleu",
-    "RougeL": "training.rewards.rouge",
+    "Bleu": "training.rewards.bleu_rouge",
+    "RougeL": "training.rewards.bleu_rouge",
     "WeightedSum": "training.rewards.weighted",
     "Decoder": "models.decoder",
     "Step": "models.decoder",
-    "FC": "models.scratch.recurrent.fc",
-    "Att2in": "models.scratch.recurrent.att2in",
-    "Att2all": "models.scratch.recurrent.att2all",
-    "UpDown": "models.scratch.recurrent.updown",
-    "AoA": "models.scratch.recurrent.aoa",
-    "Transformer": "models.scratch.transformer.decoder",
-    "as_teacher": "models.scratch.recurrent.teacher",
-    "as_student": "models.scratch.recurrent.student",
+    "FC": "models.scratch.lstm_decoders",
+    "Att2in": "models.scratch.lstm_decoders",
+    "Att2all": "models.scratch.lstm_decoders",
+    "UpDown": "models.scratch.lstm_decoders",
+    "AoA": "models.scratch.lstm_decoders",
+    "Transformer": "models.scratch.transformer_decoder",
+    "as_teacher": "models.scratch.hsg_decoders",
+    "as_student": "models.scratch.hsg_decoders",
     "beam_search": "models.decoding.beam",
 }
 _MODULES = _WITHOUT_TENSORFLOW | _WITH_TENSORFLOW

@@ -7,17 +7,15 @@ from typing import Any, Literal, Self
 
 from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import load_config
-from tfscst.config.paths import with_absolute_paths
-from tfscst.config.settings import Config
+from tfscst.config.settings import Config, with_absolute_paths
 from tfscst.config.values import WIDEST_BEAM
-from tfscst.data.given import GivenData, GivenPaths, data_settings
+from tfscst.data.records import GivenData, GivenPaths, data_settings
 from tfscst.data.run_datasets import GivenDataset
 from tfscst.inference.captioning import caption_photos
 from tfscst.inference.card import model_card
-from tfscst.inference.evaluating import evaluate_model
+from tfscst.inference.evaluating import evaluate_model, score_on_parents_data
 from tfscst.inference.loader import ModelLoader
 from tfscst.inference.packing import pack
-from tfscst.inference.parent import score_on_parents_data
 from tfscst.inference.photo_stream import ArrivingPaths, GivenPhoto
 from tfscst.models.registry import open_family
 from tfscst.runs.folder import RunFolder

@@ -15,16 +15,15 @@ from tfscst.data.run_datasets import evaluation_data
 from tfscst.inference.trained import TrainedModel
 from tfscst.models.captions import Captions
 from tfscst.models.decoder import encode
-from tfscst.models.decoding.rollout import Rollout, generate
-from tfscst.models.decoding.samplers import random_sampler
-from tfscst.models.registry import build_decoder
-from tfscst.models.rng import StatelessRng
+from tfscst.models.decoding.rollout import Rollout, generate, random_sampler
+from tfscst.models.randomness import StatelessRng
+from tfscst.models.scratch.decoders import build_decoder
 from tfscst.models.stepper import unroll
 from tfscst.models.tensors import batch_major
 from tfscst.models.weights import load_weights
 from tfscst.runs.arrays import read_arrays
 from tfscst.runs.model_refs import open_ensemble
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.text.metrics.scorer import Scorer
 from tfscst.text.references import References, Targets
 from tfscst.training.corpus import Split
 from tfscst.training.objectives.hsg import state_losses
@@ -44,7 +43,7 @@ def measure(run: str, temperature: float) -> dict[str, np.ndarray]:
     examples = evaluation_data(member).split("val")
     examples, (features,) = model.features_of(examples, "val")
     captions = [example.captions for example in examples]
-    targets, references = Targets(captions, tokenizer), References(captions, member.vocabulary)
+    targets, references = Targets(captions, tokenizer), References(captions, tokenizer)
     photos = list(range(len(examples)))
     batch = features.read(photos, with_regions=True)
     batch |= Split(examples, features, targets, references).annotations(photos)

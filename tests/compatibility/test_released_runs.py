@@ -15,10 +15,11 @@ from small_data import contents, read, records, write_json
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.config.loading import load_config
-from tfscst.inference.serving.loaded_export import LoadedExport
-from tfscst.runs.folder import FORMAT_VERSION, RunFolder
+from tfscst.inference.serving.checking import LoadedExport
+from tfscst.runs.checkpoints import open_repaired
+from tfscst.runs.contents import FORMAT_VERSION
+from tfscst.runs.folder import RunFolder
 from tfscst.runs.older_formats.settings import with_rules_of
-from tfscst.runs.repair import open_repaired
 
 FIRST, SECOND = "49597c7", "70b1e5b"
 RUNS = ["finished", "learned", "hsg", "own"]

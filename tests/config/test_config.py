@@ -4,8 +4,8 @@ import pytest
 
 from tfscst import InputError
 from tfscst.config.loading import dump_config, load_config, parse_overrides
-from tfscst.config.order import check_order
-from tfscst.config.paths import with_absolute_paths
+from tfscst.config.preflight import check_order
+from tfscst.config.settings import with_absolute_paths
 from tfscst.training.optimizers import learning_rates
 
 REAL = {"data.path": "photos"}

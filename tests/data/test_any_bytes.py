@@ -13,8 +13,8 @@ from small_data import run_command, write_photo
 from written_layouts import LAYOUTS, as_csv, workbook
 
 from tfscst import InputError
-from tfscst.config.data import DataSettings
 from tfscst.config.loading import load_config
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_dataset
 from tfscst.data.readers.base import LONGEST_CAPTION
 from tfscst.inference.results import score_results

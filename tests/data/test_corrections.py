@@ -10,7 +10,7 @@ from small_data import write_photo
 from written_layouts import as_csv, json_lines, lines, workbook
 
 from tfscst import InputError
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_dataset, load_references
 from tfscst.inference.results import _read_results, score_results
 from tfscst.support.tables import write_table

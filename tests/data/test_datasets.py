@@ -5,7 +5,7 @@ import pytest
 from small_data import write_json, write_photo
 
 from tfscst import InputError, References, Vocabulary
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_dataset, load_references, require_photos
 from tfscst.data.photo_listing import list_photos
 from tfscst.text.vocabulary import EOS, PAD

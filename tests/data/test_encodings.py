@@ -6,8 +6,8 @@ import pytest
 from small_data import write_photo
 
 from tfscst import InputError
-from tfscst.config.data import DataSettings
 from tfscst.config.loading import load_config
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_dataset, load_references
 from tfscst.data.run_datasets import training_data
 from tfscst.support.files import read_json, read_text

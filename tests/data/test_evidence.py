@@ -11,7 +11,7 @@ from small_data import write_json, write_photo
 from written_layouts import as_csv, json_lines, lines, parquet
 
 from tfscst import InputError
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_dataset, require_photos
 from tfscst.data.records import store_records
 from tfscst.inference.results import score_results, write_results

@@ -10,8 +10,8 @@ from small_data import write_json, write_photo
 from written_layouts import DATASET, LAYOUTS, ROWS, as_csv, lines, workbook
 
 from tfscst import InputError
-from tfscst.config.data import DataSettings
 from tfscst.config.loading import load_config
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_dataset, load_references, require_photos
 from tfscst.inference.results import score_results
 from tfscst_tui.model.form import data_arguments

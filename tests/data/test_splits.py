@@ -10,7 +10,7 @@ from PIL import Image
 from scenes import distinct_scenes, scene, write_scenes
 
 from tfscst import InputError
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data import likeness
 from tfscst.data.datasets import load_datasets
 from tfscst.data.splits import ContentChecks

@@ -11,7 +11,7 @@ from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from written_layouts import edit_sheet, workbook
 
 from tfscst import InputError
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_references
 from tfscst.data.readers import parquet
 from tfscst.data.readers import workbook as workbook_reader

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 from tfscst import CaptionEstimator, Decoder, Step, beam_search
-from tfscst.features.pooling import adaptive_max_pool
+from tfscst.features.adapters import adaptive_max_pool
 from tfscst.models.scratch.lstm_layers import MaxoutLSTM
 from tfscst.text.vocabulary import BOS, EOS, WORD_TOKENS
 

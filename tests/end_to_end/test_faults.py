@@ -27,7 +27,7 @@ from small_data import (
 
 from tfscst import CaptionEstimator
 from tfscst.features.cache import list_stores
-from tfscst.inference.serving.loaded_export import LoadedExport
+from tfscst.inference.serving.checking import LoadedExport
 from tfscst.runs.folder import RunFolder
 
 KILLING = Path(__file__).parents[1] / "helpers/killing.py"

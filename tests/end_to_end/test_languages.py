@@ -15,7 +15,7 @@ from written_layouts import lines
 from tfscst import CaptionEstimator, InputError, Vocabulary
 from tfscst.config.stages import RewardTerm
 from tfscst.inference.results import score_results
-from tfscst.inference.serving.loaded_export import LoadedExport
+from tfscst.inference.serving.checking import LoadedExport
 from tfscst.text import treebank
 from tfscst.text.characters import join_characters, split_words
 from tfscst.text.metrics.meteor import MeteorScores

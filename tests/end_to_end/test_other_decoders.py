@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 from small_data import COLOURS, TINY, TINY_TRANSFORMER, UNTIL_LEARNT, last_weights, records
 
 from tfscst import CaptionEstimator, InputError
-from tfscst.inference.serving.loaded_export import LoadedExport
+from tfscst.inference.serving.checking import LoadedExport
 
 pytestmark = pytest.mark.slow
 

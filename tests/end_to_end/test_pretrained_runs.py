@@ -13,8 +13,7 @@ from tiny_smolvlm import SETTINGS, write_smolvlm
 
 from tfscst import CaptionEstimator, InputError, TrainingError
 from tfscst.config.loading import load_config
-from tfscst.inference.serving.checking import all_nodes
-from tfscst.inference.serving.loaded_export import LoadedExport
+from tfscst.inference.serving.checking import LoadedExport, all_nodes
 from tfscst.training.resolving import resolve_config
 
 OF_SCST = {

@@ -9,7 +9,7 @@ import pytest
 from manual_examples import tfscst_commands
 
 from tfscst.config.loading import load_config, parse_overrides, shipped_names
-from tfscst.config.order import check_order
+from tfscst.config.preflight import check_order
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks/studies/run.py"
 

@@ -10,12 +10,12 @@ from PIL import Image
 
 from tfscst import CaptionEstimator
 from tfscst.config.decoders import PretrainedSettings
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.features.backbones import load_backbone
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
+from tfscst.models.smolvlm.base_model import PretrainedModel
 from tfscst.models.smolvlm.encoder import SMOLVLM_ADAPTERS
-from tfscst.models.smolvlm.model import PretrainedModel
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.hub import local_folder
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tfscst.cli.app import main
 from tfscst.support.backend import load_tensorflow
-from tfscst.support.events import EpochStarted, Events, TaskAdvanced
+from tfscst.support.terminal import EpochStarted, Events, TaskAdvanced
 
 load_tensorflow()
 from tfscst.features import extraction  # noqa: E402

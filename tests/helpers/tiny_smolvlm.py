@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import safetensors.numpy
 
-from tfscst.text.subwords import byte_alphabet
+from tfscst.models.smolvlm.tokenizer import byte_alphabet
 
 VISION = {
     "hidden_size": 12,

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from small_data import write_photo
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.inference.attention_figure import FigureFolder, attention_by_word
 from tfscst.inference.photo_stream import NamedPhoto
 

@@ -14,7 +14,7 @@ from tfscst import CaptionEstimator
 from tfscst.inference import captioning
 from tfscst.support.tables import write_table
 from tfscst.text.graph_text import ByteGraphText
-from tfscst.text.style import CaptionStyle
+from tfscst.text.tokenizer import CaptionStyle
 from tfscst.text.vocabulary import Vocabulary
 
 

@@ -19,7 +19,7 @@ from tfscst.config.decoding import DecodingSettings
 from tfscst.inference.attention_figure import attention_by_word
 from tfscst.inference.caption_writer import Caption, CaptionWriter
 from tfscst.inference.trained import TrainedModel
-from tfscst.models.smolvlm.model import PretrainedModel
+from tfscst.models.smolvlm.base_model import PretrainedModel
 from tfscst.runs.model_refs import open_ensemble
 from tfscst.text.vocabulary import EOS, PAD
 

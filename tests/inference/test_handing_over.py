@@ -19,15 +19,15 @@ from small_data import (
 )
 
 from tfscst import CaptionEstimator, InputError
-from tfscst.config.data import DataSettings
 from tfscst.config.loading import load_config
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_datasets
 from tfscst.data.run_datasets import GivenDataset, evaluation_data
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import open_ensemble
 from tfscst.runs.older_formats.settings import with_rules_of
 from tfscst.runs.resuming import with_origins_settings
-from tfscst.text.metrics.diversity import diversity
+from tfscst.text.metrics.scorer import diversity
 
 
 @pytest.fixture

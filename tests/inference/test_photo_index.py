@@ -5,8 +5,8 @@ from PIL import Image
 from scenes import scene, write_scenes
 from small_data import write_json
 
-from tfscst.config.data import DataSettings
 from tfscst.config.loading import load_config
+from tfscst.config.settings import DataSettings
 from tfscst.data.datasets import load_dataset
 from tfscst.data.run_datasets import training_data
 from tfscst.inference.leakage import (

@@ -19,7 +19,7 @@ from tfscst.runs.older_formats.settings import with_rules_of
 from tfscst.runs.state import StageResult, best_stage
 from tfscst.runs.summary import cluster_centres
 from tfscst.support import hub
-from tfscst.support.privacy import without_own_folders
+from tfscst.support.files import without_own_folders
 
 QUICK = TINY | {"order": ["xe"], "stages.xe.epochs": 1}
 FIRST, SECOND = "a" * 40, "b" * 40

@@ -15,12 +15,11 @@ from tfscst import CaptionEstimator, InputError, TrainingError
 from tfscst.config.loading import load_config
 from tfscst.runs.arrays import read_arrays
 from tfscst.runs.checkpoints import latest_checkpoint, save_checkpoint
-from tfscst.runs.folder import RunFolder
-from tfscst.runs.metrics import read_records
+from tfscst.runs.folder import RunFolder, read_records
 from tfscst.runs.resuming import check_resume
 from tfscst.runs.state import StageResult, TrainingState
 from tfscst.text.vocabulary import EOS, FIRST_WORD
-from tfscst.training import executions
+from tfscst.training import trainer
 from tfscst.training.validation import Validation, Validator
 
 
@@ -341,7 +340,7 @@ def test_a_run_of_one_step_an_epoch_whose_cider_is_always_zero(tmp_path, monkeyp
     images[-1]["sentences"] = images[-2]["sentences"]
     write_json(data / "dataset.json", {"images": images})
     clock = iter([0, 60, 60, 61])  # the first step compiles
-    monkeypatch.setattr(executions, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr(trainer, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
     stage = {"epochs": 2, "batch_size": 6, "scheduled_sampling": {"increase": 0}}
     changes = {f"stages__xe__{key}": value for key, value in stage.items()}
     fit(tmp_path / "run", data, "fc", order=["xe"], distribute="mirrored", **changes)

@@ -28,7 +28,7 @@ from tfscst.text.vocabulary import EOS, PAD, UNKNOWN, Vocabulary
 from tfscst.training import frozen_teacher
 from tfscst.training.corpus import Corpus
 from tfscst.training.frozen_teacher import FrozenTeacher
-from tfscst.training.previews import Previewer
+from tfscst.training.validation import Previewer
 
 pytestmark = pytest.mark.slow
 STAGES = ["teacher", "transformation", "xe", "scst"]

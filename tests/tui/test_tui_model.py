@@ -19,8 +19,8 @@ from tfscst.config.loading import dump_config, load_config
 from tfscst.runs import status
 from tfscst.runs.folder import RunFolder
 from tfscst.support.errors import InputError
-from tfscst.support.events import EpochStarted, Events, StepFinished, TaskAdvanced
 from tfscst.support.signals import interruptible
+from tfscst.support.terminal import EpochStarted, Events, StepFinished, TaskAdvanced
 from tfscst_tui.model import processes, watching
 from tfscst_tui.model.axis import Axis
 from tfscst_tui.model.deleting import delete_run

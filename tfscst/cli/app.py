@@ -242,11 +242,11 @@ def compare(
 ) -> None:
     """Compare runs' settings and validation scores, over seeds and with intervals."""
     from tfscst.cli.runs import show_comparison
-    from tfscst.runs.comparison.scores import compare
+    from tfscst.runs.comparing import compare
 
     comparison = compare(runs, against)
     if figure:
-        from tfscst.runs.comparison.curves import draw_curves
+        from tfscst.runs.curves import draw_curves
 
         draw_curves(comparison.groups, figure, overwrite)
     if as_json:
@@ -298,7 +298,7 @@ def cache(
 ) -> None:
     """List the cached features and copies of data, and prune them."""
     from tfscst.cli.datasets import show_cache
-    from tfscst.features.pruning import prune
+    from tfscst.features.cache import prune
     from tfscst.support.cache_folder import cache_folder
 
     root = cache_folder(cache_dir)

@@ -7,10 +7,9 @@ from typing import Any
 
 from tfscst.cli.printing import show, show_json, show_table
 from tfscst.config.settings import Config
-from tfscst.data.advice import recommend
+from tfscst.data.advice import recommend, summarize_text
 from tfscst.data.datasets import load_dataset, require_photos
 from tfscst.data.examples import Dataset
-from tfscst.data.summary import summarize_text
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.files import absolute
 from tfscst.support.hub import without_revision
@@ -112,7 +111,11 @@ def _list_examples(dataset: Dataset) -> None:
 
 def show_cache(root: Path, as_json: bool) -> None:
     """Prints what the cache folder `root` holds, as a table or as JSON."""
-    from tfscst.features.pruning import COPIES, list_cache, other_bytes  # imports NumPy
+    from tfscst.features.cache import (
+        COPIES,  # imports NumPy
+        list_cache,
+        other_bytes,
+    )
 
     entries = list_cache(root)
     if as_json:

@@ -7,15 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tfscst.cli.printing import METRIC_NAMES, show, show_table
-from tfscst.runs.comparison.summary import (
-    ComparisonSummary,
-    GroupSummary,
-    difference_cells,
-    setting_text,
-)
+from tfscst.runs.comparing import ComparisonSummary, GroupSummary, difference_cells, setting_text
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.signature import validation_signature
-from tfscst.runs.stage_refs import StageRef
+from tfscst.runs.stage_refs import StageRef, validation_signature
 from tfscst.runs.state import StageResult
 from tfscst.support.terminal import log, readable_score, score_cells
 

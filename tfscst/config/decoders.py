@@ -203,7 +203,3 @@ def without_hsg(decoder: str) -> str:
         f"HSG guides a recurrent hidden state, which {decoder} does not have, so choose an LSTM "
         "decoder or leave the HSG stages out."
     )
-
-
-# FORWARD
-DecoderSettings.base_model = property(lambda self: getattr(self, "preset", None))  # type: ignore

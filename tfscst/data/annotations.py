@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.examples import Dataset, Example, Skipped, too_many_lost
 from tfscst.data.folders import Folder
 from tfscst.data.locating import PhotoFinder, dataset_root
@@ -107,7 +107,3 @@ def _merge_repeats(examples: list[Example]) -> list[Example]:
             first.captions += example.captions
             first.groups += example.groups
     return list(merged.values())
-
-
-# FORWARD
-from tfscst.data.readers.parts import read_parts  # noqa: E402, F811

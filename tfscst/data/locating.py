@@ -8,12 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.examples import MOST_LOST, Example
 from tfscst.data.folders import Folder
 from tfscst.data.names import FEATURES_SUFFIX, bare_name, is_photo_name, split_in_name
 from tfscst.runs.older_formats.reading import reading_rules
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import absolute
 
 ANNOTATION_FOLDER = re.compile(r"annotations?|captions?|.*text", re.IGNORECASE)
@@ -172,7 +172,7 @@ class PhotoFinder:
                     remedy = "name just one of them"
                 raise InputError(
                     f"The photos' names, such as {example.name}, fit several folders "
-                    f"({some(sorted(folders))}). Write each photo's folder too, or {remedy}."
+                    f"({short_list(sorted(folders))}). Write each photo's folder too, or {remedy}."
                 )
 
 
@@ -221,7 +221,7 @@ def _set_photo(example: Example, folder: Folder, matches: Sequence[str]) -> None
     if not matches:
         example.lost = f"the photo {written} was not found"
     elif len(matches) > 1:
-        example.lost = f"the name {written} fits {some(sorted(matches))}; write it in full"
+        example.lost = f"the name {written} fits {short_list(sorted(matches))}; write it in full"
 
 
 def is_feature_table(path: Path) -> bool:
@@ -252,7 +252,7 @@ def find_features(root: Folder, examples: Sequence[Example]) -> str | None:
     splits = {split_in_name(path) for path in feature_folders} - {None}
     if len(feature_folders) > max(1, len(splits)):
         raise InputError(
-            f"{root.path} has features in several folders ({some(feature_folders)}). "
+            f"{root.path} has features in several folders ({short_list(feature_folders)}). "
             "Choose one with --features PATH."
         )
     return os.path.commonpath(feature_folders) if feature_folders else None

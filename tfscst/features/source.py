@@ -62,7 +62,3 @@ class Source(ABC):
 
     def unload(self) -> None:  # noqa: B027  (most sources hold nothing large)
         """Frees the memory of any network, until it is next needed."""
-
-
-# FORWARD
-Source.locations = property(lambda self: self.num_regions)  # type: ignore

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.pixels.photo import Unreadable
 from tfscst.inference.photo_stream import NamedPhoto, PhotoStream
 from tfscst.runs.outputs import Output, check_harmless, check_writable

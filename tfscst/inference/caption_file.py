@@ -18,8 +18,8 @@ from tfscst.data.pixels.photo import Unreadable
 from tfscst.inference.photo_stream import NamedPhoto
 from tfscst.runs.outputs import Output, receipt_line
 from tfscst.support import files
+from tfscst.support.cache_folder import change_stamp
 from tfscst.support.errors import InputError
-from tfscst.support.memos import change_stamp
 from tfscst.support.signals import interrupts_deferred
 from tfscst.support.tables import Row, closing_bytes, row_bytes
 from tfscst.support.terminal import log

@@ -16,8 +16,7 @@ from tfscst.models.decoder import Decoder
 from tfscst.models.decoding.constraints import constraints_for
 from tfscst.models.decoding.searcher import Searcher
 from tfscst.support.errors import InputError
-from tfscst.support.events import Events
-from tfscst.support.terminal import progress
+from tfscst.support.terminal import Events, progress
 from tfscst.text.tokenizer import Tokenizer
 
 # A batch's limits. Each image has a row for each caption of its beam.

@@ -20,7 +20,7 @@ from tfscst.inference.caption_file import CaptionFile, Record
 from tfscst.inference.loader import ModelLoader
 from tfscst.inference.photo_stream import NamedPhoto, PhotoStream, chunks
 from tfscst.runs.model_refs import ModelRef
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import absolute, file_digest, user_path
 from tfscst.support.tables import check_table_name
 from tfscst.support.terminal import log, progress
@@ -246,7 +246,7 @@ class _Problems:
     def finish(self, any_done: bool) -> None:
         """Sums up. `any_done` says whether an earlier command captioned some of the photos."""
         if self._skipped and not any_done:
-            raise InputError(f"No photo can be read. {some(self._skipped)}.")
+            raise InputError(f"No photo can be read. {short_list(self._skipped)}.")
         self._warn_of_skipped()
         if self._num_unfamiliar > _MAX_UNFAMILIAR_NAMED:
             log.warning(

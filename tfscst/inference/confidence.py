@@ -110,7 +110,3 @@ def calibrate(
         weights = weights - np.linalg.solve(curvature, gradient)
     bias = weights[2] - weights[:2] @ centre
     return Calibration(log_probability=weights[0], distance=weights[1], bias=bias)
-
-
-# FORWARD
-Judge = ConfidenceModel

@@ -23,18 +23,18 @@ from tfscst.inference.leakage import PhotoIndex, training_photos, without_traini
 from tfscst.inference.loader import ModelLoader
 from tfscst.inference.report.evaluated import Evaluated, StageCaptions, write_per_image
 from tfscst.inference.results import write_results
-from tfscst.runs.folder import ParentScores, RunFolder
+from tfscst.runs.contents import ParentScores
+from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.outputs import Output
-from tfscst.runs.signature import signature
-from tfscst.runs.stage_refs import open_captioner
+from tfscst.runs.stage_refs import open_captioner, signature
 from tfscst.runs.summary import caption_hashes
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
 from tfscst.support.files import user_path
 from tfscst.support.tables import check_table_name
 from tfscst.support.terminal import log, muted, readable_score
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.text.metrics.scorer import Scorer
 from tfscst.text.treebank import tokenizer_name
 
 _NO_GROUP = "(none)"

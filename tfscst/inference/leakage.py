@@ -15,14 +15,13 @@ from tfscst.data.run_datasets import GivenDataset, split_as_in_training
 from tfscst.data.splits import ContentChecks
 from tfscst.features.ready import ReadyFeatures
 from tfscst.runs.arrays import read_arrays, write_arrays
+from tfscst.runs.checkpoints import open_repaired
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef
-from tfscst.runs.repair import open_repaired
 from tfscst.runs.stage_refs import StageRef, split_stage
-from tfscst.support.cache_folder import cache_folder
-from tfscst.support.errors import InputError, some
+from tfscst.support.cache_folder import cache_folder, file_digests
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import absolute
-from tfscst.support.memos import file_digests
 from tfscst.support.terminal import log, muted
 
 _UNREADABLE = 0  # in place of a hash
@@ -128,8 +127,8 @@ def without_training_photos(
         log.info(f"Left out {count:,} of {len(examples):,} photos, which were trained on.")
     if uncertain:
         log.warning(
-            f"{some(uncertain)} has no record of all its training photos, so these scores may "
-            "include training photos."
+            f"{short_list(uncertain)} has no record of all its training photos, so these scores "
+            "may include training photos."
         )
     about = {"training_photos_left_out": count, "may_include_training_photos": bool(uncertain)}
     return list(compress(examples, ~is_trained)), about

@@ -10,10 +10,10 @@ from tfscst.data.examples import Dataset, Example
 from tfscst.data.run_datasets import evaluation_data, for_tokenizer
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.backend import load_tensorflow
+from tfscst.support.cache_folder import change_stamp
 from tfscst.support.errors import InputError
-from tfscst.support.memos import change_stamp
 from tfscst.support.terminal import log, readable_score
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.text.metrics.scorer import Scorer
 
 if TYPE_CHECKING:
     from tfscst.inference.trained import TrainedModel

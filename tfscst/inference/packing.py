@@ -8,8 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tfscst.config.paths import with_paths
-from tfscst.config.settings import Config
+from tfscst.config.settings import Config, with_paths
 from tfscst.data.names import is_clutter
 from tfscst.inference.card import model_card
 from tfscst.inference.loader import ModelLoader

@@ -9,23 +9,21 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tfscst.config.data import DataSettings
 from tfscst.config.loading import with_data_overrides
-from tfscst.config.settings import DEMO_DATA
-from tfscst.data.annotations import read_parts
+from tfscst.config.settings import DEMO_DATA, DataSettings
 from tfscst.data.datasets import load_references
 from tfscst.data.examples import Example, Skipped
-from tfscst.data.layouts import detect_layout, open_annotations
 from tfscst.data.names import bare_name, photo_path
-from tfscst.data.readers.base import AnnotationFile, Unusable
-from tfscst.data.readers.collecting import plain_caption
+from tfscst.data.readers.base import AnnotationFile, Unusable, plain_caption
+from tfscst.data.readers.parts import open_annotations, read_parts
+from tfscst.data.readers.search import detect_layout
 from tfscst.inference.report.evaluated import public_ids
-from tfscst.runs.signature import signature
-from tfscst.support.errors import InputError, some
+from tfscst.runs.stage_refs import signature
+from tfscst.support.allocator import without_garbage_collection
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import absolute, user_path, write_text
-from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.terminal import log, muted
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.text.metrics.scorer import Scorer
 from tfscst.text.treebank import tokenizer_name
 
 
@@ -46,7 +44,9 @@ def score_results(
     if len(unscored) == len(examples):
         raise InputError(f"{results}: none of its images has a caption in {references}.")
     if unscored:  # VizWiz's scorer leaves them out too, where all the captions are precanned
-        log.warning(f"Left out, because they have no references: the images {some(unscored)}.")
+        log.warning(
+            f"Left out, because they have no references: the images {short_list(unscored)}."
+        )
     captions = [text for (_, text), each in zip(pairs, examples, strict=True) if each.captions]
     wanted = [example.captions for example in examples if example.captions]
     scores = Scorer(wanted).all_scores(captions)
@@ -109,19 +109,22 @@ def _find_images(
     unknown = [key for key in keys if not matches[key]]
     if unknown:
         raise InputError(
-            f"{results}: these ids are not in {references}: {some(unknown)}. Check that the "
+            f"{results}: these ids are not in {references}: {short_list(unknown)}. Check that the "
             "references are for the same images."
         )
     ambiguous = [key for key in keys if len(matches[key]) > 1]
     if ambiguous:
         raise InputError(
-            f"{references}: several images answer to {some(ambiguous)}. Give one split's file."
+            f"{references}: several images answer to {short_list(ambiguous)}. "
+            "Give one split's file."
         )
     examples = [matches[key][0] for key in keys]
     counts = Counter(map(id, examples))
     repeated = dict.fromkeys(example.id for example in examples if counts[id(example)] > 1)
     if repeated:
-        raise InputError(f"{results}: these ids are repeated: {some(repeated)}. Keep one of each.")
+        raise InputError(
+            f"{results}: these ids are repeated: {short_list(repeated)}. Keep one of each."
+        )
     return examples
 
 

@@ -12,7 +12,7 @@ from tfscst.features.cache import CachedFeatures
 from tfscst.features.extraction import cached_features
 from tfscst.features.source import Encoded, Source
 from tfscst.inference.caption_writer import Caption, CaptionWriter
-from tfscst.inference.confidence import Judge
+from tfscst.inference.confidence import ConfidenceModel
 from tfscst.models.model import Model, OpenEncoders
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.cache_folder import cache_folder
@@ -30,7 +30,7 @@ class TrainedModel:
         opened: encoders that are loaded already. It is left holding this model's.
 
     Attributes:
-        judge: gives captions their confidence, if every member is calibrated.
+        confidence_model: gives captions their confidence, if every member is calibrated.
     """
 
     def __init__(
@@ -56,7 +56,9 @@ class TrainedModel:
             for member in members
             if member.summary and member.result.calibration
         ]
-        self.judge = Judge(calibrated) if len(calibrated) == len(members) else None
+        self.confidence_model = (
+            ConfidenceModel(calibrated) if len(calibrated) == len(members) else None
+        )
         self._cache = cache_folder(members[0].config.cache_dir)
         self._writers: dict[DecodingSettings, CaptionWriter] = {}
 
@@ -112,7 +114,7 @@ class TrainedModel:
         """Returns the writer for these settings, of which a few are kept, to compile only once."""
         if settings not in self._writers:
             self._writers[settings] = CaptionWriter(
-                self.decoders, self.tokenizer, settings, self.judge
+                self.decoders, self.tokenizer, settings, self.confidence_model
             )
         writer = self._writers[settings] = self._writers.pop(settings)  # now the newest
         for oldest in list(self._writers)[:-_KEPT_WRITERS]:

@@ -347,7 +347,3 @@ def check_method_names(decoder: Decoder) -> None:
             f"{type(decoder).__name__} has a `{name}` of its own, which hides `Decoder.{name}`. "
             f"Rename it.{advice}"
         )
-
-
-# FORWARD
-from tfscst.models.stepper import EncodedImage as EncodedImage  # noqa: E402

@@ -15,7 +15,7 @@ from tfscst.models.registry import open_family
 from tfscst.models.smolvlm.encoder import SMOLVLM_ADAPTERS
 from tfscst.models.weights import load_weights
 from tfscst.runs.arrays import read_arrays
-from tfscst.runs.folder import RunMetadata
+from tfscst.runs.contents import RunMetadata
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
@@ -122,8 +122,3 @@ def open_encoder(family: Family, feature_size: int | None = None) -> Source:
         )
     # A decoder of any family may read the features of SmolVLM's encoder.
     return Encoder(family.encoder_settings(), devices_to_share(config), SMOLVLM_ADAPTERS)
-
-
-# FORWARD
-def open_source(config):  # type: ignore  # noqa
-    return open_encoder(open_family(config))

@@ -127,7 +127,3 @@ def copy_decoder(source: Decoder, target: Decoder) -> None:
 def _without_initial_state(decoder: Decoder) -> list[keras.Variable]:
     left_out = [] if decoder.initial_state is None else decoder.initial_state.weights
     return [weight for weight in decoder.weights if all(weight is not other for other in left_out)]
-
-
-# FORWARD
-from_format_1 = with_current_names

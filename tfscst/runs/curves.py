@@ -17,7 +17,7 @@ from tfscst.runs.folder import read_records
 from tfscst.runs.outputs import Output
 from tfscst.runs.stage_refs import StageRef
 from tfscst.support.errors import InputError
-from tfscst.support.privacy import without_own_folders
+from tfscst.support.files import without_own_folders
 from tfscst.support.terminal import printable
 
 _FORMATS = ("png", "svg", "pdf")

@@ -10,8 +10,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from tfscst.config.loading import dump_config, load_config
-from tfscst.config.paths import with_paths
-from tfscst.config.settings import Config
+from tfscst.config.settings import Config, with_paths
 from tfscst.runs.contents import (
     FORMAT_VERSION,
     Contents,
@@ -353,12 +352,3 @@ def read_records(run: RunFolder) -> Iterator[dict[str, Any]]:
         for line in file:
             with suppress(ValueError):
                 yield json.loads(line)
-
-
-# FORWARD
-from tfscst.runs.contents import FORMAT_VERSION as FORMAT_VERSION  # noqa: E402, F811
-from tfscst.runs.contents import ImageScores as ImageScores  # noqa: E402
-from tfscst.runs.contents import ParentScores as ParentScores  # noqa: E402
-from tfscst.runs.contents import RunMetadata as RunMetadata  # noqa: E402
-
-RunFolder.read = lambda run, name, kind: read_as(run.path / name, kind)  # type: ignore

@@ -9,18 +9,18 @@ from typing import Self
 from tfscst.config.decoders import PretrainedSettings
 from tfscst.config.settings import Config
 from tfscst.config.stages import CrossEntropyStage, Stage
-from tfscst.runs.folder import RunFolder, RunMetadata
+from tfscst.runs.contents import RunMetadata
+from tfscst.runs.folder import RunFolder
 from tfscst.runs.packed import hub_folder, read_manifest
 from tfscst.runs.stage_refs import StageRef, open_captioner, split_stage
 from tfscst.runs.state import StageResult
 from tfscst.runs.summary import TrainingSummary
 from tfscst.support.cache_folder import CACHE_VARIABLE
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import absolute, user_path
 from tfscst.support.hub import CONFIG_FILE, HUB_PREFIX, without_revision
 from tfscst.support.terminal import log
-from tfscst.text.style import NO_STYLE, CaptionStyle
-from tfscst.text.vocabulary import Vocabulary
+from tfscst.text.tokenizer import NO_STYLE, CaptionStyle
 
 _UNTRAINED = "untrained"
 
@@ -169,7 +169,11 @@ def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[ModelR
             )
         if other.words != first.words:
             unshared = sorted(set(other.words) ^ set(first.words))
-            why = f"only one has {some(unshared)}" if unshared else "the words are in another order"
+            why = (
+                f"only one has {short_list(unshared)}"
+                if unshared
+                else "the words are in another order"
+            )
             raise InputError(
                 f"{first.name} and {other.name} have different vocabularies ({why}), so they "
                 "cannot form an ensemble. Train them on the same data and data.min_word_count."
@@ -186,7 +190,3 @@ def _read_summary(run: RunFolder) -> TrainingSummary | None:
     except InputError as error:
         log.warning(f"Captions get no confidence: {error}")
         return None
-
-
-# FORWARD
-ModelRef.vocabulary = property(lambda self: Vocabulary(self.words, self.spellings))  # type: ignore

@@ -8,16 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tfscst.config.order import check_order
+from tfscst.config.preflight import check_order
 from tfscst.config.settings import Config
+from tfscst.runs.checkpoints import open_repaired
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.older_formats.pixels import pixel_rules
 from tfscst.runs.older_formats.settings import with_released_rules, with_revision_of, with_rules_of
-from tfscst.runs.repair import open_repaired
 from tfscst.runs.stage_refs import StageRef, split_stage
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import last_state
+from tfscst.support.cache_folder import is_locked
 from tfscst.support.errors import InputError
-from tfscst.support.leases import is_locked
 
 _RUNS = Path("runs")
 # A preset's name is not among these: its weights are compared instead.
@@ -179,7 +180,7 @@ def with_origins_settings(config: Config) -> Config:
     except InputError:  # which `find_origin` reports
         return config
     encoder = config.encoder
-    if not encoder.pixel_range and encoder.pixel_rules > 1:
+    if not encoder.pixel_range and pixel_rules(encoder).reads_all_bits:
         encoder = encoder.model_copy(update={"pixel_range": origin.encoder.pixel_range})
     return with_revision_of(origin, config.model_copy(update={"encoder": encoder}))
 

@@ -20,8 +20,7 @@ from tfscst.config.settings import Config
 from tfscst.runs.folder import RunFolder
 from tfscst.support import files
 from tfscst.support.errors import InputError, TrainingError
-from tfscst.support.events import EpochStarted, Events, StepFinished, TaskAdvanced
-from tfscst.support.terminal import log, printable
+from tfscst.support.terminal import EpochStarted, Events, StepFinished, TaskAdvanced, log, printable
 
 _HEARTBEAT_SECONDS = 2
 

@@ -35,7 +35,3 @@ def short_list(names: Iterable[object], shown: int = 3) -> str:
     names = [str(name) for name in names]
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more
-
-
-# FORWARD
-some = short_list

@@ -52,6 +52,3 @@ class WorkerGroup:
 
 
 ALONE = WorkerGroup()
-
-# FORWARD
-WorkerGroup.meet = WorkerGroup.barrier  # type: ignore

@@ -119,10 +119,3 @@ def _split_chunk(chunk: str) -> list[str]:
             tokens.append(BRACKETS.get(token, token))
         start = end
     return tokens
-
-
-# FORWARD
-def as_of_version(caption: str, version: int) -> str:
-    from importlib import import_module
-
-    return import_module("tfscst.runs.older_formats.folders").as_of_version(caption, version)

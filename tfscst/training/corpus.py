@@ -17,10 +17,10 @@ from tfscst.inference.confidence import distances, summarize
 from tfscst.models.decoder import Decoder
 from tfscst.models.model import Model
 from tfscst.models.tensors import Batch
-from tfscst.runs.folder import RunMetadata
+from tfscst.runs.contents import RunMetadata
 from tfscst.runs.summary import TrainingSummary, caption_hashes
 from tfscst.support.cache_folder import cache_folder
-from tfscst.support.events import Events
+from tfscst.support.terminal import Events
 from tfscst.support.workers import ALONE, WorkerGroup
 from tfscst.text.references import References, Targets
 from tfscst.text.tokenizer import Tokenizer

@@ -6,8 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.models.decoder import Decoder
-from tfscst.support.events import Events
-from tfscst.support.terminal import progress
+from tfscst.support.terminal import Events, progress
 from tfscst.support.workers import ALONE, WorkerGroup
 from tfscst.training.corpus import Corpus, Split
 

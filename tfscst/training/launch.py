@@ -20,26 +20,24 @@ from tfscst.models.model import Model
 from tfscst.models.registry import open_family
 from tfscst.runs.arrays import is_intact, read_arrays, write_arrays
 from tfscst.runs.checkpoints import Checkpoint
-from tfscst.runs.folder import RunFolder, RunMetadata
-from tfscst.runs.metrics import MetricsLog
+from tfscst.runs.contents import RunMetadata, SplitChoices
+from tfscst.runs.folder import RunFolder
 from tfscst.runs.resuming import Changes, check_same_as_chief
-from tfscst.runs.split import SplitChoices
 from tfscst.runs.stage_refs import StageRef
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import reporting
 from tfscst.runs.summary import TrainingSummary
-from tfscst.runs.writer import DiscardingWriter, RunWriter
-from tfscst.support.errors import InputError, TrainingError, is_out_of_memory, some
-from tfscst.support.events import Events, TaskAdvanced
+from tfscst.runs.writer import DiscardingWriter, MetricsLog, RunWriter
+from tfscst.support.allocator import without_garbage_collection
+from tfscst.support.errors import InputError, TrainingError, is_out_of_memory, short_list
 from tfscst.support.files import json_digest
-from tfscst.support.garbage import without_garbage_collection
 from tfscst.support.importing import import_callable
-from tfscst.support.terminal import log
+from tfscst.support.terminal import Events, TaskAdvanced, log
 from tfscst.support.workers import WorkerGroup
 from tfscst.text import treebank
 from tfscst.text.metrics.meteor import Meteor
-from tfscst.text.style import CaptionStyle
-from tfscst.text.word_counts import WordCounts
+from tfscst.text.tokenizer import CaptionStyle
+from tfscst.text.vocabulary import WordCounts
 from tfscst.training.corpus import Corpus
 from tfscst.training.resolving import BegunRun, resolve_config
 from tfscst.training.rewards.building import check_rewards
@@ -214,7 +212,7 @@ def _begin_run(run: RunFolder, family: Family, dataset: Dataset, origin: StageRe
         if origin.role != "plain":
             teacher = read_arrays(origin.run.teacher_file(origin.stage))
         if new:
-            log.info(f"The vocabulary of {origin.run.path} grows by {some(new)}.")
+            log.info(f"The vocabulary of {origin.run.path} grows by {short_list(new)}.")
             if teacher and config.stages[config.order[0]].objective != "teacher":
                 log.warning("Its teacher has not learned these words, so it guides them poorly.")
     spellings |= counts.usual_spellings(words)

@@ -9,10 +9,10 @@ from tfscst.data.pixels.pixel_range import with_pixel_range
 from tfscst.data.run_datasets import training_data
 from tfscst.inference.leakage import content_checks
 from tfscst.models.registry import open_family
+from tfscst.runs.contents import SplitChoices
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.older_formats.settings import with_rules_of
 from tfscst.runs.resuming import unfinished_runs, with_origins_settings
-from tfscst.runs.split import SplitChoices
 from tfscst.support.errors import InputError
 from tfscst.support.terminal import muted
 

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 from tfscst.config.cluster import Cluster
 from tfscst.config.settings import Config
 from tfscst.data.examples import Dataset
-from tfscst.data.kept_records import with_own_records
+from tfscst.data.records import with_own_records
 from tfscst.data.run_datasets import check_same_data, training_data
 from tfscst.models.registry import open_family
-from tfscst.runs.checkpoints import Checkpoint, latest_checkpoint
+from tfscst.runs.checkpoints import Checkpoint, latest_checkpoint, repair
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.repair import repair
 from tfscst.runs.resuming import (
     Changes,
     check_resume,

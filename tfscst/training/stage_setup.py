@@ -14,24 +14,22 @@ from tfscst.models.decoder import Decoder
 from tfscst.models.weights import (
     assign,
     copy_decoder,
-    from_format_1,
     load_weights,
     named_weights,
     values_of,
+    with_current_names,
     with_more_words,
 )
 from tfscst.runs.arrays import Arrays, read_arrays
 from tfscst.runs.checkpoints import Checkpoint
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.state import StageResult
-from tfscst.training.averaging import WeightAverage
 from tfscst.training.captioner import Captioner
 from tfscst.training.frozen_teacher import FrozenTeacher
 from tfscst.training.launch import RunContext, StoredWeights
-from tfscst.training.optimizers import optimizer_variables, restore_optimizer
+from tfscst.training.optimizers import WeightAverage, optimizer_variables, restore_optimizer
 from tfscst.training.stages import RECIPES, Recipe, reward_context
-from tfscst.training.validation import Validator
-from tfscst.training.variance import GradientVariance
+from tfscst.training.validation import GradientVariance, Validator
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +158,7 @@ class StageSetup:
         """Loads weights, which may be those of a smaller vocabulary. The chief finds their file."""
         stored = self._context.workers.from_chief(lambda: read_arrays(find_file()))
         variables = named_weights(decoder)
-        assign(variables, with_more_words(from_format_1(stored, decoder), variables))
+        assign(variables, with_more_words(with_current_names(stored, decoder), variables))
 
     def _adapted_weights(self) -> Arrays:
         """Returns a new decoder's weights with the data's feature statistics and word prior."""
@@ -179,5 +177,5 @@ class StageSetup:
         from_chief = self._context.workers.from_chief
         with average.in_use() as latest:
             load_weights(captioner.decoder, from_chief(checkpoint.weights))
-            stored = from_format_1(from_chief(checkpoint.optimizer), captioner.decoder)
+            stored = with_current_names(from_chief(checkpoint.optimizer), captioner.decoder)
             restore_optimizer(optimizer_variables(captioner) | latest, stored)

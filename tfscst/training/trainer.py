@@ -13,13 +13,12 @@ from tfscst.features.batches import Replicas, batches, distributed
 from tfscst.models.tensors import Batch
 from tfscst.models.weights import named_weights, values_of
 from tfscst.runs.arrays import Arrays
-from tfscst.runs.signature import signature
+from tfscst.runs.stage_refs import signature
 from tfscst.runs.state import Calibration, Scores
 from tfscst.support.allocator import reuse_large_buffers
 from tfscst.support.errors import RewardError, TrainingError
-from tfscst.support.events import EpochStarted, StepFinished
 from tfscst.support.signals import interrupts_deferred, is_stop_requested
-from tfscst.support.terminal import log, progress, readable_score
+from tfscst.support.terminal import EpochStarted, StepFinished, log, progress, readable_score
 from tfscst.training.captioner import Logs
 from tfscst.training.launch import RunContext
 from tfscst.training.optimizers import learning_rates, optimizer_variables

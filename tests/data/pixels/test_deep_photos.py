@@ -7,8 +7,8 @@ from photo_kinds import encoded, picture, tiff
 from PIL import Image
 
 from tfscst import InputError
-from tfscst.config.encoder import EncoderSettings
 from tfscst.config.loading import load_config
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Dataset, Example
 from tfscst.data.pixels import bands, photo_files
 from tfscst.data.pixels.photo import Unreadable

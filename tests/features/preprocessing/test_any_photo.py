@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from photo_kinds import encoded, picture, readable, unreadable
 from PIL import Image
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.data.pixels.photo import Unreadable
 from tfscst.data.pixels.pictures import thumbnail

@@ -21,12 +21,12 @@ from written_profiles import (
     shown_p3,
 )
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.pixels.pictures import thumbnail
-from tfscst.features.photo_keys import photo_keys
+from tfscst.features.encoder import photo_keys
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
+from tfscst.support.cache_folder import memo_path, remember
 from tfscst.support.files import json_digest
-from tfscst.support.memos import memo_path, remember
 
 PLAIN, GREY = picture(), picture().convert("L")
 RGB, OPACITY = np.asarray(PLAIN), np.asarray(GREY)[::-1, ::-1]

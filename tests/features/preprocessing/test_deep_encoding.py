@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from photo_kinds import encoded, picture, tiff
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Example
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
-from tfscst.support.memos import file_digests
+from tfscst.support.cache_folder import file_digests
 
 RGB = np.asarray(picture())
 GREY = RGB[..., :1]

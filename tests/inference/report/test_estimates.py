@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from tfscst.inference.report.estimates import find_changes, group_scores, stage_estimates
-from tfscst.text.metrics.bleu import corpus_bleus
-from tfscst.text.metrics.bootstrap import interval_of_mean
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.text.metrics.ngrams import corpus_bleus
+from tfscst.text.metrics.scorer import Scorer, interval_of_mean
 
 KEYS = {"CIDEr": "CIDEr", "BLEU-4": "Bleu_4", "ROUGE-L": "ROUGE_L"}
 

@@ -12,7 +12,7 @@ import pytest
 from made_up_runs import write_run
 from PIL import ExifTags, Image
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.inference.report.evaluated import StageCaptions
 from tfscst.inference.report.page import learning_charts, write_report
 from tfscst.runs.folder import RunFolder

@@ -5,7 +5,7 @@ import json
 from dataclasses import replace
 
 from tfscst.inference.report.evaluated import StageCaptions, write_per_image
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.text.metrics.scorer import Scorer
 
 
 def rows_of(evaluated, folder):

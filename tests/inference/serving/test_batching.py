@@ -36,7 +36,7 @@ def test_padding_regions_changes_no_caption(tmp_path):
         sources=[ReadyFeatures(tmp_path, tmp_path / "cache", FEATURE_SIZE)],
         tokenizer=Vocabulary("abcde"),
         graph_text=Vocabulary("abcde").graph_text(),
-        judge=None,
+        confidence_model=None,
     )
     call = Signatures(model, DecodingSettings(5, beam=2), 2).functions()["from_features"]
     given = {"mean": regions.mean(axis=1), "region_count": np.array([3, 2], "i4")}

@@ -22,7 +22,7 @@ from written_png import (
     text_chunk,
 )
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
 from tfscst.inference.serving.request_photos import pixels_of_file

@@ -20,7 +20,7 @@ from PIL import Image
 from tensorflow_serving.apis import predict_pb2
 from written_profiles import BLACK_INK, DISPLAY_P3, LINEAR_GREY, SRGB
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
 from tfscst.inference.serving.checking import LoadedExport

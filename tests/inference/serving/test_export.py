@@ -19,7 +19,7 @@ from written_profiles import DISPLAY_P3
 
 from tfscst import CaptionEstimator, TrainingError, Vocabulary
 from tfscst.config.decoding import DecodingSettings
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.pixels import photo_files, pictures
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import OWN_SIZE, load_photo
@@ -32,7 +32,7 @@ from tfscst.inference.trained import TrainedModel
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import open_ensemble
 from tfscst.text.treebank import tokenize
-from tfscst.text.word_counts import WordCounts
+from tfscst.text.vocabulary import WordCounts
 
 SERVE = Path(__file__).parents[2] / "helpers/serve_without_tfscst.py"
 READABLE = photo_kinds.readable()

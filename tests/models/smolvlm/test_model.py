@@ -12,10 +12,10 @@ from tiny_smolvlm import write_smolvlm
 
 from tfscst import InputError, References, Vocabulary
 from tfscst.config.loading import dump_config, load_config
-from tfscst.models.smolvlm.model import PretrainedModel
-from tfscst.text.metrics.metrics import Scorer
+from tfscst.models.smolvlm.base_model import PretrainedModel
+from tfscst.text.metrics.scorer import Scorer
 from tfscst.training.rewards.cider import CiderD
-from tfscst.training.rewards.scorer_words import OnScorerWords
+from tfscst.training.rewards.word_ids import OnScorerWords
 
 
 @pytest.fixture(scope="module")

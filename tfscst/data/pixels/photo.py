@@ -37,7 +37,3 @@ def turned(pixels: np.ndarray, view: int) -> np.ndarray:
 def view_key(photo_key: str, view: int) -> str:
     """Returns a view's key in the cache. View 0's is the photo's, which every run shares."""
     return json_digest([photo_key, "view", view]) if view else photo_key
-
-
-# FORWARD
-from tfscst.data.photo_listing import why_unopenable  # noqa: E402, F401

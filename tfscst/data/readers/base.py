@@ -9,7 +9,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.examples import Example, ImageId, Skipped
 from tfscst.data.names import URL, photo_path, split_name
 from tfscst.runs.older_formats.reading import ReadingRules, reading_rules

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.examples import MOST_LOST
 from tfscst.data.locating import PhotoFinder
 from tfscst.data.names import URL, loose_name, photo_path, split_of_file, standard_split
@@ -32,7 +32,7 @@ from tfscst.data.readers.cells import (
     photos_listed,
 )
 from tfscst.data.readers.tables import Columns, Table, cell_at, columns_matching, is_caption_name
-from tfscst.support.errors import InputError, some, suggest
+from tfscst.support.errors import InputError, short_list, suggest
 from tfscst.text.treebank import tokenize
 
 _MOST_PHOTO_COLUMNS_TRIED = 8
@@ -132,7 +132,7 @@ class ColumnChooser:
 
     def _unclear(self, option: str, what: str, candidates: Sequence[int]) -> InputError:
         offered = [self.names[index] for index in candidates] or self.names
-        listed = some((f"{name!r:.40}" for name in offered if name), shown=12)
+        listed = short_list((f"{name!r:.40}" for name in offered if name), shown=12)
         message = f"Choose from {listed} with --set data.{option}=NAME."
         if self.file.holds_results:
             message = f"Of {listed}, name one 'image_id' and one 'caption'."

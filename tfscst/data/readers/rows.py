@@ -35,7 +35,7 @@ from tfscst.data.readers.cells import (
 )
 from tfscst.data.readers.columns import ColumnChooser, in_folder
 from tfscst.data.readers.tables import ROWS_JUDGED, Columns, Rows, Table, cell_at, is_caption_name
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import atomic, bytes_digest
 from tfscst.support.tables import cell_checksum
 from tfscst.text.characters import join_characters
@@ -58,7 +58,7 @@ def read_table(file: AnnotationFile, table: Table) -> Entries:
         columns = columns._replace(text=text, checksum=checksum)
 
     names = table.names
-    chosen = some((repr(names[index]) for index in columns.captions), shown=12)
+    chosen = short_list((repr(names[index]) for index in columns.captions), shown=12)
     if columns.split is not None:
         chosen += f"; splits in {names[columns.split]!r}"
     if not (file.holds_results and chosen == "'caption'"):

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data import names
 from tfscst.data.examples import Example
 from tfscst.data.folders import Folder, is_corrected, is_own_output
@@ -32,7 +32,7 @@ from tfscst.data.readers.parts import (
 from tfscst.data.readers.sidecar import has_photo_beside, open_sidecars, sidecars_in
 from tfscst.data.readers.split_lists import lists_in
 from tfscst.runs.older_formats.reading import FIRST_RULES, reading_rules
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.terminal import log
 
 _MOST_TEXT_FILES = 100  # a folder with more .txt files than this is taken to hold sidecars
@@ -91,7 +91,7 @@ class _FolderSearch:
         if self._rules.weighs_contents:
             chosen = _choose_by_photos(root, chosen, self._rivals_of(chosen))
         if not chosen:
-            listed = some((part.file.name for part in best_fitting), shown=5)
+            listed = short_list((part.file.name for part in best_fitting), shown=5)
             raise InputError(
                 f"{root} holds several caption files ({listed}). Give the path of one, or of a "
                 "folder that has one for each split."
@@ -414,7 +414,7 @@ def _choose_by_photos(root: Path, suggested: list[Part], rivals: list[list[Part]
         _refuse_if_as_likely(best, rival)
     passed_over = [each.name for each in candidates if each.photos or each.is_declared]
     if passed_over:
-        note = f"The captions are taken from {best.name}, and not from {some(passed_over)}."
+        note = f"The captions are taken from {best.name}, and not from {short_list(passed_over)}."
         best.parts[0].file.notes.insert(0, note)
     return best.parts
 

@@ -10,7 +10,7 @@ from tfscst.data.folders import Folder, is_own_output
 from tfscst.data.names import bare_name, is_photo_name, photo_path, standard_split
 from tfscst.data.readers.base import AnnotationFile
 from tfscst.runs.older_formats.reading import ReadingRules
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.terminal import log
 
 _SUFFIXES = (".txt", ".lst", ".list")
@@ -89,8 +89,8 @@ def check_unused_lists(dataset: Dataset, folders: Sequence[Folder], rules: Readi
     if unused:
         message = (
             f"{folders[-1].path}: these files seem to list splits, but are not understood: "
-            f"{some(unused)}. So that no test photo is trained on, write train.txt, val.txt and "
-            "test.txt with just a photo's name on each line, or move those files away."
+            f"{short_list(unused)}. So that no test photo is trained on, write train.txt, val.txt "
+            "and test.txt with just a photo's name on each line, or move those files away."
         )
         if rules.is_strict:
             raise InputError(message)

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.data.examples import Skipped
 from tfscst.data.readers.base import Fit, as_text
 from tfscst.data.readers.cells import is_filled, is_sentence, names_a_photo

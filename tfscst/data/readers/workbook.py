@@ -21,7 +21,7 @@ from tfscst.data.readers.base import (
 )
 from tfscst.data.readers.rows import read_table
 from tfscst.data.readers.tables import HEADER_ROWS, Header, Table, find_header
-from tfscst.support.errors import InputError, some, suggest
+from tfscst.support.errors import InputError, short_list, suggest
 
 _MOST_ROWS = 2**20  # as in Excel
 _MOST_COLUMNS = 256
@@ -84,7 +84,7 @@ def _choose_sheet(file: AnnotationFile, headers: dict[str, Header]) -> str:
     if len(names) > 1:
         raise InputError(
             f"{file.path}: it is not clear which sheet holds the captions. Choose from "
-            f"{some(map(repr, names), shown=12)} with --set data.sheet=NAME."
+            f"{short_list(map(repr, names), shown=12)} with --set data.sheet=NAME."
         )
     return names[0]
 

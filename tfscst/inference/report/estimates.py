@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfscst.inference.report.evaluated import Evaluated, StageCaptions
-from tfscst.text.metrics.bleu import corpus_bleus
-from tfscst.text.metrics.bootstrap import interval, interval_of_mean, resampled_means
+from tfscst.text.metrics.ngrams import corpus_bleus
+from tfscst.text.metrics.scorer import interval, interval_of_mean, resampled_means
 
 _MIN_PHOTOS = 5
 """Resamples of fewer photos say nothing about other photos, so these get no interval."""

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tfscst.config.encoder import EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Example, ImageId
 from tfscst.runs.folder import RunFolder
-from tfscst.support.privacy import without_own_folders
+from tfscst.support.files import without_own_folders
 from tfscst.support.tables import Row, write_table
 from tfscst.support.terminal import muted
-from tfscst.text.metrics.metrics import Scorer, ScoresByImage
+from tfscst.text.metrics.scorer import Scorer, ScoresByImage
 
 
 @dataclass

@@ -16,10 +16,10 @@ from tfscst.data.pixels.photo import Unreadable
 from tfscst.data.pixels.pictures import thumbnail
 from tfscst.inference.report import estimates
 from tfscst.inference.report.evaluated import Evaluated
-from tfscst.runs.comparison.curves import Curve, read_curves
+from tfscst.runs.curves import Curve, read_curves
 from tfscst.runs.stage_refs import StageRef
 from tfscst.support import files
-from tfscst.support.errors import some
+from tfscst.support.errors import short_list
 from tfscst.support.terminal import log, progress
 
 _PHOTOS_AT_ONCE = 100
@@ -117,7 +117,9 @@ def _thumbnails(evaluated: Evaluated, indices: list[int]) -> dict[int, str]:
         pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for all the rest
     lost = [evaluated.names[index] for index in located if index not in urls]
     if lost:
-        log.warning(f"These photos cannot be read, so the report shows only text: {some(lost)}.")
+        log.warning(
+            f"These photos cannot be read, so the report shows only text: {short_list(lost)}."
+        )
     return urls
 
 

@@ -162,8 +162,8 @@ class Signatures:
             "log_probability": tf.where(ok, captions.log_probability, 0.0),
             "ok": ok,
         }
-        if self._model.judge:
-            confidence, unfamiliar = self._model.judge(batches, captions)
+        if self._model.confidence_model:
+            confidence, unfamiliar = self._model.confidence_model(batches, captions)
             outputs["confidence"] = tf.where(ok, confidence, 0.0)
             outputs["unfamiliar"] = ok & unfamiliar[:, None]
         return outputs

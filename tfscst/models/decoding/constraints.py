@@ -11,7 +11,7 @@ from tfscst.config.decoding import DecodingSettings
 from tfscst.models.decoding.loop import LogitProcessor
 from tfscst.models.tensors import IMPOSSIBLE
 from tfscst.text.characters import Kind, character_kinds
-from tfscst.text.style import NEVER_LAST
+from tfscst.text.metrics.scorer import NEVER_LAST
 from tfscst.text.tokenizer import Tokenizer
 
 # In UTF-8, a token has a head that continues an earlier character, a body of whole characters, and

@@ -3,14 +3,9 @@
 from tfscst.config.decoders import DecoderSettings, without_hsg
 from tfscst.config.stages import Role
 from tfscst.models.decoder import Decoder
-from tfscst.models.scratch.recurrent.aoa import AoA
-from tfscst.models.scratch.recurrent.att2all import Att2all
-from tfscst.models.scratch.recurrent.att2in import Att2in
-from tfscst.models.scratch.recurrent.fc import FC
-from tfscst.models.scratch.recurrent.student import as_student
-from tfscst.models.scratch.recurrent.teacher import as_teacher
-from tfscst.models.scratch.recurrent.updown import UpDown
-from tfscst.models.scratch.transformer.decoder import Transformer
+from tfscst.models.scratch.hsg_decoders import as_student, as_teacher
+from tfscst.models.scratch.lstm_decoders import FC, AoA, Att2all, Att2in, UpDown
+from tfscst.models.scratch.transformer_decoder import Transformer
 from tfscst.support.errors import InputError
 from tfscst.support.importing import import_callable
 from tfscst.text.tokenizer import Tokenizer

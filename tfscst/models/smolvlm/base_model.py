@@ -14,11 +14,11 @@ from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
 
 from tfscst.config.preflight import check_preset
 from tfscst.features.published_weights import PublishedWeights, VisionSizes, model_type
+from tfscst.models.smolvlm.tokenizer import SubwordTokenizer
 from tfscst.support import hub
 from tfscst.support.errors import InputError
 from tfscst.support.files import json_digest, read_json
 from tfscst.support.hub import CONFIG_FILE
-from tfscst.text.subwords import SubwordTokenizer
 
 SMOLVLM_TYPES = ("idefics3", "smolvlm")
 _TOKENIZER = "tokenizer.json"

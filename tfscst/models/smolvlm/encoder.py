@@ -6,9 +6,12 @@ import keras
 import tensorflow as tf
 
 from tfscst.config.settings import EncoderSettings
-from tfscst.features.adapters import Adapter
-from tfscst.features.pooling import adaptive_mean_pool
-from tfscst.features.scaling import PixelScaling, read_processor_scaling
+from tfscst.features.adapters import (
+    Adapter,
+    PixelScaling,
+    adaptive_mean_pool,
+    read_processor_scaling,
+)
 from tfscst.features.siglip import load_dense, load_siglip
 from tfscst.models.smolvlm.base_model import SMOLVLM_TYPES, Architecture, PretrainedModel
 

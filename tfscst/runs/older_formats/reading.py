@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from tfscst.config.data import DataSettings
+from tfscst.config.settings import DataSettings
 from tfscst.support.errors import InputError
 from tfscst.support.files import possible_code_pages
 from tfscst.support.terminal import muted

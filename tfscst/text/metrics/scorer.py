@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfscst.support.errors import InputError
-from tfscst.support.events import Events
-from tfscst.support.terminal import log, progress
+from tfscst.support.terminal import Events, log, progress
 from tfscst.text.metrics.meteor import Meteor, MeteorUnavailable
 from tfscst.text.metrics.ngrams import ReferenceNgrams, Sentence, corpus_bleus
 from tfscst.text.treebank import tokenize

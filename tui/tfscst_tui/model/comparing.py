@@ -5,12 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tfscst.runs.comparison.summary import (
-    ComparisonSummary,
-    GroupSummary,
-    difference_cells,
-    setting_text,
-)
+from tfscst.runs.comparing import ComparisonSummary, GroupSummary, difference_cells, setting_text
 from tfscst_tui.model.commands import OnMessage, run_command
 from tfscst_tui.model.run import Run
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tfscst.config.loading import load_config, shipped_folder, shipped_names
 from tfscst.config.settings import Config
 from tfscst.data.readers.base import READING_OPTIONS
-from tfscst.runs.comparison.summary import setting_text
+from tfscst.runs.comparing import setting_text
 from tfscst.runs.resuming import flatten
 from tfscst_tui.model.run import Run
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tfscst.config.settings import Config
 from tfscst.data.locating import dataset_root
 from tfscst.data.names import path_within
-from tfscst.runs.captions import Preview, StageEpoch, ValidationPhoto
+from tfscst.runs.contents import Preview, StageEpoch, ValidationPhoto
 from tfscst.runs.folder import RunFolder
 from tfscst.support.errors import InputError
 from tfscst_tui.model.fields import NO

@@ -7,8 +7,8 @@ from typing import Literal
 
 from tfscst.config.settings import Config
 from tfscst.config.stages import Stage
-from tfscst.runs.captions import StageEpoch
-from tfscst.runs.folder import RunFolder, RunMetadata, default_stage
+from tfscst.runs.contents import RunMetadata, StageEpoch
+from tfscst.runs.folder import RunFolder, default_stage
 from tfscst.runs.state import StageResult
 from tfscst.runs.status import RunStatus
 from tfscst_tui.model.processes import LAUNCH_LOG

@@ -12,7 +12,7 @@ from textual.reactive import var
 from textual.screen import Screen
 
 from tfscst.runs.folder import RunFolder
-from tfscst.support.errors import InputError, some
+from tfscst.support.errors import InputError, short_list
 from tfscst.support.terminal import printable
 from tfscst_tui.model.deleting import delete_run
 from tfscst_tui.model.processes import Launch, read_launch, resumption, start_trainer, stop_trainer
@@ -196,7 +196,7 @@ class WatchingScreen(Screen[None]):
 
     def _start(self, launches: dict[Path, Launch], in_turn: bool = False) -> str:
         """Starts one run at once, and queues several. Returns a message that says so."""
-        names = some([path.name for path in launches])
+        names = short_list([path.name for path in launches])
         if in_turn or len(launches) > 1:
             enqueue(launches, self.folder)
             return f"Queued {names}. The queue goes on if you quit."
@@ -206,4 +206,4 @@ class WatchingScreen(Screen[None]):
 
 
 def _names(runs: Sequence[Run]) -> str:
-    return some([run.name for run in runs])
+    return short_list([run.name for run in runs])

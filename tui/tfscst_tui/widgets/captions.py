@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.reactive import var
 
-from tfscst.runs.captions import RewardedCaption, StageEpoch
+from tfscst.runs.contents import RewardedCaption, StageEpoch
 from tfscst.support.errors import InputError
 from tfscst.text.characters import join_characters
 from tfscst_tui.model.captioner import Captioner, Model

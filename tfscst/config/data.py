@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.config.settings import DataSettings  # noqa: F401

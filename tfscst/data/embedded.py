@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.data.readers.rows import store_photo  # noqa: F401

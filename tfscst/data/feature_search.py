@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.data.locating import find_features, is_feature_table  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.data.records import GivenData, GivenPaths, data_settings  # noqa: F401

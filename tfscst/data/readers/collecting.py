@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.data.readers.base import plain_caption  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.runs.older_formats.reading import load_as_trained  # noqa: F401

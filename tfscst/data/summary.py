@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.data.advice import summarize_text  # noqa: F401

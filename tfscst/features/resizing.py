@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.features.preprocessing import RESIZE_METHODS  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.inference.evaluating import score_on_parents_data  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.inference.serving.checking import LoadedExport  # noqa: F401

@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.models.skipping import SelectedRows as CompactedRows  # noqa: F401

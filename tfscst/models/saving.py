@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.models.layers import registered as registered

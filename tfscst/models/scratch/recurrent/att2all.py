@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.models.scratch.lstm_decoders import Att2all as Att2all

@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.models.scratch.lstm_decoders import UpDown as UpDown

@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.models.scratch.transformer_decoder import Transformer as Transformer

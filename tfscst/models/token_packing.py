@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.models.skipping import PackedTokens as PackedTokens

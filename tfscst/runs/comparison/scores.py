@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.runs.comparing import compare as compare

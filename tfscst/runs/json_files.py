@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.runs.contents import read_as as read_as

@@ -1,3 +1,0 @@
-# FORWARD
-from tfscst.runs.folder import read_records as read_records
-from tfscst.runs.writer import MetricsLog as MetricsLog

@@ -1,3 +1,0 @@
-# FORWARD
-from tfscst.runs.checkpoints import open_repaired as open_repaired
-from tfscst.runs.checkpoints import repair as repair

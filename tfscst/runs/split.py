@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.runs.contents import SplitChoices as SplitChoices

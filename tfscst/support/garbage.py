@@ -1,4 +1,0 @@
-"""Moved."""
-
-# FORWARD
-from tfscst.support.allocator import without_garbage_collection as without_garbage_collection

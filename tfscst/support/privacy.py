@@ -1,4 +1,0 @@
-"""Moved."""
-
-# FORWARD
-from tfscst.support.files import without_own_folders as without_own_folders

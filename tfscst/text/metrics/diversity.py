@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.text.metrics.scorer import diversity as diversity

@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.text.vocabulary import WordCounts as WordCounts

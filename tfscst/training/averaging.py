@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.training.optimizers import WeightAverage as WeightAverage

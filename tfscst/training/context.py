@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.training.launch import RunContext  # noqa: F401

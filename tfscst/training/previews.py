@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.training.validation import Previewer as Previewer

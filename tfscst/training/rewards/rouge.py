@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.training.rewards.bleu_rouge import RougeL as RougeL

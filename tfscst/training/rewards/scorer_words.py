@@ -1,2 +1,0 @@
-# FORWARD
-from tfscst.training.rewards.word_ids import OnScorerWords as OnScorerWords
