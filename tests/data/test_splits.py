@@ -138,6 +138,12 @@ def test_a_large_dataset_is_compared_only_near_each_photos_brightness(tmp_path, 
     assert not captions(dataset, "val") & captions(dataset, "train")
 
 
+def test_missing_photos_on_a_network_share_are_listed(tmp_path):
+    rows = [rf"\\server\share\{n}.jpg,A dog" for n in range(4)]
+    (tmp_path / "captions.csv").write_text("\n".join(["image,caption", *rows]))
+    assert len(load(tmp_path).missing) == 4
+
+
 def test_a_named_pipe_is_skipped_unread(tmp_path):
     write_scenes(tmp_path, distinct_scenes(range(30)))
     (tmp_path / "7.png").unlink()

@@ -29,7 +29,7 @@ class Example:
 
     id: ImageId
     photo: Path
-    """The path as the annotations give it. `locate_photos` makes it absolute."""
+    """The path as the annotations give it. `PhotoFinder.locate` makes it absolute."""
     where: str
     """The example's place in the annotations, such as `captions.csv, line 3`, for messages."""
     split: str | None = None

@@ -1,5 +1,6 @@
 """Interprets the names of files, folders and splits, allowing for differences in spelling."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -55,6 +56,12 @@ def path_within(photo: Path, roots: Iterable[Path]) -> str:
     """Returns a photo's path below the first of `roots` that holds it, or else its file name."""
     root = next(filter(photo.is_relative_to, roots), photo.parent)
     return photo.relative_to(root).as_posix()
+
+
+def common_folder(photos: Iterable[Path]) -> Path:
+    """Returns the deepest folder above all photos. `commonpath` would garble `//server/share`."""
+    folders = list({photo.parts[:-1] for photo in photos})
+    return Path(*os.path.commonprefix(folders))  # noqa: RUF071
 
 
 def loose_name(name: str) -> str:

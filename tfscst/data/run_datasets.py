@@ -1,6 +1,6 @@
 """Loads and checks the datasets on which a run is trained and evaluated."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,7 +19,7 @@ from tfscst.runs.contents import RunMetadata, SplitChoices
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.older_formats.folders import as_of_version
-from tfscst.runs.older_formats.reading import load_as_trained
+from tfscst.runs.older_formats.reading import in_other_code_pages
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute
 from tfscst.support.terminal import log, muted
@@ -48,7 +48,7 @@ def training_data(
             "captions, and a model that configs/demo.yaml scales down."
         )
     load = partial(load_datasets, cache_dir=config.cache_dir, stored=stored, checks=checks)
-    dataset = load_as_trained(load, config.data, config.more_data, digests)
+    dataset = _load_as_trained(load, [config.data, *config.more_data], digests)
     if stored and "val" not in dataset.split_sizes():  # it is other data, which resuming refuses
         dataset = load_datasets(config.data, config.more_data, config.cache_dir)
     require_photos(dataset, ["train", "val"])
@@ -133,9 +133,9 @@ def _load(
         images = str(given.images) if given.images else settings.images
         features = str(given.features) if given.features else own.features
         settings = settings.model_copy(update={"images": images, "features": features})
-        first, *others = (with_data_overrides(each, given.overrides) for each in (settings, *more))
+        all_settings = [with_data_overrides(each, given.overrides) for each in (settings, *more)]
         read = partial(load_datasets, cache_dir=config.cache_dir, stored=stored)
-        dataset = load_as_trained(read, first, others, model.dataset)
+        dataset = _load_as_trained(read, all_settings, model.dataset)
         if dataset.found_features:
             raise InputError(
                 f"{model.name} was trained on photos, but {dataset.source} has only features. Name "
@@ -152,6 +152,20 @@ def _load(
         with suppress(InputError):  # other data need not have the run's columns
             return load(settings.model_copy(update=columns))
     return load(settings)
+
+
+def _load_as_trained(
+    load: Callable[..., Dataset], settings: list[DataSettings], digests: Mapping[str, str] | None
+) -> Dataset:
+    """Calls `load` in the code page that gives a run's `digests`, or else as usual."""
+    dataset = load(settings[0], settings[1:])
+    if digests and dataset.digests() != digests:
+        for first, *more in in_other_code_pages(settings, dataset.files):
+            with suppress(InputError), muted():
+                other = load(first, more)
+                if other.digests() == digests:
+                    return other
+    return dataset
 
 
 def _with_own_features(dataset: Dataset, model: ModelRef, given: GivenDataset) -> Dataset:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from tfscst.config.settings import DataSettings
 from tfscst.data.examples import Dataset, Example, Skipped, in_split
+from tfscst.data.names import common_folder
 from tfscst.runs.contents import SplitChoices
-from tfscst.runs.older_formats.splitting import SplitRules
+from tfscst.runs.older_formats.reading import ReadingRules
 from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import file_digest, json_digest
 from tfscst.support.terminal import log
@@ -67,24 +68,51 @@ def take_own_splits(dataset: Dataset) -> None:
 
 
 def choose_held_out(
-    dataset: Dataset, rules: SplitRules, cache_root: Path | None, checks: ContentChecks
-) -> SplitChoices:
-    """Chooses validation photos from among the training photos, if the dataset names none.
+    dataset: Dataset, rules: ReadingRules, cache_root: Path | None, checks: ContentChecks
+) -> Group:
+    """Returns about a tenth of the training photos, unless the dataset names validation photos.
+
+    Related photos are not divided. Those that the model to start from does not know come first.
 
     Args:
         cache_root: where the photos' sketches are kept. With None, there are no photos to compare.
     """
-    if rules.refuses_divided_groups:
+    if rules.prevents_leaks:
         _refuse_divided_groups(dataset)
     if in_split(dataset.listed, "val"):
-        return SplitChoices()
+        return []
     # Missing photos take part, so that losing one moves no other to another split.
     training = in_split(dataset.listed, "train")
-    unseen = training
-    if checks.unseen and rules.leaves_out_leaks:
-        unseen = checks.unseen(dataset, training)
-    chosen = _choose_validation(training, unseen, cache_root, rules)
-    return SplitChoices(held_out=sorted(example.key for example in chosen))
+    wanted = max(_FEWEST_VALIDATION_IMAGES, round(len(training) * _VALIDATION_SHARE))
+    wanted = min(wanted, _MOST_VALIDATION_IMAGES)
+    half = len(training) // 2
+    groups = _Groups(sorted(training, key=lambda example: example.photo))
+    groups.join(_groups_by_name(training).values())
+    present = [example for example in groups.examples if not example.lost]
+    if cache_root:
+        groups.join(_identical_photos(present))
+    if not rules.compares_sketches:
+        return _roughly(sorted(groups.all(), key=_hash_order), wanted, len(training))
+
+    unseen_ids = set(map(id, checks.unseen(dataset, training) if checks.unseen else training))
+    if cache_root:
+        from tfscst.data import likeness  # NumPy and Pillow are slow to import
+
+        photos = [example.photo for example in present]
+        sketches = likeness.sketch_photos(photos, cache_root)
+        groups.join([present[a], present[b]] for a, b in likeness.copies(sketches, sketches))
+        # Without a limit, one video or one kind of photo could become a single group.
+        longest = min(max(_LONGEST_BURST, 2 * wanted), half)
+        related = likeness.related(photos, sketches)
+        groups.join(([present[a], present[b]] for a, b in related), longest)
+    ordered = _spread_over_folders(groups.all())
+    unseen_groups = [group for group in ordered if unseen_ids.issuperset(map(id, group))]
+    if sum(map(len, unseen_groups)) >= _FEWEST_VALIDATION_IMAGES:
+        ordered = unseen_groups
+    chosen = _first_that_fit(ordered, wanted, most=min(wanted, half))
+    if len(chosen) < max(_FEWEST_VALIDATION_IMAGES, wanted / 2):
+        return _roughly(ordered, wanted, len(training))
+    return chosen
 
 
 def hold_out(dataset: Dataset, choices: SplitChoices) -> None:
@@ -137,8 +165,7 @@ def find_leaks(
     known = _known_validation_photos(parts, checks)
     leaks = dict.fromkeys(known, "the model of init_from was trained on it")
     parts = [_without(part, known) for part in parts]
-    copies = _copied_photos(parts, cache_root) if cache_root else _copied_features(parts, checks)
-    for trained, scored in copies:
+    for trained, scored in _copies(parts, cache_root, checks):
         leaks[trained.photo] = f"it is a copy of the {scored.split} photo {scored.name}"
     return leaks
 
@@ -158,9 +185,8 @@ def _split_and_path(example: Example) -> tuple[int, str]:
 
 
 def _without(dataset: Dataset, photos: set[Path]) -> Dataset:
-    return replace(
-        dataset, examples=[each for each in dataset.examples if each.photo not in photos]
-    )
+    kept = [example for example in dataset.examples if example.photo not in photos]
+    return replace(dataset, examples=kept)
 
 
 def _known_validation_photos(parts: Sequence[Dataset], checks: ContentChecks) -> set[Path]:
@@ -182,39 +208,33 @@ def _known_validation_photos(parts: Sequence[Dataset], checks: ContentChecks) ->
     return validation - unseen
 
 
-def _copied_photos(parts: Sequence[Dataset], cache_root: Path) -> Iterator[tuple[Example, Example]]:
-    """Yields each training photo that is a copy of a scored one, with that one.
-
-    Within one dataset only identical files count, so that a published split is kept as it is.
-    """
-    examples = (example for part in parts for example in part.examples)
-    for group in _identical_photos(examples, is_relevant=_is_trained_and_scored):
-        for example in in_split(group, "train"):
-            yield example, in_split(group, *_SCORED)[0]
-    for one, other in permutations(parts, 2):
-        from tfscst.data.likeness import copies, sketch_photos  # NumPy is slow to import
-
-        scored = in_split(one.examples, *_SCORED)
-        training = in_split(other.examples, "train")
-        scored_sketches = sketch_photos([example.photo for example in scored], cache_root)
-        training_sketches = sketch_photos([example.photo for example in training], cache_root)
-        for scored_index, training_index in copies(scored_sketches, training_sketches):
-            yield training[training_index], scored[scored_index]
-
-
-def _copied_features(
-    parts: Sequence[Dataset], checks: ContentChecks
+def _copies(
+    parts: Sequence[Dataset], cache_root: Path | None, checks: ContentChecks
 ) -> Iterator[tuple[Example, Example]]:
-    """Yields each training example that has the features of another dataset's scored one."""
-    if not checks.feature_hashes:
-        return
+    """Yields each training example that has a scored one's photo or features, with that one.
+
+    Within one dataset only identical photo files count, so that a published split is kept as it is.
+    """
+    if cache_root:
+        examples = (example for part in parts for example in part.examples)
+        for group in _identical_photos(examples, is_relevant=_is_trained_and_scored):
+            for example in in_split(group, "train"):
+                yield example, in_split(group, *_SCORED)[0]
     for one, other in permutations(parts, 2):
         scored = in_split(one.examples, *_SCORED)
         training = in_split(other.examples, "train")
-        scored_by_hash = dict(zip(checks.feature_hashes(one, scored), scored, strict=True))
-        for found, example in zip(checks.feature_hashes(other, training), training, strict=True):
-            if found and found in scored_by_hash:
-                yield example, scored_by_hash[found]
+        if cache_root:
+            from tfscst.data.likeness import copies, sketch_photos  # NumPy is slow to import
+
+            scored_sketches = sketch_photos([example.photo for example in scored], cache_root)
+            training_sketches = sketch_photos([example.photo for example in training], cache_root)
+            for scored_index, training_index in copies(scored_sketches, training_sketches):
+                yield training[training_index], scored[scored_index]
+        elif checks.feature_hashes:
+            scored_by_hash = dict(zip(checks.feature_hashes(one, scored), scored, strict=True))
+            for key, example in zip(checks.feature_hashes(other, training), training, strict=True):
+                if key and key in scored_by_hash:
+                    yield example, scored_by_hash[key]
 
 
 def _is_trained_and_scored(group: Sequence[Example]) -> bool:
@@ -245,49 +265,6 @@ def _refuse_shared_photos(dataset: Dataset) -> None:
             f"{' and '.join(places[:2])}). Keep each photo in one, or validation will score what "
             "was trained on."
         )
-
-
-def _choose_validation(
-    training: Sequence[Example],
-    unseen: Sequence[Example],
-    cache_root: Path | None,
-    rules: SplitRules,
-) -> Group:
-    """Returns about a tenth of `training`, dividing no related photos.
-
-    Args:
-        unseen: the photos that the model to start from does not know, which are taken if possible.
-        cache_root: where the photos' sketches are kept. With None, there are no photos to compare.
-    """
-    wanted = max(_FEWEST_VALIDATION_IMAGES, round(len(training) * _VALIDATION_SHARE))
-    wanted = min(wanted, _MOST_VALIDATION_IMAGES)
-    half = len(training) // 2
-    groups = _Groups(sorted(training, key=lambda example: example.photo))
-    groups.join(_groups_by_name(training).values())
-    present = [example for example in groups.examples if not example.lost]
-    if cache_root:
-        groups.join(_identical_photos(present))
-    if not rules.compares_sketches:
-        return _roughly(sorted(groups.all(), key=_hash_order), wanted, len(training))
-    if cache_root:
-        from tfscst.data import likeness  # NumPy and Pillow are slow to import
-
-        photos = [example.photo for example in present]
-        sketches = likeness.sketch_photos(photos, cache_root)
-        groups.join([present[a], present[b]] for a, b in likeness.copies(sketches, sketches))
-        # Without a limit, one video or one kind of photo could become a single group.
-        longest = min(max(_LONGEST_BURST, 2 * wanted), half)
-        related = likeness.related(photos, sketches)
-        groups.join(([present[a], present[b]] for a, b in related), longest)
-    ordered = _spread_over_folders(groups.all())
-    unseen_ids = set(map(id, unseen))
-    unseen_groups = [group for group in ordered if unseen_ids.issuperset(map(id, group))]
-    if sum(map(len, unseen_groups)) >= _FEWEST_VALIDATION_IMAGES:
-        ordered = unseen_groups
-    chosen = _first_that_fit(ordered, wanted, most=min(wanted, half))
-    if len(chosen) < max(_FEWEST_VALIDATION_IMAGES, wanted / 2):
-        return _roughly(ordered, wanted, len(training))
-    return chosen
 
 
 def _groups_by_name(examples: Iterable[Example]) -> dict[str, Group]:
@@ -360,11 +337,11 @@ def _middle_bytes_hash(photo: Path) -> int:
 def _spread_over_folders(groups: Sequence[Group]) -> list[Group]:
     """Shuffles the groups so that the first of them draw on each folder in proportion."""
     firsts = [min(example.photo for example in group) for group in groups]
-    # Paths are hashed from here on, so that the order stays if the dataset moves.
-    root = Path(os.path.commonpath(list({photo.parent for photo in firsts}) or [Path()]))
+    # Paths are hashed without their common folder, so that the order stays if the dataset moves.
+    depth = len(common_folder(firsts).parts)
     by_folder = defaultdict(list)
     for photo, group in zip(firsts, groups, strict=True):
-        name = unicodedata.normalize("NFC", photo.relative_to(root).as_posix())
+        name = unicodedata.normalize("NFC", "/".join(photo.parts[depth:]))
         by_folder[photo.parent].append((json_digest(name), group))
     placed = []
     for hashed in by_folder.values():

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from enum import IntEnum
 from html.parser import HTMLParser
 from pathlib import Path
@@ -95,31 +96,24 @@ def best_of(candidates: Iterable[Contents]) -> Contents:
     return best
 
 
+@dataclass(eq=False)
 class AnnotationFile:
-    """A file, or a folder of sidecar files, with the notes for the user that arise in reading it.
+    """A file, or a folder of sidecar files, and what to tell the user about reading it."""
 
-    Args:
-        cache_root: Where photos that lie inside the file are written. With None, they are not.
-        holds_results: Whether the captions are a model's, so that they go by other names.
-    """
+    path: Path
+    settings: DataSettings
+    cache_root: Path | None = None
+    """Where photos that lie inside the file are written. With None, they are not."""
+    holds_results: bool = False
+    """Whether the captions are a model's, so that they go by other names."""
 
-    def __init__(
-        self,
-        path: Path,
-        settings: DataSettings,
-        cache_root: Path | None = None,
-        holds_results: bool = False,
-    ) -> None:
-        self.path = path
-        self.name = path.name
-        self.settings = settings
-        self.cache_root = cache_root
-        self.holds_results = holds_results
-        self.rules = reading_rules(settings)
-        # Results need no photos, and a model may well say the same of every one.
-        self.weighs_contents = self.rules.weighs_contents and not holds_results
+    def __post_init__(self) -> None:
+        self.name = self.path.name
+        self.rules = reading_rules(self.settings)
+        # Results are not weighed: they need no photos, and a model may say the same of every one.
+        self.weighs_references = self.rules.weighs_contents and not self.holds_results
         self.notes: list[str] = []
-        self.paths_read = set[Path]() if path.is_dir() else {path}
+        self.paths_read = set[Path]() if self.path.is_dir() else {self.path}
 
     def note(self, sentence: str) -> None:
         """Adds a note, unless the file has it already."""
@@ -163,10 +157,9 @@ def collect(records: Entries, file: AnnotationFile) -> tuple[list[Example], list
             skipped.append(record)
             continue
         key = (record.photo, record.split, record.id)
-        example = examples.get(key)
-        if example is None:
-            example = new_example(record, file.rules)
-            examples[key] = example
+        if key not in examples:
+            examples[key] = new_example(record, file.rules)
+        example = examples[key]
         if record.group and record.group not in example.groups:
             example.groups += (record.group,)
         for caption in record.captions:

@@ -159,7 +159,7 @@ class ColumnChooser:
         names = self.names
         if self.file.holds_results:
             taken.update(columns_matching(names, _REFERENCE))
-        if self.file.weighs_contents:  # Label Studio keeps the photos under `captioning`
+        if self.file.weighs_references:  # Label Studio keeps the photos under `captioning`
             for index, cells in enumerate(zip(*self.table.first_rows, strict=True)):
                 if all(names_a_photo(cell) and " " not in cell for cell in cells):
                     taken.add(index)
@@ -172,7 +172,7 @@ class ColumnChooser:
             return [free]
         named = _in_series(names, likeliest)
         is_clear = len(named) == 1 and _varied(named, self.table.first_rows)
-        if is_clear or not self.file.weighs_contents:
+        if is_clear or not self.file.weighs_references:
             return named
         # The names suggest none, several or a stamp, so all columns of sentences are compared.
         worded = [index for index in free if _holds_sentences(names[index], self.sample[index])]
@@ -183,7 +183,7 @@ class ColumnChooser:
 
     def _photo_columns(self) -> list[_PhotoColumn]:
         """Returns the columns that may name the photo. Exactly one means that it is clear."""
-        if not self.file.weighs_contents or any(map(holds_a_photo, self.sample)):
+        if not self.file.weighs_references or any(map(holds_a_photo, self.sample)):
             return list(map(_PhotoColumn, _suggested_photos(self.names, self.sample)))
         sample = [photos_listed(cell)[0] for cell in self.sample]
         suggested = _suggested_photos(self.names, sample)[:_MOST_PHOTO_COLUMNS_TRIED]

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -101,6 +101,7 @@ class _Csv:
         self._header = header
         self._width = len(header.names)
         self._last = max((index for index, name in enumerate(header.names) if name), default=0)
+        self._quotes_captions = '"\n' in text
 
     def read(self) -> Entries:
         if self._width > _MOST_COLUMNS and self._file.rules.is_strict:
@@ -160,10 +161,6 @@ class _Csv:
         # `"Stop", says the sign` is one caption, unless the file puts quotes around its others.
         is_prose = "," not in cell and rest.lstrip().startswith(f'"{cell}", ')
         return self._quotes_captions or not is_prose
-
-    @cached_property
-    def _quotes_captions(self) -> bool:
-        return '"\n' in self._text
 
 
 def _split(

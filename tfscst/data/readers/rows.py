@@ -108,7 +108,7 @@ class RowReader:
             caption_cells = [self._corrected(where, cells)]
         split = as_text(cell_at(cells, columns.split))
         group = as_text(cell_at(cells, columns.group))
-        listed = photos_listed(photo_cell) if self.file.weighs_contents else [photo_cell]
+        listed = photos_listed(photo_cell) if self.file.weighs_references else [photo_cell]
         if len(listed) > 1:
             if any(isinstance(cell, list) and len(cell) == len(listed) for cell in caption_cells):
                 why = f"it has {len(listed)} photos and as many texts; give each a row"

@@ -176,9 +176,8 @@ class _FolderSearch:
             stem, count = names.shard_of(path)
             # A whole dataset may well lie in a folder with a loose name such as `train_data`.
             folder_rules = FIRST_RULES if path.parent == self._root.path else self._rules
-            split = names.split_in_name(path, self._rules) or names.split_of_file(
-                path, folder_rules
-            )
+            split = names.split_in_name(path, self._rules)
+            split = split or names.split_of_folder(path.parent.name, folder_rules)
             if count and not split:  # the Hub names shards for their split, whatever it is called
                 split = names.split_name(stem, self._rules) or None
             try:
@@ -218,9 +217,8 @@ class _FolderSearch:
             # A model's captions may be the training split, beside people's in a file named alike.
             others = {_name_without_split(part.path) for part in parts if part.split}
             alike = (path for path in self._outputs if _name_without_split(path) in others)
-            return parts + self._open(
-                path for path in alike if names.split_of_file(path) == "train"
-            )
+            training = (path for path in alike if names.split_of_file(path) == "train")
+            return parts + self._open(training)
         return parts
 
     def _rivals_of(self, chosen: list[Part]) -> list[list[Part]]:
@@ -303,10 +301,8 @@ def _best_fitting(parts: list[Part]) -> list[Part]:
 def _is_one_dataset(parts: list[Part]) -> bool:
     """Returns whether there is one part, or one for each split or for each folder."""
     # `restval` and `train` are one split, but two names for it.
-    splits = set()
-    for part in parts:
-        stem, _ = names.shard_of(part.path)
-        splits.add(stem if stem == "restval" else part.split)
+    stems = {part: names.shard_of(part.path)[0] for part in parts}
+    splits = {stem if stem == "restval" else part.split for part, stem in stems.items()}
     folders = {part.path.parent for part in parts if part.path.stem.lower() == "metadata"}
     return len(parts) <= max(1, len(splits - {None}), len(folders))
 

@@ -1,20 +1,16 @@
-"""Lets the runs that have `data.rules: 1` read their annotations as they did in training."""
+"""Lets the runs that have `data.rules: 1` read and split their data as they did in training."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Protocol, TypeVar
 
 from tfscst.config.settings import DataSettings
-from tfscst.support.errors import InputError
 from tfscst.support.files import possible_code_pages
-from tfscst.support.terminal import muted
 
 
 @dataclass(frozen=True, eq=False)
 class ReadingRules:
-    """What the readers of annotations do today, and did not do under `data.rules: 1`."""
+    """What is done today in loading a dataset, and was not done under `data.rules: 1`."""
 
     is_strict: bool = True
     """Refuse files past a limit, missing shards, unreadable files, and doubtful names or text."""
@@ -26,57 +22,33 @@ class ReadingRules:
     """Know split names such as `eval` and `partial-train`, and look for splits in more places."""
     skips_other_files: bool = True
     """Pass over run folders, logs and tfscst's own outputs."""
+    compares_sketches: bool = True
+    """Hold out near copies and bursts together, and from each folder in proportion."""
+    prevents_leaks: bool = True
+    """Refuse splits that divide a group, and leave out the photos that would flatter a score."""
 
 
 CURRENT_RULES = ReadingRules()
-FIRST_RULES = ReadingRules(
-    is_strict=False,
-    weighs_contents=False,
-    cleans_cells=False,
-    finds_more_splits=False,
-    skips_other_files=False,
-)
+FIRST_RULES = ReadingRules(**{field.name: False for field in fields(ReadingRules)})
 
 
 def reading_rules(settings: DataSettings) -> ReadingRules:
     return FIRST_RULES if settings.rules == 1 else CURRENT_RULES
 
 
-class _Loaded(Protocol):
-    """What is needed here of a `Dataset`, which this package may not import."""
+def in_other_code_pages(
+    all_settings: Sequence[DataSettings], files: Iterable[Path]
+) -> Iterator[list[DataSettings]]:
+    """Yields a run's settings with each code page that it may have guessed for its `files`.
 
-    files: set[Path]
-
-    def digests(self) -> dict[str, str]: ...
-
-
-_DatasetT = TypeVar("_DatasetT", bound=_Loaded)
-
-
-def load_as_trained(
-    load: Callable[[DataSettings, Sequence[DataSettings]], _DatasetT],
-    first: DataSettings,
-    more: Sequence[DataSettings],
-    digests: Mapping[str, str] | None,
-) -> _DatasetT:
-    """Calls `load` in the code page that gives a run's `digests`, or else as usual.
-
-    A run of rules 1 did not store the code page that it guessed, only a hash of its captions.
+    A run of the first rules did not store its guess, only a hash of the captions that came out.
     """
-    dataset = load(first, more)
-    if first.rules > 1 or not digests or dataset.digests() == digests:
-        return dataset
-    if all(settings.encoding for settings in (first, *more)):
-        return dataset  # nothing was guessed, so the data itself has changed
+    if all_settings[0].rules > 1 or all(settings.encoding for settings in all_settings):
+        return
     binary = (".xlsx", ".xlsm", ".parquet")
-    text_files = sorted(path for path in dataset.files if path.suffix.lower() not in binary)
+    text_files = sorted(path for path in files if path.suffix.lower() not in binary)
     for code_page in possible_code_pages(text_files):
-        tried = [
+        yield [
             settings.model_copy(update={"encoding": settings.encoding or code_page})
-            for settings in (first, *more)
+            for settings in all_settings
         ]
-        with suppress(InputError), muted():
-            other = load(tried[0], tried[1:])
-            if other.digests() == digests:
-                return other
-    return dataset
