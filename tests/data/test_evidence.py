@@ -322,6 +322,16 @@ def test_files_that_are_compared_are_read_once(root, monkeypatch):
     assert reads[root / "table.csv"] == reads[root / "a.txt"] == 1
 
 
+def test_photos_inside_files_that_are_only_compared_are_not_written(root, tmp_path_factory):
+    for name in CAPTIONS:
+        row = {"image": (root / name).read_bytes(), "caption": CAPTIONS[name]}
+        parquet(root / f"with_{name[0]}.parquet", [row])
+    cache = tmp_path_factory.mktemp("cache")
+    with pytest.raises(InputError, match="several caption files"):
+        load_dataset(DataSettings(path=str(root)), str(cache))
+    assert not (cache / "photos").exists()
+
+
 def test_a_list_of_licences_does_not_win_by_covering_more_photos(root):
     table(root / "table.csv", ("image", "caption"), ("a.png", "A kettle"))
     table(root / "rights.csv", ("image", "terms"), *((n, f"Free for {n} use") for n in CAPTIONS))

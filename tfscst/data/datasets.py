@@ -177,7 +177,7 @@ def _read_annotations(source: Path, settings: DataSettings, cache_root: Path) ->
         raise InputError(f"--images {images}: no such folder. Check the path.")
     rules = reading_rules(settings)
     parts = detect_layout(source, settings, cache_root)
-    layouts = dict.fromkeys(shard.layout for part in parts for shard in part.shards if shard.layout)
+    layouts = dict.fromkeys(layout for part in parts for layout in part.layouts)
     examples_by_part, skipped = read_parts(parts)
     dataset = Dataset(", ".join(layouts), source, examples=[], skipped=skipped, images=images)
     root = dataset_root(source)
@@ -193,7 +193,7 @@ def _read_annotations(source: Path, settings: DataSettings, cache_root: Path) ->
         notes = PhotoFinder(settings, part.path, source).locate(examples, part.split)
         dataset.notes = list(dict.fromkeys([*dataset.notes, *part.notes, *notes]))
         dataset.examples += examples
-        dataset.files.update(*(shard.file.paths_read for shard in part.shards))
+        dataset.files.update(*(file.paths_read for file in part.shards))
     if not any(example.split for example in dataset.examples):
         _split_by_folder(dataset.examples, images or root, rules)
     if not split_in_name(parts[0].path, rules):

@@ -49,10 +49,10 @@ _PREDICTION = (
 
 
 class _PhotoColumn(NamedTuple):
-    """A column of photos' names, and perhaps one of their folders."""
+    """The index of a column of photos' names, and perhaps of one of their folders."""
 
-    name: int
-    folder: int | None = None
+    at: int
+    folder_at: int | None = None
 
 
 class _Found(NamedTuple):
@@ -102,23 +102,23 @@ class ColumnChooser:
         given = self._given("image_column", self.settings.image_column)
         photos = list(map(_PhotoColumn, given)) or self._photo_columns()
         if len(photos) != 1:
-            raise self._unclear("image_column", "the photos' names", [each.name for each in photos])
+            raise self._unclear("image_column", "the photos' names", [each.at for each in photos])
         (photo,) = photos
         if not captions and own_caption is not None:
             captions = [own_caption]
         elif not captions:
-            series = self._caption_series(taken={photo.name, photo.folder, self.split, *group})
+            series = self._caption_series(taken={*photo, self.split, *group})
             captions = list(chain.from_iterable(series))
             if len(series) != 1:
                 raise self._unclear("caption_column", "the captions", captions)
         ids = columns_matching(self.names, tables.IMAGE_ID_NAME)
         return Columns(
-            photo=photo.name,
-            folder=photo.folder,
+            photo=photo.at,
+            folder=photo.folder_at,
             captions=captions,
             split=self.split,
             group=_first(group),
-            image_id=_first(index for index in ids if index != photo.name),
+            image_id=_first(index for index in ids if index != photo.at),
             file_name=_first(at for at, cell in enumerate(self.sample) if names_a_photo(cell)),
         )
 
@@ -190,19 +190,19 @@ class ColumnChooser:
         taken = {*suggested, self.split, *columns_matching(self.names, _OTHER_PICTURE)}
         free = [index for index in range(len(self.names)) if index not in taken]
         files = [at for at in free if names_a_photo(sample[at])][:_MOST_PHOTO_COLUMNS_TRIED]
-        codes = [at for at in free if _is_id_or_folder(self.names[at], sample[at])]
+        short = [at for at in free if _is_id_or_folder(self.names[at], sample[at])]
 
         # The suggested names are as likely with their folders, from whichever column.
         likely = list(map(_PhotoColumn, suggested))
         if len(suggested) == 1:
-            (name,) = suggested
-            likely += [_PhotoColumn(at) for at in files if _adds_folders(sample[at], sample[name])]
-            likely += [_PhotoColumn(name, at) for at in self._folder_columns(codes, sample)]
+            (main,) = suggested
+            likely += [_PhotoColumn(at) for at in files if _adds_folders(sample[at], sample[main])]
+            likely += [_PhotoColumn(main, at) for at in self._folder_columns(short, sample)]
         columns = list(dict.fromkeys([*likely, *map(_PhotoColumn, files)]))
         ids = []
-        if codes and not any(map(self._finds_any, columns)):
+        if short and not any(map(self._finds_any, columns)):
             named = _all_matching(self.names, *tables.PHOTO_NAMES, *tables.ID_NAMES)
-            tried = sorted(codes, key=lambda index: index not in named)[:_MOST_PHOTO_COLUMNS_TRIED]
+            tried = sorted(short, key=lambda index: index not in named)[:_MOST_PHOTO_COLUMNS_TRIED]
             ids = list(filter(self._finds_any, map(_PhotoColumn, tried)))
         if len(columns) <= 1 and not ids:
             return columns
@@ -221,14 +221,14 @@ class ColumnChooser:
         # Without the photos, as in scoring, folders still tell namesakes apart.
         return [max(found[: len(likely)], key=lambda each: each.num_names).column]
 
-    def _folder_columns(self, codes: list[int], sample: Sequence[Any]) -> list[int]:
+    def _folder_columns(self, among: list[int], sample: Sequence[Any]) -> list[int]:
         """Returns the columns whose first value is the name of a folder near the photos."""
-        if not codes:
+        if not among:
             return []
         known = {loose_name(each.path.name) for root in self.finder.roots for each in root.walk()}
         known.add("")  # the name of `.`
-        names = {index: photo_path(as_text(sample[index])).name for index in codes}
-        return [at for at in codes if loose_name(names[at]) in known][:_MOST_PHOTO_COLUMNS_TRIED]
+        names = {index: photo_path(as_text(sample[index])).name for index in among}
+        return [at for at in among if loose_name(names[at]) in known][:_MOST_PHOTO_COLUMNS_TRIED]
 
     def _finds_any(self, column: _PhotoColumn) -> bool:
         return self._find(column, self.table.first_rows).num_photos > 0
@@ -237,9 +237,9 @@ class ColumnChooser:
         """Looks up the file of each row's first photo."""
         records = []
         for cells in rows:
-            photo = photo_in(photos_listed(cells[column.name])[0])
+            photo = photo_in(photos_listed(cells[column.at])[0])
             name = "" if isinstance(photo, Unusable) else photo[0]
-            name = in_folder(cell_at(cells, column.folder), name)
+            name = in_folder(cell_at(cells, column.folder_at), name)
             records.append(Record("", name, split=as_text(cell_at(cells, self.split))))
         examples = {
             record: new_example(record, self.file.rules)

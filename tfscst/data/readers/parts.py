@@ -3,11 +3,10 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
-from typing import NamedTuple
 
 from tfscst.data.examples import Example, Skipped
 from tfscst.data.locating import is_feature_table
+from tfscst.data.names import split_of_file
 from tfscst.data.readers.base import (
     LAYOUT_OPTIONS,
     NEEDED_SPLITS,
@@ -36,7 +35,7 @@ ADVICE = (
     f"{HEADER_LIMIT}"
 )
 _RESULTS_ADVICE = 'The simplest results are a list: [{"image_id": 1, "caption": "..."}].'
-_EMPTY = Contents("", Fit.NO)
+_EMPTY_FILE = Contents("", Fit.NO)  # told from other unknown contents by its identity
 _REMEDIES = {
     **dict.fromkeys((".xls", ".ods", ".numbers"), "Save it as .xlsx or CSV."),
     **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"), "Unpack it first."),
@@ -44,38 +43,65 @@ _REMEDIES = {
 }
 
 
-class OpenedFile(NamedTuple):
-    """An annotation file, and its contents in the layout that fits it best."""
+class Part:
+    """One annotation file or its shards, opened, and the split that their names indicate."""
 
-    file: AnnotationFile
-    contents: Contents
+    def __init__(self, files: Sequence[AnnotationFile], split: str | None) -> None:
+        self.shards = {file: _open(file) for file in files}
+        self.split = split
+        self.file = files[0]
+        self.path = self.file.path
+        self.fit = max(contents.fit for contents in self.shards.values())
+        self.is_parquet = self.path.suffix == ".parquet"
+        self._already_read: dict[str | None, tuple[list[Example], list[Skipped]]] = {}
 
     @property
-    def layout(self) -> str:
-        """The layout's name, as it is shown to the user."""
-        is_metadata = self.file.path.stem.lower() == "metadata" and self.file.path.suffix
-        return "Hugging Face imagefolder" if is_metadata else self.contents.layout
+    def layouts(self) -> list[str]:
+        """The name of each shard's layout, as it is shown to the user."""
+        if self.path.stem.lower() == "metadata" and self.path.suffix:
+            return ["Hugging Face imagefolder"]
+        return [contents.layout for contents in self.shards.values() if contents.layout]
 
     @property
-    def unfit_options(self) -> list[str]:
-        """The settings that were given, but do not apply to the layout."""
-        given = (option for option in LAYOUT_OPTIONS if getattr(self.file.settings, option))
-        return [option for option in given if option not in self.contents.options]
+    def notes(self) -> list[str]:
+        """What there is to tell the user about the files, once they have been read."""
+        notes = [note for file in self.shards for note in file.notes]
+        if len(self.shards) > 1:
+            notes.insert(0, f"{len(self.shards)} files like {self.path.name} are read as one.")
+        return notes
+
+    def unfit_options(self, file: AnnotationFile) -> list[str]:
+        """Returns the settings that were given, but do not apply to a shard's layout."""
+        given = (option for option in LAYOUT_OPTIONS if getattr(file.settings, option))
+        return [option for option in given if option not in self.shards[file].options]
 
     def records(self) -> Entries:
-        if self.contents.fit == Fit.NO:
-            yield Skipped(self.file.name, "it has no captions in a known layout")
-            return
-        if self.unfit_options:
-            raise InputError(
-                f"{self.file.path}: data.{self.unfit_options[0]} does not apply to its layout "
-                f"({self.contents.layout}). Leave that setting out."
-            )
-        with _refusing_deep_nesting(self.file):
-            yield from self.contents.read()
+        for file, contents in self.shards.items():
+            unfit = self.unfit_options(file)
+            if contents.fit == Fit.NO:
+                yield Skipped(file.name, "it has no captions in a known layout")
+            elif unfit:
+                raise InputError(
+                    f"{file.path}: data.{unfit[0]} does not apply to its layout "
+                    f"({contents.layout}). Leave that setting out."
+                )
+            else:
+                with _refusing_deep_nesting(file):
+                    yield from contents.read()
+
+    def read(self, split: str | None) -> tuple[list[Example], list[Skipped]]:
+        """Returns the examples, with or without captions, and everything that was left out.
+
+        If `split` is one that training does without, a file that cannot be read is left out. The
+        result is kept, since a file may first be compared with its rivals.
+        """
+        if split not in self._already_read:
+            readable = skip_if_unreadable(self.records(), split, self.file.name)
+            self._already_read[split] = collect(readable, self.file)
+        return self._already_read[split]
 
 
-def open_annotations(file: AnnotationFile) -> OpenedFile:
+def open_annotations(file: AnnotationFile) -> Part:
     """Opens a file that the user has named, or raises `InputError` if it is in no known layout."""
     path = file.path
     if not os.path.exists(path):  # noqa: PTH110  # `Path.exists` raises on an impossible name
@@ -85,21 +111,21 @@ def open_annotations(file: AnnotationFile) -> OpenedFile:
         raise InputError(f"{path}: {path.suffix} files are not read. {remedy}")
     if is_feature_table(path):
         raise InputError(f"{path} holds features. Give it as --features, and captions as --data.")
-    opened = open_file(file)
-    if opened.contents.fit == Fit.NO:
-        cause = "the file is empty" if opened.contents is _EMPTY else NO_CAPTIONS
+    part = Part([file], split_of_file(path, file.rules))
+    if part.fit == Fit.NO:
+        cause = "the file is empty" if part.shards[file] is _EMPTY_FILE else NO_CAPTIONS
         raise InputError(f"{path}: {cause}. {_RESULTS_ADVICE if file.holds_results else ADVICE}")
-    return opened
+    return part
 
 
-def open_file(file: AnnotationFile) -> OpenedFile:
+def _open(file: AnnotationFile) -> Contents:
     """Opens a file in the layout that fits it best, with `Fit.NO` if none does."""
     if file.path.is_dir():
-        return OpenedFile(file, open_sidecars(file))
+        return open_sidecars(file)
     open_binary = BINARY_FORMATS.get(file.path.suffix.lower())
     with _refusing_deep_nesting(file):
         if open_binary:
-            return OpenedFile(file, open_binary(file))
+            return open_binary(file)
         try:
             (text,) = file.read_texts([file.path])
         except UnclearEncoding:
@@ -107,7 +133,7 @@ def open_file(file: AnnotationFile) -> OpenedFile:
             (text,), _ = read_texts([file.path], lenient=True)
             if _open_text(file, text).fit > Fit.NO:
                 raise
-        return OpenedFile(file, _open_text(file, text))
+        return _open_text(file, text)
 
 
 @contextmanager
@@ -121,42 +147,9 @@ def _refusing_deep_nesting(file: AnnotationFile) -> Iterator[None]:
 
 def _open_text(file: AnnotationFile, text: str) -> Contents:
     if not text or text.isspace():
-        return _EMPTY
+        return _EMPTY_FILE
     readers = (open_delimited, open_lines)
     return open_json(file, text) or best_of(reader(file, text) for reader in readers)
-
-
-class Part:
-    """One opened annotation file or its shards, and the split that their names indicate, if any."""
-
-    def __init__(self, shards: list[OpenedFile], split: str | None) -> None:
-        self.shards = shards
-        self.split = split
-        self.file = shards[0].file
-        self.path = self.file.path
-        self.fit = max(shard.contents.fit for shard in shards)
-        self.is_parquet = self.path.suffix == ".parquet"
-        self._already_read: dict[str | None, tuple[list[Example], list[Skipped]]] = {}
-
-    @property
-    def notes(self) -> list[str]:
-        """What there is to tell the user about the files, once they have been read."""
-        notes = [note for shard in self.shards for note in shard.file.notes]
-        if len(self.shards) > 1:
-            notes.insert(0, f"{len(self.shards)} files like {self.path.name} are read as one.")
-        return notes
-
-    def read(self, split: str | None) -> tuple[list[Example], list[Skipped]]:
-        """Returns the examples, with or without captions, and everything that was left out.
-
-        If `split` is one that training does without, a file that cannot be read is left out. The
-        result is kept, since a file may first be compared with its rivals.
-        """
-        if split not in self._already_read:
-            records = chain.from_iterable(shard.records() for shard in self.shards)
-            readable = skip_if_unreadable(records, split, self.file.name)
-            self._already_read[split] = collect(readable, self.file)
-        return self._already_read[split]
 
 
 def read_parts(
@@ -175,7 +168,7 @@ def read_parts(
         examples = [example for example in listed if example.captions]
         if not examples and split in NEEDED_SPLITS:
             why = f"{skipped[0].where}: {skipped[0].why}" if skipped else "it has no rows"
-            layout = part.shards[0].contents.layout
+            layout = part.shards[part.file].layout
             raise InputError(f"{part.path} ({layout}) holds no captions: {why}. Check the file.")
         examples_by_part.append(listed if keeps_uncaptioned else examples)
         all_skipped += skipped

@@ -20,16 +20,8 @@ from tfscst.data.folders import Folder, is_corrected, is_own_output
 from tfscst.data.locating import ANNOTATION_FOLDER, PhotoFinder, is_feature_table
 from tfscst.data.readers.base import NEEDED_SPLITS, AnnotationFile, Fit
 from tfscst.data.readers.cells import is_sentence
-from tfscst.data.readers.parts import (
-    ADVICE,
-    BINARY_FORMATS,
-    NO_CAPTIONS,
-    OpenedFile,
-    Part,
-    open_annotations,
-    open_file,
-)
-from tfscst.data.readers.sidecar import has_photo_beside, open_sidecars, sidecars_in
+from tfscst.data.readers.parts import ADVICE, BINARY_FORMATS, NO_CAPTIONS, Part, open_annotations
+from tfscst.data.readers.sidecar import has_photo_beside, sidecars_in
 from tfscst.data.readers.split_lists import lists_in
 from tfscst.runs.older_formats.reading import FIRST_RULES, reading_rules
 from tfscst.support.errors import InputError, short_list
@@ -46,7 +38,7 @@ _STRAY = re.compile(
 _SIGN_OF_CAPTIONS = re.compile(rb"(?i)caption|annotation|\.(jpe?g|png|webp|tiff?|heic)")
 _NAMED_FOR_CAPTIONS = re.compile(r"(?i)caption|description")
 _COUNTED_SHARD = re.compile(r"(?i)(?:(?:part|shard|chunk)[-_.]?|(?<!\d)0)(\d+)$")
-_EMBEDDED = re.compile(r"photos/[0-9a-f]{32}/")  # as `store_photo` names its photos
+_EMBEDDED = re.compile(r"photos/[0-9a-f]{32}/")  # as `store_photo` names what it does not write
 
 
 def detect_layout(path: Path, settings: DataSettings, cache_root: Path | None) -> list[Part]:
@@ -57,8 +49,7 @@ def detect_layout(path: Path, settings: DataSettings, cache_root: Path | None) -
     """
     if os.path.isdir(path):  # noqa: PTH112  # `Path.is_dir` raises on an impossible name
         return _FolderSearch(path, settings, cache_root).parts()
-    file = AnnotationFile(path, settings, cache_root)
-    return [Part([open_annotations(file)], names.split_of_file(path, file.rules))]
+    return [open_annotations(AnnotationFile(path, settings, cache_root))]
 
 
 class _FolderSearch:
@@ -181,7 +172,7 @@ class _FolderSearch:
             if count and not split:  # the Hub names shards for their split, whatever it is called
                 split = names.split_name(stem, self._rules) or None
             try:
-                parts.append(Part(list(map(open_file, files)), split))
+                parts.append(Part(files, split))
             except InputError as error:
                 if split or count or stem.lower() == "metadata":
                     raise  # a stray file is harmless, but these may be one split's captions
@@ -197,10 +188,10 @@ class _FolderSearch:
     @cached_property
     def _sidecars(self) -> Part:
         """The folder's text files as sidecars, which they surely are if photos lie beside them."""
-        are_beside = any(has_photo_beside(folder, name) for folder, name in self._text_files)
-        file = AnnotationFile(self._root.path, self._settings)
-        contents = open_sidecars(file)._replace(fit=Fit.SURE if are_beside else Fit.WEAK)
-        return Part([OpenedFile(file, contents)], split=None)
+        part = Part([AnnotationFile(self._root.path, self._settings)], split=None)
+        if not any(has_photo_beside(folder, name) for folder, name in self._text_files):
+            part.fit = Fit.WEAK
+        return part
 
     def _has_many_text_files(self, tables: list[Part]) -> bool:
         """Sidecars' photos may be elsewhere, and a few sidecars may look like ids and captions."""
@@ -245,7 +236,7 @@ class _FolderSearch:
                     "use just them."
                 )
         for part in [*parts, *self._of_other_splits(parts)]:
-            for path in (file.path for file, contents in part.shards if contents.fit == Fit.NO):
+            for path in (file.path for file in part.shards if part.shards[file].fit == Fit.NO):
                 if part.split in NEEDED_SPLITS:
                     yield f"{path} has no captions in a known layout. Check the file."
                 else:  # many datasets withhold their test captions
@@ -314,7 +305,7 @@ def _name_without_split(path: Path) -> tuple[str, ...]:
 
 def _expected_shards(part: Part) -> int:
     """Returns the number of shards that their names give, or else that their numbers span."""
-    matches = (_COUNTED_SHARD.search(file.path.stem) for file, _ in part.shards)
+    matches = (_COUNTED_SHARD.search(file.path.stem) for file in part.shards)
     numbers = [int(match[1]) for match in matches if match] or [0]
     return names.shard_of(part.path)[1] or max(numbers) - min(numbers) + 1
 
@@ -333,15 +324,18 @@ class _Candidate:
     @cached_property
     def examples(self) -> list[Example] | None:
         """Copies of the examples, with their photos looked up. None if the files are unclear."""
-        if any(part.shards[0].unfit_options for part in self.parts):
+        if any(part.unfit_options(part.file) for part in self.parts):
             return []
         examples: list[Example] = []
         for part in self.parts:
             try:
+                if part.is_parquet:  # its photos must not fill the cache unless it is chosen
+                    files = [replace(file, cache_root=None) for file in part.shards]
+                    part = Part(files, part.split)
                 listed, _ = part.read(part.split)
                 captioned = (each for each in listed if each.captions)
                 copies = [replace(each, split=each.split or part.split) for each in captioned]
-                named = [each for each in copies if not _EMBEDDED.search(each.photo.as_posix())]
+                named = [each for each in copies if not _EMBEDDED.match(each.photo.as_posix())]
                 PhotoFinder(part.file.settings, part.path, self.root).locate(named, part.split)
             except InputError:
                 return None

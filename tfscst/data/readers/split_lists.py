@@ -135,7 +135,8 @@ def _apply(
         lines = enumerate(map(str.strip, file.read_texts([path])[0].split("\n")), start=1)
         entries = [(number, line, _examples_named(line, by_name)) for number, line in lines if line]
         if not any(matches or is_photo_name(line) for _, line, matches in entries):
-            file.paths_read -= {path} - {file.path}
+            if path != file.path:
+                file.paths_read.discard(path)
             continue  # despite its name, the file does not list photos
         for number, line, matches in entries:
             if not matches:
