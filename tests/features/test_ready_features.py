@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from tfscst import InputError
 from tfscst.data.examples import Example
 from tfscst.features.extraction import cached_features
 from tfscst.features.ready import ReadyFeatures
+from tfscst.inference.trained import TrainedModel
+from tfscst.runs.model_refs import open_ensemble
 
 ARRAYS = [np.random.default_rng(index).random((2 + index, 8), "f4") for index in range(4)]
 EXAMPLES = [Example(f"x{index}", Path(f"COCO_val2014_{index:012}.jpg"), "") for index in range(4)]
@@ -151,3 +154,9 @@ def test_a_run_trains_scores_captions_and_exports_without_a_photo(colours, folde
     assert cli("export", run, "--to", tmp_path / "model")[0] == 0
     status, _, errors = cli("caption", run, colours / "images/00.png")
     assert (status, "give .npy or .npz" in errors) == (2, True)
+
+    # The encoder's settings play no part, so an ensemble's export still has one set of inputs.
+    (member,) = open_ensemble([run], None)
+    other_grid = replace(member, config=member.config.updated("encoder", grid=5))
+    first, second = TrainedModel([member, other_grid]).sources
+    assert first is second

@@ -10,7 +10,7 @@ import keras_hub
 import numpy as np
 import pytest
 
-from tfscst import CaptionEstimator
+from tfscst import CaptionEstimator, InputError
 from tfscst.config.settings import EncoderSettings
 from tfscst.features import stored_encoder
 from tfscst.features.encoder import Encoder
@@ -132,12 +132,37 @@ def test_bfloat16_is_left_out_of_exports_and_needs_one_size(trained):
         EncoderSettings(precision="bfloat16", image_size=None)
 
 
-def test_a_folder_that_others_can_write_to_is_not_used():
+def test_a_folder_that_others_can_write_to_is_not_used(built):
     root = compiled_code_folder("encoders").parent
     root.chmod(0o777)
     assert compiled_code_folder("encoders") is None
     assert regions(open_encoder("builtin:random")).any()
     assert not list(root.rglob("*.pb"))
+    assert len(built) == 1
+
+
+def test_of_two_commands_that_build_at_once_both_use_what_the_first_stores(built, monkeypatch):
+    load_backbone = stored_encoder.load_backbone
+    quicker = []
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(stored_encoder, "load_backbone", load_backbone)
+        quicker.append(open_encoder("builtin:random"))
+        (quicker[0]._stored._folder / "mark").touch()
+        return load_backbone(*arguments)
+
+    monkeypatch.setattr(stored_encoder, "load_backbone", overtaken)
+    slower = open_encoder("builtin:random")
+    assert (slower._stored._folder / "mark").exists()
+    np.testing.assert_array_equal(regions(slower), regions(quicker[0]))
+    assert len(built) == 2
+
+
+def test_an_open_encoder_never_encodes_with_weights_that_replaced_its_own(tmp_path):
+    earlier = open_encoder(write_preset(tmp_path / "preset", seed=0))
+    open_encoder(write_preset(tmp_path / "preset", seed=1))
+    with pytest.raises(InputError, match="changed while it was in use"):
+        regions(earlier)
 
 
 @pytest.mark.slow

@@ -31,25 +31,50 @@ def test_what_is_unused_for_a_month_is_deleted():
     assert list(backend.compiled_code_folder("encoders").iterdir()) == [recent]
 
 
-def test_only_the_newest_intact_files_are_left_for_xla(tmp_path, monkeypatch):
+def start_command(store, name):
+    """Returns a command's scratch folder and the links in it."""
+    scratch = store.parent / name
+    scratch.mkdir()
+    return scratch, backend.link_xla_files(store, scratch)
+
+
+@pytest.fixture
+def store(tmp_path):
+    (tmp_path / "store").mkdir()
+    return tmp_path / "store"
+
+
+def test_only_the_newest_intact_files_are_left_for_xla(store, monkeypatch):
+    first, linked = start_command(store, "first")
     for age, name in enumerate(("new", "damaged", "older", "oldest")):
-        (tmp_path / f"{name}.pb").write_bytes(bytes(10))
-        os.utime(tmp_path / f"{name}.pb", (1000 - age,) * 2)
-    backend.record_xla_checksums(tmp_path, {})
-    (tmp_path / "damaged.pb").write_bytes(b"\1" + bytes(9))
-    (tmp_path / "of_a_killed_command.pb").touch()
+        (first / f"{name}.pb").write_bytes(bytes(10))
+        os.utime(first / f"{name}.pb", (1000 - age,) * 2)
+    backend.store_xla_files(store, first, linked)
+    next(store.glob("damaged.*")).write_bytes(b"\1" + bytes(9))
+    (store / "without_a_checksum.pb").touch()
     monkeypatch.setattr(backend, "_MAX_XLA_CACHE_BYTES", 30)
-    known = backend.prune_xla_cache(tmp_path)
-    assert {path.name for path in tmp_path.glob("*.pb")} == known.keys() == {"new.pb", "older.pb"}
+    second, linked = start_command(store, "second")
+    assert {path.name for path in linked} == {"new.pb", "older.pb"}
+    assert len(list(store.iterdir())) == 2
 
-    (tmp_path / "older.pb").write_bytes(b"damaged")  # while a command runs
-    (tmp_path / "added.pb").write_bytes(bytes(10))
-    backend.record_xla_checksums(tmp_path, known)
-    assert backend.prune_xla_cache(tmp_path).keys() == {"new.pb", "added.pb"}
+    (second / "older.pb").write_bytes(b"damaged")  # while a command runs
+    (second / "added.pb").write_bytes(bytes(10))
+    backend.store_xla_files(store, second, linked)
+    _, linked = start_command(store, "third")
+    assert {path.name for path in linked} == {"new.pb", "added.pb"}
 
-    (tmp_path / "checksums.json").write_text("[1")
-    assert not backend.prune_xla_cache(tmp_path)
-    assert not list(tmp_path.glob("*.pb"))
+
+def test_commands_that_overlap_keep_all_that_each_has_compiled(store):
+    running = []
+    for name in ("fit", "caption"):
+        scratch, linked = start_command(store, name)
+        (scratch / f"{name}.pb").write_text(name)
+        (scratch / "both.pb").write_text(name)
+        running.append((scratch, linked))
+    for scratch, linked in running:
+        backend.store_xla_files(store, scratch, linked)
+    _, linked = start_command(store, "later")
+    assert {path.name for path in linked} == {"fit.pb", "caption.pb", "both.pb"}
 
 
 @pytest.mark.slow
@@ -57,12 +82,12 @@ def test_a_repeated_command_finds_what_was_compiled_unless_it_is_damaged(monkeyp
     def run():
         ended = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
         assert ended.stdout == "192\n", ended.stderr
-        (path,) = backend.compiled_code_folder("xla").glob("*/*.pb")
+        (path,) = backend.compiled_code_folder("xla").rglob("*.pb*")
         return path, path.stat().st_mtime_ns
 
     monkeypatch.delenv("TF_XLA_FLAGS", raising=False)
     path, written = run()
     assert run() == (path, written)
     path.write_bytes(path.read_bytes()[:100])
-    run()
+    path, _ = run()
     assert path.stat().st_size > 100

@@ -17,11 +17,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from tfscst.runs.older_formats.caches import looks_intact, photos_of_older_runs
 from tfscst.support import files
-from tfscst.support.cache_folder import Lease, held_leases
+from tfscst.support.cache_folder import Lease, held_leases, is_locked
 from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.terminal import Events, log, progress, readable_size
 
@@ -141,16 +141,11 @@ class FeatureCache:
         Args:
             share: names the part of the photos that the caller writes, such as `0-of-2` or `all`.
         """
-        lock = FileLock(self.folder / f"writing-{share}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
+        lock_file = self.folder / f"writing-{share}.lock"
+        if is_locked(lock_file):
             log.info("Another run is writing to the feature cache. Waiting for it.")
-            lock.acquire()
-        try:
+        with FileLock(lock_file):
             yield
-        finally:
-            lock.release()
 
     def remove_unfinished_shards(self) -> None:
         """Deletes unfinished or damaged shards, unless their writer is still running."""

@@ -117,6 +117,7 @@ class Encoder(Source):
         return tf.distribute.MirroredStrategy(self._devices) if len(self._devices) > 1 else None
 
     def unload(self) -> None:
+        self._stored.unload()
         if "network" in vars(self):
             del self.network
             vars(self).pop("encode_pixels", None)

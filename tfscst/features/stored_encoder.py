@@ -5,6 +5,7 @@ So they are done once for each preset, and again whenever its files, the librari
 """
 
 import hashlib
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -47,7 +48,7 @@ class EncoderMetadata(NamedTuple):
 class StoredEncoder:
     """The network that `settings` describe. It is built and stored if that has not been done yet.
 
-    This object holds only the `metadata`. The weights are read by `load`.
+    The `metadata` is known at once. The weights are read by `load`.
 
     Raises:
         InputError: if the preset cannot be loaded, or does not suit the other settings.
@@ -60,6 +61,7 @@ class StoredEncoder:
         self._more_adapters = more_adapters
         self._root = compiled_code_folder("encoders")
         self._folder: Path | None = None  # that of an intact SavedModel, once there is one
+        self._unstored: Encode | None = None  # a network that was built and could not be stored
         self.metadata = self._read_metadata() or self._build()
 
     def load(self) -> Encode:
@@ -73,26 +75,44 @@ class StoredEncoder:
                     raise
                 with suppress(OSError):
                     files.remove(self._folder)
-        return _as_function(*load_backbone(self._settings, self._more_adapters))
+        if self._unstored and not tf.distribute.has_strategy():
+            return self._unstored
+        self.unload()
+        adapter, scaling = load_backbone(self._settings, self._more_adapters)
+        # Otherwise the new weights' features would be cached as those of the old weights.
+        if _weights_digest(adapter, scaling) != self.metadata.weights_digest:
+            raise InputError(
+                f"encoder.preset: '{self._settings.preset}' changed while it was in use. Run the "
+                "command again."
+            )
+        return _as_function(adapter, scaling)
+
+    def unload(self) -> None:
+        """Lets go of any network that this object holds."""
+        self._unstored = None
 
     def _read_metadata(self) -> EncoderMetadata | None:
-        """Returns the stored metadata, unless it is absent, stale or damaged."""
-        if self._root:
+        """Returns the stored metadata, unless it is absent or stale. A damaged store is deleted."""
+        if not self._root:
+            return None
+        with suppress(OSError):
+            folder = self._root / self._folder_name()
+            os.utime(folder)  # which marks it as used, and fails if there is none
             with suppress(InputError, OSError, KeyError, TypeError):
-                folder = self._root / self._folder_name()
                 stored = files.read_json(folder / _METADATA_FILE)
                 metadata = EncoderMetadata(**stored["metadata"])
                 if stored["checksum"] == _checksum(metadata, folder):
-                    folder.touch()
                     self._folder = folder
                     return metadata
+            files.remove(folder)
         return None
 
     def _build(self) -> EncoderMetadata:
-        """Builds the network, and stores it in place of any earlier version if it can."""
+        """Builds the network, and stores it in place of any stale version if it can."""
         adapter, scaling = load_backbone(self._settings, self._more_adapters)
         side = self._settings.image_size
-        function = tf.function(_as_function(adapter, scaling), autograph=False)
+        encode = _as_function(adapter, scaling)
+        function = tf.function(encode, autograph=False)
         traced = function.get_concrete_function(tf.TensorSpec([None, side, side, 3]))
         mean, _ = traced.structured_outputs
         metadata = EncoderMetadata(
@@ -107,10 +127,12 @@ class StoredEncoder:
         if self._root and packages <= _KNOWN_PACKAGES:
             with suppress(OSError, tf.errors.OpError):
                 folder = self._root / self._folder_name()
-                for earlier in self._root.glob(f"{folder.stem}.*"):
-                    files.remove(earlier)
-                _save(traced, metadata, folder)
-                self._folder = folder
+                for stale in set(self._root.glob(f"{folder.stem}.*")) - {folder}:
+                    files.remove(stale)
+                _save(traced, metadata, folder)  # which fails if another command was quicker
+        if self._read_metadata() != metadata:
+            self._folder = None
+            self._unstored = encode
         return metadata
 
     def _folder_name(self) -> str:

@@ -61,19 +61,15 @@ class Model:
             features: ready-made features, in place of any that it was trained on.
             encoders: those that it may share. Its own is added.
         """
-        config = (
-            stored.config.with_features(features) if stored.config.data.features else stored.config
-        )
+        config = stored.config
+        if config.data.features:
+            config = config.with_features(features)
         family = open_family(config)
         metadata = stored.metadata
-        feature_size = metadata.feature_size if metadata else None
-        key = (
-            config.data.features,
-            family.encoder_settings().model_dump_json(exclude={"augment", "views"}),
-            metadata and metadata.encoder_weights,
-        )
+        settings = family.encoder_settings().model_dump_json(exclude={"augment", "views"})
+        key = (config.data.features or settings, metadata and metadata.encoder_weights)
         if key not in encoders:
-            encoders[key] = open_encoder(family, feature_size)
+            encoders[key] = open_encoder(family, metadata.feature_size if metadata else None)
         model = cls(family, stored.words, stored.spellings, encoders[key])
         if metadata:
             model.check_fits(stored.name, metadata)

@@ -9,14 +9,14 @@ import stat
 import sys
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
 from tfscst.support import files
 from tfscst.support.allocator import without_garbage_collection
-from tfscst.support.cache_folder import cache_folder
+from tfscst.support.cache_folder import Lease, cache_folder
 from tfscst.support.errors import InputError, TrainingError, is_out_of_memory
 
 _STANDARD_ERROR = 2
@@ -24,7 +24,6 @@ _MIN_FREE_BYTES = 2 * 10**9
 _MAX_UNUSED_SECONDS = 30 * 86_400
 _XLA_CACHE_FLAG = "--tf_xla_persistent_cache_directory"
 _MAX_XLA_CACHE_BYTES = 100_000_000  # all of which are checked at each start
-_CHECKSUMS_FILE = "checksums.json"
 
 
 def load_tensorflow() -> None:
@@ -108,46 +107,51 @@ def _enable_xla_cache() -> None:
     """Turns on XLA's own cache of compiled functions, unless `TF_XLA_FLAGS` already sets it.
 
     XLA keys a file by the computation alone, and runs whatever the file holds. So each kind of
-    machine gets its own folder, whose files are checked before XLA sees them.
+    machine has its own store of files, and XLA gets a scratch folder with links to the intact
+    ones. Commands that run at the same time therefore never change what another's XLA reads.
     """
     flags = os.environ.get("TF_XLA_FLAGS", "")
     root = None if _XLA_CACHE_FLAG in flags else compiled_code_folder("xla")
     if root is None:
         return
     with suppress(OSError):  # such as on a system without /proc
-        folder = root / _machine_key()
-        folder.mkdir(exist_ok=True)
-        folder.touch()
-        atexit.register(record_xla_checksums, folder, prune_xla_cache(folder))
-        quoted = json.dumps(str(folder), ensure_ascii=False)
+        store = root / _machine_key()
+        store.mkdir(exist_ok=True)
+        store.touch()
+        lease = Lease(root / "running")
+        lease.scratch.mkdir()
+        linked = link_xla_files(store, lease.scratch)
+        # This holds the lease until the exit, and runs before the lease deletes its folder.
+        atexit.register(lambda: store_xla_files(store, lease.scratch, linked))
+        quoted = json.dumps(str(lease.scratch), ensure_ascii=False)
         # Code for a GPU would also depend on its model and driver.
         cpu_only = "--tf_xla_persistent_cache_device_types=CPU"
         os.environ["TF_XLA_FLAGS"] = f"{flags} {_XLA_CACHE_FLAG}={quoted} {cpu_only}"
 
 
-def prune_xla_cache(folder: Path) -> dict[str, int]:
-    """Keeps only the newest files that match their checksums, and returns those checksums."""
-    recorded = {}
-    with suppress(InputError, TypeError, ValueError):
-        recorded = dict(files.read_json(folder / _CHECKSUMS_FILE))
-    kept = {}
+def link_xla_files(store: Path, scratch: Path) -> set[Path]:
+    """Links the store's newest intact files into `scratch`, deletes the rest, and returns links."""
     room = _MAX_XLA_CACHE_BYTES
-    for path in sorted(folder.glob("*.pb"), key=os.path.getmtime, reverse=True):
-        room -= path.stat().st_size
-        if room >= 0 and recorded.get(path.name) == zlib.crc32(path.read_bytes()):
-            kept[path.name] = recorded[path.name]
-        else:
-            files.remove(path)
-    return kept
+    for path in sorted(store.iterdir(), key=os.path.getmtime, reverse=True):
+        # Another command may have just deleted the file, or stored a second version of it.
+        with suppress(FileNotFoundError, FileExistsError):
+            room -= path.stat().st_size
+            if room >= 0 and path.suffix == _checksum_suffix(path):
+                (scratch / path.stem).hardlink_to(path)
+            else:
+                files.remove(path)
+    return set(scratch.iterdir())
 
 
-def record_xla_checksums(folder: Path, known: Mapping[str, int]) -> None:
-    """Stores the `known` checksums, and those of the files that XLA has added since."""
+def store_xla_files(store: Path, scratch: Path, linked: set[Path]) -> None:
+    """Moves what XLA has added to `scratch` into the store, with a checksum ending each name."""
     with suppress(OSError):
-        added = [path for path in folder.glob("*.pb") if path.name not in known]
-        if added:
-            checksums = {path.name: zlib.crc32(path.read_bytes()) for path in added}
-            files.write_json(folder / _CHECKSUMS_FILE, {**known, **checksums})
+        for path in set(scratch.glob("*.pb")) - linked:
+            path.replace(store / (path.name + _checksum_suffix(path)))
+
+
+def _checksum_suffix(path: Path) -> str:
+    return f".{zlib.crc32(path.read_bytes()):08x}"
 
 
 def _machine_key() -> str:

@@ -48,9 +48,6 @@ class FC(RecurrentDecoder):
     def prepare(self, features: Features) -> tf.Tensor:
         return self.image_embedding(features.mean)  # x_1 = W_I CNN(F)
 
-    def embed(self, token_ids: tf.Tensor) -> tf.Tensor:
-        return self.lstm.from_input(self.embedding(token_ids))
-
     def start(self, image: tf.Tensor, hidden: tf.Tensor) -> Nest:
         cell = tf.zeros_like(hidden)
         if self._reads_at_every_step:
@@ -61,9 +58,6 @@ class FC(RecurrentDecoder):
         input_term = embedded + image[:, None] if self._reads_at_every_step else embedded
         hidden, cell = self.lstm(input_term, *state)
         return Step((hidden, cell), output=hidden, hidden=hidden)
-
-    def logits(self, output: tf.Tensor, dropout_mask: tf.Tensor) -> tf.Tensor:
-        return self.to_logits(output * dropout_mask)  # s_t = W_s h_t
 
 
 class Att2in(RecurrentDecoder):
@@ -98,9 +92,6 @@ class Att2in(RecurrentDecoder):
         regions = self.attention.prepare(features.regions, features.mask)
         return (regions, self.from_mean(features.mean)) if self._reads_mean else regions
 
-    def embed(self, token_ids: tf.Tensor) -> tf.Tensor:
-        return self.lstm.from_input(self.embedding(token_ids))
-
     def start(self, image: Nest, hidden: tf.Tensor) -> Nest:
         return hidden, tf.zeros_like(hidden)
 
@@ -110,9 +101,6 @@ class Att2in(RecurrentDecoder):
         past_the_gates = [[0, 0], [0, 0], [MaxoutLSTM.GATES * self.units, 0]]
         hidden, cell = self.lstm(embedded + tf.pad(to_cell, past_the_gates), hidden, cell)
         return Step((hidden, cell), output=hidden, hidden=hidden, attention=attention)
-
-    def logits(self, output: Nest, dropout_mask: tf.Tensor) -> tf.Tensor:
-        return self.to_logits(output * dropout_mask)  # s_t = W_s h_t
 
     def _attend(self, image: Nest, hidden: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the image's terms [images, rows, image_terms × units], and the attention."""
@@ -200,9 +188,6 @@ class UpDown(RecurrentDecoder):
         h_2, c_2 = self.language_lstm(attended + self.language_lstm.from_input(h_1), h_2, c_2)
         hidden = tf.concat([h_1, h_2], axis=-1)
         return Step(((h_1, c_1), (h_2, c_2)), output=h_2, hidden=hidden, attention=attention)
-
-    def logits(self, output: tf.Tensor, dropout_mask: tf.Tensor) -> tf.Tensor:
-        return self.to_logits(output * dropout_mask)  # W_p h²_t + b_p
 
 
 class RefinedImage(NamedTuple):
@@ -298,9 +283,6 @@ class AoA(RecurrentDecoder):
             mean += self.from_mean(features.mean)
         return RefinedImage(mean[:, None], self.attention.keys_and_values(regions), features.mask)
 
-    def embed(self, token_ids: tf.Tensor) -> tf.Tensor:
-        return self.lstm.from_input(self.embedding(token_ids))
-
     def start(self, image: RefinedImage, hidden: tf.Tensor) -> Nest:
         return hidden, tf.zeros_like(hidden), tf.zeros_like(hidden)
 
@@ -310,6 +292,3 @@ class AoA(RecurrentDecoder):
         hidden, cell = self.lstm(embedded + self.from_context(image.mean + context), hidden, cell)
         context, attention = self.attention(hidden, image.memory, image.is_region)  # c_t
         return Step((hidden, cell, context), output=context, hidden=hidden, attention=attention)
-
-    def logits(self, output: tf.Tensor, dropout_mask: tf.Tensor) -> tf.Tensor:
-        return self.to_logits(output * dropout_mask)  # W_p c_t

@@ -11,14 +11,23 @@ from tfscst.models.decoder import Decoder
 from tfscst.models.layers import SizedLayer
 from tfscst.models.skipping import RowSkipper, SelectedRows
 from tfscst.models.stepper import EncodedImage, Stepper, step_product
-from tfscst.models.tensors import IMPOSSIBLE, sources_of, with_gradient
+from tfscst.models.tensors import IMPOSSIBLE, Nest, sources_of, with_gradient
 
 _MOST_WIDENING = 2  # regions are projected in advance if that at most doubles their size
 _DISTINCT_SHARES = (0.2, 0.35, 0.6)  # the compiled counts of distinct ids, as shares of the tokens
 
 
 class RecurrentDecoder(Decoder):
-    """A decoder whose `embed` includes the costly product with an LSTM's input weights."""
+    """A decoder with the layers `embedding`, `lstm` and `to_logits`, which a subclass makes.
+
+    Its `embed` includes the costly product with the LSTM's input weights.
+    """
+
+    def embed(self, token_ids: tf.Tensor) -> tf.Tensor:
+        return self.lstm.from_input(self.embedding(token_ids))
+
+    def logits(self, output: Nest, dropout_mask: tf.Tensor) -> tf.Tensor:
+        return self.to_logits(output * dropout_mask)  # s_t = W_s h_t
 
     def make_stepper(self, image: EncodedImage) -> Stepper:
         return _DistinctIdStepper(self, image)

@@ -6,32 +6,30 @@ import keras
 import tensorflow as tf
 
 from tfscst.config.settings import EncoderSettings
-from tfscst.features.adapters import (
-    Adapter,
-    PixelScaling,
-    adaptive_mean_pool,
-    read_processor_scaling,
-)
-from tfscst.features.siglip import load_dense, load_siglip
+from tfscst.features.adapters import adaptive_mean_pool
+from tfscst.features.siglip import SigLIPAdapter, load_dense, load_siglip
 from tfscst.models.smolvlm.base_model import SMOLVLM_TYPES, Architecture, PretrainedModel
 
-_VISION, _PROJECTION = "model.vision_model", "model.connector.modality_projection.proj"
+_VISION = "model.vision_model"
+_PROJECTION = "model.connector.modality_projection.proj"
 
 
-class SmolVLMAdapter(Adapter):
+class SmolVLMAdapter(SigLIPAdapter):
     """The regions are the vectors that SmolVLM's language model reads in place of a photo."""
 
     resize = "smolvlm"
-    uses_xla = True
     cpu_batch_size = 1  # one photo's attention weights already fill the processor's caches
 
     @classmethod
     def load_network(cls, folder: Path, settings: EncoderSettings) -> keras.Model:
-        return _network(PretrainedModel(folder, settings.preset))
-
-    @classmethod
-    def load_scaling(cls, folder: Path) -> PixelScaling:
-        return read_processor_scaling(folder)
+        """Returns a model from scaled pixels to image vectors [batch, grid, grid, size]."""
+        model = PretrainedModel(folder, settings.preset)
+        siglip = load_siglip(model.architecture.vision_config, model, _VISION)
+        size = model.architecture.text_config.hidden_size
+        projection = keras.layers.Dense(size, use_bias=False, dtype="float32")
+        vectors = projection(_pixel_shuffle(siglip.post_layer_norm.output, model.architecture))
+        load_dense(projection, model, _PROJECTION, projection.kernel.shape[0])
+        return keras.Model(siglip.input["images"], vectors)
 
     def features(self, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         vectors = self.network(pixels, training=False)
@@ -39,16 +37,6 @@ class SmolVLMAdapter(Adapter):
 
 
 SMOLVLM_ADAPTERS = dict.fromkeys(SMOLVLM_TYPES, SmolVLMAdapter)
-
-
-def _network(model: PretrainedModel) -> keras.Model:
-    """Returns a model from scaled pixels to image vectors [batch, grid, grid, size]."""
-    siglip = load_siglip(model.architecture.vision_config, model, _VISION)
-    size = model.architecture.text_config.hidden_size
-    projection = keras.layers.Dense(size, use_bias=False, dtype="float32")
-    vectors = projection(_pixel_shuffle(siglip.post_layer_norm.output, model.architecture))
-    load_dense(projection, model, _PROJECTION, projection.kernel.shape[0])
-    return keras.Model(siglip.input["images"], vectors)
 
 
 def _pixel_shuffle(patches: keras.KerasTensor, architecture: Architecture) -> keras.KerasTensor:

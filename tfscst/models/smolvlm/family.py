@@ -44,7 +44,7 @@ class SmolVLM(Family):
     def base(self) -> PretrainedModel:
         """The published model, which all the parts share."""
         base = PretrainedModel.open(self._settings.preset)
-        _check_fits(base.parameter_count, f"'{base.name}'", "Free some, or choose a smaller model.")
+        _check_room(base.parameter_count, f"'{base.name}'", "Free some, or choose a smaller model.")
         return base
 
     @property
@@ -82,7 +82,7 @@ class SmolVLM(Family):
                 scored_tokens=stage.trained_rows(captions_per_image) * mean_length,
                 decoded_tokens=stage.decoded_rows(max_length) * max_length,
             )
-            _check_fits(
+            _check_room(
                 self.base.parameter_count + images * activations,
                 f"The stage {name}",
                 f"Raise stages.{name}.micro_batches, or lower its batch_size.",
@@ -129,7 +129,7 @@ class SmolVLM(Family):
         return round(max(to_score, 2 * decoded_tokens * keys_and_values))
 
 
-def _check_fits(floats: int, what: str, remedy: str) -> None:
+def _check_room(floats: int, what: str, remedy: str) -> None:
     """Refuses work that needs more memory than there is, since Linux would kill it in silence.
 
     The estimates are a little low, so that nothing is refused that would have run.
