@@ -1,5 +1,7 @@
 """The file of `caption --output`, on made-up rows: kills, edits and changes of model."""
 
+import os
+
 import numpy as np
 import pytest
 from small_data import read
@@ -72,6 +74,14 @@ def test_rows_that_the_user_deleted_or_edited_meanwhile_stay_so(tmp_path):
     with pytest.raises(InputError, match="changed while"):
         caption(path, "abcde", after_chunk=lambda: path.write_text("corrected"))
     assert path.read_text() == "corrected"
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_file_that_is_only_touched_meanwhile_is_added_to(tmp_path, suffix):
+    path = tmp_path / f"out{suffix}"
+    assert caption(path, "abcde", after_chunk=lambda: os.utime(path, (1, 1))) == "abcde"
+    assert caption(path, "abcdef") == "f"
+    assert len(read(path)) == 6
 
 
 @pytest.mark.parametrize("is_listed", [True, False])

@@ -4,6 +4,7 @@ Its receipt has a line for each photo, with the photo's rows and a stamp of what
 a later command can tell which photos are done, and write the table again with some rows replaced.
 """
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -117,6 +118,9 @@ class CaptionTable:
         self._real_folder = cache(os.path.realpath)
         self._listed = {self._key(named): named for named in listed}
         self._columns: list[str] = []
+        self._rows_hash = (
+            hashlib.sha256()
+        )  # of the file up to its closing, as this command wrote it
         self._last_write: str | None = None  # the file's `change_stamp` after this command wrote
         self._stamps: dict[str, str] = {}  # of the photos in the file, by key
         self._owners: dict[tuple[str, object], str] = {}  # the key that has taken a path or an id
@@ -157,7 +161,7 @@ class CaptionTable:
                 new[key] = _Entry(photo=key, stamp=self._stamp(named), rows=_rows_of(record))
         if not new:
             return
-        if self._last_write and self._last_write != change_stamp(self._file.target):
+        if self._last_write and self._was_edited():
             raise InputError(
                 f"{self._file.path} was changed while captions were being added, so it is left "
                 "as it is. Caption the other photos into another file."
@@ -180,9 +184,19 @@ class CaptionTable:
         """Ends the receipt with the file's digest, after which any change to it is noticed."""
         if self._last_write:
             with suppress(OSError), self._file.receipt.open("ab") as receipt:
-                digest = files.file_digest(self._file.target)
-                is_ours = self._last_write == change_stamp(self._file.target)
-                receipt.write(receipt_line({"digests": [digest] if is_ours else []}))
+                receipt.write(receipt_line({"digests": [self._digest()]}))
+
+    def _digest(self) -> str:
+        """Returns the `file_digest` that the file has if nobody else has written to it."""
+        whole = self._rows_hash.copy()
+        whole.update(self._file.closing)
+        return whole.hexdigest()[:32]
+
+    def _was_edited(self) -> bool:
+        """Reads the file only if its times have changed, as they also do when it is touched."""
+        target = self._file.target
+        was_touched = change_stamp(target) != self._last_write
+        return was_touched and files.file_digest(target) != self._digest()
 
     def _append(self, new: Sequence[_Entry]) -> None:
         """The receipt is written first, so that it accounts for whatever reaches the table."""
@@ -193,6 +207,7 @@ class CaptionTable:
         with self._file.target.open("r+b") as file:
             file.seek(-len(self._file.closing), os.SEEK_END)
             file.write(rows + self._file.closing)
+        self._rows_hash.update(rows)
         self._remember(new)
         self._last_write = change_stamp(self._file.target)
 
@@ -209,9 +224,13 @@ class CaptionTable:
         self._columns = _columns_of(entries())
         if not self._columns:
             return
+        rows_hash = hashlib.sha256()
         with self._file.replacing(entries()) as scratch, scratch.open("wb") as file:
-            file.writelines(self._file.encode(entries(), self._columns, is_first=True))
+            for row in self._file.encode(entries(), self._columns, is_first=True):
+                file.write(row)
+                rows_hash.update(row)
             file.write(self._file.closing)
+        self._rows_hash = rows_hash
         self._stamps = {key: self._stamps[key] for key in kept}
         self._outdated = set()
         self._remember(new)

@@ -1,7 +1,7 @@
 """The images' captions as token ids: targets for the decoder, and references for the reward."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -177,9 +177,10 @@ class References(EncodedCaptions):
             self._ids.get(word) or new.setdefault(word, self._num_ids + len(new)) for word in words
         ]
 
-    def _encode(self, caption: str) -> Iterator[int]:
-        for word in tokenize(caption):
-            if word not in self._ids:
-                self._ids[word] = self._num_ids
-                self._num_ids += 1
-            yield self._ids[word]
+    def _encode(self, caption: str) -> list[int]:
+        return [self._ids.get(word) or self._add_rare(word) for word in tokenize(caption)]
+
+    def _add_rare(self, word: str) -> int:
+        self._ids[word] = self._num_ids
+        self._num_ids += 1
+        return self._ids[word]
