@@ -9,7 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from made_up_runs import write_run
 from small_data import TINY, run_command, set_options, write_json
+
+from tfscst.cli.runs import show_run
+from tfscst.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[2]
 
@@ -109,6 +113,16 @@ def test_the_estimated_size_of_features_counts_each_view_of_a_training_photo(cli
     found = json.loads(cli("data", colours, "--json", *options)[1])
     cached = 4 * found["splits"]["train"] + found["splits"]["val"]
     assert found["feature_bytes"] == cached * 5 * 384 * 2
+
+
+def test_the_untrained_row_needs_scores_from_before_the_first_stage(tmp_path, capsys):
+    run = RunFolder(write_run(tmp_path))
+    results = run.results()
+    for stage, is_shown in (("scst", False), ("xe", True)):
+        results[stage].start_scores = {"CIDEr": 0.012}
+        run.write_results(results)
+        show_run(run.path)
+        assert bool(re.search(r"untrained +1\.2\b", capsys.readouterr().out)) == is_shown
 
 
 @pytest.mark.slow

@@ -81,7 +81,7 @@ def test_a_file_that_is_only_touched_meanwhile_is_added_to(tmp_path, suffix):
     path = tmp_path / f"out{suffix}"
     assert caption(path, "abcde", after_chunk=lambda: os.utime(path, (1, 1))) == "abcde"
     assert caption(path, "abcdef") == "f"
-    assert len(read(path)) == 6
+    assert path.read_text("utf-8").count("é") == 6
 
 
 @pytest.mark.parametrize("is_listed", [True, False])

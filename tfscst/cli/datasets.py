@@ -111,11 +111,7 @@ def _list_examples(dataset: Dataset) -> None:
 
 def show_cache(root: Path, as_json: bool) -> None:
     """Prints what the cache folder `root` holds, as a table or as JSON."""
-    from tfscst.features.cache import (
-        COPIES,  # imports NumPy
-        list_cache,
-        other_bytes,
-    )
+    from tfscst.features.cache import COPIES, list_cache, other_bytes
 
     entries = list_cache(root)
     if as_json:

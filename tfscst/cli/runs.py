@@ -32,7 +32,7 @@ def show_run(folder: Path) -> None:
     run = RunFolder(folder)
     results = run.results()
     is_demo = run.metadata().demo
-    captioners = [name for name, result in results.items() if result.can_caption]
+    captioners = run.captioning_stages()
     previews = {name: run.previews(name, results[name].best_epoch or 0) for name in captioners}
     if previews:
         show(f"\n{'Generated scenes' if is_demo else 'Photos'} that were not trained on:")
@@ -89,7 +89,7 @@ def _show_previews(previews: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
 
 
 def _show_stages(results: Mapping[str, StageResult], shows_start: bool) -> None:
-    """With `shows_start`, the first row has any scores of the weights that the run began with."""
+    """With `shows_start`, a first row has the untrained scores, if `keep_start` measured them."""
     scores = {name: result.best_scores or {} for name, result in results.items()}
     for name, result in results.items():
         # HSG's transformation stage minimizes a state loss, L_0, and not cross-entropy.
@@ -119,12 +119,9 @@ def show_comparison(comparison: ComparisonSummary) -> None:
     show("Validation scores ×100, at each stage's best epoch:")
     rows = []
     for run in runs:
-        cells = [
-            f"{run['run']}:{run['stage']}",
-            run["seed"],
-            f"{run['best_epoch']}/{run['epochs']}",
-        ]
-        rows.append([*cells, *score_cells(run["scores"], keys)])
+        name = f"{run['run']}:{run['stage']}"
+        epoch = f"{run['best_epoch']}/{run['epochs']}"
+        rows.append([name, run["seed"], epoch, *score_cells(run["scores"], keys)])
     show_table(["Run and stage", "Seed", "Epoch", *(_RUN_COLUMNS[key] for key in keys)], rows)
 
     settings = {key: values for key, values in comparison["settings"].items() if key != "seed"}

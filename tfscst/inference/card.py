@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from tfscst.config.settings import DEMO_ENCODER, Config
 from tfscst.runs.model_refs import ModelRef
-from tfscst.runs.older_formats.cards import updated_card
+from tfscst.runs.older_formats.folders import updated_card
 from tfscst.runs.stage_refs import signature
 from tfscst.support import hub
 from tfscst.support.errors import InputError

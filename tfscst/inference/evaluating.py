@@ -64,10 +64,9 @@ def evaluate_model(
     paths = {"--results": results, "--per-image": per_image, "--report": report}
     outputs = {key: Output(user_path(path), key, overwrite) for key, path in paths.items() if path}
     _check_names(outputs)
+    configs = [member.config.with_features(features) for member in members]
     for output in outputs.values():
-        output.check(
-            input_files([each.config.with_features(features) for each in members], dataset)
-        )
+        output.check(input_files(configs, dataset))
 
     examples, about_split = _examples_to_score(members, dataset, split, data)
     members = with_shared_range(members, (example.photo for example in examples))
@@ -81,13 +80,13 @@ def evaluate_model(
         # Nothing else refers to the model, so the loader can free it for another stage's.
         model = loader.load(ensemble, features)
         written = model.caption_features(cached, settings)
+        confidences = [each.confidence for each in written if each.confidence is not None]
         return StageCaptions(
             stage=ensemble[0].stage,
             captions=[caption.text for caption in written],
             texts=model.for_people(written),
-            confidences=[each.confidence for each in written if each.confidence is not None]
-            or None,
-            unfamiliar=[each.unfamiliar for each in written if each.unfamiliar is not None] or None,
+            confidences=confidences or None,
+            unfamiliar=[bool(each.unfamiliar) for each in written] if confidences else None,
         )
 
     chosen = captions_of(members)
@@ -204,7 +203,7 @@ def score_on_parents_data(run: RunFolder, loader: ModelLoader) -> None:
     That shows how much fine-tuning has made the model forget.
     """
     name = run.config().init_from
-    if not (name and any(result.can_caption for result in run.results().values())):
+    if not (name and run.captioning_stages()):
         return
     child = ModelRef.of_stage(open_captioner(run.path))
     stored = run.parent_scores()

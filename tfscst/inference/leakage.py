@@ -15,10 +15,9 @@ from tfscst.data.run_datasets import GivenDataset, split_as_in_training
 from tfscst.data.splits import ContentChecks
 from tfscst.features.ready import ReadyFeatures
 from tfscst.runs.arrays import read_arrays, write_arrays
-from tfscst.runs.checkpoints import open_repaired
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef
-from tfscst.runs.stage_refs import StageRef, split_stage
+from tfscst.runs.stage_refs import open_stage
 from tfscst.support.cache_folder import cache_folder, file_digests
 from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import absolute
@@ -178,10 +177,8 @@ def _inherited_photos(config: Config) -> PhotoIndex | None:
     """Returns the training photos of the config's `init_from`, if it has one."""
     if not config.init_from:
         return None
-    path, stage = split_stage(config.init_from)
     try:
-        run = open_repaired(path)
-        origin = ModelRef.of_stage(StageRef(run, run.trained_stage(stage)))
+        origin = ModelRef.of_stage(open_stage(config.init_from))
     except InputError:  # a new run reports it later, with the key `init_from`
         return _UNKNOWN
     data = config.data

@@ -1,7 +1,9 @@
 """Runs' encoders and best weights, ready to caption alone or as an ensemble."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +33,7 @@ class TrainedModel:
 
     Attributes:
         confidence_model: gives captions their confidence, if every member is calibrated.
+        writer: returns the writer for some settings. A few are kept, to compile only once.
     """
 
     def __init__(
@@ -60,7 +63,10 @@ class TrainedModel:
             ConfidenceModel(calibrated) if len(calibrated) == len(members) else None
         )
         self._cache = cache_folder(members[0].config.cache_dir)
-        self._writers: dict[DecodingSettings, CaptionWriter] = {}
+        new_writer = partial(
+            CaptionWriter, self.decoders, self.tokenizer, confidence_model=self.confidence_model
+        )
+        self.writer = lru_cache(_KEPT_WRITERS)(new_writer)
 
     @property
     def attends(self) -> bool:
@@ -89,37 +95,22 @@ class TrainedModel:
 
     def encode(
         self, photos: Sequence[Photo | Unreadable]
-    ) -> list[dict[Source, Encoded] | Unreadable]:
-        """Returns each photo's features by source, or why it has none. It uses no cache."""
+    ) -> Iterator[dict[Source, Encoded] | Unreadable]:
+        """Yields each photo's features by source, or why it has none. It uses no cache."""
         given = [photo for photo in photos if not isinstance(photo, Unreadable)]
         streams = {source: source.encode_files(given) for source in dict.fromkeys(self.sources)}
-
-        def next_features() -> dict[Source, Encoded] | Unreadable:
-            results = {source: next(stream) for source, stream in streams.items()}
-            encoded = {}
-            for source, result in results.items():
-                if isinstance(result, Unreadable):
-                    return result
-                encoded[source] = result
-            return encoded
-
-        return [photo if isinstance(photo, Unreadable) else next_features() for photo in photos]
+        for photo in photos:
+            if isinstance(photo, Unreadable):
+                yield photo
+                continue
+            results: dict[Source, Any] = {source: next(streams[source]) for source in streams}
+            failures = [result for result in results.values() if isinstance(result, Unreadable)]
+            yield failures[0] if failures else results
 
     def for_people(self, captions: Sequence[Caption]) -> list[str]:
         """Returns the captions as people would write them."""
         texts = self.graph_text.for_people(np.stack([caption.ids for caption in captions]))
         return [text.decode() for text in texts.numpy()]
-
-    def writer(self, settings: DecodingSettings) -> CaptionWriter:
-        """Returns the writer for these settings, of which a few are kept, to compile only once."""
-        if settings not in self._writers:
-            self._writers[settings] = CaptionWriter(
-                self.decoders, self.tokenizer, settings, self.confidence_model
-            )
-        writer = self._writers[settings] = self._writers.pop(settings)  # now the newest
-        for oldest in list(self._writers)[:-_KEPT_WRITERS]:
-            del self._writers[oldest]
-        return writer
 
 
 def padded_features(images: Sequence[Encoded], source: Source) -> dict[str, np.ndarray]:

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, NotRequired, TypeVar
+from typing import Any, NotRequired, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
@@ -98,11 +98,6 @@ class SplitChoices(BaseModel):
     """The training photos that became the validation split."""
     left_out: dict[str, str] = {}
     """The photos that would have flattered a score, each with the reason."""
-
-
-class StageEpoch(NamedTuple):
-    stage: str
-    epoch: int
 
 
 class ValidationPhoto(TypedDict):

@@ -217,6 +217,10 @@ class RunFolder:
         validated = {name: each.model_dump() for name, each in stages.items() if each.best_scores}
         files.write_json(self.results_file, {"stages": validated})
 
+    def captioning_stages(self) -> list[str]:
+        """Returns those of the stages with best weights that can caption, in order."""
+        return [name for name, result in self.results().items() if result.can_caption]
+
     def trained_stage(self, name: str | None) -> str:
         """Returns `name` if that stage has weights. The default is the best stage.
 
@@ -239,10 +243,9 @@ class RunFolder:
 
     def captioning_stage(self, name: str | None) -> str:
         """Returns `name` if that stage can caption. The default is the best stage that can."""
-        results = self.results()
-        able = [stage for stage, result in results.items() if result.can_caption]
+        able = self.captioning_stages()
         if able and not name:
-            return default_stage(results, self.metadata())
+            return default_stage(self.results(), self.metadata())
         stage = self.trained_stage(name or None)
         if stage not in able:
             remedy = f"Choose {' or '.join(able)}." if able else "Train the stages that follow it."
@@ -296,6 +299,7 @@ class RunFolder:
         return sorted(int(epoch) for name, _, epoch in names if name == stage and epoch.isdecimal())
 
     def write_validation_photos(self, photos: list[ValidationPhoto]) -> None:
+        """Stores the validation photos' paths and references, which every epoch shares."""
         self._write_compressed("photos", {"images": photos})
 
     def validation_photos(self) -> list[ValidationPhoto]:

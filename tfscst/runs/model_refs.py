@@ -50,18 +50,16 @@ class ModelRef:
         # Whoever trained the run chose its cache_dir, so this user's own choice comes first.
         if os.environ.get(CACHE_VARIABLE):
             config = config.model_copy(update={"cache_dir": None})
-        name = name or str(run.path)
         result = stage_ref.result
-        summary = _read_summary(run) if result.calibration else None
         return cls(
-            name,
-            config,
-            stage,
-            result,
+            name=name or str(run.path),
+            config=config,
+            stage=stage,
+            result=result,
             words=run.words(),
             metadata=run.metadata(),
             run=run,
-            summary=summary,
+            summary=_read_summary(run) if result.calibration else None,
         )
 
     @classmethod
@@ -86,9 +84,8 @@ class ModelRef:
 
     def for_export(self) -> Self:
         """Returns `for_others` with a float32 encoder. Without XLA, bfloat16 can be very slow."""
-        return replace(
-            self.for_others(), config=self.config.updated("encoder", precision="float32")
-        )
+        config = self.config.updated("encoder", precision="float32")
+        return replace(self.for_others(), config=config)
 
     def all_stages(self) -> list[Self]:
         """Returns each stage of its run that can caption, in order."""
@@ -169,11 +166,9 @@ def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[ModelR
             )
         if other.words != first.words:
             unshared = sorted(set(other.words) ^ set(first.words))
-            why = (
-                f"only one has {short_list(unshared)}"
-                if unshared
-                else "the words are in another order"
-            )
+            why = "the words are in another order"
+            if unshared:
+                why = f"only one has {short_list(unshared)}"
             raise InputError(
                 f"{first.name} and {other.name} have different vocabularies ({why}), so they "
                 "cannot form an ensemble. Train them on the same data and data.min_word_count."

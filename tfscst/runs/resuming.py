@@ -10,11 +10,10 @@ from typing import Any
 
 from tfscst.config.preflight import check_order
 from tfscst.config.settings import Config
-from tfscst.runs.checkpoints import open_repaired
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.older_formats.pixels import pixel_rules
 from tfscst.runs.older_formats.settings import with_released_rules, with_revision_of, with_rules_of
-from tfscst.runs.stage_refs import StageRef, split_stage
+from tfscst.runs.stage_refs import StageRef, open_stage, split_stage
 from tfscst.runs.state import TrainingState
 from tfscst.runs.status import last_state
 from tfscst.support.cache_folder import is_locked
@@ -157,15 +156,14 @@ def find_origin(config: Config) -> StageRef | None:
     if config.init_from is None:
         check_order(config, config.order, None)
         return None
-    path, stage = split_stage(config.init_from)
     try:
-        run = open_repaired(path)
-        origin = StageRef(run, run.trained_stage(stage))
-        origin_config = run.checked_config()
+        origin = open_stage(config.init_from)
+        origin_config = origin.run.checked_config()
     except InputError as error:
         raise InputError(f"init_from: {error}") from None
     refused = describe_changes(_changes(origin_config, config), _SHAPES_THE_WEIGHTS)
     if refused:
+        path, _ = split_stage(config.init_from)
         raise InputError(f"init_from: {path} has another model: {refused}. Use its settings.")
     check_order(config, config.order, origin.role)
     return origin

@@ -47,6 +47,13 @@ def split_stage(name: str | Path) -> tuple[str, str | None]:
     return (str(name), None) if is_plain else (path, stage or None)
 
 
+def open_stage(name: str | Path) -> StageRef:
+    """Opens the stage that `init_from` starts from, which need not be able to caption."""
+    path, stage = split_stage(name)
+    run = open_repaired(path)
+    return StageRef(run, run.trained_stage(stage))
+
+
 def open_captioner(name: str | Path, stage: str | None = None) -> StageRef:
     """Opens a stage that can caption: the one in `name`, else `stage`, else the best that can."""
     path, named_stage = split_stage(name)
@@ -86,8 +93,7 @@ def open_stages(names: Sequence[str | Path]) -> list[StageRef]:
 def _stages_of(path: str | Path, stage: str | None) -> list[StageRef]:
     """Returns a run's stages, having read every file that a comparison needs of them."""
     run = open_repaired(path)
-    captioners = [name for name, result in run.results().items() if result.can_caption]
-    stages = [run.captioning_stage(stage)] if stage else captioners
+    stages = [run.captioning_stage(stage)] if stage else run.captioning_stages()
     stage_refs = [StageRef(run, name) for name in stages]
     if not stage_refs:
         log.warning(f"{run.path} has no scores yet, and is left out.")

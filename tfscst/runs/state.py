@@ -32,7 +32,7 @@ class StageResult(BaseModel):
     epochs: int = 0
     """Epochs that were trained and validated."""
     start_scores: Scores | None = None
-    """The validation scores of the weights that the stage started from, unless they were random."""
+    """The validation scores of its first weights. Untrained ones have them only by `keep_start`."""
     best_epoch: int | None = None
     """It is 0 if the stage has `keep_start`, and every epoch is worse than its first weights."""
     best_scores: Scores | None = None

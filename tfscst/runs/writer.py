@@ -8,7 +8,6 @@ from typing import Any
 
 from tfscst.runs.arrays import Arrays
 from tfscst.runs.checkpoints import save_checkpoint
-from tfscst.runs.contents import EpochCaptions, ImageScores, Preview, ValidationPhoto
 from tfscst.runs.folder import RunFolder, read_records
 from tfscst.runs.state import TrainingState
 from tfscst.support import files
@@ -72,25 +71,13 @@ class RunWriter:
         self._run = run
         self._state = state
         self._metrics = metrics
+        self.keep_photos = run.write_validation_photos
+        self.keep_captions = run.write_epoch
         self._saved_at = time.monotonic()
 
     def record(self, kind: str, stage: str, epoch: int, **values: Any) -> None:
         """Appends a line to `metrics.jsonl`."""
         self._metrics.write(kind, stage, epoch, self._state.step, **values)
-
-    def keep_photos(self, photos: list[ValidationPhoto]) -> None:
-        """Stores the validation photos' paths and references, which every epoch shares."""
-        self._run.write_validation_photos(photos)
-
-    def keep_captions(
-        self,
-        stage: str,
-        epoch: int,
-        captions: EpochCaptions,
-        scores: ImageScores,
-        previews: list[Preview],
-    ) -> None:
-        self._run.write_epoch(stage, epoch, captions=captions, scores=scores, previews=previews)
 
     def save(self, snapshot: Snapshot, ends_an_epoch: bool = False) -> None:
         """Writes a checkpoint. At an epoch's end, also updates the best weights and the results."""

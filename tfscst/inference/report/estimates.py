@@ -43,7 +43,7 @@ class GroupScores(NamedTuple):
     """The number of photos that are unlike the training photos."""
 
 
-class Changes(NamedTuple):
+class StageChanges(NamedTuple):
     """How each photo's CIDEr changed from one stage to the next."""
 
     earlier: StageCaptions
@@ -117,14 +117,14 @@ def group_scores(evaluated: Evaluated) -> list[GroupScores]:
     return groups
 
 
-def find_changes(evaluated: Evaluated) -> Changes | None:
+def find_changes(evaluated: Evaluated) -> StageChanges | None:
     """Compares the chosen stage with the one before it, or with the next if it is the first."""
     if len(evaluated.stages) < 2:
         return None
     position = max(1, [stage.stage for stage in evaluated.stages].index(evaluated.stage))
     earlier, later = evaluated.stages[position - 1 : position + 1]
     gains = evaluated.ciders[later.stage] - evaluated.ciders[earlier.stage]
-    return Changes(earlier, later, gains, _highest_first(gains), _highest_first(-gains))
+    return StageChanges(earlier, later, gains, _highest_first(gains), _highest_first(-gains))
 
 
 def _highest_first(changes: np.ndarray) -> list[int]:

@@ -1,11 +1,12 @@
-"""Opens what earlier versions stored. No other code knows how their formats differ.
+"""Opens what earlier versions stored. Other code calls a function here, or reads a rule by name.
 
-Run format 1: arrays have no hash, there is no training summary, and the tokenizer splits `<unk>`
-    (folders.py). Layers in a list are named `0`, `1` and so on (weights.py). The config names no
-    rules (settings.py), so annotations and pixels are read by the first (reading.py, pixels.py).
-Run formats 1 and 2: commands use the last stage, not the best (folders.py). Data is read and split
-    by the first rules, and the split is not stored (reading.py, splitting.py).
-Run format 2 and packed format 1: the summary holds the features of single photos (folders.py),
-    and the card says so (cards.py).
-Older caches: shards have no checksums, and runs of format 2 kept their records there (caches.py).
+folders.py    Run format 1 has no hashes of arrays, and its tokenizer splits `<unk>`. Formats 1 and
+              2 use the last stage, not the best. Format 2 and packed format 1 keep single photos
+              in the training summary, and their cards say so.
+settings.py   A stored config that lacks a setting gets the behaviour from before that setting.
+reading.py    How annotations are read under `data.rules: 1`, which formats 1 and 2 have.
+splitting.py  How data is split under that rule. Such runs did not store their split.
+pixels.py     How photos are read under `encoder.pixel_rules` 1 (format 1) and 2 (format 2).
+weights.py    Former names of weights, such as format 1's `0` and `1`, and former Keras configs.
+caches.py     Shards without checksums, and the records that runs of format 2 kept in the cache.
 """

@@ -15,6 +15,9 @@ from tfscst.support.errors import InputError
 from tfscst.text import treebank
 
 _START_OF_TAG = regex.compile(f"(?={treebank.TAG})<", regex.IGNORECASE)
+_SINGLE_PHOTOS_NOTE = (
+    "  For that mark, the model holds one feature vector each of some training photos.\n"
+)
 
 
 def last_stage_if_older(
@@ -60,6 +63,11 @@ def centres_and_neighbours(summary: Mapping[str, np.ndarray]) -> tuple[np.ndarra
     if "directions" in summary:  # format 2 stored single photos
         return summary["directions"], 3
     return summary["centres"], 1
+
+
+def updated_card(card: str) -> str:
+    """Drops what a pack of format 1 says of single photos, which no new pack or export holds."""
+    return card.replace(_SINGLE_PHOTOS_NOTE, "")
 
 
 def distance_shifts(

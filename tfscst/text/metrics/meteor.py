@@ -53,11 +53,9 @@ class Meteor:
 
     def close(self) -> None:
         if self._java:
-            self._java.kill()
-            self._java.wait()
-            for pipe in filter(None, (self._java.stdin, self._java.stdout)):
-                with suppress(BrokenPipeError):  # a dead Java leaves a request unsent
-                    pipe.close()
+            # Leaving the block closes the pipes and waits. A dead Java leaves a request unsent.
+            with suppress(BrokenPipeError), self._java:
+                self._java.kill()
             self._java = None
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfscst.runs.contents import StageEpoch
-from tfscst_tui.model.run import Run
+from tfscst_tui.model.run import Run, StageEpoch
 from tfscst_tui.model.tail import MetricsTail
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from tfscst.config.settings import Config
 from tfscst.data.locating import dataset_root
 from tfscst.data.names import path_within
-from tfscst.runs.contents import Preview, StageEpoch, ValidationPhoto
+from tfscst.runs.contents import Preview, ValidationPhoto
 from tfscst.runs.folder import RunFolder
 from tfscst.support.errors import InputError
 from tfscst_tui.model.fields import NO
-from tfscst_tui.model.run import Run
+from tfscst_tui.model.run import Run, StageEpoch
 
 # The value that turns off each decoding option, which validation does without.
 _TURNS_OFF = {

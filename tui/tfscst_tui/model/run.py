@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tfscst.config.settings import Config
 from tfscst.config.stages import Stage
-from tfscst.runs.contents import RunMetadata, StageEpoch
+from tfscst.runs.contents import RunMetadata
 from tfscst.runs.folder import RunFolder, default_stage
 from tfscst.runs.state import StageResult
 from tfscst.runs.status import RunStatus
@@ -21,6 +21,11 @@ def baseline_of(stage: Stage) -> str | None:
     """Returns a policy-gradient stage's baseline, as a score's signature names it."""
     _, _, baseline = stage.describe_training()
     return baseline if stage.reward_names else None
+
+
+class StageEpoch(NamedTuple):
+    stage: str
+    epoch: int
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.reactive import var
 
-from tfscst.runs.contents import RewardedCaption, StageEpoch
+from tfscst.runs.contents import RewardedCaption
 from tfscst.support.errors import InputError
 from tfscst.text.characters import join_characters
 from tfscst_tui.model.captioner import Captioner, Model
@@ -22,7 +22,7 @@ from tfscst_tui.model.gallery import (
     validated_epochs,
     validation_options,
 )
-from tfscst_tui.model.run import Run
+from tfscst_tui.model.run import Run, StageEpoch
 from tfscst_tui.widgets import text
 from tfscst_tui.widgets.browser import Browser, styled_words
 from tfscst_tui.widgets.table import Column, Order, Table
