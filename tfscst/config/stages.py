@@ -236,7 +236,8 @@ class PolicyGradientSettings(StageSettings):
         terms = dict(reward)
         for key in reward:
             name, _, option = str(key).rpartition(".")
-            if name in METRIC_OF_REWARD or ":" in name:
+            is_import = ":" in option  # such as `cider.mine:score`
+            if (name in METRIC_OF_REWARD or ":" in name) and not is_import:
                 terms[name] = _as_mapping(terms.get(name, 1.0)) | {option: terms.pop(key)}
         return terms
 

@@ -52,6 +52,7 @@ def chief_session(
                 yield None
                 return
             checkpoint.publish(run)
+            config = config.pinned()  # in case the run names no commit, or its preset has changed
         else:
             open_family(config).warn_of_data(dataset)
         start = checkpoint or find_origin(config)

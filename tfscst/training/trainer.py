@@ -59,6 +59,7 @@ class Trainer:
                     raise
                 self._end_epoch(epoch, scores, calibration)
             _explain_ending(stage)
+            del stage, self._stage, self._steps  # the next optimizer needs their memory
 
     def _train_epoch(self, epoch: int) -> None:
         """Trains what is left of an epoch. A stop signal takes effect between two executions."""

@@ -1,6 +1,7 @@
 """What is measured after each epoch: losses, captions' scores, previews and gradient variance."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from statistics import fmean
@@ -229,37 +230,32 @@ def _stored_photo(example: Example) -> ValidationPhoto:
     return {"image_id": example.id, "photo": str(example.photo), "references": example.captions}
 
 
+@dataclass(eq=False)
 class Previewer:
     """Captions the validation images with the indices `images`, for people to read."""
 
-    def __init__(
-        self,
-        decoder: Decoder,
-        teacher: FrozenTeacher | None,
-        corpus: Corpus,
-        config: Config,
-        images: Sequence[int],
-    ) -> None:
-        self._decoder = decoder
-        self._teacher = teacher
-        self._corpus = corpus
-        self._config = config
-        self._images = images
+    decoder: Decoder
+    teacher: FrozenTeacher | None
+    corpus: Corpus
+    config: Config
+    images: Sequence[int]
+
+    def __post_init__(self) -> None:
         self._compiled = tf.function(self._sample_and_greedy, autograph=False)
 
     def previews(self, step: int, reward: IdReward) -> list[Preview]:
         """Returns each image with a greedy and a sampled caption, as docs/runs.md lists them."""
-        split = self._corpus.validation
-        states = self._teacher.validation_states if self._teacher else None
-        batch = split.features.read(self._images, self._decoder.attends)
-        batch |= split.annotations(self._images, teacher_states=states)
+        split = self.corpus.validation
+        states = self.teacher.validation_states if self.teacher else None
+        batch = split.features.read(self.images, self.decoder.attends)
+        batch |= split.annotations(self.images, teacher_states=states)
         written = tf.nest.map_structure(np.asarray, self._compiled(batch, tf.constant(step)))
-        rewards = reward(written["ids"], self._corpus.for_reward(self._images))
+        rewards = reward(written["ids"], self.corpus.for_reward(self.images))
 
         def describe(place: int, row: int) -> RewardedCaption:
-            text = self._corpus.tokenizer.decode(written["ids"][place, row])
+            text = self.corpus.tokenizer.decode(written["ids"][place, row])
             caption = RewardedCaption(caption=text, reward=float(rewards[place, row]))
-            if self._teacher:
+            if self.teacher:
                 is_word = written["word_mask"][place, row] > 0
                 caption["state_losses"] = written["state_losses"][place, row][is_word].tolist()
             return caption
@@ -270,23 +266,23 @@ class Previewer:
                 "greedy": describe(place, _GREEDY_ROW),
                 "sample": describe(place, _SAMPLE_ROW),
             }
-            for place, image in enumerate(self._images)
+            for place, image in enumerate(self.images)
         ]
 
     def _sample_and_greedy(self, batch: Batch, step: tf.Tensor) -> dict[str, tf.Tensor]:
         """Returns `ids`, `word_mask` and any `state_losses`, each [images, 2, positions]."""
-        decoder = self._decoder
-        max_length = self._config.decoder.max_length
+        decoder = self.decoder
+        max_length = self.config.decoder.max_length
         image = encode(decoder, batch)
-        rng = StatelessRng(self._config.seed, step, tf.constant(self._images))
+        rng = StatelessRng(self.config.seed, step, tf.constant(self.images))
         sampler = with_greedy_row(random_sampler(rng, 1, max_length))
         captions = generate(decoder, image, Rollout(2, max_length, sampler))
         written = {"ids": captions.ids, "word_mask": captions.word_mask(decoder.special_tokens.eos)}
-        if self._teacher:
+        if self.teacher:
             # One more position, so that the last word of a caption that was cut off is read too.
             longer = Captions(_repeat_last(captions.ids), _repeat_last(captions.mask))
             hidden = batch_major(unroll(decoder.make_stepper(image), longer).hidden)
-            losses = state_losses(decoder, self._teacher.decoder, batch, longer, hidden)
+            losses = state_losses(decoder, self.teacher.decoder, batch, longer, hidden)
             written["state_losses"] = losses.after_each_token()[..., :-1]
         return written
 

@@ -16,6 +16,7 @@ def config_with(*settings):
     ("settings", "stored", "signed"),
     [
         (["reward={cider: {weight: 2}}"], {"cider": 2}, "2*cider"),
+        (["reward={'cider.own:score': 1}"], {"cider.own:score": 1}, "cider.own:score"),
         (["reward.cider.weight=0", "reward.bleu=1"], {"bleu": 1}, "bleu"),
         (
             ["reward=bleu", "reward.bleu.smoothing=true", "reward.bleu.eos=false"],

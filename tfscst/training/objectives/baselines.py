@@ -1,5 +1,8 @@
 """What a sample's reward is compared with: the b of the paper's equations 5 to 7."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import keras
 import tensorflow as tf
 
@@ -26,8 +29,7 @@ class Baseline:
         weights: those of a learned baseline, which `regression_term` trains.
     """
 
-    def __init__(self) -> None:
-        self.weights: dict[str, keras.Variable] = {}
+    weights: Mapping[str, keras.Variable] = {}
 
     def build(self, decoder: Decoder) -> None:
         """Makes `weights`."""
@@ -81,12 +83,11 @@ class Greedy(Baseline):
         return rewards.of_baseline
 
 
+@dataclass(eq=False)
 class BeamSearch(Baseline):
     """SCST with beam search as the test-time decoder: the reward of its best caption."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.width = width
+    width: int
 
     def captions(
         self, decoder: Decoder, image: EncodedImage, samples: Captions, prefix: tf.Tensor | None
@@ -131,12 +132,11 @@ class TimeDependent(Baseline):
         return tf.reshape(rewards.of_baseline, [-1, *samples.ids.shape[1:]])
 
 
+@dataclass(eq=False)
 class TrueSCST(TimeDependent):
     """Token t earns the reward of the first t+n tokens, completed greedily. This is biased."""
 
-    def __init__(self, lookahead: int) -> None:
-        super().__init__()
-        self.lookahead = lookahead
+    lookahead: int
 
     def advantage(self, rewards: Rewards, samples: Captions) -> tf.Tensor:
         by_prefix = self.value(rewards, samples)
