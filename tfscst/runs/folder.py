@@ -25,7 +25,7 @@ from tfscst.runs.contents import (
     check_format,
     read_as,
 )
-from tfscst.runs.older_formats.folders import last_stage_if_older
+from tfscst.runs.older_formats.folders import is_older, last_stage_if_older
 from tfscst.runs.older_formats.settings import with_released_rules
 from tfscst.runs.packed import MANIFEST, check_whole, hub_folder
 from tfscst.runs.state import StageResult, best_stage
@@ -137,7 +137,7 @@ class RunFolder:
 
     def mark_current_format(self, config: Config) -> None:
         """Records, before an older run is trained further or packed, that it has today's files."""
-        if self.metadata().format != FORMAT_VERSION:
+        if is_older(self.metadata()):
             self._write_metadata(self.metadata(), config, self.words())
 
     def _write_metadata(self, metadata: RunMetadata, config: Config, words: Sequence[str]) -> None:

@@ -2,14 +2,13 @@
 
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tfscst.text.tokenizer import SpecialTokens, Tokenizer
-from tfscst.text.treebank import tokenize
-from tfscst.text.vocabulary import WORD_TOKENS, Vocabulary
+from tfscst.text.vocabulary import WORD_TOKENS, Vocabulary, encode_words
 
 # An image is outsized if its number of captions, or of tokens in a caption, is above both the limit
 # here and `_GROWTH` times the median image's.
@@ -168,7 +167,8 @@ class References(EncodedCaptions):
         # The ids of the vocabulary's words, and then those of the rare words.
         self._ids: dict[str, int] = dict(like._ids if like else vocabulary.ids)
         self._num_ids: int = like._num_ids if like else len(vocabulary)
-        super().__init__(captions, self._encode, WORD_TOKENS)
+        encode = partial(encode_words, id_of=self._lasting_id, ids_by_chunk={})
+        super().__init__(captions, encode, WORD_TOKENS)
 
     def ids_of(self, words: Iterable[str]) -> list[int]:
         """Returns the ids of any caption's words. A word that no reference has gets a new one."""
@@ -177,10 +177,9 @@ class References(EncodedCaptions):
             self._ids.get(word) or new.setdefault(word, self._num_ids + len(new)) for word in words
         ]
 
-    def _encode(self, caption: str) -> list[int]:
-        return [self._ids.get(word) or self._add_rare(word) for word in tokenize(caption)]
-
-    def _add_rare(self, word: str) -> int:
-        self._ids[word] = self._num_ids
-        self._num_ids += 1
+    def _lasting_id(self, word: str) -> int:
+        """Returns a reference word's id. A rare word keeps the one that it first gets."""
+        if word not in self._ids:
+            self._ids[word] = self._num_ids
+            self._num_ids += 1
         return self._ids[word]

@@ -42,6 +42,7 @@ class Vocabulary:
         self._spellings = dict(spellings or {})
         self.ids = {word: index for index, word in enumerate(words, start=FIRST_WORD)}
         self._tokens = (*_SPECIAL_NAMES, *words)
+        self._ids_by_chunk: dict[str, list[int]] = {}
 
     @classmethod
     def from_counts(cls, counts: Counter[str], min_count: int = 5) -> "Vocabulary":
@@ -74,7 +75,7 @@ class Vocabulary:
 
     def encode(self, caption: str) -> list[int]:
         """Returns the ids of a caption's words, with the unknown token for those it lacks."""
-        return [self.ids.get(word, UNKNOWN) for word in tokenize(caption)]
+        return encode_words(caption, lambda word: self.ids.get(word, UNKNOWN), self._ids_by_chunk)
 
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the caption up to its first EOS or padding."""
@@ -90,6 +91,21 @@ class Vocabulary:
         from tfscst.text.graph_text import WordGraphText  # the rest needs no TensorFlow
 
         return WordGraphText([""] * FIRST_WORD + [*self.words], self._spellings, style)
+
+
+def encode_words(
+    caption: str, id_of: Callable[[str], int], ids_by_chunk: dict[str, list[int]]
+) -> list[int]:
+    """Returns the ids of a caption's words, and remembers those of each piece between spaces.
+
+    A corpus has few distinct pieces, so this is quicker than tokenizing each caption.
+    """
+    ids = []
+    for chunk in caption.split():
+        if chunk not in ids_by_chunk:
+            ids_by_chunk[chunk] = list(map(id_of, tokenize(chunk)))
+        ids += ids_by_chunk[chunk]
+    return ids
 
 
 class WordCounts:

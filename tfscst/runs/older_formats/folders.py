@@ -8,7 +8,7 @@ import numpy as np
 import regex
 import safetensors
 
-from tfscst.runs.contents import RunMetadata
+from tfscst.runs.contents import FORMAT_VERSION, RunMetadata
 from tfscst.runs.state import StageResult
 from tfscst.support import files
 from tfscst.support.errors import InputError
@@ -18,6 +18,10 @@ _START_OF_TAG = regex.compile(f"(?={treebank.TAG})<", regex.IGNORECASE)
 _SINGLE_PHOTOS_NOTE = (
     "  For that mark, the model holds one feature vector each of some training photos.\n"
 )
+
+
+def is_older(metadata: RunMetadata) -> bool:
+    return metadata.format < FORMAT_VERSION
 
 
 def last_stage_if_older(
