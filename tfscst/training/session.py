@@ -28,6 +28,7 @@ from tfscst.support.errors import RewardError
 from tfscst.support.signals import interruptible
 from tfscst.support.terminal import log, muted
 from tfscst.support.workers import ALONE, WorkerGroup
+from tfscst.training.resolving import BegunRun
 
 if TYPE_CHECKING:
     from tfscst.training.launch import RunContext
@@ -72,7 +73,8 @@ def chief_session(
                 log.info(f"Stopped. To resume: {resume_command(run)}")
             raise
         except RewardError:
-            log.info(f"Stopped with a checkpoint. To resume: {resume_command(run)}")
+            if BegunRun.read(run):
+                log.info(f"Stopped with a checkpoint. To resume: {resume_command(run)}")
             raise
 
 
