@@ -6,22 +6,8 @@ from tfscst import InputError
 from tfscst.config.loading import dump_config, load_config, parse_overrides
 from tfscst.config.preflight import check_order
 from tfscst.config.settings import with_absolute_paths
-from tfscst.training.optimizers import learning_rates
 
 REAL = {"data.path": "photos"}
-
-
-@pytest.mark.parametrize("name", ["fc", "att2in", "att2all", "updown"])
-def test_shipped_configs_hold_the_papers_recipe(name):
-    config = load_config(name, REAL)
-    xe, scst = config.stages["xe"], config.stages["scst"]
-    assert (config.decoder.kind, config.decoder.units) == (name, 512)
-    rates = [learning_rates(xe, epoch, 1)[0] for epoch in (1, 3, 4, 7)]
-    assert rates == pytest.approx([5e-4, 5e-4, 4e-4, 3.2e-4])
-    chances = [xe.scheduled_sampling.probability(epoch) for epoch in (5, 6, 11, 40)]
-    assert chances == pytest.approx([0, 0.05, 0.1, 0.25])
-    assert learning_rates(scst, 1, 1) == [5e-5]
-    assert (learning_rates(scst, 4, 1)[0] < 5e-5) == (name == "att2all")
 
 
 @pytest.mark.parametrize("kind", ["fc", "att2in", "att2all", "updown"])

@@ -12,7 +12,7 @@ import pytest
 import tfscst
 
 TESTS = Path(__file__).parents[1]
-WITHOUT_TENSORFLOW = ["cli", "config", "data", "runs", "support", "text", "tui"]
+WITHOUT_TENSORFLOW = ["cli", "config", "data", "support", "text", "tui"]
 
 
 @pytest.mark.slow

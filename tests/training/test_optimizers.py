@@ -70,3 +70,16 @@ def test_clip_norm_scales_the_whole_gradient_in_place_of_clip_value():
     assert norm > 1
     for momentum, gradient in zip(momenta, gradients, strict=True):
         np.testing.assert_allclose(momentum, 0.1 * gradient * 0.5 / norm, rtol=1e-4, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["fc", "att2in", "att2all", "updown"])
+def test_shipped_configs_hold_the_papers_recipe(name):
+    config = load_config(name, {"data.path": "."})
+    xe, scst = config.stages["xe"], config.stages["scst"]
+    assert (config.decoder.kind, config.decoder.units) == (name, 512)
+    rates = [learning_rates(xe, epoch, 1)[0] for epoch in (1, 3, 4, 7)]
+    assert rates == pytest.approx([5e-4, 5e-4, 4e-4, 3.2e-4])
+    chances = [xe.scheduled_sampling.probability(epoch) for epoch in (5, 6, 11, 40)]
+    assert chances == pytest.approx([0, 0.05, 0.1, 0.25])
+    assert learning_rates(scst, 1, 1) == [5e-5]
+    assert (learning_rates(scst, 4, 1)[0] < 5e-5) == (name == "att2all")

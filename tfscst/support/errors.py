@@ -5,11 +5,27 @@ from difflib import get_close_matches
 
 
 class InputError(Exception):
-    """Bad input. The message names the file or key, the cause and the remedy. Exit status 2."""
+    """Bad input. The message names the file or key, the cause and the remedy. Exit status 2.
+
+    Example:
+        >>> try:
+        ...     tfscst.CaptionEstimator.load("nowhere")
+        ... except tfscst.InputError as error:
+        ...     print(error)
+        nowhere is not a run: there is no such folder. ...
+    """
 
 
 class TrainingError(Exception):
-    """A run that cannot go on, such as one whose loss is NaN. Exit status 1."""
+    """A run that cannot go on, such as one whose loss is NaN. Exit status 1.
+
+    Example:
+        >>> def fit_or_explain(estimator, data):
+        ...     try:
+        ...         estimator.fit(data)
+        ...     except tfscst.TrainingError as error:
+        ...         print(f"{estimator.run_dir} stopped: {error}")
+    """
 
 
 class RewardError(TrainingError):
