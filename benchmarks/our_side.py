@@ -37,7 +37,7 @@ def make_side(work: Work, workload: Arrays, use_xla: bool) -> Side:
     config = config_as_the_peer(work.model, length)
     strategy, _ = choose_strategy(config)
     with strategy.scope():
-        decoder = build_decoder(config.decoder, vocabulary, *workload["shape"].tolist(), "plain")
+        decoder = build_decoder(config.decoder, vocabulary, *workload["shape"].tolist())
         weights = named_weights(decoder)
         assign(weights, {name: workload[name] for name in weights})
     features = ["mean", *["regions"] * decoder.attends]

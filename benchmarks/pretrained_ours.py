@@ -51,7 +51,7 @@ def make_side(work: Work, workload: Arrays) -> Side:
     tokenizer = family.tokenizer(words=[], spellings={})
     captions = workload["captions"][:, None].tolist()
     targets, references = Targets(captions, tokenizer), References(captions, Vocabulary([]))
-    decoder = family.new_decoder(tokenizer, encoder=None, role="plain")
+    decoder = family.new_decoder(tokenizer, encoder=None)
     settings = config.stages[f"timed_{work.task}"]
     rewards = RewardContext(tokenizer, [references])
     recipe = RECIPES[settings.objective](settings, int(workload["max_length"]), None, rewards)

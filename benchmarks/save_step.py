@@ -49,7 +49,7 @@ def tiny(model: str) -> tuple[Config, Arrays]:
 
 def build_captioner(config: Config, stage_name: str, workload: Arrays) -> Captioner:
     vocabulary, stage = Vocabulary(workload["words"].tolist()), config.stages[stage_name]
-    decoder = build_decoder(config.decoder, vocabulary, *workload["shape"].tolist(), "plain")
+    decoder = build_decoder(config.decoder, vocabulary, *workload["shape"].tolist())
     references = References(workload["corpus"].tolist(), vocabulary)
     rewards = RewardContext(vocabulary, [references])
     recipe = RECIPES[stage.objective](stage, config.decoder.max_length, None, rewards)

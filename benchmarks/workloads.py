@@ -81,7 +81,7 @@ def write_made_up(kind: str, path: Path) -> None:
     corpus = [[" ".join(caption) for caption in image] for image in drawn]
     regions = rng.exponential(0.1, (_MADE_UP_IMAGES, _COCO_REGIONS, _FEATURE_SIZE))
     shape = (_FEATURE_SIZE, _COCO_REGIONS)
-    decoder = build_decoder(config_as_the_peer(kind).decoder, Vocabulary(words), *shape, "plain")
+    decoder = build_decoder(config_as_the_peer(kind).decoder, Vocabulary(words), *shape)
     np.savez(
         path,
         **values_of(named_weights(decoder)),

@@ -17,7 +17,6 @@ from tfscst.models.captions import Captions
 from tfscst.models.decoder import encode
 from tfscst.models.decoding.rollout import Rollout, generate, random_sampler
 from tfscst.models.randomness import StatelessRng
-from tfscst.models.scratch.decoders import build_decoder
 from tfscst.models.stepper import unroll
 from tfscst.models.tensors import batch_major
 from tfscst.models.weights import load_weights
@@ -35,9 +34,11 @@ def measure(run: str, temperature: float) -> dict[str, np.ndarray]:
     """Returns each sample's CIDEr, length and state losses, as [photos, samples]."""
     (member,) = members = open_ensemble([run], None)
     assert member.run, "A packed model has no teacher."
-    model, settings = TrainedModel(members), member.config.decoder
-    (student,), (source,), tokenizer = model.decoders, model.sources, model.tokenizer
-    teacher = build_decoder(settings, tokenizer, source.size, source.num_regions, "teacher")
+    model = TrainedModel(members)
+    settings = member.config.decoder
+    (student,) = model.decoders
+    tokenizer = model.tokenizer
+    teacher = model.models[0].new_decoder("teacher")
     load_weights(teacher, read_arrays(member.run.teacher_file(member.stage)))
 
     examples = evaluation_data(member).split("val")

@@ -37,4 +37,5 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_tests_that_need_no_tensorflow_do_not_import_it():
     collect = "import pytest, sys; sys.exit(pytest.main() or 'tensorflow' in sys.modules)"
     folders = [TESTS / name for name in WITHOUT_TENSORFLOW]
-    subprocess.run([sys.executable, "-c", collect, "--collect-only", "-qq", *folders], check=True)
+    options = ["--collect-only", "-qq", "--snapshot-warn-unused"]
+    subprocess.run([sys.executable, "-c", collect, *options, *folders], check=True)

@@ -46,6 +46,12 @@ def test_options_that_no_class_would_take_are_refused(own_config):
         load_config("fc", {"decoder.options.gains": [2]})
 
 
+def test_hsg_refuses_a_users_decoder_that_it_cannot_guide(own_config, monkeypatch):
+    monkeypatch.setattr(WithOptions, "supports_hsg", False)
+    with pytest.raises(InputError, match=r"HSG guides .* with_options:WithOptions does not"):
+        Model(open_family(own_config({})), ["a"]).new_decoder("teacher")
+
+
 @pytest.mark.slow
 def test_captioning_opens_the_base_model_once(smolvlm, colours, monkeypatch):
     monkeypatch.setattr(PretrainedModel, "open", opening := Mock(wraps=PretrainedModel.open))

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfscst.config.settings import Config, EncoderSettings
-from tfscst.config.stages import Role
 from tfscst.data.examples import Dataset
 from tfscst.features.source import Source
 from tfscst.text.tokenizer import Tokenizer
@@ -52,5 +51,5 @@ class Family(ABC):
         """Returns the settings of the encoder that reads the photos."""
 
     @abstractmethod
-    def new_decoder(self, tokenizer: Tokenizer, encoder: Source, role: Role) -> "Decoder":
+    def new_decoder(self, tokenizer: Tokenizer, encoder: Source) -> "Decoder":
         """Returns a decoder with the weights that training starts from."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from tfscst.config.decoders import without_hsg
 from tfscst.config.stages import Role
 from tfscst.features.devices import devices_to_share
 from tfscst.features.encoder import Encoder
@@ -12,6 +13,7 @@ from tfscst.features.source import Source
 from tfscst.models.decoder import Decoder
 from tfscst.models.family import Family
 from tfscst.models.registry import open_family
+from tfscst.models.scratch.hsg_decoders import as_student, as_teacher
 from tfscst.models.smolvlm.encoder import SMOLVLM_ADAPTERS
 from tfscst.models.weights import load_weights
 from tfscst.runs.arrays import read_arrays
@@ -81,7 +83,12 @@ class Model:
 
     def new_decoder(self, role: Role = "plain") -> Decoder:
         """Returns a decoder for this tokenizer and encoder, with the weights before training."""
-        return self.family.new_decoder(self.tokenizer, self.encoder, role)
+        decoder = self.family.new_decoder(self.tokenizer, self.encoder)
+        if role != "plain" and not decoder.supports_hsg:
+            raise InputError(without_hsg(self.config.decoder.kind))
+        if role == "teacher":
+            return as_teacher(decoder, self.config.decoder.max_length)
+        return as_student(decoder) if role == "student" else decoder
 
     def check_fits(self, run: str | Path, metadata: RunMetadata) -> None:
         """Refuses the weights of a run that was trained on another base model or encoder."""

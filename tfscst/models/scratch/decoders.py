@@ -1,9 +1,7 @@
 """The decoders that are trained from scratch, by the name that a config gives them."""
 
-from tfscst.config.decoders import DecoderSettings, without_hsg
-from tfscst.config.stages import Role
+from tfscst.config.decoders import DecoderSettings
 from tfscst.models.decoder import Decoder
-from tfscst.models.scratch.hsg_decoders import as_student, as_teacher
 from tfscst.models.scratch.lstm_decoders import FC, AoA, Att2all, Att2in, UpDown
 from tfscst.models.scratch.transformer_decoder import Transformer
 from tfscst.support.errors import InputError
@@ -21,18 +19,12 @@ DECODERS: dict[str, type[Decoder]] = {
 
 
 def build_decoder(
-    settings: DecoderSettings,
-    tokenizer: Tokenizer,
-    feature_size: int,
-    num_regions: int | None,
-    role: Role = "plain",
+    settings: DecoderSettings, tokenizer: Tokenizer, feature_size: int, num_regions: int | None
 ) -> Decoder:
-    """Returns a new decoder of the configured kind, as a teacher or a student if `role` says so."""
+    """Returns a new decoder of the configured kind."""
     kind = DECODERS.get(settings.kind) or import_callable(settings.kind, "decoder.kind")
     if not (isinstance(kind, type) and issubclass(kind, Decoder)):
         raise InputError(f"decoder.kind: '{settings.kind}' must be a subclass of tfscst.Decoder.")
-    if role != "plain" and not kind.supports_hsg:
-        raise InputError(without_hsg(settings.kind))
     try:
         decoder = kind(
             words=len(tokenizer),
@@ -50,6 +42,4 @@ def build_decoder(
             "words, feature_size, locations, units and dropout, and any decoder.options."
         ) from error
     decoder.special_tokens = tokenizer.special_tokens  # a subclass's constructor may not take them
-    if role == "teacher":
-        return as_teacher(decoder, settings.max_length)
-    return as_student(decoder) if role == "student" else decoder
+    return decoder

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tfscst.config.settings import Config, EncoderSettings
-from tfscst.config.stages import Role
 from tfscst.data.advice import warn_of_too_few_captions
 from tfscst.data.examples import Dataset
 from tfscst.features.source import Source
@@ -41,9 +40,7 @@ class FromScratch(Family):
     def encoder_settings(self) -> EncoderSettings:
         return self.config.encoder
 
-    def new_decoder(self, tokenizer: Tokenizer, encoder: Source, role: Role) -> "Decoder":
+    def new_decoder(self, tokenizer: Tokenizer, encoder: Source) -> "Decoder":
         from tfscst.models.scratch.decoders import build_decoder
 
-        return build_decoder(
-            self.config.decoder, tokenizer, encoder.size, encoder.num_regions, role
-        )
+        return build_decoder(self.config.decoder, tokenizer, encoder.size, encoder.num_regions)

@@ -13,7 +13,6 @@ import psutil
 
 from tfscst.config.decoders import LONGEST_CAPTION, PretrainedSettings
 from tfscst.config.settings import Config, EncoderSettings
-from tfscst.config.stages import Role
 from tfscst.data.examples import Dataset
 from tfscst.features.source import Source
 from tfscst.models.family import Family
@@ -103,7 +102,7 @@ class SmolVLM(Family):
         }
         return self.config.encoder.model_copy(update=own)
 
-    def new_decoder(self, tokenizer: Tokenizer, encoder: Source, role: Role) -> "Decoder":
+    def new_decoder(self, tokenizer: Tokenizer, encoder: Source) -> "Decoder":
         from tfscst.models.smolvlm.decoder import PretrainedDecoder
 
         return PretrainedDecoder.from_base_model(self.base, self._settings)
