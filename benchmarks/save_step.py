@@ -87,7 +87,7 @@ def _lowered(
 ) -> tuple[str, list[tf.Variable]]:
     """Returns the step as StableHLO, and the variables that it takes, in their order."""
     tf.config.experimental.enable_tensor_float_32_execution(allow_tf32)
-    step = tf.function(captioner.train_step, jit_compile=True, autograph=False)
+    step = tf.function(lambda batch: captioner.train_step(batch), jit_compile=True, autograph=False)
     tensors = tf.nest.map_structure(tf.constant, batch)
     traced = step.get_concrete_function(tensors)
     by_handle = {id(variable.handle): variable for variable in traced.variables}

@@ -50,7 +50,7 @@ class CaptionEstimator:
         trust_code: allows a decoder or reward to be imported from inside a run's folder.
 
     Example:
-        >>> estimator = tfscst.CaptionEstimator("fc", "runs/birds").fit("data/birds")
+        >>> estimator = tfscst.CaptionEstimator("att2all", "runs/birds").fit("data/birds")
         >>> caption = estimator.predict(["robin.jpg"])[0]["caption"]
     """
 

@@ -113,7 +113,8 @@ def test_the_readmes_commands_lead_from_photos_to_an_export(cli):
 
 @pytest.mark.slow
 def test_every_pages_commands_run(run_manual_commands):
-    run_manual_commands(arguments for path in PAGES for arguments in commands(path))
+    """The README's run to their end, in the test above."""
+    run_manual_commands(arguments for path in PAGES[1:] for arguments in commands(path))
 
 
 @pytest.mark.slow

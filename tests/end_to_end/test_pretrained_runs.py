@@ -127,7 +127,12 @@ def test_a_stopped_run_resumes_to_the_same_weights(adapted, settings, colours, t
         with pytest.raises(KeyboardInterrupt):
             estimator.fit(colours)
     estimator.fit(colours)
-    assert last_weights(tmp_path / "run") == last_weights(adapted)
+    found, wanted = (
+        safetensors.numpy.load(last_weights(run)) for run in (tmp_path / "run", adapted)
+    )
+    # Without XLA, the order of a sum may differ between processes. The stage moves weights by 3e-3.
+    for name, values in wanted.items():
+        np.testing.assert_allclose(found[name], values, rtol=0, atol=1e-6)
 
 
 @pytest.mark.soak

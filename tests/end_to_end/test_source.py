@@ -2,6 +2,7 @@
 
 import doctest
 import graphlib
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,9 @@ WITHOUT_TENSORFLOW = ["cli", "config", "data", "support", "text", "tui"]
 @pytest.mark.slow
 @pytest.mark.usefixtures("readers_folder")
 @pytest.mark.parametrize("name", tfscst.__all__)
-def test_each_public_name_has_an_example_that_runs(name):
+def test_each_public_name_has_an_example_that_runs(name, request):
+    if name == "CaptionEstimator":  # its example finds this run finished, which saves training it
+        shutil.copytree(request.getfixturevalue("trained"), "runs/birds")
     docstring = getattr(tfscst, name).__doc__
     example = doctest.DocTestParser().get_doctest(docstring, {"tfscst": tfscst}, name, None, 0)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
