@@ -113,8 +113,15 @@ def test_the_readmes_commands_lead_from_photos_to_an_export(cli):
 
 @pytest.mark.slow
 def test_every_pages_commands_run(run_manual_commands):
-    """The README's run to their end, in the test above."""
-    run_manual_commands(arguments for path in PAGES[1:] for arguments in commands(path))
+    """The README's run in the test above, and those of unchanged pages in `tests/compatibility`."""
+    (manual,) = map(read, ROOT.glob("tests/compatibility/releases/*/manual.json"))
+    released = [
+        tfscst_commands(text for language, text in examples if language == "sh")
+        for examples in manual.values()
+    ]
+    for path in PAGES[1:]:
+        if commands(path) not in released:
+            run_manual_commands(commands(path))
 
 
 @pytest.mark.slow
