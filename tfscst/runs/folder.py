@@ -84,6 +84,9 @@ class RunFolder:
     def exists(self) -> bool:
         return self.metadata_file.is_file()
 
+    def has_checkpoint(self) -> bool:
+        return self.exists() and any(self.checkpoints.glob("*"))
+
     @property
     def is_packed(self) -> bool:
         """Whether this is a packed model, which has only what captioning and `init_from` need."""

@@ -177,10 +177,9 @@ def with_origins_settings(config: Config) -> Config:
         origin = RunFolder.open(split_stage(config.init_from)[0]).config()
     except InputError:  # which `find_origin` reports
         return config
-    encoder = config.encoder
-    if not encoder.pixel_range and pixel_rules(encoder).reads_all_bits:
-        encoder = encoder.model_copy(update={"pixel_range": origin.encoder.pixel_range})
-    return with_revision_of(origin, config.model_copy(update={"encoder": encoder}))
+    if not config.encoder.pixel_range and pixel_rules(config.encoder).reads_all_bits:
+        config = config.updated("encoder", pixel_range=origin.encoder.pixel_range)
+    return with_revision_of(origin, config)
 
 
 def _changes(old: Config, new: Config) -> Changes:

@@ -31,7 +31,7 @@ class BegunRun(NamedTuple):
     @classmethod
     def read(cls, run: RunFolder | None) -> Self | None:
         """Returns the decisions of a run that has a checkpoint. Any other run starts afresh."""
-        if not (run and run.exists() and any(run.checkpoints.glob("*"))):
+        if not (run and run.has_checkpoint()):
             return None
         config = None
         with suppress(InputError):
@@ -40,7 +40,7 @@ class BegunRun(NamedTuple):
 
 
 def resolve_config(config: Config, begun: BegunRun | None = None) -> tuple[Config, Dataset]:
-    """Loads the dataset, and returns it with a config that leaves nothing to be decided later.
+    """Loads the dataset, and returns it with the settings that follow from it and from the run.
 
     A new run takes its pixel range and its model's commit from `init_from`, or else from the photos
     and from Hugging Face. A run that has begun keeps its own, with its rules and its split.

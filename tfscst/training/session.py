@@ -28,7 +28,6 @@ from tfscst.support.errors import RewardError
 from tfscst.support.signals import interruptible
 from tfscst.support.terminal import log, muted
 from tfscst.support.workers import ALONE, WorkerGroup
-from tfscst.training.resolving import BegunRun
 
 if TYPE_CHECKING:
     from tfscst.training.launch import RunContext
@@ -73,7 +72,7 @@ def chief_session(
                 log.info(f"Stopped. To resume: {resume_command(run)}")
             raise
         except RewardError:
-            if BegunRun.read(run):
+            if run.has_checkpoint():
                 log.info(f"Stopped with a checkpoint. To resume: {resume_command(run)}")
             raise
 

@@ -62,7 +62,7 @@ class Trainer:
             del stage, self._stage, self._steps  # the next optimizer needs their memory
 
     def _train_epoch(self, epoch: int) -> None:
-        """Trains what is left of an epoch. A stop signal takes effect between two executions."""
+        """Trains what is left of an epoch. A stop signal takes effect when a step has ended."""
         context = self._context
         stage = self._stage
         schedules = stage.recipe.start_epoch(epoch)

@@ -1,9 +1,21 @@
 """Photos of more than 8 bits or three bands, and the range that a run keeps for them."""
 
-import imagecodecs
 import numpy as np
 import pytest
-from photo_kinds import encoded, picture, tiff
+from deep_values import (
+    FADE,
+    FRACTIONS,
+    FULL,
+    GREY,
+    INFRARED,
+    MASK,
+    RGB,
+    TWELVE,
+    png,
+    stacked,
+    with_spot,
+)
+from photo_kinds import encoded, tiff
 from PIL import Image
 
 from tfscst import InputError
@@ -14,25 +26,6 @@ from tfscst.data.pixels import bands, photo_files
 from tfscst.data.pixels.photo import Unreadable
 from tfscst.data.pixels.pictures import read_picture
 from tfscst.data.pixels.pixel_range import with_pixel_range
-
-RGB = np.asarray(picture())
-GREY = RGB[..., :1]
-TWELVE, FULL, FRACTIONS = RGB.astype("u2") * 16, RGB.astype("u2") * 257, RGB.astype("f4") / 255
-INFRARED = np.random.default_rng(0).integers(0, 256, GREY.shape, np.uint8)
-MASK = np.where(GREY > 128, 255, 0).astype("u1")
-FADE = np.broadcast_to(np.linspace(0, 255, 60).astype("u1")[:, None], GREY.shape)
-png = imagecodecs.png_encode
-
-
-def with_spot(values, spot):
-    """Returns the values with another first pixel, which the comparisons leave out."""
-    values = values.copy()
-    values[0, 0] = spot
-    return values
-
-
-def stacked(*layers):
-    return np.concatenate(layers, axis=2)
 
 
 def read(photo, **settings):

@@ -1,8 +1,8 @@
 """What the encoder makes of photos of more than 8 bits or three bands."""
 
-import imagecodecs
 import numpy as np
 import pytest
+from deep_values import FRACTIONS, FULL, GREY, INFRARED, MASK, RGB, TWELVE, png, stacked, with_spot
 from photo_kinds import encoded, picture, tiff
 
 from tfscst.config.settings import EncoderSettings
@@ -10,24 +10,6 @@ from tfscst.data.examples import Example
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
 from tfscst.support.cache_folder import file_digests
-
-RGB = np.asarray(picture())
-GREY = RGB[..., :1]
-TWELVE, FULL, FRACTIONS = RGB.astype("u2") * 16, RGB.astype("u2") * 257, RGB.astype("f4") / 255
-INFRARED = np.random.default_rng(0).integers(0, 256, GREY.shape, np.uint8)
-MASK = np.where(GREY > 128, 255, 0).astype("u1")
-png = imagecodecs.png_encode
-
-
-def with_spot(values, spot):
-    """Returns the values with another first pixel."""
-    values = values.copy()
-    values[0, 0] = spot
-    return values
-
-
-def stacked(*bands):
-    return np.concatenate(bands, axis=2)
 
 
 def write(folder, files):
