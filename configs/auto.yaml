@@ -5,4 +5,4 @@
 #
 #   tfscst fit --data PATH
 extends: small.yaml
-encoder: {preset: "hf://google/siglip-base-patch16-224", grid: 7}
+encoder: {preset: "hf://google/siglip2-base-patch16-224", grid: 7}

@@ -14,9 +14,11 @@ order: [xe]
 stages:
   xe:
     objective: xe
-    epochs: 2
+    # Everyday photos need about two epochs, and unusual ones more.
+    epochs: 6
+    stop_when_loss_rises: true
     batch_size: 4
-    learning_rate: 4e-4
+    learning_rate: 1e-3
     clip_norm: 1
     scheduled_sampling: {increase: 0}
     average_epochs: 1

@@ -13,19 +13,21 @@ decoder: {units: 256, feature_scale: 0.25, max_length: auto}
 stages:
   xe:
     epochs: 40
-    patience: 4
+    # CIDEr goes on creeping up while the decoder memorises, which leaves policy gradient no errors to learn from.
+    monitor: loss
+    patience: 2
     learning_rate: 2e-3
     decay: {factor: 1}
     scheduled_sampling: {increase: 0}
     average_epochs: 1
     validation_loss_images: 100
   scst:
-    epochs: 10
-    patience: 3
+    epochs: 20
+    patience: 6
     batch_size: 20
-    learning_rate: 2e-4
+    learning_rate: 5e-4
     decay: {factor: 1}
     baseline: leave_one_out
-    temperature: 0.6
-    average_epochs: 1
+    temperature: 0.8
+    average_epochs: 2
     validation_loss_images: 100

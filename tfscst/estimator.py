@@ -371,7 +371,8 @@ class CaptionEstimator:
             return cache_folder(configs[0].cache_dir)
 
         overrides = self._overrides | data_settings(data, images, features, cache)
-        configs = list(map(with_absolute_paths, starting_configs(self._source, overrides)))
+        configs = starting_configs(self._source, overrides, self._run)
+        configs = list(map(with_absolute_paths, configs))
         if configs[0].is_demo and configs[0].data.images:
             raise InputError("--images names photos, but no captions were given. Add --data PATH.")
         return configs

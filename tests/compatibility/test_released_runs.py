@@ -20,6 +20,7 @@ from tfscst.runs.checkpoints import open_repaired
 from tfscst.runs.contents import FORMAT_VERSION
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.older_formats.settings import with_rules_of
+from tfscst.runs.starting import starting_configs
 
 FIRST, SECOND = "49597c7", "70b1e5b"
 RUNS = ["finished", "learned", "hsg", "own"]
@@ -141,6 +142,16 @@ def test_a_run_keeps_the_rules_that_it_began_with(home, wanted):
     )
     with pytest.raises(InputError, match=r"data\.rules is 1 there and 2 here"):
         CaptionEstimator(run.config_file, run.path, overrides={"data.rules": 2}).fit()
+
+
+@stored(second=["adapted"])
+def test_a_run_keeps_its_stages_although_the_shipped_config_has_changed(home, name):
+    run = RunFolder(home / "runs" / name)
+    stages = run.config().stages
+    given = {"data.path": "colours", "stages.xe.epochs": 9}
+    (kept,) = starting_configs("pretrained", given, run)
+    assert kept.stages == stages | {"xe": stages["xe"].model_copy(update={"epochs": 9})}
+    assert kept.stages != load_config("pretrained", given).stages
 
 
 def test_damaged_weights_are_rebuilt_from_the_checkpoint(home):

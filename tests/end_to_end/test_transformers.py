@@ -70,7 +70,7 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
 
 
 def test_siglips_pixels_patches_and_pooled_embedding(real_data, tmp_path):
-    preset, output = "hf://google/siglip-base-patch16-224", tmp_path / "answers.npz"
+    preset, output = "hf://google/siglip2-base-patch16-224", tmp_path / "answers.npz"
     encoder = Encoder(EncoderSettings(preset=preset, grid=14, precision="float32"))
     photos = without_profiles(sorted(real_data.glob("full-size/*.jpg"))[:2], tmp_path)
     arguments = SCRIPT.with_name("run_siglip.py"), local_folder(preset), output, *photos

@@ -42,7 +42,12 @@ SETTINGS = {
     "order": ["xe", "scst"],
     "stages.xe.validation_beam": 1,
     "stages.scst.validation_beam": 1,
-    "stages.xe": {"epochs": 6, "batch_size": 4, "learning_rate": 0.02, "patience": None},
+    "stages.xe": {
+        "epochs": 6,
+        "batch_size": 4,
+        "learning_rate": 0.02,
+        "stop_when_loss_rises": False,
+    },
     "stages.scst": {"epochs": 2, "batch_size": 4, "learning_rate": 2e-4, "samples": 3},
 }
 

@@ -23,6 +23,17 @@ def test_a_slow_decline_is_measured_from_the_top():
     assert result_of([1.0, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5], photos=16).best_epoch == 3
 
 
+def test_the_pretrained_captioner_stops_after_its_loss_rises_and_may_keep_that_epoch():
+    stage = load_config("pretrained", {"data.path": "birds"}).stages["xe"]
+    result, ended = StageResult(monitor="CIDEr"), []
+    for epoch, loss in enumerate([2.0, 2.5, 2.2, 2.3]):  # the untrained weights' does not count
+        result.add_epoch(epoch, {"CIDEr": epoch, "loss": loss})
+        result = StageResult.model_validate_json(result.model_dump_json())  # as when it resumes
+        ended.append(result.is_over(stage))
+    assert (ended, result.best_epoch) == ([False, False, False, True], 3)
+    assert not result.is_over(stage.model_copy(update={"stop_when_loss_rises": False}))
+
+
 def test_a_later_stage_is_kept_unless_it_is_clearly_worse():
     def kept(cider):
         return best_stage(

@@ -132,12 +132,20 @@ def test_a_launch_starts_one_trainer_and_shows_why_it_failed(tmp_path):
     first = read(tmp_path / "run/.launch.json")
     assert start_trainer(RunFolder(tmp_path / "run"), FAILING) is None
     assert read(tmp_path / "run/.launch.json") == first
-    assert folder.read()[0].task == "Starting"
+    assert folder.read()[0].task.startswith("Starting")
     while (run := folder.read()[0]).state == "running" and time.time() < deadline:
         time.sleep(0.1)
     assert run.state == "failed"
     assert "absent: no such file" in run.cause
     assert run.cause in run.log()[-1]
+
+
+def test_a_trainer_that_has_no_status_yet_shows_what_it_last_printed(tmp_path):
+    (run := RunFolder(tmp_path / "run")).path.mkdir()
+    processes.record_launch(run, FAILING, os.getpid())
+    with (run.path / processes.LAUNCH_LOG).open("w") as output:
+        print("Extracting features.\nFeatures: 9/400", file=output, flush=True)
+        assert RunsFolder(tmp_path).read()[0].task == "Starting: Features: 9/400"
 
 
 def test_a_run_chooses_neither_itself_as_the_working_folder_nor_to_be_trusted(tmp_path):

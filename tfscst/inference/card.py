@@ -25,7 +25,9 @@ _METRICS = {"CIDEr": "CIDEr", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "METEOR"
 _LICENCES = {
     "hf://facebook/dinov2-small": "apache-2.0",
     "hf://google/siglip-base-patch16-224": "apache-2.0",
+    "hf://google/siglip2-base-patch16-224": "apache-2.0",
     "hf://HuggingFaceTB/SmolVLM-256M-Instruct": "apache-2.0",
+    "hf://HuggingFaceTB/SmolVLM-500M-Instruct": "apache-2.0",
 }
 
 

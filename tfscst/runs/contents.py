@@ -44,6 +44,8 @@ class RunMetadata(BaseModel):
     """What the weights depend on beyond the config."""
 
     format: int = FORMAT_VERSION
+    begun_by: str | None = None
+    """The version of tfscst that began the run. Those before 0.2.0 left it out."""
     demo: bool
     dataset: dict[str, str]
     """A hash of the photos' names and captions, by split."""

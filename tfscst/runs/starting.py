@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,22 @@ from tfscst.support.errors import InputError
 _ALTERNATIVES_TO_AUTO = ("small", "pretrained")
 
 
-def starting_configs(source: str | Path, overrides: Mapping[str, Any]) -> list[Config]:
+def starting_configs(
+    source: str | Path, overrides: Mapping[str, Any], run: RunFolder | None = None
+) -> list[Config]:
     """Returns one config, with the model of any `init_from`, or those among which `auto` chooses.
 
     Those are the ones that the user's settings apply to. Of one family, the better comes first.
+
+    Args:
+        run: the folder to train in, if the user has named one.
     """
+    kept = _stages_to_keep(run)
     configs: list[Config] = []
     refusals = []
     for alternative in (None, *_ALTERNATIVES_TO_AUTO) if is_auto(source) else (None,):
         try:
-            config = load_config(source, overrides, in_place_of_shipped=alternative)
+            config = load_config(source, overrides, in_place_of_shipped=alternative, inherited=kept)
         except InputError as error:
             refusals.append(error)
             continue
@@ -35,11 +42,21 @@ def starting_configs(source: str | Path, overrides: Mapping[str, Any]) -> list[C
     first = configs[0]
     if first.init_from:
         with suppress(InputError):  # `find_origin` explains it, unless the run has begun already
-            return [_with_origins_model(first, source, overrides)]
+            return [_with_origins_model(first, source, overrides, kept)]
     return [first] if first.is_demo or first.init_from else configs
 
 
-def _with_origins_model(config: Config, source: str | Path, overrides: Mapping[str, Any]) -> Config:
+def _stages_to_keep(run: RunFolder | None) -> dict[str, Any]:
+    """Returns the stages of a run that another version began, whose shipped configs may differ."""
+    with suppress(InputError):  # `fit` explains a damaged run
+        if run and run.has_checkpoint() and run.metadata().begun_by != version("tfscst"):
+            return run.config().model_dump(include={"stages", "least_validation_photos"})
+    return {}
+
+
+def _with_origins_model(
+    config: Config, source: str | Path, overrides: Mapping[str, Any], kept: Mapping[str, Any]
+) -> Config:
     """Loads the config again, with its `init_from`'s encoder and decoder where the user names none.
 
     A shipped config's stages suit one family of models, so another family brings its own.
@@ -51,7 +68,7 @@ def _with_origins_model(config: Config, source: str | Path, overrides: Mapping[s
         decoder |= config.decoder.model_dump(include={"max_length", "dropout"}, exclude_unset=True)
     encoder = origin.encoder.model_dump(include=set(NETWORK_KEYS) - set(origin.unused_encoder_keys))
     # None first drops the shipped decoder, whose keys the origin's kind may lack.
-    inherited: dict[str, Any] = {"decoder": None}
+    inherited: dict[str, Any] = {**kept, "decoder": None}
     for section, values in {"decoder": decoder, "encoder": encoder}.items():
         inherited |= {f"{section}.{key}": value for key, value in values.items()}
     keeps_stages = is_same_family and not is_auto(source)

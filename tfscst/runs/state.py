@@ -46,6 +46,8 @@ class StageResult(BaseModel):
     """By what share of `top_score` a later epoch may be worse, and still be kept."""
     top_score: float | None = None
     """With a `tolerance`, the highest score on the monitor so far."""
+    latest_losses: list[float] = []
+    """The validation losses of the last two epochs."""
     calibration: Calibration | None = None
     """The regression that gives the best epoch's captions their confidence."""
 
@@ -54,6 +56,8 @@ class StageResult(BaseModel):
         self.epochs = epoch
         if epoch == 0:
             self.start_scores = scores
+        elif "loss" in scores:
+            self.latest_losses = [*self.latest_losses[-1:], scores["loss"]]
         best = self.best_scores
         if self.tolerance:
             self.top_score = max(scores[self.monitor], self.top_score or scores[self.monitor])
@@ -72,9 +76,18 @@ class StageResult(BaseModel):
                 self.best_scores = scores
 
     def is_over(self, stage: Stage) -> bool:
-        """Returns whether the stage has used up its epochs, or its patience."""
-        waited = self.epochs - (self.best_epoch or 0)
-        return self.epochs >= stage.epochs or waited >= (stage.patience or stage.epochs)
+        """Returns whether the stage has used up its epochs, or stops early."""
+        return self.epochs >= stage.epochs or bool(self.reason_to_stop(stage))
+
+    def reason_to_stop(self, stage: Stage) -> str | None:
+        """Returns why further epochs would be in vain, if they would."""
+        if stage.patience and self.epochs - (self.best_epoch or 0) >= stage.patience:
+            return f"no better {stage.metric} in {stage.patience} epochs"
+        if stage.stop_when_loss_rises and len(self.latest_losses) == 2:
+            before, after = self.latest_losses
+            if after > before:
+                return "its validation loss has risen"
+        return None
 
     @property
     def cannot_rank_epochs(self) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import tensorflow as tf
@@ -236,6 +237,7 @@ def _begin_run(run: RunFolder, family: Family, dataset: Dataset, origin: StageRe
     if origin:
         model.check_fits(origin.run.path, origin.run.metadata())
     metadata = RunMetadata(
+        begun_by=version("tfscst"),
         demo=config.is_demo,
         dataset=dataset.digests(),
         encoder_weights=model.encoder.weights_digest,

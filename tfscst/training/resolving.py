@@ -84,8 +84,7 @@ def settle_config(configs: Sequence[Config], run: RunFolder | None) -> Config:
         load_tensorflow()
         from tfscst.training.trial import choose_config
 
-        chosen = choose_config(configs, dataset)
-    return min(configs, key=lambda config: _differences(config, chosen))
+        return choose_config(configs, dataset)
 
 
 def _differences(config: Config, other: Config) -> tuple[bool, bool]:

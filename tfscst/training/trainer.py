@@ -40,7 +40,7 @@ class Trainer:
         self._images = len(context.corpus.training)
 
     def train(self) -> None:
-        """Trains each stage until it has used up its epochs or its patience."""
+        """Trains each stage until it has used up its epochs, or stops early."""
         setup = StageSetup(self._context)
         for name in self._state.stages_left(self._context.config):
             stage = self._stage = setup.begin(name)
@@ -259,9 +259,7 @@ def _explain_ending(stage: ActiveStage) -> None:
     metric = stage.settings.metric
     result = stage.result
     if result.epochs < stage.settings.epochs:
-        log.info(
-            f"{stage.name} stops early: no better {metric} in {stage.settings.patience} epochs."
-        )
+        log.info(f"{stage.name} stops early: {result.reason_to_stop(stage.settings)}.")
     if result.cannot_rank_epochs and result.best_scores:
         log.warning(
             f"Validation {metric} cannot tell the epochs of {stage.name} apart: it is "

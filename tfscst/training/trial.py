@@ -25,7 +25,7 @@ from tfscst.support.allocator import release_freed_memory
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.hub import without_revision
-from tfscst.support.terminal import log, muted, readable_score
+from tfscst.support.terminal import log, muted, progress, readable_score
 from tfscst.text.metrics.scorer import Scorer, interval_of_mean
 from tfscst.training.strategy import choose_strategy
 
@@ -83,7 +83,7 @@ def _first_usable_by_family(
         except (InputError, TrainingError) as error:
             errors.append(error)
         else:
-            usable[config.decoder.family] = family.config
+            usable[config.decoder.family] = config
     if not usable:
         raise errors[0]
     return usable, list(dict.fromkeys(map(str, errors)))
@@ -98,13 +98,16 @@ def _trial_ciders(
     """
     with muted():  # the run tells of its range
         scratch = with_pixel_range(scratch, dataset)
+    pretrained = open_family(pretrained).fit_config(dataset)
     pretrained = pretrained.updated("encoder", pixel_range=scratch.encoder.pixel_range)
     examples, copies = _copied_captions(scratch, dataset)
     with muted():
         scorer = Scorer([example.captions for example in examples])
         copied = np.array(scorer.cider_by_image(copies))
-        captions: list[str] = []
+    captions: list[str] = []
+    with progress("Trying the untrained captioner", len(examples)) as bar:
         for of_round in _untrained_captions(pretrained, examples):
+            bar.advance(len(of_round))
             captions += of_round
             count = len(captions)
             written = np.array(scorer.cider_by_image(captions + copies[count:]))[:count]
@@ -160,11 +163,13 @@ def consensus(pools: Sequence[Sequence[str]]) -> list[str]:
 
 def _untrained_captions(config: Config, examples: Sequence[Example]) -> Iterator[list[str]]:
     """Yields the pretrained captioner's greedy captions, a round at a time."""
-    model = TrainedModel([replace(ModelRef.untrained(str(config.photo_model)), config=config)])
+    with muted():
+        model = TrainedModel([replace(ModelRef.untrained(str(config.photo_model)), config=config)])
     settings = DecodingSettings(config.decoder.max_length)
     for start in range(0, len(examples), _PHOTOS_A_ROUND):
         wanted = examples[start : start + _PHOTOS_A_ROUND]
-        readable, features = model.features_of(wanted, "val")
-        written = model.caption_features(features, settings)
+        with muted():
+            readable, features = model.features_of(wanted, "val")
+            written = model.caption_features(features, settings)
         texts = {each.photo: found.text for each, found in zip(readable, written, strict=True)}
         yield [texts.get(example.photo, "") for example in wanted]

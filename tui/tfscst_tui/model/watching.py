@@ -104,11 +104,14 @@ class RunWatcher:
         trainer = find_trainer(self._folder, launch)
         launched_ns, _ = self._launch.stamp or (0, 0)
         is_recent = time.time() - launched_ns / 1e9 < 5 * SILENCE_SECONDS
+        printed = last_lines(run.path / LAUNCH_LOG)
         if not isinstance(trainer, Absence) or (trainer is Absence.UNKNOWN and is_recent):
-            return replace(run, state="running", task="Starting", share_done=None)
+            # The trial of `auto` may take many minutes, and tells of its progress only there.
+            task = f"Starting: {printed[-1]}" if printed else "Starting"
+            return replace(run, state="running", task=task, share_done=None)
         if launch.stopped:
             return replace(run, state="stopped")
-        errors = [line for line in last_lines(run.path / LAUNCH_LOG) if "Error: " in line]
+        errors = [line for line in printed if "Error: " in line]
         if errors:
             return replace(run, state="failed", cause=errors[-1].removeprefix("Error: "))
         return replace(run, cause="The trainer ended while it was starting.")
