@@ -13,10 +13,12 @@ from filelock import FileLock
 from hypothesis import settings
 from openpyxl import Workbook
 from small_data import TINY, TINY_HSG, TINY_TRANSFORMER, write_colour_dataset
+from tiny_siglip import write_siglip
 from tiny_smolvlm import SETTINGS, write_smolvlm
 
 from tfscst import CaptionEstimator
 from tfscst.cli.app import main
+from tfscst.config.settings import EncoderSettings
 from tfscst.runs.starting import starting_configs
 from tfscst.support.terminal import Progress, log
 
@@ -26,6 +28,7 @@ _scratch = tempfile.TemporaryDirectory()
 # Runs and compiled programs are shared with pytest's workers and every subprocess.
 SHARED = Path(os.environ.setdefault("TFSCST_TEST_SCRATCH", _scratch.name))
 os.environ.setdefault("TF_XLA_FLAGS", f"--tf_xla_persistent_cache_directory={SHARED / 'programs'}")
+QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic"]
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which tfscst would obey
     signal.signal(signal.SIGHUP, lambda *_: None)
@@ -123,6 +126,38 @@ def smolvlm(once):
     return once("smolvlm", write_smolvlm)
 
 
+@pytest.fixture
+def siglip(smolvlm, once, monkeypatch):
+    """The folder of a tiny SigLIP with random weights, which stands in for `match`'s model."""
+    folder = once("siglip", lambda folder: write_siglip(folder, smolvlm))
+    settings = EncoderSettings(preset=str(folder), image_size=32, grid=2)
+    monkeypatch.setattr("tfscst.inference.match.MATCH_ENCODER", settings)
+    return folder
+
+
+@pytest.fixture
+def browser():
+    """It ends with each test, since its event loop would keep others from running theirs."""
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("There is no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
+
+
+@pytest.fixture
+def new_page(browser):
+    """Opens pages that share a window. A script's error or an alert in one fails the test."""
+    window = browser.new_context(viewport={"width": 360, "height": 700})
+    surprises = []
+    window.on("weberror", lambda error: surprises.append(error.error))
+    window.on("dialog", lambda dialog: (surprises.append(dialog.message), dialog.dismiss()))
+    yield window.new_page
+    window.close()
+    assert not surprises
+
+
 @pytest.fixture(scope="session")
 def exported(trained, once):
     """The folder of `trained`'s export, with a beam of 2."""
@@ -170,7 +205,7 @@ def cli(monkeypatch, capsys):
 
 
 @pytest.fixture
-def readers_folder(colours, smolvlm, tmp_path, monkeypatch):
+def readers_folder(colours, smolvlm, siglip, tmp_path, monkeypatch):
     """Holds the files that the manual's examples name. Every model is scaled down."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", "")  # METEOR is slow to start
@@ -187,9 +222,9 @@ def readers_folder(colours, smolvlm, tmp_path, monkeypatch):
         book.active.append([photo.name, "A wall", "A plain wall"])
     book.save("birds.xlsx")
 
-    def scaled_down(source, overrides):
+    def scaled_down(source, overrides, run=None):
         is_pretrained = Path(source).stem == "pretrained"
-        return starting_configs(source, overrides | (SETTINGS if is_pretrained else TINY))
+        return starting_configs(source, overrides | (SETTINGS if is_pretrained else TINY), run)
 
     def cached_folder(name, file="config.json"):
         return smolvlm if (smolvlm / file).exists() else None

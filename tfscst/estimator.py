@@ -9,17 +9,20 @@ from tfscst.config.cluster import find_cluster
 from tfscst.config.loading import AUTO
 from tfscst.config.settings import Config, with_absolute_paths
 from tfscst.config.values import WIDEST_BEAM, CaptioningPrecision
+from tfscst.data.examples import Dataset
+from tfscst.data.photo_listing import list_photos
 from tfscst.data.records import GivenData, GivenPaths, data_settings
 from tfscst.data.run_datasets import GivenDataset
+from tfscst.inference.before_and_after import score_against_reviewed_model, score_on_parents_data
 from tfscst.inference.captioning import caption_photos
 from tfscst.inference.card import model_card
-from tfscst.inference.evaluating import evaluate_model, score_on_parents_data
+from tfscst.inference.evaluating import evaluate_model
 from tfscst.inference.loader import ModelLoader
 from tfscst.inference.packing import pack
 from tfscst.inference.photo_stream import ArrivingPaths, GivenPhoto
 from tfscst.models.registry import open_family
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_ensemble
+from tfscst.runs.model_refs import ModelRef, names_pretrained_model, open_to_caption
 from tfscst.runs.outputs import check_harmless, check_writable
 from tfscst.runs.resuming import new_run_folder
 from tfscst.runs.stage_refs import split_stage
@@ -29,8 +32,9 @@ from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
 from tfscst.support.files import absolute, user_path
 from tfscst.support.hub import HUB_PREFIX
-from tfscst.support.importing import check_importable, is_import_path, runs_around, trust
+from tfscst.support.importing import runs_around, trust
 from tfscst.support.terminal import log
+from tfscst.training.labelling import labeller_to_train
 from tfscst.training.resolving import BegunRun, find_unfinished_run, resolve_config, settle_config
 from tfscst.training.session import chief_session, worker_session
 
@@ -126,6 +130,7 @@ class CaptionEstimator:
         *,
         images: GivenPaths | None = None,
         features: StrPath | None = None,
+        unlabelled: StrPaths = (),
     ) -> Self:
         """Trains all the stages, or what is left of them. With no data, it runs the demo.
 
@@ -133,12 +138,16 @@ class CaptionEstimator:
             data: a path; a list of paths, to mix; an iterable of records, such as a Hugging Face
                 dataset; or a mapping from each split's name to such an iterable.
             images: the photos' folder, or one for each of the paths.
+            unlabelled: folders of photos without captions, to learn from through a labeller.
+                With them, the config `auto` stands for `distill`.
         """
         if self._run and self._run.is_packed:
             raise InputError(
                 f"{self._run.path} is a packed model, which is not trained further in place. "
                 "Name it as a new run's init_from."
             )
+        if folders := _listed(unlabelled):
+            self._overrides["unlabelled"] = list(map(str, folders))
         configs = self._configs(data, images, features)
         if self._run:
             check_harmless([self._run.path], "--run-dir")
@@ -146,12 +155,14 @@ class CaptionEstimator:
             self._trust_runs_of(configs[0])
         name = Path(self._source).stem
         cluster = find_cluster(configs[0])
+        if cluster and configs[0].unlabelled:
+            raise InputError("--unlabelled is for one machine. Train without TF_CONFIG.")
         if cluster and cluster.index > 0:
             self._run = None
             session = worker_session(settle_config(configs, None), cluster)
         else:
             run = self._run or find_unfinished_run(configs, name)
-            config, dataset = resolve_config(settle_config(configs, run), BegunRun.read(run))
+            config, dataset = self._resolved(configs, run)
             self._run = run or new_run_folder(name, config)
             self._loaded_name = None
             session = chief_session(self._run, config, dataset, cluster)
@@ -165,6 +176,7 @@ class CaptionEstimator:
         if self._run:
             with explaining_memory():
                 score_on_parents_data(self._run, self._loader)
+                score_against_reviewed_model(self._run, self._loader)
         return self
 
     @explaining_memory()
@@ -172,8 +184,7 @@ class CaptionEstimator:
         self, data: GivenData | None = None, *, images: GivenPaths | None = None
     ) -> dict[str, int]:
         """Fills the feature cache ahead of `fit`. Returns the usable photos of each split."""
-        config = settle_config(self._configs(data, images), self._run)
-        config, dataset = resolve_config(config, BegunRun.read(self._run))
+        config, dataset = self._resolved(self._configs(data, images), self._run)
         load_tensorflow()
         from tfscst.features.extraction import cached_splits, cached_views
         from tfscst.models.model import open_encoder
@@ -201,6 +212,7 @@ class CaptionEstimator:
         report: StrPath | None = None,
         per_image: StrPath | None = None,
         group_by: str | None = None,
+        match: bool = False,
         overwrite: bool = False,
         **decoding: Any,
     ) -> dict[str, Any]:
@@ -219,6 +231,7 @@ class CaptionEstimator:
             report: an HTML file to write a page to, with the scores and every photo.
             per_image: a `.csv`, `.jsonl` or `.json` file to write a row for each photo to.
             group_by: a column of the data. It adds `groups`, with the CIDEr of each of its values.
+            match: adds `match`, the mean similarity of each photo and its caption.
             overwrite: replaces those files even if they were changed, or tfscst did not write them.
             **decoding: the keys of a config's `decoding` section, whose values are the defaults.
                 With sampling, each photo's first sample is scored.
@@ -241,6 +254,7 @@ class CaptionEstimator:
             results=results,
             per_image=per_image,
             report=report,
+            match=match,
             overwrite=overwrite,
         )
 
@@ -253,6 +267,8 @@ class CaptionEstimator:
         stage: str | None = None,
         ensemble: StrPaths = (),
         attention: StrPath | None = None,
+        match: bool = False,
+        prompt: str | None = None,
         overwrite: bool = False,
         **decoding: Any,
     ) -> list[dict[str, Any]]:
@@ -270,6 +286,8 @@ class CaptionEstimator:
             beam: a width or `auto`. The default is the run's, and at least `top`.
             top: adds `top`, a list of up to so many captions with their probabilities.
             attention: a folder for a figure of each caption, whose path is added as `attention`.
+            match: adds `match`, the similarity of photo and caption. Confidence then uses it too.
+            prompt: a pretrained captioner's instruction, in place of its own.
             overwrite: replaces figures even if they were changed, or tfscst did not write them.
             **decoding: the keys of a config's `decoding` section, whose values are the defaults.
                 With `sample` above 1, `top` lists the samples.
@@ -282,6 +300,8 @@ class CaptionEstimator:
                 stage=stage,
                 ensemble=ensemble,
                 attention=attention,
+                match=match,
+                prompt=prompt,
                 overwrite=overwrite,
                 **decoding,
             )
@@ -295,8 +315,12 @@ class CaptionEstimator:
         stage: str | None = None,
         ensemble: StrPaths = (),
         attention: StrPath | None = None,
+        match: bool = False,
+        prompt: str | None = None,
         output: StrPath | None = None,
         attention_weights: bool = False,
+        sidecars: bool = False,
+        skip_captioned: bool = False,
         overwrite: bool = False,
         **decoding: Any,
     ) -> Generator[dict[str, Any], None, None]:
@@ -306,12 +330,16 @@ class CaptionEstimator:
             output: a `.csv`, `.jsonl` or `.json` file, which gets each caption before it is
                 yielded. The photos that it has already, by this model and options, are skipped.
             attention_weights: adds a key of that name, with each word's weight for every region.
+            sidecars: writes `photo.txt` beside each photo that has none.
+            skip_captioned: leaves out the photos that have one, or that are in the run's dataset.
             overwrite: leaves `output` with these photos alone, whatever it held.
         """
         if top is not None:
             beam = decoding.get("beam")
             _check_top(top, beam if isinstance(beam, int) and top else WIDEST_BEAM)
         members = self._members(stage, ensemble)
+        if prompt is not None:
+            members = [member.with_prompt(prompt) for member in members]
         options = members[0].config.decoding.overridden(decoding, top)
         with explaining_memory():
             yield from caption_photos(
@@ -323,6 +351,9 @@ class CaptionEstimator:
                 output=output,
                 attention=attention,
                 attention_weights=attention_weights,
+                match=match,
+                sidecars=sidecars,
+                skip_captioned=skip_captioned,
                 overwrite=overwrite,
             )
 
@@ -371,17 +402,31 @@ class CaptionEstimator:
             return cache_folder(configs[0].cache_dir)
 
         overrides = self._overrides | data_settings(data, images, features, cache)
+        if self._source == AUTO and overrides.get("unlabelled"):
+            self._source = "distill"
         configs = starting_configs(self._source, overrides, self._run)
         configs = list(map(with_absolute_paths, configs))
         if configs[0].is_demo and configs[0].data.images:
             raise InputError("--images names photos, but no captions were given. Add --data PATH.")
         return configs
 
+    def _resolved(self, configs: list[Config], run: RunFolder | None) -> tuple[Config, Dataset]:
+        """Returns the config to train, and its dataset. Any labeller is trained first."""
+        config = settle_config(configs, run)
+        begun = BegunRun.read(run)
+        if config.unlabelled and not (config.labeller or begun):
+            list_photos(config.unlabelled)  # a wrong folder is refused before the long work
+            folder, settings = labeller_to_train(config, run)
+            log.info(f"No labeller is named, so {folder} is trained first.")
+            CaptionEstimator(AUTO, folder, overrides=settings).fit()
+            config = config.model_copy(update={"labeller": str(absolute(folder))})
+        return resolve_config(config, begun)
+
     def _trust_runs_of(self, config: Config) -> None:
         runs = [self.run_dir, *runs_around(Path(self._source))]
-        if config.init_from:
+        for name in filter(None, (config.init_from, config.labeller)):
             with suppress(InputError):  # which is reported with its key, later
-                runs.append(RunFolder.open(split_stage(config.init_from)[0]).path)
+                runs.append(RunFolder.open(split_stage(name)[0]).path)
         for run in filter(None, runs):
             trust(run)
 
@@ -396,15 +441,7 @@ class CaptionEstimator:
         name = self._loaded_name or self.run_dir
         if not name:
             raise InputError("There is no run yet. Call fit, or CaptionEstimator.load(run_dir).")
-        members = open_ensemble([name, *_listed(ensemble)], stage)
-        for member in members:
-            if self._trusts_code and member.run:
-                trust(member.run.path)
-            if is_import_path(member.config.decoder.kind):
-                check_importable(member.config.decoder.kind, "decoder.kind")
-        if members[0].is_demo:
-            log.info(f"{name} is a demo run: it knows generated scenes of shapes only.")
-        return members
+        return open_to_caption([name, *_listed(ensemble)], stage, self._trusts_code)
 
 
 def _check_top(top: int, widest: int) -> None:

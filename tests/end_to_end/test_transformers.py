@@ -14,9 +14,11 @@ from tfscst.config.settings import EncoderSettings
 from tfscst.features.backbones import load_backbone
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
+from tfscst.features.siglip_text import TextEncoder
 from tfscst.models.smolvlm.base_model import PretrainedModel
 from tfscst.models.smolvlm.encoder import SMOLVLM_ADAPTERS
 from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.summary import at_unit_length
 from tfscst.support.hub import local_folder
 
 PYTHON = os.environ.get("TFSCST_TRANSFORMERS_PYTHON")
@@ -69,15 +71,23 @@ def test_pixels_image_vectors_logits_and_captions_of_real_photos(real_data, tmp_
         np.testing.assert_allclose(logits[0, 0], theirs[f"logits_{index}"], atol=1e-3)
 
 
-def test_siglips_pixels_patches_and_pooled_embedding(real_data, tmp_path):
+def test_siglips_pixels_patches_embeddings_and_match(real_data, tmp_path):
     preset, output = "hf://google/siglip2-base-patch16-224", tmp_path / "answers.npz"
     encoder = Encoder(EncoderSettings(preset=preset, grid=14, precision="float32"))
     photos = without_profiles(sorted(real_data.glob("full-size/*.jpg"))[:2], tmp_path)
-    arguments = SCRIPT.with_name("run_siglip.py"), local_folder(preset), output, *photos
-    subprocess.run([PYTHON, *map(str, arguments)], check=True)
+    captions = ["a girl climbs the stairs", "两只狗在路上玩", "a dog and " * 30 + "a cat"]
+    arguments = local_folder(preset), output, "|".join(captions), *photos
+    subprocess.run([PYTHON, SCRIPT.with_name("run_siglip.py"), *map(str, arguments)], check=True)
     theirs = np.load(output)
     for photo, levels in zip(photos, theirs["levels"], strict=True):
         assert np.abs(load_photo(photo, 224, encoder.resize) - levels).mean() < 0.01
     mean, regions = encoder.encode_pixels(theirs["levels"])
     for found, name in ((mean, "pooled"), (regions, "patches")):
         np.testing.assert_allclose(found, theirs[name], rtol=2e-3, atol=2e-3)  # they are float16
+
+    text = TextEncoder.open(preset, "float32")
+    assert list(map(text.token_ids, captions)) == theirs["ids"].tolist()
+    embedded = text.embed(captions)
+    np.testing.assert_allclose(embedded, theirs["texts"], atol=1e-3)
+    cosines = at_unit_length(mean.numpy()) @ at_unit_length(embedded).T
+    np.testing.assert_allclose(cosines, theirs["cosines"], atol=1e-3)

@@ -1,12 +1,10 @@
 """Encoders in int8, against the same networks in Keras, and the choice of a precision."""
 
-import json
-
 import keras_hub
 import numpy as np
 import pytest
-import safetensors.numpy
 import tensorflow as tf
+from tiny_siglip import write_siglip
 
 from tfscst import InputError
 from tfscst.config.settings import EncoderSettings
@@ -41,27 +39,6 @@ def write_dinov2(folder, size=32, layers=2, **options):
         weight.assign(("gamma" in weight.name) + rng.normal(0, spread, weight.shape))
     network.save_to_preset(folder)
     keras_hub.layers.ImageConverter(scale=[0.001, 0.002, 0.003], offset=-0.2).save_to_preset(folder)
-    return folder
-
-
-def write_siglip(folder, smolvlm):
-    """Gives the tiny SmolVLM's encoder a pooling head, made of its one layer's weights."""
-    folder.mkdir()
-    stored = safetensors.numpy.load_file(smolvlm / "model.safetensors")
-    tensors = {name.removeprefix("model."): values for name, values in stored.items()}
-    layer, head = "vision_model.encoder.layers.0", "vision_model.head"
-    copies = {"attention.out_proj": "self_attn.out_proj", "layernorm": "layer_norm1"}
-    copies |= {name: name for name in ("mlp.fc1", "mlp.fc2")}
-    for kind in ("weight", "bias"):
-        parts = [tensors[f"{layer}.self_attn.{name}_proj.{kind}"] for name in "qkv"]
-        tensors[f"{head}.attention.in_proj_{kind}"] = np.concatenate(parts)
-        for name, original in copies.items():
-            tensors[f"{head}.{name}.{kind}"] = tensors[f"{layer}.{original}.{kind}"]
-    tensors["vision_model.head.probe"] = tensors["vision_model.post_layernorm.weight"][None, None]
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
-    config = json.loads((smolvlm / "config.json").read_text()) | {"model_type": "siglip"}
-    (folder / "config.json").write_text(json.dumps(config))
-    (folder / "preprocessor_config.json").symlink_to(smolvlm / "preprocessor_config.json")
     return folder
 
 

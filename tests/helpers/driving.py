@@ -17,6 +17,9 @@ with open("commands.txt", "a") as file:
 print("A note.", file=sys.stderr)
 if "--beam=0" in sys.argv:
     sys.exit("Error: The beam is 0.")
+if sys.argv[1] == "review":
+    print("http://127.0.0.1:1/secret/", flush=True)
+    sys.stdin.read()
 if sys.argv[1] != "caption":
     print("The result.")
     sys.exit()

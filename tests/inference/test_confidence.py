@@ -1,8 +1,12 @@
+import shutil
+
 import numpy as np
 import pytest
+from small_data import read, write_json
 
 from tfscst import CaptionEstimator
 from tfscst.inference.confidence import calibrate, confidence_of, distances, summarize
+from tfscst.inference.regression import auc
 from tfscst.runs.state import Calibration
 from tfscst.runs.summary import TrainingSummary, caption_hashes
 
@@ -12,7 +16,34 @@ def test_calibration_recovers_the_true_chances():
     log_probability, distance = -rng.random(20_000), rng.random(20_000)
     is_good = rng.random(20_000) < 1 / (1 + np.exp(-(4 * log_probability - 1 * distance + 3)))
     found = calibrate(log_probability, distance, np.where(is_good, 1.0, 0.1))
-    assert [*found.model_dump().values()] == pytest.approx([4, -1, 3], abs=0.2)
+    assert [found.log_probability, found.distance, found.bias] == pytest.approx([4, -1, 3], abs=0.2)
+
+
+def test_the_cross_validated_auc_tells_a_signal_from_chance():
+    rng = np.random.default_rng(0)
+    is_good = rng.random(2000) < 0.7
+    noise = rng.normal(size=(2, 2000))
+    useful = calibrate(noise[0] + is_good, noise[1], is_good * 1.0).check
+    # Two unit Gaussians one apart have an AUC of Φ(1 / √2).
+    assert (useful.auc, useful.beats_chance) == (pytest.approx(0.760, abs=0.02), True)
+    by_chance = [
+        calibrate(*rng.normal(size=(2, 200)), is_good[:200] * 1.0).check for _ in range(40)
+    ]
+    assert sum(check.beats_chance for check in by_chance) <= 8
+    few = calibrate(noise[0, :12], noise[1, :12], is_good[:12] * 1.0).check
+    assert (few.auc, few.beats_chance) == (None, True)
+    assert auc(np.array([1, 2, 2, 3]), np.array([False, False, True, True])) == 0.875
+
+
+def test_a_confidence_no_better_than_chance_is_not_given(run_copy, colours, messages):
+    results = read(run_copy / "results.json")
+    for stage in results["stages"].values():
+        stage["calibration"]["check"] = {"auc": 0.48, "beats_chance": False}
+    write_json(run_copy / "results.json", results)
+    shutil.rmtree(run_copy / "checkpoints")  # which would restore the file
+    (result,) = CaptionEstimator.load(run_copy).predict(colours / "images/04.png")
+    assert ("confidence" in result, result["unfamiliar"]) == (False, False)
+    assert "no better than chance (AUC 0.48)" in messages[0]
 
 
 def test_captions_that_all_score_zero_get_little_confidence():

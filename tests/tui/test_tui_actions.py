@@ -122,6 +122,27 @@ def test_new_data_joins_or_replaces_that_of_the_run_that_is_fine_tuned():
         assert parse_overrides(each for each in arguments if "=" in each)["init_from"] == "runs/a"
 
 
+def test_retraining_adds_the_runs_review_to_its_data(colours, monkeypatch):
+    run = RunFolder(write_run(Path("runs/a")))
+    run.write_config(load_config(run.config_file, {"data.path": str(colours)}))
+    write_json(run.metadata_file, read(run.metadata_file) | {"demo": False})
+    Path("reviews").mkdir()
+    Path("reviews/a.csv").write_text(f"image,caption\n{colours}/images/00.png,A brick wall\n")
+    started = []
+    monkeypatch.setattr(
+        "tfscst_tui.screens.base.start_trainer", lambda _, launch: started.extend(launch.arguments)
+    )
+
+    async def steps(pilot):
+        await press(pilot, "R", r"Retrain a with a review.*\$ tfscst fit")
+        await press(pilot, "ctrl+s", "att2all on colours")
+        while not started:
+            await pilot.pause(0.05)
+
+    drive(steps)
+    assert started[-2:] == ["--set", 'more_data=[{"path": "reviews/a.csv"}]']
+
+
 def test_jobs_run_with_their_options_and_show_their_result_or_error():
     commands = use_stand_in()
     write_run(Path("runs/a"))
@@ -131,6 +152,9 @@ def test_jobs_run_with_their_options_and_show_their_result_or_error():
         await press(pilot, "backspace ctrl+s", "✓ The result")
         for key in "hpx":
             await press(pilot, f"escape {key} ctrl+s", "✓ The result")
+        await press(
+            pilot, "escape v n e w ctrl+s", "Closing this ends it.*http://127.0.0.1:1/secret"
+        )
 
     drive(steps)
     assert commands() == [
@@ -139,6 +163,7 @@ def test_jobs_run_with_their_options_and_show_their_result_or_error():
         "evaluate runs/a --report=reports/a.html --split=val --stage=scst",
         "pack runs/a --stage=scst --to=packed/a",
         "export runs/a --stage=scst",
+        "review runs/a --output=reviews/a.csv --stage=scst -- new",
     ]
 
 

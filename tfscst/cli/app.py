@@ -40,6 +40,10 @@ def fit(
     data: options.SeveralData = None,
     images: options.SeveralImages = None,
     features: options.Features = None,
+    unlabelled: Annotated[
+        list[str] | None,
+        Option(metavar="FOLDER", help="Also learn from these uncaptioned photos. Repeatable."),
+    ] = None,
     run_dir: Annotated[
         Path | None, Option(metavar="DIR", help="The run's folder. Default: one under runs/.")
     ] = None,
@@ -52,7 +56,9 @@ def fit(
 
     settings = _parse_overrides(overrides)
     estimator = CaptionEstimator(config, run_dir, overrides=settings, trust_code=trust_code)
-    estimator.fit(data or None, images=images or None, features=features)
+    estimator.fit(
+        data or None, images=images or None, features=features, unlabelled=unlabelled or ()
+    )
     if estimator.run_dir:  # of several workers, only the chief has one
         show_run(estimator.run_dir)
 
@@ -65,6 +71,9 @@ def describe_data(
     overrides: options.Overrides = None,
     as_json: options.AsJson = False,
     as_list: Annotated[bool, Option("--list", help="Print a line of JSON for each image.")] = False,
+    match: Annotated[
+        bool, Option("--match", help="List the captions that fit their photos worst.")
+    ] = False,
 ) -> None:
     """Show how a dataset is understood."""
     from tfscst.cli.datasets import describe_dataset
@@ -74,7 +83,7 @@ def describe_data(
         raise InputError("--json and --list are two forms of output. Choose one.")
     paths = data_overrides(path=path, images=images, features=features)
     config = load_config(AUTO, _parse_overrides(overrides) | paths)
-    describe_dataset(config, as_json, as_list)
+    describe_dataset(config, as_json, as_list, match)
 
 
 @app.command()
@@ -89,6 +98,17 @@ def caption(
         Path | None,
         Option(metavar="FILE", help="Add the captions to a .csv, .jsonl or .json file."),
     ] = None,
+    sidecars: Annotated[
+        bool, Option("--sidecars", help="Write photo.txt beside each photo that has none.")
+    ] = False,
+    skip_captioned: Annotated[
+        bool,
+        Option("--skip-captioned", help="Leave out photos with a sidecar, or in the run's data."),
+    ] = False,
+    prompt: Annotated[
+        str | None, Option(metavar="TEXT", help="A pretrained captioner's instruction.")
+    ] = None,
+    match: options.Match = False,
     top: Annotated[int | None, Option(metavar="K", help="List the K best captions.")] = None,
     attention: Annotated[
         Path | None, Option(metavar="DIR", help="Draw where the model looked for each word.")
@@ -121,6 +141,10 @@ def caption(
         attention=attention,
         attention_weights=attention_weights,
         output=output,
+        sidecars=sidecars,
+        skip_captioned=skip_captioned,
+        prompt=prompt,
+        match=match,
         overwrite=overwrite,
         **decoding,
     )
@@ -139,6 +163,50 @@ def caption(
         log.info(f"The captions are in {output}.")
     if attention:
         log.info(f"The attention figures are in {attention}.")
+
+
+@app.command()
+def review(
+    output: Annotated[
+        Path, Option(metavar="FILE.csv", help="The reviewed captions: new, or to go on with.")
+    ],
+    model: Annotated[
+        str | None, Argument(help="The model that captions. With --data, it is optional.")
+    ] = None,
+    photos: Annotated[list[str] | None, Argument(help="Photos or folders.")] = None,
+    data: Annotated[
+        str | None, Option(metavar="PATH", help="Review this dataset's own captions instead.")
+    ] = None,
+    images: options.Images = None,
+    port: Annotated[
+        int, Option(metavar="N", min=0, max=65535, help="Default: any that is free.")
+    ] = 0,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the address.")] = False,
+    stage: options.Stage = None,
+    overrides: options.DataOverrides = None,
+    trust_code: options.TrustCode = False,
+) -> None:
+    """Accept or correct captions on a page, and save them for `fit`."""
+    import threading
+    import webbrowser
+
+    from tfscst.config.loading import AUTO, data_overrides, load_config
+    from tfscst.inference.review.reviewing import review
+    from tfscst.runs.model_refs import open_to_caption
+
+    def announce(address: str) -> None:
+        print(address, flush=True)
+        if not no_browser:  # a browser for the terminal would not return
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    if bool(photos) == bool(data):
+        raise InputError("Give either MODEL and PHOTO_OR_FOLDER, or --data PATH.")
+    if (images or overrides) and not data:
+        raise InputError("--images and --set are for --data. Leave them out.")
+    settings = _parse_overrides(overrides) | data_overrides(path=data, images=images)
+    config = load_config(AUTO, settings) if data else None
+    member = open_to_caption([model], stage, trust_code)[0] if model else None
+    review(member, photos or [], config, output, port, announce)
 
 
 @app.command()
@@ -163,6 +231,7 @@ def evaluate(
     results: Annotated[
         Path | None, Option(metavar="FILE", help="Write the captions in COCO's results format.")
     ] = None,
+    match: options.Match = False,
     stage: options.Stage = None,
     ensemble: options.Ensemble = None,
     overrides: options.DataOverrides = None,
@@ -186,6 +255,7 @@ def evaluate(
         report=report,
         per_image=per_image,
         group_by=group_by,
+        match=match,
         overwrite=overwrite,
         **decoding,
     )
@@ -266,14 +336,19 @@ def compare(
 @app.command()
 def score(
     results: Annotated[Path, Argument(help="Captions, in COCO's results format or any layout.")],
-    references: Annotated[Path, Option(metavar="PATH", help="An annotation file or folder.")],
+    references: Annotated[
+        Path | None, Option(metavar="PATH", help="An annotation file or folder.")
+    ] = None,
+    match: options.Match = False,
+    images: options.Images = None,
     overrides: options.DataOverrides = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Score a file of captions against references."""
+    """Score a file of captions against references, or against their photos."""
     from tfscst.inference.results import score_results
 
-    show_scores(score_results(results, references, _parse_overrides(overrides)), as_json)
+    settings = _parse_overrides(overrides)
+    show_scores(score_results(results, references, settings, images=images, match=match), as_json)
 
 
 @app.command()

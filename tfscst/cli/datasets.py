@@ -1,8 +1,11 @@
 """Prints how a dataset is understood, for `data`, and what is cached of data, for `cache`."""
 
+import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tfscst.cli.printing import show, show_json, show_table
@@ -10,18 +13,24 @@ from tfscst.config.settings import Config
 from tfscst.data.caption_statistics import summarize_text
 from tfscst.data.datasets import load_dataset, require_photos
 from tfscst.data.examples import Dataset
+from tfscst.data.names import common_folder
+from tfscst.data.unlabelled import uncaptioned_beside
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.files import absolute
 from tfscst.support.hub import without_revision
-from tfscst.support.terminal import log, readable_size
+from tfscst.support.terminal import log, readable_score, readable_size
 
 _SHOWN_SKIPS = 10
 _SHOWN_TYPOS = 10
+_SHOWN_MATCHES = 20
 _SIGLIP_SIZE = 768  # another encoder's size is known only once TensorFlow has loaded it
 _BYTES_A_VALUE = 2
 
+Matches = list[list[float] | None]
+"""For each example, the match of each caption, or None if the photo cannot be read."""
 
-def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
+
+def describe_dataset(config: Config, as_json: bool, as_list: bool, match: bool) -> None:
     """Loads the config's dataset and prints a summary, or with `as_list` a line for each image."""
     dataset = load_dataset(config.data, config.cache_dir)
     num_regions = config.encoder.grid**2
@@ -37,8 +46,9 @@ def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
             ready.mark_lacking(dataset.split(split))
         dataset.set_lost_aside()
     require_photos(dataset, ["train", "val"] if dataset.examples else ["all"])
+    matches = _matches(dataset, config, features) if match else None
     if as_list:
-        _list_examples(dataset)
+        _list_examples(dataset, matches)
         return
     splits = dataset.split_sizes()
     cached = config.encoder.training_views * splits.get("train", 0) + splits.get("val", 0)
@@ -52,11 +62,19 @@ def describe_dataset(config: Config, as_json: bool, as_list: bool) -> None:
         **summarize_text(dataset, config),
         "feature_bytes": cached * (1 + num_regions) * size * _BYTES_A_VALUE,
     }
+    if matches:
+        summary |= _worst_matches(dataset, matches)
+    uncaptioned = [] if features else uncaptioned_beside(dataset)
+    summary["uncaptioned"] = len(uncaptioned)
     if as_json:
         show_json(summary)
     else:
         ready_made = f", at {num_regions} regions of {size:,} values a photo" if features else ""
         _show_summary(dataset, summary, ready_made)
+        if uncaptioned:
+            _suggest_distilling(dataset, uncaptioned)
+        if "match" in summary:
+            _show_worst_matches(summary)
 
 
 def _show_summary(dataset: Dataset, summary: Mapping[str, Any], shape: str) -> None:
@@ -96,15 +114,55 @@ def _show_summary(dataset: Dataset, summary: Mapping[str, Any], shape: str) -> N
             show(f"  {where}: {why}")
 
 
-def _list_examples(dataset: Dataset) -> None:
+def _suggest_distilling(dataset: Dataset, photos: Sequence[Path]) -> None:
+    command = ["tfscst", "fit", "distill", "--data", dataset.source]
+    if dataset.images:
+        command += ["--images", dataset.images]
+    command += ["--unlabelled", common_folder(photos)]
+    show(f"Photos beside it that have no captions: {len(photos):,}. To learn from those too:")
+    show(f"  {shlex.join(map(str, command))}")
+
+
+def _show_worst_matches(summary: Mapping[str, Any]) -> None:
+    mean = readable_score("match", summary["match"])
+    show(f"The training captions' mean match is {mean} (×100). These fit their photos worst:")
+    for row in summary["worst_matches"][:_SHOWN_MATCHES]:
+        show(f"  {readable_score('match', row['match']):>5}  {row['image']}  {row['caption']}")
+    show("`tfscst review --data` shows them for you to correct.")
+
+
+def _matches(dataset: Dataset, config: Config, features: str | None) -> Matches:
+    from tfscst.data.pixels.pixel_range import with_pixel_range
+    from tfscst.inference.match import Matcher, check_has_photos, check_judgeable
+
+    check_has_photos(features)
+    check_judgeable(caption for example in dataset.examples for caption in example.captions)
+    return Matcher(with_pixel_range(config, dataset.examples)).scores(dataset.examples)
+
+
+def _worst_matches(dataset: Dataset, matches: Matches) -> dict[str, Any]:
+    """Returns the training captions' mean `match`, and their worst tenth, from the very worst."""
+    rows = [
+        {"image": example.name, "caption": caption, "match": match}
+        for example, own in zip(dataset.examples, matches, strict=True)
+        if own and example.split == "train"
+        for caption, match in zip(example.captions, own, strict=True)
+    ]
+    if not rows:
+        return {}
+    rows.sort(key=itemgetter("match"))
+    worst = rows[: max(_SHOWN_MATCHES, len(rows) // 10)]
+    return {"match": fmean(map(itemgetter("match"), rows)), "worst_matches": worst}
+
+
+def _list_examples(dataset: Dataset, matches: Matches | None) -> None:
     for note in dataset.notes:
         log.info(note)
     for where, why in dataset.skipped:
         log.warning(f"Skipped {where}: {why}.")
-    for example in dataset.examples:
-        show_json(
-            {"image": str(example.photo), "split": example.split, "captions": example.captions}
-        )
+    for index, example in enumerate(dataset.examples):
+        row = {"image": str(example.photo), "split": example.split, "captions": example.captions}
+        show_json(row | {"match": matches[index]} if matches else row)
 
 
 def show_cache(root: Path, as_json: bool) -> None:

@@ -38,6 +38,7 @@ TrustCode = Annotated[
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace files that were changed, or that others wrote.")
 ]
+Match = Annotated[bool, Option("--match", help="Also measure how well captions fit their photos.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 SeveralData = Annotated[
     list[str] | None,

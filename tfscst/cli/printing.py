@@ -16,6 +16,7 @@ METRIC_NAMES = {
     "METEOR": "METEOR",
     "ROUGE_L": "ROUGE-L",
     "CIDEr": "CIDEr",
+    "match": "match",
 }
 
 
@@ -45,7 +46,7 @@ def show_captions(records: Iterable[Mapping[str, Any]]) -> None:
     """Prints a tab-separated line for each caption as it comes: the photo's id and the text.
 
     Lists of captions have a header, and a third column with the number that a search ranks by.
-    A terminal, which no program reads, also gets the confidence.
+    Any match comes next. A terminal, which no program reads, also gets the confidence.
     """
     has_header = False
     for record in records:
@@ -57,12 +58,15 @@ def show_captions(records: Iterable[Mapping[str, Any]]) -> None:
         shows_confidence = "confidence" in record and sys.stdout.isatty()
         if is_list and not has_header:
             confidence = ["confidence"] if shows_confidence else []
-            print("image", "caption", ranked_by, *confidence, sep="\t")
+            match = ["match"] if "match" in record else []
+            print("image", "caption", ranked_by, *match, *confidence, sep="\t")
             has_header = True
         for caption in record.get("top", [record]):
             cells = [printable(record["image_id"]), printable(caption["text"])]
             if is_list:
                 cells.append(f"{caption[ranked_by]:.3f}")
+            if "match" in caption:
+                cells.append(f"{caption['match']:.3f}")
             if shows_confidence:
                 cells.append(f"{caption['confidence']:.0%}" + ("" if is_list else " confident"))
             print(*cells, sep="\t", flush=True)
@@ -95,6 +99,8 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
     show_table([METRIC_NAMES[key] for key in keys], [score_cells(scores, keys)])
     if "human_CIDEr" in scores:
         show(comparison_with_people(scores))
+    if "CIDEr" not in scores:  # there were no references
+        return
     show(
         f"{scores['distinct_captions']:.1%} of the captions are distinct, and "
         f"{scores['ends_mid_phrase']:.1%} end mid-phrase."
@@ -108,6 +114,9 @@ def show_scores(scores: Mapping[str, Any], as_json: bool) -> None:
     )
     if scores.get("unfamiliar"):
         show(f"{scores['unfamiliar']:.1%} of the photos are unlike the training photos.")
+    if "confidence_AUC" in scores:
+        auc = scores["confidence_AUC"]
+        show(f"On validation, confidence has an AUC of {auc:.2f}, where 0.5 is chance.")
     if "groups" in scores:
         rows = (
             [name, f"{group['images']:,}", *score_cells(group, ["CIDEr"])]

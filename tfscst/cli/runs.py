@@ -55,6 +55,14 @@ def show_run(folder: Path) -> None:
             f"{readable_score('CIDEr', parent.before)} before this run, and is "
             f"{readable_score('CIDEr', parent.after)} after it."
         )
+    review = run.review_scores()
+    if review and review.interval:
+        low, high = (f"{100 * bound:+.1f}" for bound in review.interval)
+        show(
+            f"On the same {review.images:,} validation photos, the reviewed model {review.parent} "
+            f"scores a CIDEr of {readable_score('CIDEr', review.before)}, and this one "
+            f"{readable_score('CIDEr', review.after)}. The gain's 95% interval is {low} to {high}."
+        )
     for name, result in results.items():
         _warn_if_worse(name, result)
     best = run.captioning_stage(None) if captioners else None

@@ -16,6 +16,7 @@ from tfscst.config.values import (
     Settings,
     StageName,
     Whole,
+    Width,
 )
 from tfscst.support import hub
 from tfscst.support.files import absolute
@@ -147,6 +148,15 @@ class Config(Settings):
     init_from: str | None = None
     """`RUN`, `RUN:STAGE` or a packed model: start from its best weights. New words join its
     vocabulary."""
+    unlabelled: list[str] | None = None
+    """Folders of photos without captions, for the labeller to caption (`--unlabelled`)."""
+    labeller: str | None = None
+    """The model that captions them: a run, a packed model or a pretrained captioner. Unset: `fit`
+    first trains `auto` on the data."""
+    labels_per_photo: Width = 3
+    """The width of the labeller's beam, all of whose captions are learnt from."""
+    labels: str | None = None
+    """The file of the labeller's captions, which `fit` writes into the run."""
     order: Annotated[list[StageName], Field(min_length=1)]
     """The stages to run. Each starts from the best weights of the one before."""
     stages: dict[StageName, Annotated[Stage, Field(discriminator="objective")]]
@@ -260,4 +270,7 @@ def with_paths(config: Config, change: Callable[[str], str]) -> Config:
         "encoder": changed(config.encoder, "preset"),
         "decoder": changed(config.decoder, "preset"),
     }
-    return changed(config, "cache_dir", "init_from").model_copy(update=sections)
+    if config.unlabelled:
+        sections["unlabelled"] = list(map(change, config.unlabelled))
+    config = changed(config, "cache_dir", "init_from", "labeller", "labels")
+    return config.model_copy(update=sections)

@@ -42,7 +42,8 @@ BaselineName = Literal[
 Role = Literal["plain", "teacher", "student"]
 """Whether a decoder starts from zeros, from the references, or from an estimate of that state."""
 METRIC_OF_REWARD = {"cider": "CIDEr", "bleu": "Bleu_4", "rouge": "ROUGE_L", "meteor": "METEOR"}
-"""The built-in rewards, each with the validation metric that measures the same."""
+"""The rewards that count words, each with the validation metric that measures the same."""
+REWARD_NAMES = (*METRIC_OF_REWARD, "match")
 
 
 class RewardTerm(NamedTuple):
@@ -132,7 +133,7 @@ class StageSettings(Settings):
     """Validate and keep a moving average of the weights, over about this many epochs. 0 is off."""
     monitor: Monitor = "auto"
     """The validation metric that chooses the best epoch. `auto` is CIDEr for XE, a single reward's
-    own metric, and `reward` for a sum or your own function."""
+    own metric, and `reward` for `match`, a sum or your own function."""
     validation_beam: Width = 1
     """The beam's width in validation. 1 is greedy decoding."""
     validation_loss_images: Count | None = None
@@ -209,8 +210,8 @@ class PolicyGradientSettings(StageSettings):
     reward: dict[str, Annotated[float | dict[str, Any], BeforeValidator(_checked_term)]] = Field(
         default={"cider": 1.0}
     )
-    """Terms by name: `cider`, `bleu`, `rouge`, `meteor`, or your own as `module:name`. A term is a
-    weight, or a mapping of `weight` and the reward's options."""
+    """Terms by name: `cider`, `bleu`, `rouge`, `meteor`, `match`, or your own as `module:name`. A
+    term is a weight, or a mapping of `weight` and the reward's options."""
     reward_eos: bool = True
     """Whether EOS counts as a word in the built-in rewards. It is their option `eos`'s default."""
     bleu_smoothing: bool = False
@@ -239,7 +240,7 @@ class PolicyGradientSettings(StageSettings):
         for key in reward:
             name, _, option = str(key).rpartition(".")
             is_import = ":" in option  # such as `cider.mine:score`
-            if (name in METRIC_OF_REWARD or ":" in name) and not is_import:
+            if (name in REWARD_NAMES or ":" in name) and not is_import:
                 terms[name] = _as_mapping(terms.get(name, 1.0)) | {option: terms.pop(key)}
         return terms
 
@@ -247,8 +248,8 @@ class PolicyGradientSettings(StageSettings):
     @classmethod
     def _terms_are_known(cls, reward: dict[str, Any]) -> dict[str, Any]:
         for name in reward:
-            if name not in METRIC_OF_REWARD and not is_import_path(name):
-                choices = suggest(name.lower(), METRIC_OF_REWARD)
+            if name not in REWARD_NAMES and not is_import_path(name):
+                choices = suggest(name.lower(), REWARD_NAMES)
                 raise ValueError(f"'{name}' is not known. {choices} Your own is module:function")
         used = {name: term for name, term in reward.items() if _as_mapping(term)["weight"]}
         if not used:

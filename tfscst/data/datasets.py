@@ -18,6 +18,7 @@ from tfscst.data.photo_listing import why_unopenable
 from tfscst.data.readers.parts import read_parts
 from tfscst.data.readers.search import detect_layout
 from tfscst.data.readers.split_lists import apply_split_lists, check_unused_lists
+from tfscst.data.reviews import apply_review, describe_review, is_review
 from tfscst.data.splits import NO_CHECKS, ContentChecks
 from tfscst.runs.contents import SplitChoices
 from tfscst.runs.older_formats.reading import ReadingRules, reading_rules
@@ -41,7 +42,7 @@ def load_datasets(
     stored: Sequence[SplitChoices] | None = None,
     checks: ContentChecks = NO_CHECKS,
 ) -> Dataset:
-    """Loads one dataset, or several as one. Each is split as it would be alone.
+    """Loads one dataset, or several as one. Each is split as it would be alone, but for a review.
 
     Examples without a usable photo go to `Dataset.missing`. Call `require_photos` to refuse a
     dataset that has too many of them. If only the first names a folder of `images`, each dataset's
@@ -62,24 +63,29 @@ def load_datasets(
     cache_root = cache_folder(cache_dir) if has_photos else None
     rules = reading_rules(first)
     choices = [*(stored or ()), *(SplitChoices() for _ in parts)][: len(parts)]
-    if stored is None:
-        for part, chosen in zip(parts, choices, strict=True):
+    reviews = {}
+    for index, (part, chosen) in enumerate(zip(parts, choices, strict=True)):
+        if index and rules.applies_reviews and is_review(part):
+            require_photos(part, ["train"])
+            reviews[index] = apply_review(part, parts[:index])
+        elif stored is None:
             held_out = splits.choose_held_out(part, rules, cache_root, checks)
             chosen.held_out = sorted(example.key for example in held_out)
-    for part, settings, chosen in zip(parts, all_settings, choices, strict=True):
         splits.hold_out(part, chosen)
-        splits.sort_and_limit(part, settings)
-        if more:  # a small dataset's missing photos would go unnoticed in the mixture
+        splits.sort_and_limit(part, all_settings[index])
+        if more and index not in reviews:  # a small dataset's missing photos would go unnoticed
             require_photos(part, ["train", "val"])
     leaks = {}
     if stored is None and rules.prevents_leaks:
         leaks = splits.find_leaks(parts, cache_root, checks)
-    for part, chosen in zip(parts, choices, strict=True):
+    for index, (part, chosen) in enumerate(zip(parts, choices, strict=True)):
         for example in part.examples:
             if example.photo in leaks:
                 chosen.left_out[example.key] = leaks[example.photo]
         splits.leave_out(part, chosen)
-    return replace(_mixed(parts) if more else parts[0], choices=choices)
+        if index in reviews:
+            part.notes.append(describe_review(part, reviews[index]))
+    return replace(_mixed(parts, rules) if more else parts[0], choices=choices)
 
 
 def load_references(path: str | Path, settings: DataSettings | None = None) -> list[Example]:
@@ -258,11 +264,16 @@ def _merge_repeats(examples: list[Example]) -> list[Example]:
         if first is not example:
             first.captions += example.captions
             first.groups += example.groups
+            for cell, captions in example.reviews.items():
+                first.reviews.setdefault(cell, []).extend(captions)
     return list(merged.values())
 
 
-def _mixed(parts: Sequence[Dataset]) -> Dataset:
-    """Returns the datasets as one, in which a photo that several of them list has all captions."""
+def _mixed(parts: Sequence[Dataset], rules: ReadingRules) -> Dataset:
+    """Returns the datasets as one, in which a photo that several of them list has all captions.
+
+    A scored photo gains references only from a dataset that itself names it for scoring.
+    """
     if len({part.found_features for part in parts}) > 1:
         raise InputError(
             "Only some of the datasets have photos, or they have different ready-made features. "
@@ -271,14 +282,22 @@ def _mixed(parts: Sequence[Dataset]) -> Dataset:
     by_photo: dict[Path, Example] = {}
     ids: set[str] = set()
     for number, part in enumerate(parts, start=1):
+        num_unused = 0
         for example in part.examples:
             # A photo that two datasets have stays in its first split, so it is never in two.
             known = by_photo.setdefault(example.photo, example)
-            known.captions += [text for text in example.captions if text not in known.captions]
+            new = [text for text in example.captions if text not in known.captions]
+            is_for_training = example.key.startswith("train/")
+            if rules.applies_reviews and is_for_training and known.split != "train":
+                num_unused += len(new)
+            else:
+                known.captions += new
             if known is example:
                 if str(example.id) in ids:
                     example.id = f"{number}/{example.name}"
                 ids.add(str(example.id))
+        if num_unused:
+            part.notes.append(f"Captions of validation or test photos, not used: {num_unused:,}.")
     notes = [f"{part.source.name}: {note}" for part in parts for note in part.notes]
     sizes = (f"{len(part.examples):,} photos of {part.source}" for part in parts)
     return replace(
@@ -286,6 +305,7 @@ def _mixed(parts: Sequence[Dataset]) -> Dataset:
         examples=list(by_photo.values()),
         skipped=[entry for part in parts for entry in part.skipped],
         missing=[example for part in parts for example in part.missing],
+        unused=[example for part in parts for example in part.unused],
         files={file for part in parts for file in part.files},
         notes=[*notes, f"Mixing {' and '.join(sizes)}."],
     )

@@ -46,6 +46,10 @@ class Example:
     """What a run's record of its splits calls the photo. It is the same if the dataset moves."""
     root: Path | None = None
     """The dataset's folder, or that of its photos if they are elsewhere, once they are found."""
+    reviews: dict[str, list[str]] = field(default_factory=dict)
+    """In a file of `tfscst review`, the captions by the cell that says what they correct."""
+    is_model_labelled: bool = False
+    """Whether a labeller wrote the captions. Such a photo is only ever trained on."""
 
     @property
     def name(self) -> str:
@@ -65,6 +69,8 @@ class Dataset:
     skipped: list[Skipped]
     missing: list[Example] = field(default_factory=list)
     """The examples whose photos were not found or cannot be used."""
+    unused: list[Example] = field(default_factory=list)
+    """Those that have captions, but are in no split, past a limit, or would flatter a score."""
     has_own_splits: bool = True
     notes: list[str] = field(default_factory=list)
     """Sentences that tell the user how the data was understood."""
@@ -82,6 +88,11 @@ class Dataset:
     def listed(self) -> list[Example]:
         """Every example of the annotations, whether or not its photo was found."""
         return self.examples + self.missing
+
+    @property
+    def captioned(self) -> list[Example]:
+        """Every example whose photo is there, whether or not it is used."""
+        return self.examples + [example for example in self.unused if not example.lost]
 
     def set_lost_aside(self) -> None:
         """Moves the examples that are marked `lost` to `missing`, and lists them as skipped."""
@@ -103,7 +114,7 @@ class Dataset:
         return chosen
 
     def digests(self) -> dict[str, str]:
-        """Returns a hash of the photos' file names and captions, for `train` and for `val`.
+        """Returns a hash of the photos' names and people's captions, for `train` and for `val`.
 
         Missing photos are included, so moving or losing photos does not change the hashes. They are
         computed once, since the splits of a loaded dataset do not change.
@@ -111,7 +122,11 @@ class Dataset:
         for split in ("train", "val"):
             if split not in self._digests:
                 examples = in_split(self.listed, split)
-                contents = [(example.photo.name, sorted(example.captions)) for example in examples]
+                contents = [
+                    (example.photo.name, sorted(example.captions))
+                    for example in examples
+                    if not example.is_model_labelled
+                ]
                 self._digests[split] = json_digest(sorted(contents))
         return dict(self._digests)
 

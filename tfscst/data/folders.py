@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfscst.data.names import bare_name, is_clutter, is_photo_name, loose_name
+from tfscst.data.reviews import REVIEW_COLUMN
 from tfscst.runs.outputs import Output
 
 _JSON_TEXT = rb'"(?:[^"\\]|\\.)*"'
@@ -135,10 +136,12 @@ def _index(names: Iterable[str], key: Callable[[str], str]) -> dict[str, list[st
 
 
 def is_own_output(path: Path) -> bool:
-    """Returns whether a file is one of `caption --output`, `--per-image` or `--results`."""
+    """Returns whether a file is of `review`, `caption --output`, `--per-image` or `--results`."""
     with suppress(OSError), path.open("rb") as file:
         start = file.read(2**13)
-        if b"mean_log_probability" in start or (b"CIDEr" in start and b"references" in start):
+        if b"mean_log_probability" in start or REVIEW_COLUMN.encode() in start:
+            return True
+        if b"CIDEr" in start and b"references" in start:
             return True
         if start.startswith(b"[") and _RESULT.match(start, 1):
             # References in the same form have several captions for an image, or end otherwise.

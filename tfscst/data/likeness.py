@@ -45,6 +45,9 @@ _SEQUENCE_MEDIAN = 0.7
 _NEXT_FRAME_IN_A_SEQUENCE = 0.8
 _NEXT_FRAME = 0.3
 
+BURST_SHARE = 0.5
+"""The `most_share` of `copies` where no leak may be missed, since one burst may be that long."""
+
 Pair = tuple[int, int]
 
 

@@ -15,6 +15,7 @@ from tfscst.data.folders import Folder
 from tfscst.data.locating import dataset_root, find_features
 from tfscst.data.readers.base import LAYOUT_OPTIONS
 from tfscst.data.splits import NO_CHECKS, ContentChecks
+from tfscst.data.unlabelled import add_labels
 from tfscst.runs.contents import RunMetadata, SplitChoices
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef
@@ -67,6 +68,8 @@ def training_data(
     for note in dataset.notes:
         log.info(note)
     warn_of_skipped(dataset.skipped)
+    if config.labels:
+        add_labels(dataset, Path(config.labels))
     return dataset
 
 

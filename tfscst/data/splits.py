@@ -56,6 +56,7 @@ def take_own_splits(dataset: Dataset) -> None:
             example.split = "train"
     for example in in_split(dataset.examples, None):
         dataset.skipped.append(Skipped(example.where, f"{example.name} is in no split"))
+        dataset.unused.append(example)
     dataset.examples = [example for example in dataset.examples if example.split]
     others = sorted(dataset.split_sizes().keys() - _RANKS.keys())
     if others:
@@ -139,6 +140,8 @@ def sort_and_limit(dataset: Dataset, settings: DataSettings) -> None:
         if settings.limit_by == "hash":
             kept.sort(key=lambda example: _hash_order([example]))
         names = dict.fromkeys(example.split for example in kept)
+        for name in names:
+            dataset.unused += in_split(kept, name)[settings.limit :]
         kept = [example for name in names for example in in_split(kept, name)[: settings.limit]]
         kept.sort(key=_split_and_path)
     if settings.caption_limit:
@@ -163,7 +166,7 @@ def find_leaks(
         parts.append(_without(dataset, taken))
         taken.update(example.photo for example in dataset.examples)
     known = _known_validation_photos(parts, checks)
-    leaks = dict.fromkeys(known, "the model of init_from was trained on it")
+    leaks = dict.fromkeys(known, "the model of init_from or labeller was trained on it")
     parts = [_without(part, known) for part in parts]
     for trained, scored in _copies(parts, cache_root, checks):
         leaks[trained.photo] = f"it is a copy of the {scored.split} photo {scored.name}"
@@ -176,6 +179,7 @@ def leave_out(dataset: Dataset, choices: SplitChoices) -> None:
         if example.key in choices.left_out:
             why = f"{example.name} is left out of {example.split}: {choices.left_out[example.key]}"
             dataset.skipped.append(Skipped(example.where, why))
+            dataset.unused.append(example)
     dataset.examples = [each for each in dataset.examples if each.key not in choices.left_out]
     dataset.missing = [each for each in dataset.missing if each.key not in choices.left_out]
 
@@ -201,8 +205,9 @@ def _known_validation_photos(parts: Sequence[Dataset], checks: ContentChecks) ->
         unseen.update(example.photo for example in checks.unseen(part, examples))
     if unseen != validation and len(unseen) < _FEWEST_VALIDATION_IMAGES:
         log.warning(
-            "The model of init_from was trained on these validation photos, and there are no "
-            "others, so the validation scores are too high. Add photos that it has not seen."
+            "The model of init_from or labeller was trained on these validation photos, and there "
+            "are no others, so the validation scores are too high. Add photos that it has not "
+            "seen."
         )
         return set()
     return validation - unseen

@@ -26,8 +26,12 @@ from tfscst.support.errors import InputError, TrainingError
 from tfscst.support.terminal import Events, log, progress, readable_size
 
 FORMAT_VERSION = 1
-COPIES = {"photos": "Photos from Parquet", "records": "Records from Python"}
-"""The folders of data that was copied into the cache, and what `tfscst cache` calls them."""
+COPIES = {
+    "photos": "Photos from Parquet",
+    "records": "Records from Python",
+    "labels": "Labellers' captions",
+}
+"""The folders of data in the cache, and what `tfscst cache` calls them."""
 _DTYPE = np.dtype("<f2")
 _METADATA_FILE = "encoder.json"
 _LISTED_KEYS = ("preset", "image_size", "grid")
@@ -260,7 +264,7 @@ def list_cache(root: Path) -> list[dict[str, Any]]:
         if paths:
             statuses = [path.stat() for path in paths]
             entry: dict[str, Any] = {"id": name, **dict.fromkeys(_LISTED_KEYS)}
-            entry["photos"] = sum(path.suffix != ".jsonl" for path in paths)
+            entry["photos"] = sum(path.suffix not in (".jsonl", ".json") for path in paths)
             entry["bytes"] = sum(status.st_size for status in statuses)
             entry["last_used"] = max(max(status.st_atime, status.st_mtime) for status in statuses)
             entries.append(entry)

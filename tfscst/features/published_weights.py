@@ -46,13 +46,23 @@ class PublishedWeights:
 
     def tensor(self, name: str, shape: Sequence[int]) -> np.ndarray:
         """Returns a tensor as float32, having checked that it has the shape that is needed."""
+        self._check_shape(name, shape)
+        return self._stored(name).astype(np.float32)
+
+    def rows(self, name: str, shape: Sequence[int], indices: Sequence[int]) -> np.ndarray:
+        """Returns some rows of a matrix as float32, without reading the others."""
+        self._check_shape(name, shape)
+        with safetensors.safe_open(self._files[name], "numpy") as file:
+            matrix = file.get_slice(name)
+            return np.vstack([matrix[row : row + 1] for row in indices]).astype(np.float32)
+
+    def _check_shape(self, name: str, shape: Sequence[int]) -> None:
         found = self.shapes.get(name)
         if found != tuple(shape):
             raise InputError(
                 f"The weights of '{self.name}' don't fit its config.json: {name} is "
                 f"{found or 'absent'}, not {tuple(shape)}. {self._remedy}"
             )
-        return self._stored(name).astype(np.float32)
 
     def _stored(self, name: str) -> np.ndarray:
         # An open file's pages would count towards the process's memory.

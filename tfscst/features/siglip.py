@@ -76,15 +76,7 @@ class SigLIPAdapter(Adapter):
         embedding = self.network.get_layer("embedding")
         patches = int8_layers.patches(graph, pixels, embedding.patch_embedding)
         tokens = graph.op("Add", patches, embedding.position_embedding.embeddings.numpy())
-        blocks = [
-            int8_layers.Block(
-                layer.layer_norm1, layer.self_attn, layer.layer_norm2, layer.mlp, _TANH_GELU
-            )
-            for layer in self.network.layers
-            if layer.name.startswith("encoder_block")
-        ]
-        last_norm = self.network.get_layer("post_layer_norm")
-        return int8_layers.transformer(graph, tokens, blocks, last_norm)
+        return int8_blocks(graph, tokens, self.network)
 
 
 def load_siglip(sizes: VisionSizes, weights: PublishedWeights, path: str) -> keras.Model:
@@ -111,7 +103,14 @@ def load_siglip(sizes: VisionSizes, weights: PublishedWeights, path: str) -> ker
     positions = siglip.embedding.position_embedding.embeddings
     _load(positions, weights, f"{path}.embeddings.position_embedding.weight")
 
-    for index, layer in enumerate(siglip.encoder_layers):
+    load_blocks(siglip, weights, path, "post_layernorm")
+    return siglip
+
+
+def load_blocks(tower: keras.Model, weights: PublishedWeights, path: str, last_norm: str) -> None:
+    """Gives either tower's transformer blocks and last norm their tensors under `path`."""
+    size = tower.hidden_dim
+    for index, layer in enumerate(tower.encoder_layers):
         name = f"{path}.encoder.layers.{index}"
         attention = layer.self_attn
         _load_norm(layer.layer_norm1, weights, f"{name}.layer_norm1")
@@ -121,8 +120,19 @@ def load_siglip(sizes: VisionSizes, weights: PublishedWeights, path: str) -> ker
         load_dense(attention.output_dense, weights, f"{name}.self_attn.out_proj", size)
         _load_norm(layer.layer_norm2, weights, f"{name}.layer_norm2")
         _load_mlp(layer.mlp, weights, f"{name}.mlp")
-    _load_norm(siglip.post_layer_norm, weights, f"{path}.post_layernorm")
-    return siglip
+    _load_norm(tower.post_layer_norm, weights, f"{path}.{last_norm}")
+
+
+def int8_blocks(graph: Graph, tokens: Value, tower: keras.Model) -> Value:
+    """Writes either tower's blocks and last norm, which map [batch, tokens, size] to the same."""
+    blocks = [
+        int8_layers.Block(
+            layer.layer_norm1, layer.self_attn, layer.layer_norm2, layer.mlp, _TANH_GELU
+        )
+        for layer in tower.layers
+        if layer.name.startswith("encoder_block")
+    ]
+    return int8_layers.transformer(graph, tokens, blocks, tower.get_layer("post_layer_norm"))
 
 
 def load_dense(layer: keras.Layer, weights: PublishedWeights, name: str, inputs: int) -> None:

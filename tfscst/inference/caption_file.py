@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, TypedDict, cast
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from tfscst.data.pixels.photo import Unreadable
 from tfscst.inference.photo_stream import NamedPhoto
@@ -51,7 +50,7 @@ class CaptionFile(Output):
             job: everything but the photos that decides the rows.
             listed: the photos to be captioned, if they are known beforehand.
         """
-        with self._locked():
+        with self.locked():
             self.check_replaceable()
             table = CaptionTable(self, job, listed)
             try:
@@ -92,21 +91,6 @@ class CaptionFile(Output):
             for row in entry["rows"]:
                 yield row_bytes(self.path, {key: row.get(key) for key in columns}, is_first)
                 is_first = False
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        self.target.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(f"{self.receipt}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another command is writing {self.path}. Let it finish.") from None
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                Path(lock.lock_file).unlink()
-            lock.release()
 
 
 class CaptionTable:

@@ -1,6 +1,6 @@
 """Turns batches of features into text, by compiled beam search."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ class Caption(NamedTuple):
     confidence: float | None = None
     unfamiliar: bool | None = None
     """Whether its photo is unlike the training photos."""
+    match: float | None = None
 
     @property
     def length(self) -> int:
@@ -89,19 +90,24 @@ class CaptionWriter:
         self, features: Sequence[CachedFeatures], task: str, events: Events | None = None
     ) -> list[Caption]:
         """Returns the best caption of every cached image, with a progress bar named `task`."""
+        with progress(task, len(features[0]), events=events) as bar:
+            captions = []
+            for written in self.write_batches(features):
+                captions += [best_first[0] for best_first in written]
+                bar.advance(len(written))
+        return captions
+
+    def write_batches(self, features: Sequence[CachedFeatures]) -> Iterator[list[list[Caption]]]:
+        """Yields what `write` returns for each batch of the cached images."""
         count = len(features[0])
-        captions: list[Caption] = []
         size = even_batch_size(count, self.batch_size)
         streams = (
             batches(cached, range(count), size, decoder.attends)
             for cached, decoder in zip(features, self._decoders, strict=True)
         )
-        with progress(task, count, events=events) as bar:
-            for batch, found in self._search.each(zip(*streams, strict=True)):
-                written = self._as_text(batch, found)[: count - len(captions)]
-                captions += [best_first[0] for best_first in written]
-                bar.advance(len(written))
-        return captions
+        searched = self._search.each(zip(*streams, strict=True))
+        for index, (batch, found) in enumerate(searched):
+            yield self._as_text(batch, found)[: count - index * size]
 
     def attention(self, features: Batches, captions: Sequence[Caption]) -> np.ndarray:
         """Returns where the model looks as it writes each word: [images, positions, regions]."""
@@ -119,7 +125,9 @@ class CaptionWriter:
         confidences = np.full(log_probabilities.shape, None)
         unfamiliar = np.full(len(ids), None)
         if self._confidence_model:
-            confidences, unfamiliar = map(np.asarray, self._confidence_model(features, found))
+            chances, unfamiliar = map(np.asarray, self._confidence_model(features, found))
+            if self._confidence_model.beats_chance:
+                confidences = chances
         captions: list[list[Caption]] = [[] for _ in ids]
         for image, row in np.argwhere(masks.any(axis=-1)).tolist():  # a pruned row has no tokens
             caption = Caption(

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from tfscst.config.settings import DEMO_ENCODER, Config
 from tfscst.runs.contents import HeldOutScores
-from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.model_refs import ModelRef, confidence_check
 from tfscst.runs.older_formats.folders import updated_card
 from tfscst.runs.stage_refs import signature
 from tfscst.support import hub
@@ -43,7 +43,7 @@ def model_card(members: Sequence[ModelRef], name: str) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined  # slow to import
 
     templates = Environment(
-        loader=PackageLoader("tfscst.inference", "."),
+        loader=PackageLoader("tfscst.inference"),
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
@@ -67,7 +67,7 @@ def _describe(member: ModelRef) -> dict[str, Any]:
         "licence": preset and _licence(preset),
         "vocab_size": len(member.words),
         "max_length": config.decoder.max_length,
-        "is_calibrated": bool(member.summary and member.result.calibration),
+        "check": confidence_check([member]),
         "training_photos": 0,
     }
     if not (member.run and member.metadata):
@@ -93,6 +93,8 @@ def _describe(member: ModelRef) -> dict[str, Any]:
         "is_demo": member.is_demo,
         "dataset": "demo" if config.is_demo else " and ".join(map(_without_folders, paths)),
         "started_from": config.init_from and _without_folders(config.init_from),
+        "labeller": config.labeller and _without_folders(config.labeller),
+        "model_labelled": member.metadata.model_labelled,
         "training_photos": sum(member.metadata.photo_suffixes.values()),
         "validation_photos": validation_photos,
         "metrics": metrics,

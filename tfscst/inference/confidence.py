@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from tfscst.inference.regression import Prior, fit_regression, is_good
 from tfscst.models.captions import Captions
 from tfscst.models.tensors import Batch
 from tfscst.runs.state import Calibration
@@ -18,11 +19,7 @@ from tfscst.runs.summary import FAMILIAR_SHARE, TrainingSummary, cluster_centres
 _FAMILIAR_VALIDATION_SHARE = 0.96
 _MIN_THRESHOLD = 1e-3  # more than float16's rounding of a distance
 _UNFAMILIAR_PENALTY = 20.0  # the fall in the logit at twice the threshold
-_BAD_SHARE_OF_MEAN = 0.5
-# A Gaussian prior on the weights of the mean log probability and the distance, and on the bias.
-_PRIOR_MEANS = np.array([3.0, -2.0, 0.0])
-_PRIOR_DEVIATIONS = np.array([5.0, 5.0, 2.0])
-_NEWTON_STEPS = 50
+_PRIOR = Prior(means=[3.0, -2.0], deviations=[5.0, 5.0])  # for the log probability and distance
 
 
 @dataclass(eq=False)
@@ -31,6 +28,10 @@ class ConfidenceModel:
 
     members: Sequence[tuple[TrainingSummary, Calibration]]
     """For each decoder, its run's summary and its stage's calibration."""
+
+    @property
+    def beats_chance(self) -> bool:
+        return any(calibration.check.beats_chance for _, calibration in self.members)
 
     def __call__(
         self, features: Sequence[Batch], captions: Captions
@@ -88,25 +89,16 @@ def summarize(training: np.ndarray, validation: np.ndarray, hashes: np.ndarray) 
     return summary._replace(threshold=np.array(threshold, "f4"))
 
 
-def is_good(ciders: Sequence[float]) -> np.ndarray:
-    """Returns which captions score over half of their mean CIDEr. The others count as bad."""
-    return np.greater(ciders, _BAD_SHARE_OF_MEAN * np.mean(ciders))
-
-
 def calibrate(
     mean_log_probabilities: np.ndarray, distance: np.ndarray, ciders: Sequence[float]
 ) -> Calibration:
     """Fits a logistic regression to validation captions. Each argument has a value for each."""
-    targets = is_good(ciders)
-    signals = np.column_stack([mean_log_probabilities, distance]).astype("f8")
-    centre = signals.mean(axis=0)
-    inputs = np.column_stack([signals - centre, np.ones(len(signals))])
-    # An upper bound on the Hessian stands in for it, so the steps converge even on separable data.
-    curvature = inputs.T @ inputs / 4 + np.diag(_PRIOR_DEVIATIONS**-2)
-    weights = _PRIOR_MEANS
-    for _ in range(_NEWTON_STEPS):
-        errors = (1 + np.tanh(inputs @ weights / 2)) / 2 - targets  # a sigmoid, without overflow
-        gradient = inputs.T @ errors + (weights - _PRIOR_MEANS) / _PRIOR_DEVIATIONS**2
-        weights = weights - np.linalg.solve(curvature, gradient)
-    bias = weights[2] - weights[:2] @ centre
-    return Calibration(log_probability=weights[0], distance=weights[1], bias=bias)
+    signals = np.column_stack([mean_log_probabilities, distance])
+    fitted = fit_regression(signals, is_good(ciders), _PRIOR)
+    log_probability, distance_weight = fitted.weights
+    return Calibration(
+        log_probability=log_probability,
+        distance=distance_weight,
+        bias=fitted.bias,
+        check=fitted.check,
+    )

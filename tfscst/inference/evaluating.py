@@ -1,4 +1,4 @@
-"""Scores a model: on a split for `evaluate`, and after fine-tuning on its parent's photos."""
+"""Scores a model on a split, for `evaluate`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,26 +19,25 @@ from tfscst.data.run_datasets import (
     input_files,
     unsplit_data,
 )
-from tfscst.inference.leakage import PhotoIndex, training_photos, without_training_photos
+from tfscst.inference.leakage import without_training_photos
 from tfscst.inference.loader import ModelLoader
+from tfscst.inference.match import Matcher, check_has_photos, check_judgeable
+from tfscst.inference.match_confidence import MatchRater
 from tfscst.inference.report.evaluated import Evaluated, StageCaptions, write_per_image
 from tfscst.inference.results import write_results
-from tfscst.runs.contents import HeldOutScores, ParentScores
-from tfscst.runs.folder import RunFolder
-from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.contents import HeldOutScores
+from tfscst.runs.model_refs import ModelRef, confidence_check
 from tfscst.runs.outputs import Output
-from tfscst.runs.stage_refs import open_captioner, signature
+from tfscst.runs.stage_refs import signature
 from tfscst.runs.summary import caption_hashes
-from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
 from tfscst.support.files import user_path
 from tfscst.support.tables import check_table_name
-from tfscst.support.terminal import log, muted, readable_score
+from tfscst.support.terminal import log, muted
 from tfscst.text.metrics.scorer import Scorer, against_people
 from tfscst.text.treebank import tokenizer_name
 
 _NO_GROUP = "(none)"
-_NOTABLE_FALL = 0.05  # as a share of the parent's CIDEr
 
 
 def evaluate_model(
@@ -52,6 +51,7 @@ def evaluate_model(
     results: str | Path | None = None,
     per_image: str | Path | None = None,
     report: str | Path | None = None,
+    match: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Returns the scores, and writes the files asked for. See `CaptionEstimator.evaluate`."""
@@ -70,23 +70,37 @@ def evaluate_model(
 
     examples, about_split = _examples_to_score(members, dataset, split, data)
     members = with_shared_range(members, (example.photo for example in examples))
+    if match:
+        for member in members:
+            check_has_photos(member.config.data.features)
+        check_judgeable(caption for example in examples for caption in example.captions)
     group_of = _read_groups(first, data, group_by) if group_by else None
 
     options = options.model_copy(update={"sample": min(options.sample, 1)})
     settings = loader.decoding(members, options, own_dataset=own_dataset, features=features)
     examples, cached = loader.load(members, features).features_of(examples, about_split["split"])
+    matcher = None
+    if match:
+        matcher = Matcher(members[0].config, loader.load(members).sources)
+        embeddings = matcher.photos(examples)
 
     def captions_of(ensemble: Sequence[ModelRef]) -> StageCaptions:
         # Nothing else refers to the model, so the loader can free it for another stage's.
         model = loader.load(ensemble, features)
         written = model.caption_features(cached, settings)
-        confidences = [each.confidence for each in written if each.confidence is not None]
+        check = confidence_check(ensemble)
+        if matcher:
+            rater = MatchRater(ensemble, matcher)
+            written = rater.rated(written, np.stack([embeddings[each.photo] for each in examples]))
+            check = rater.check
         return StageCaptions(
             stage=ensemble[0].stage,
             captions=[caption.text for caption in written],
             texts=model.for_people(written),
-            confidences=confidences or None,
-            unfamiliar=[bool(each.unfamiliar) for each in written] if confidences else None,
+            confidences=_all_or_none([caption.confidence for caption in written]),
+            unfamiliar=_all_or_none([caption.unfamiliar for caption in written]),
+            matches=_all_or_none([caption.match for caption in written]),
+            check=check,
         )
 
     chosen = captions_of(members)
@@ -106,6 +120,9 @@ def evaluate_model(
     evaluated = Evaluated(
         model=first.export_name,
         split=scores["split"],
+        dataset=_dataset_name(first, dataset, data),
+        members=len(members),
+        is_own_validation=bool(own_dataset) and scores["split"] == "val",
         examples=examples,
         stages=stages,
         stage=first.stage,
@@ -129,6 +146,19 @@ def evaluate_model(
             for name, indices in evaluated.photos_by_group.items()
         }
     return scores
+
+
+def _dataset_name(model: ModelRef, dataset: Dataset, given: GivenDataset) -> str:
+    if given.path:
+        return dataset.source.name
+    if model.is_demo:
+        return "the demo's generated scenes"
+    more = (Path(str(settings.path)).name for settings in model.config.more_data)
+    return " and ".join([dataset.source.name, *more])
+
+
+def _all_or_none(values: list[Any]) -> list[Any] | None:
+    return None if None in values else values
 
 
 def _check_names(outputs: dict[str, Output]) -> None:
@@ -192,6 +222,10 @@ def _scores(
         scores["novel_captions"] = float(np.mean(~np.isin(caption_hashes(written.captions), seen)))
     if written.unfamiliar is not None:
         scores["unfamiliar"] = float(np.mean(written.unfamiliar))
+    if written.matches is not None:
+        scores["match"] = float(np.mean(written.matches))
+    if written.check and written.check.auc is not None:
+        scores["confidence_AUC"] = written.check.auc
     stages = [member.settings for member in members]
     signed = signature(
         stages, settings.beam, tokenizer_name(references), settings.options.describe()
@@ -214,59 +248,3 @@ def _keep_test_scores(model: ModelRef, scores: dict[str, Any]) -> None:
         model.run.add_test_scores(model.stage, kept)
     except OSError as error:
         log.info(f"The test scores are not stored with {model.name}: {error.strerror}.")
-
-
-def score_on_parents_data(run: RunFolder, loader: ModelLoader) -> None:
-    """Stores the CIDEr on the validation photos of the run's `init_from`, if those are others.
-
-    That shows how much fine-tuning has made the model forget.
-    """
-    name = run.config().init_from
-    if not (name and run.captioning_stages()):
-        return
-    child = ModelRef.of_stage(open_captioner(run.path))
-    stored = run.parent_scores()
-    if stored and (stored.stage, stored.epoch) == (child.stage, child.result.best_epoch):
-        return
-    try:
-        parent = ModelRef.of_stage(open_captioner(name))
-        assert parent.dataset and child.dataset
-        if parent.dataset["val"] == child.dataset["val"]:
-            return
-        scores = _parent_scores(child, parent, loader)
-    except InputError as error:
-        log.info(f"What fine-tuning cost on the data of {name} is not measured. {error}")
-        return
-    run.write_parent_scores(scores)
-    if scores.after < (1 - _NOTABLE_FALL) * scores.before:
-        log.warning(
-            f"On the validation photos of {name}, CIDEr fell from "
-            f"{readable_score('CIDEr', scores.before)} to {readable_score('CIDEr', scores.after)}. "
-            "To keep what it knew, train on its data too, by giving --data twice."
-        )
-
-
-def _parent_scores(child: ModelRef, parent: ModelRef, loader: ModelLoader) -> ParentScores:
-    """Decodes as the parent's validation did, so that its recorded score is the one to compare."""
-    with muted():
-        dataset = evaluation_data(parent)
-    if dataset.digests() != parent.dataset:
-        raise InputError(f"{dataset.source} has changed since then.")
-    require_photos(dataset, ["val"])
-    examples = for_tokenizer(dataset.split("val"), parent.metadata)
-    features = parent.config.data.features
-    index = PhotoIndex.of(examples, features, cache_folder(child.config.cache_dir), exact=True)
-    if index.found_in(training_photos(child)).any():
-        raise InputError("This run has trained on some of its validation photos.")
-    model = loader.load([child], features)
-    examples, cached = model.features_of(examples, "val")
-    settings = DecodingSettings(child.config.decoder.max_length, parent.settings.validation_beam)
-    captions = [caption.text for caption in model.caption_features(cached, settings)]
-    return ParentScores(
-        parent=parent.name,
-        images=len(examples),
-        before=(parent.result.best_scores or {})["CIDEr"],
-        after=Scorer([example.captions for example in examples]).scores(captions)["CIDEr"],
-        stage=child.stage,
-        epoch=child.result.best_epoch,
-    )

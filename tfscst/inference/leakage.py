@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tfscst.config.settings import Config
+from tfscst.config.settings import Config, DataSettings
 from tfscst.data import likeness
 from tfscst.data.examples import Dataset, Example
 from tfscst.data.run_datasets import GivenDataset, split_as_in_training
@@ -16,7 +17,7 @@ from tfscst.data.splits import ContentChecks
 from tfscst.features.ready import ReadyFeatures
 from tfscst.runs.arrays import read_arrays, write_arrays
 from tfscst.runs.folder import RunFolder
-from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.model_refs import ModelRef, names_pretrained_model
 from tfscst.runs.stage_refs import open_stage
 from tfscst.support.cache_folder import cache_folder, file_digests
 from tfscst.support.errors import InputError, short_list
@@ -24,7 +25,6 @@ from tfscst.support.files import absolute
 from tfscst.support.terminal import log, muted
 
 _UNREADABLE = 0  # in place of a hash
-_MAX_ALIKE_SHARE = 0.5  # a long burst may well be a large part of the training photos
 
 
 class PhotoIndex(NamedTuple):
@@ -63,11 +63,17 @@ class PhotoIndex(NamedTuple):
             sketches = likeness.sketch_photos(photos, cache_root)
         return cls(np.array(hashes, np.uint64), sketches)
 
+    def joined(self, other: "PhotoIndex") -> "PhotoIndex":
+        """Returns the photos of both, each once."""
+        hashes, firsts = np.unique(np.concatenate([self.hashes, other.hashes]), return_index=True)
+        sketches = np.concatenate([self.sketches, other.sketches])[firsts]
+        return PhotoIndex(hashes, sketches, self.is_whole and other.is_whole)
+
     def found_in(self, other: "PhotoIndex") -> np.ndarray:
         """Returns whether each of these photos is one of `other`, or a copy of one: [photos]."""
         found = np.isin(self.hashes, other.hashes) & (self.hashes != _UNREADABLE)
         if self.sketches.any():
-            copies = likeness.copies(self.sketches, other.sketches, _MAX_ALIKE_SHARE)
+            copies = likeness.copies(self.sketches, other.sketches, likeness.BURST_SHARE)
             found[[index for index, _ in copies]] = True
         return found
 
@@ -139,15 +145,12 @@ def record_training_photos(run: RunFolder, config: Config, dataset: Dataset, res
     earlier = _read(run) if has_record else _inherited_photos(config)
     cache_root = cache_folder(config.cache_dir)
     own = PhotoIndex.of(dataset.split("train"), config.data.features, cache_root)
-    known = earlier or own
-    hashes, firsts = np.unique(np.concatenate([known.hashes, own.hashes]), return_index=True)
-    sketches = np.concatenate([known.sketches, own.sketches])[firsts]
-    stored = {"hashes": hashes, "sketches": sketches, "is_whole": np.array(known.is_whole)}
-    write_arrays(run.training_photos_file, stored)
+    known = (earlier or own).joined(own)
+    write_arrays(run.training_photos_file, known._asdict() | {"is_whole": np.array(known.is_whole)})
 
 
 def content_checks(config: Config) -> ContentChecks:
-    """Returns what keeps a new run's validation clear of its `init_from`, and of equal features."""
+    """Returns what keeps a new run's validation clear of `_inherited_photos` and equal features."""
     inherited = _inherited_photos(config)
 
     def index_of(dataset: Dataset, examples: Sequence[Example], exact: bool) -> PhotoIndex:
@@ -174,12 +177,17 @@ def _read(run: RunFolder) -> PhotoIndex:
 
 
 def _inherited_photos(config: Config) -> PhotoIndex | None:
-    """Returns the training photos of the config's `init_from`, if it has one."""
-    if not config.init_from:
-        return None
+    """Returns the training photos of the config's `init_from` and its labeller, if it has such."""
+    names = [config.init_from]
+    if config.labeller and not names_pretrained_model(config.labeller):
+        names.append(config.labeller)
+    indices = [_photos_of(name, config.data) for name in names if name]
+    return reduce(PhotoIndex.joined, indices) if indices else None
+
+
+def _photos_of(name: str, data: DataSettings) -> PhotoIndex:
     try:
-        origin = ModelRef.of_stage(open_stage(config.init_from))
-    except InputError:  # a new run reports it later, with the key `init_from`
+        origin = ModelRef.of_stage(open_stage(name))
+    except InputError:  # a new run reports it later, with its key
         return _UNKNOWN
-    data = config.data
     return training_photos(origin, GivenDataset(data.path, data.images, data.features))

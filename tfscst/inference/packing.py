@@ -112,9 +112,8 @@ def _portable_config(model: ModelRef, folder: Path) -> Config:
     # A config must name some data, or it stands for the demo.
     data = config.data.model_copy(update={"path": config.data.path or "data", "images": None})
     own_stage = {"order": [model.stage], "stages": {model.stage: model.settings}}
-    return config.model_copy(
-        update={"data": data, "more_data": [], "cache_dir": None, "init_from": None, **own_stage}
-    )
+    paths = dict.fromkeys(["cache_dir", "init_from", "unlabelled", "labeller", "labels"])
+    return config.model_copy(update={"data": data, "more_data": [], **paths, **own_stage})
 
 
 def _copy_decoder_module(kind: str, folder: Path) -> None:

@@ -1,8 +1,8 @@
 """Turns what users give to be captioned into a stream of named photos."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, filterfalse
 from os import PathLike
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -54,6 +54,14 @@ class PhotoStream:
     def paths(self) -> list[str]:
         """The paths of the listed photos."""
         return [str(named.photo) for named in self.listed]
+
+    def without(self, is_unwanted: Callable[[NamedPhoto], bool]) -> "PhotoStream":
+        """Returns the other photos, under the names that they have here."""
+        wanted = filterfalse(is_unwanted, self.photos)
+        if not self.listed:
+            return replace(self, photos=wanted)
+        listed = list(wanted)
+        return replace(self, photos=listed, listed=listed)
 
     @classmethod
     def of(cls, given: Any, as_features: bool) -> "PhotoStream":

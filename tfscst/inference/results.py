@@ -5,18 +5,23 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from tfscst.config.loading import with_data_overrides
+from tfscst.config.loading import AUTO, load_config, with_data_overrides
 from tfscst.config.settings import DEMO_DATA, DataSettings
 from tfscst.data.datasets import load_references
 from tfscst.data.examples import Example, Skipped
+from tfscst.data.locating import PhotoFinder
 from tfscst.data.names import bare_name, photo_path
+from tfscst.data.pixels.pixel_range import with_pixel_range
 from tfscst.data.readers.base import AnnotationFile, Unusable, plain_caption
 from tfscst.data.readers.parts import open_annotations, read_parts
 from tfscst.data.readers.search import detect_layout
+from tfscst.inference.match import Matcher, check_judgeable
 from tfscst.inference.report.evaluated import public_ids
 from tfscst.runs.stage_refs import signature
 from tfscst.support.allocator import without_garbage_collection
@@ -27,19 +32,47 @@ from tfscst.text.metrics.scorer import Scorer
 from tfscst.text.treebank import tokenizer_name
 
 
-@without_garbage_collection()
 def score_results(
-    results: str | Path, references: str | Path, overrides: Mapping[str, Any] | None = None
+    results: str | Path,
+    references: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    images: str | Path | None = None,
+    match: bool = False,
 ) -> dict[str, Any]:
-    """Scores a file of results against the references of the images that it names.
+    """Scores a file of results against references, against their photos, or both.
 
     The results may be in any layout that references may, and name an image by its id or its file.
     Returns the scores, the number of images and the signature. `overrides` holds `data.*` settings
     for reading the references.
     """
+    if not (references or match):
+        raise InputError("Give --references PATH, or --match to judge the captions by the photos.")
+    if images and not match:
+        raise InputError("--images is for --match, which alone looks at photos. Add that.")
     settings = with_data_overrides(DataSettings(), overrides or {})
-    pairs = _read_results(user_path(results), settings.encoding)
-    examples = _find_images([key for key, _ in pairs], results, references, settings)
+    with without_garbage_collection():
+        pairs = _read_results(user_path(results), settings.encoding)
+        keys = [key for key, _ in pairs]
+        captions = [caption for _, caption in pairs]
+        examples = _find_images(keys, results, references, settings) if references else None
+        scores = _against_references(captions, examples, results, references) if examples else {}
+    if not match:
+        return scores
+    check_judgeable(captions)
+    if examples is None:
+        paths = _paths_by_id(user_path(results), settings.encoding)
+        examples = [Example(key, paths.get(key, photo_path(key)), str(results)) for key in keys]
+    judged = [replace(each, captions=[text]) for each, text in zip(examples, captions, strict=True)]
+    settings = settings.model_copy(update={"images": images and str(images)})
+    matches = _matches(judged, absolute(references or results), settings)
+    defaults = {"images": len(matches), "signature": signature(tokenizer="-")}
+    return defaults | scores | {"match": fmean(matches)}
+
+
+def _against_references(
+    captions: Sequence[str], examples: Sequence[Example], results: object, references: object
+) -> dict[str, Any]:
     unscored = [example.id for example in examples if not example.captions]
     if len(unscored) == len(examples):
         raise InputError(f"{results}: none of its images has a caption in {references}.")
@@ -47,11 +80,27 @@ def score_results(
         log.warning(
             f"Left out, because they have no references: the images {short_list(unscored)}."
         )
-    captions = [text for (_, text), each in zip(pairs, examples, strict=True) if each.captions]
+    captions = [text for text, each in zip(captions, examples, strict=True) if each.captions]
     wanted = [example.captions for example in examples if example.captions]
     scores = Scorer(wanted).all_scores(captions)
     signed = signature(tokenizer=tokenizer_name(wanted))
     return {**scores, "images": len(captions), "signature": signed}
+
+
+def _matches(examples: list[Example], annotations: Path, settings: DataSettings) -> list[float]:
+    """Finds the examples' photos, as those of `annotations`, and returns each caption's match."""
+    if settings.images and not user_path(settings.images).is_dir():
+        raise InputError(f"--images {settings.images}: no such folder. Check the path.")
+    # `caption` writes each path as it was given, which may be from the working folder.
+    PhotoFinder(settings, annotations, Path.cwd()).locate(examples, None)
+    lost = [example for example in examples if example.lost]
+    if lost:
+        raise InputError(
+            f"{len(lost):,} of the {len(examples):,} photos were not found, such as "
+            f"{lost[0].photo}. Name their folder with --images DIR."
+        )
+    config = with_pixel_range(load_config(AUTO, {"data.path": str(annotations)}), examples)
+    return [match for matches in Matcher(config).scores(examples) for match in matches or ()]
 
 
 def write_results(path: str | Path, examples: Sequence[Example], captions: Sequence[str]) -> None:

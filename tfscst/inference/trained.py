@@ -96,11 +96,12 @@ class TrainedModel:
         return self.writer(settings).write_all(features, "Captioning")
 
     def encode(
-        self, photos: Sequence[Photo | Unreadable]
+        self, photos: Sequence[Photo | Unreadable], more_sources: Sequence[Source] = ()
     ) -> Iterator[dict[Source, Encoded] | Unreadable]:
         """Yields each photo's features by source, or why it has none. It uses no cache."""
         given = [photo for photo in photos if not isinstance(photo, Unreadable)]
-        streams = {source: source.encode_files(given) for source in dict.fromkeys(self.sources)}
+        sources = dict.fromkeys([*self.sources, *more_sources])
+        streams = {source: source.encode_files(given) for source in sources}
         for photo in photos:
             if isinstance(photo, Unreadable):
                 yield photo

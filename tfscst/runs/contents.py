@@ -56,6 +56,8 @@ class RunMetadata(BaseModel):
     """The number of cells in the grid. Ready-made features have none."""
     photo_suffixes: dict[str, int] = {}
     """The number of training photos with each file extension, in lower case."""
+    model_labelled: int = 0
+    """How many of those have a labeller's captions."""
     tokenizer: str = "ptb"
     """What validation scores are computed on, as their signature names it."""
     tokenizer_version: int = 1
@@ -78,12 +80,14 @@ class ImageScores(BaseModel):
 
 
 class ParentScores(BaseModel):
-    """CIDEr on the validation photos of the run that this one was fine-tuned from."""
+    """CIDEr on the same photos, before by another model and after by this run."""
 
     parent: str
     images: int
     before: float
     after: float
+    interval: tuple[float, float] | None = None
+    """The gain's 95% interval, by a paired bootstrap."""
     stage: str
     epoch: int | None
 
@@ -126,6 +130,7 @@ class EpochCaptions(BaseModel):
 
     captions: list[str]
     confidence: list[float]
+    """It is empty if it is no better than chance."""
 
 
 class RewardedCaption(TypedDict):

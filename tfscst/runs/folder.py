@@ -41,7 +41,7 @@ _OWN_NAMES = {"run.json", "config.yaml", "vocabulary.json", "split.json", "recor
 _OWN_NAMES |= {"weights", "teacher.safetensors", "summary.safetensors", "photos.safetensors"}
 _OWN_NAMES |= {"results.json", "parent.json", "scores", "previews", "validation", "checkpoints"}
 _OWN_NAMES |= {"metrics.jsonl", "tensorboard", "status.json", "log.txt", "test.json"}
-_OWN_NAMES |= {".lock", ".stop", ".launch.json"}
+_OWN_NAMES |= {".lock", ".stop", ".launch.json", "review.json"}
 
 
 class RunFolder:
@@ -217,6 +217,12 @@ class RunFolder:
 
     def write_parent_scores(self, scores: ParentScores) -> None:
         files.write_json(self.path / "parent.json", scores.model_dump())
+
+    def review_scores(self) -> ParentScores | None:
+        return self.read_if_intact("review.json", ParentScores)
+
+    def write_review_scores(self, scores: ParentScores) -> None:
+        files.write_json(self.path / "review.json", scores.model_dump())
 
     def test_scores(self) -> dict[str, HeldOutScores]:
         """Returns the stored test scores, by stage, of the weights that are still the best."""

@@ -13,12 +13,13 @@ from tfscst.runs.contents import RunMetadata
 from tfscst.runs.folder import RunFolder
 from tfscst.runs.packed import hub_folder, read_manifest
 from tfscst.runs.stage_refs import StageRef, open_captioner, split_stage
-from tfscst.runs.state import StageResult
+from tfscst.runs.state import ConfidenceCheck, StageResult
 from tfscst.runs.summary import TrainingSummary
 from tfscst.support.cache_folder import CACHE_VARIABLE
 from tfscst.support.errors import InputError, short_list
-from tfscst.support.files import absolute, user_path
+from tfscst.support.files import absolute, file_digest, user_path
 from tfscst.support.hub import CONFIG_FILE, HUB_PREFIX, without_revision
+from tfscst.support.importing import check_importable, is_import_path, trust
 from tfscst.support.terminal import log
 from tfscst.text.tokenizer import NO_STYLE, CaptionStyle
 
@@ -90,6 +91,17 @@ class ModelRef:
         """Returns the model with another `encoder.precision`."""
         return replace(self, config=self.config.updated("encoder", precision=precision))
 
+    def with_prompt(self, prompt: str) -> Self:
+        """Returns a pretrained captioner with another instruction, and so without confidence."""
+        if not isinstance(self.config.decoder, PretrainedSettings):
+            raise InputError(
+                f"--prompt is for a pretrained captioner, and {self.name} reads no instruction. "
+                "Leave it out."
+            )
+        if prompt == self.config.decoder.prompt:
+            return self
+        return replace(self, config=self.config.updated("decoder", prompt=prompt), summary=None)
+
     def all_stages(self) -> list[Self]:
         """Returns each stage of its run that can caption, in order."""
         results = self.run.results() if self.run else {self.stage: self.result}
@@ -103,6 +115,12 @@ class ModelRef:
     def weights(self) -> Path | None:
         """The file of its trained weights."""
         return self.run.weights_file(self.stage) if self.run else None
+
+    @property
+    def identity(self) -> list[str | None]:
+        """All of the model that decides its captions."""
+        weights = file_digest(self.weights) if self.weights else None
+        return [weights, repr(self.config.encoder), repr(self.config.decoder)]
 
     @property
     def spellings(self) -> dict[str, str]:
@@ -123,10 +141,10 @@ class ModelRef:
 
     @property
     def is_fine_tuned(self) -> bool:
-        """Whether it started from another model, and so may know photos beyond its dataset's."""
+        """Whether it learnt from another model, and so may know photos beyond its dataset's."""
         if self.run and self.run.is_packed:
             return read_manifest(self.run.path).fine_tuned
-        return bool(self.config.init_from)
+        return bool(self.config.init_from or self.config.labels)
 
     @property
     def is_demo(self) -> bool:
@@ -143,6 +161,17 @@ class ModelRef:
         parts = absolute(without_revision(self.name)).parts
         is_nested = parts[-3:-2] == ("runs",) and parts[-2] != "runs"
         return "-".join(parts[-2:]) if is_nested and self.metadata else parts[-1]
+
+
+def confidence_check(members: Sequence[ModelRef]) -> ConfidenceCheck | None:
+    """Returns how well these members' confidence works, or None if they are not calibrated."""
+    calibrations = [member.result.calibration for member in members if member.summary]
+    checks = [calibration.check for calibration in calibrations if calibration]
+    if len(checks) < len(members):
+        return None
+    if len(checks) == 1 or not any(check.beats_chance for check in checks):
+        return checks[0]
+    return ConfidenceCheck()  # an ensemble has no validation of its own
 
 
 def names_pretrained_model(name: str | Path) -> bool:
@@ -176,6 +205,21 @@ def open_ensemble(names: Iterable[str | Path], stage: str | None) -> list[ModelR
                 f"{first.name} and {other.name} have different vocabularies ({why}), so they "
                 "cannot form an ensemble. Train them on the same data and data.min_word_count."
             )
+    return members
+
+
+def open_to_caption(
+    names: Sequence[str | Path], stage: str | None, trusts_code: bool
+) -> list[ModelRef]:
+    """Does what `open_ensemble` does, and checks that the members' decoders can be imported."""
+    members = open_ensemble(names, stage)
+    for member in members:
+        if trusts_code and member.run:
+            trust(member.run.path)
+        if is_import_path(member.config.decoder.kind):
+            check_importable(member.config.decoder.kind, "decoder.kind")
+    if members[0].is_demo:
+        log.info(f"{names[0]} is a demo run: it knows generated scenes of shapes only.")
     return members
 
 

@@ -14,6 +14,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from tfscst.runs.folder import RunFolder
 from tfscst.support import files
 from tfscst.support.errors import InputError
@@ -91,6 +93,22 @@ class Output:
             with files.atomic(self.receipt) as receipt, receipt.open("wb") as file:
                 file.writelines(map(receipt_line, entries))
                 file.write(receipt_line({"digests": list(map(files.file_digest, versions))}))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other commands from writing the file during the block."""
+        self.target.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(f"{self.receipt}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another command is writing {self.path}. Let it finish.") from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                Path(lock.lock_file).unlink()
+            lock.release()
 
 
 def receipt_line(entry: Mapping[str, Any]) -> bytes:

@@ -18,7 +18,7 @@ class Manifest(BaseModel):
     files: list[str]
     """The folder's other files, by which a partial download is noticed."""
     fine_tuned: bool = False
-    """Whether its run had an `init_from`."""
+    """Whether its run had an `init_from` or a labeller."""
 
 
 def read_manifest(folder: Path) -> Manifest:

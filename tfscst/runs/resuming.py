@@ -24,7 +24,7 @@ from tfscst.runs.status import last_state
 from tfscst.support.cache_folder import is_locked
 from tfscst.support.errors import InputError
 
-_RUNS = Path("runs")
+RUNS = Path("runs")
 # A preset's name is not among these: its weights are compared instead.
 _SHAPES_THE_WEIGHTS = (
     "encoder.image_size",
@@ -48,6 +48,9 @@ _FIXED_IN_A_RUN = (
     "decoder",
     "seed",
     "init_from",
+    "unlabelled",
+    "labeller",
+    "labels_per_photo",
     "data.min_word_count",
     "data.limit",
     "data.limit_by",
@@ -92,7 +95,7 @@ def unfinished_runs(config: Config) -> Iterator[RunFolder]:
 
     Settings that `fit` takes from the data are not compared.
     """
-    paths = _RUNS.glob("*/run.json")
+    paths = RUNS.glob("*/run.json")
     for path in sorted(paths, key=lambda path: path.stat().st_mtime, reverse=True):
         with suppress(InputError, OSError):
             run = RunFolder.open(path.parent)
@@ -108,7 +111,7 @@ def new_run_folder(name: str, config: Config) -> RunFolder:
     """Names a new folder under `runs/`."""
     # The random ending keeps apart runs that start together, such as a loop over seeds.
     ending = f"{time.strftime('%Y%m%d-%H%M')}-{secrets.token_hex(3)}"
-    return RunFolder(_RUNS / (f"{name}-demo-{ending}" if config.is_demo else f"{name}-{ending}"))
+    return RunFolder(RUNS / (f"{name}-demo-{ending}" if config.is_demo else f"{name}-{ending}"))
 
 
 def resume_command(run: RunFolder) -> str:

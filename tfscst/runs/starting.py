@@ -40,10 +40,18 @@ def starting_configs(
     if not configs:
         raise refusals[0]
     first = configs[0]
+    _check_labelling(first)
     if first.init_from:
         with suppress(InputError):  # `find_origin` explains it, unless the run has begun already
             return [_with_origins_model(first, source, overrides, kept)]
-    return [first] if first.is_demo or first.init_from else configs
+    return [first] if first.is_demo or first.init_from or first.unlabelled else configs
+
+
+def _check_labelling(config: Config) -> None:
+    if not config.unlabelled and (config.unlabelled == [] or config.labeller):
+        raise InputError("There is nothing to label. Name the photos with --unlabelled FOLDER.")
+    if config.unlabelled and (config.is_demo or config.data.features):
+        raise InputError("--unlabelled needs captioned photos too. Give them with --data PATH.")
 
 
 def _stages_to_keep(run: RunFolder | None) -> dict[str, Any]:

@@ -13,6 +13,29 @@ Scores = dict[str, float]
 _LUCK_OF_ONE_PHOTO = 1.0  # the share by which a score on one photo may fall by chance
 
 
+class ConfidenceCheck(BaseModel):
+    """How well a confidence finds the bad validation captions, by cross-validation."""
+
+    auc: float | None = None
+    """The chance that a bad caption ranks below another. None if too few were of either kind."""
+    beats_chance: bool = True
+    """False if the AUC is under one standard error above 0.5."""
+
+    def describe(self) -> str:
+        """Returns a sentence for wherever confidence is explained."""
+        if self.auc is None:
+            return "This model's confidence has not been checked on enough validation photos."
+        if not self.beats_chance:
+            return (
+                "This model gives no confidence, since on its validation photos that found bad "
+                f"captions no better than chance (AUC {self.auc:.2f})."
+            )
+        return (
+            f"On this model's validation photos, confidence has an AUC of {self.auc:.2f}, where "
+            "0.5 is chance and 1 finds every bad caption."
+        )
+
+
 class Calibration(BaseModel):
     """A logistic regression from a caption's signals to its confidence."""
 
@@ -21,6 +44,7 @@ class Calibration(BaseModel):
     distance: float
     """The weight of the photo's distance from the training photos."""
     bias: float
+    check: ConfidenceCheck = ConfidenceCheck()
 
 
 class StageResult(BaseModel):

@@ -59,7 +59,7 @@ def cluster_centres(features: np.ndarray) -> np.ndarray:
     hundred it has a tenth of them, and at least five.
     """
     smallest = int(np.clip(len(features) // 10, 5, 10))
-    pending = [_at_unit_length(features.astype("f4"))]
+    pending = [at_unit_length(features)]
     centres = []
     while pending:
         cluster = pending.pop()
@@ -67,7 +67,7 @@ def cluster_centres(features: np.ndarray) -> np.ndarray:
             centres.append(cluster.mean(axis=0))
         else:
             pending += _bisect(cluster, smallest)
-    return _at_unit_length(np.array(centres)).astype("f2")
+    return at_unit_length(np.array(centres)).astype("f2")
 
 
 def _bisect(points: np.ndarray, smallest: int) -> list[np.ndarray]:
@@ -85,7 +85,9 @@ def _bisect(points: np.ndarray, smallest: int) -> list[np.ndarray]:
     return [points[side] for side in sides]
 
 
-def _at_unit_length(vectors: np.ndarray) -> np.ndarray:
+def at_unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Scales vectors [..., size] to a length of 1, in float32."""
+    vectors = vectors.astype("f4")
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-6)
 
 

@@ -231,6 +231,13 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def write_durably(path: Path, content: bytes) -> None:
+    """Writes atomically, and returns only once the content is on the disk."""
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+        flush_to_disk(scratch)
+
+
 def write_text(path: Path, text: str) -> None:
     """Writes UTF-8 text atomically."""
     with atomic(path) as scratch:

@@ -244,11 +244,13 @@ def _begin_run(run: RunFolder, family: Family, dataset: Dataset, origin: StageRe
         feature_size=model.encoder.size,
         regions=model.encoder.num_regions,
         photo_suffixes=Counter(example.photo.suffix.lower() for example in training),
+        model_labelled=sum(example.is_model_labelled for example in training),
         tokenizer=treebank.tokenizer_name(example.captions for example in dataset.split("val")),
         tokenizer_version=treebank.VERSION,
         base_model=family.base_digest,
     )
-    style = CaptionStyle.of(caption for example in training for caption in example.captions)
+    peoples = (example for example in training if not example.is_model_labelled)
+    style = CaptionStyle.of(caption for example in peoples for caption in example.captions)
     run.initialize(metadata, config, words, spellings, style, dataset.choices)
     if teacher:  # a copy, so that this run resumes after the other is deleted
         write_arrays(run.inherited_teacher, teacher)

@@ -1,4 +1,4 @@
-"""Resolves a config against its dataset and its run. Only a trial imports TensorFlow."""
+"""Resolves a config against its dataset and its run. Only trials and labels need TensorFlow."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +9,7 @@ from tfscst.config.settings import Config, with_paths
 from tfscst.data.examples import Dataset
 from tfscst.data.pixels.pixel_range import with_pixel_range
 from tfscst.data.run_datasets import training_data
+from tfscst.data.unlabelled import add_labels
 from tfscst.inference.leakage import content_checks
 from tfscst.models.registry import open_family
 from tfscst.runs.contents import SplitChoices
@@ -19,6 +20,7 @@ from tfscst.support.backend import explaining_memory, load_tensorflow
 from tfscst.support.errors import InputError
 from tfscst.support.hub import without_revision
 from tfscst.support.terminal import muted
+from tfscst.training.labelling import label_photos
 
 
 class BegunRun(NamedTuple):
@@ -56,10 +58,14 @@ def resolve_config(config: Config, begun: BegunRun | None = None) -> tuple[Confi
             config = with_paths(config, begun.folder.own_records)
         dataset = training_data(config, begun.split, begun.digests)
         return open_family(config).fit_config(dataset), dataset
-    config = with_origins_settings(config)
+    config = with_origins_settings(config).model_copy(update={"labels": None})
     dataset = training_data(config, checks=content_checks(config))
+    if config.unlabelled:
+        labels = label_photos(config, dataset)
+        add_labels(dataset, labels)
+        config = config.model_copy(update={"labels": str(labels)})
     config = open_family(config).fit_config(dataset)
-    return with_pixel_range(config, dataset).pinned(), dataset
+    return with_pixel_range(config, dataset.examples).pinned(), dataset
 
 
 def settle_config(configs: Sequence[Config], run: RunFolder | None) -> Config:
@@ -110,6 +116,8 @@ def find_unfinished_run(configs: Sequence[Config], name: str) -> RunFolder | Non
 
 def _unfinished_runs_on_data(config: Config) -> Iterator[RunFolder]:
     for run in unfinished_runs(config):
+        if config.unlabelled and not run.has_checkpoint():  # resolving would label the photos
+            continue
         is_same = False
         with suppress(InputError), muted():
             resolved, dataset = resolve_config(config, BegunRun.read(run))

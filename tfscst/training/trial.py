@@ -97,7 +97,7 @@ def _trial_ciders(
     That captioner is slow, so it gets more photos only while the difference may be luck.
     """
     with muted():  # the run tells of its range
-        scratch = with_pixel_range(scratch, dataset)
+        scratch = with_pixel_range(scratch, dataset.examples)
     pretrained = open_family(pretrained).fit_config(dataset)
     pretrained = pretrained.updated("encoder", pixel_range=scratch.encoder.pixel_range)
     examples, copies = _copied_captions(scratch, dataset)

@@ -190,11 +190,12 @@ class Validator:
         confidence = confidence_of(
             context.corpus.summary, calibration, log_probabilities, distances.astype("f8")
         )
+        shown = np.round(confidence, 3).tolist() if calibration.check.beats_chance else []
         return Validation(
             scores=scores,
             by_image=ImageScores(images=self._digest, CIDEr=ciders),
             calibration=calibration,
-            captions=EpochCaptions(captions=captions, confidence=np.round(confidence, 3).tolist()),
+            captions=EpochCaptions(captions=captions, confidence=shown),
         )
 
     def _mean_reward(self, ids: np.ndarray, reward: IdReward) -> float:

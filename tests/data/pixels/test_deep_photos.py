@@ -133,7 +133,7 @@ def write(folder, files):
 def settled(folder, files, **overrides):
     config = load_config("small", {"data.path": str(folder)} | overrides)
     dataset = Dataset("", folder, write(folder, files), [])
-    return with_pixel_range(config, dataset).encoder.pixel_range
+    return with_pixel_range(config, dataset.examples).encoder.pixel_range
 
 
 def test_a_dataset_gets_the_range_of_its_brightest_photo(tmp_path, messages):

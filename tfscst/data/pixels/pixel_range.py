@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfscst.config.settings import Config
-from tfscst.data.examples import Dataset
+from tfscst.data.examples import Example
 from tfscst.data.pixels import levels
 from tfscst.data.pixels.levels import Extent, PixelRange
 from tfscst.data.pixels.photo import Photo, Unreadable
@@ -22,15 +22,15 @@ _MOST_PHOTOS_A_SUFFIX = 1_000
 _MOST_PIXELS_MEASURED = 500_000_000
 
 
-def with_pixel_range(config: Config, dataset: Dataset) -> Config:
-    """Returns a new run's config, with a pixel range if the dataset has photos of over 8 bits.
+def with_pixel_range(config: Config, examples: Iterable[Example]) -> Config:
+    """Returns a new run's config, with a pixel range if the examples have photos of over 8 bits.
 
     The range depends only on the photos, so that every command and worker finds the same one.
     """
     rules = pixel_rules(config.encoder)
     if not (_lacks_range(config) and rules.reads_all_bits):
         return config
-    extents = _measure(example.photo for example in dataset.examples)
+    extents = _measure(example.photo for example in examples)
     is_mixed = len({extent.is_fractions for _, extent in extents}) > 1
     if not extents or (is_mixed and not rules.fractions_keep_own_range):
         return config

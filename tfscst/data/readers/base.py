@@ -67,6 +67,8 @@ class Record(NamedTuple):
     id: ImageId | None = None
     """The photo's id, if that is not its name."""
     group: str = ""
+    review: str = ""
+    """What the captions correct, in a file of `tfscst review`."""
 
 
 Entries = Iterable[Record | Skipped]
@@ -169,6 +171,8 @@ def collect(records: Entries, file: AnnotationFile) -> tuple[list[Example], list
             caption = plain_caption(caption or "", record.where, file)
             if caption[:1].isalnum() or tokenize(caption):
                 example.captions.append(caption)
+                if record.review:
+                    example.reviews.setdefault(record.review, []).append(caption)
             else:
                 why = "the caption has no words" if caption else "the caption is blank"
                 skipped.append(Skipped(record.where, why))

@@ -35,6 +35,7 @@ from tfscst.data.readers.cells import (
 )
 from tfscst.data.readers.columns import ColumnChooser, in_folder
 from tfscst.data.readers.tables import ROWS_JUDGED, Columns, Rows, Table, cell_at, is_caption_name
+from tfscst.data.reviews import REVIEW_COLUMN
 from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import atomic, bytes_digest
 from tfscst.support.tables import cell_checksum
@@ -56,6 +57,8 @@ def read_table(file: AnnotationFile, table: Table) -> Entries:
     columns = ColumnChooser(file, table).choose(own_caption=caption)
     if columns.captions == [caption]:
         columns = columns._replace(text=text, checksum=checksum)
+    if REVIEW_COLUMN in table.names:
+        columns = columns._replace(review=table.names.index(REVIEW_COLUMN))
 
     names = table.names
     chosen = short_list((repr(names[index]) for index in columns.captions), shown=12)
@@ -108,6 +111,7 @@ class RowReader:
             caption_cells = [self._corrected(where, cells)]
         split = as_text(cell_at(cells, columns.split))
         group = as_text(cell_at(cells, columns.group))
+        review = as_text(cell_at(cells, columns.review))
         listed = photos_listed(photo_cell) if self.file.weighs_references else [photo_cell]
         if len(listed) > 1:
             if any(isinstance(cell, list) and len(cell) == len(listed) for cell in caption_cells):
@@ -125,7 +129,7 @@ class RowReader:
                     row_id = cell_at(cells, columns.image_id) if len(listed) == 1 else None
                     self._ids[photo, split] = self._new_id(photo, cell, as_id(row_id))
                 captions = self._captions(caption_cells)
-                yield Record(where, photo, captions, split, self._ids[photo, split], group)
+                yield Record(where, photo, captions, split, self._ids[photo, split], group, review)
             elif any(map(is_filled, cells)):
                 yield Skipped(where, "it names no photo")
 

@@ -58,6 +58,7 @@ class Columns(NamedTuple):
     text: int | None = None
     """In a table that tfscst wrote, the caption's second form, which a user may have corrected."""
     checksum: int | None = None
+    review: int | None = None
 
     @property
     def used(self) -> list[int]:

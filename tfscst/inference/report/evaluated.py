@@ -12,6 +12,7 @@ import numpy as np
 from tfscst.config.settings import EncoderSettings
 from tfscst.data.examples import Example, ImageId
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.state import ConfidenceCheck
 from tfscst.support.files import without_own_folders
 from tfscst.support.tables import Row, write_table
 from tfscst.support.terminal import muted
@@ -31,6 +32,9 @@ class StageCaptions:
     """The calibrated chance, from 0 to 1, that each caption is not a bad one."""
     unfamiliar: list[bool] | None = None
     """Whether each photo is unlike the training photos."""
+    matches: list[float] | None = None
+    check: ConfidenceCheck | None = None
+    """How well the confidence works, if the stage is calibrated."""
 
 
 @dataclass(kw_only=True)
@@ -39,7 +43,13 @@ class Evaluated:
 
     model: str
     """The model's name, without the folders that hold it."""
+    dataset: str = ""
+    """The dataset's name, likewise."""
     split: str
+    members: int = 1
+    """The number of models, if it is an ensemble."""
+    is_own_validation: bool = False
+    """Whether these are the photos of the run's validation curves."""
     examples: list[Example]
     stages: list[StageCaptions]
     """One or more stages, in the order of training."""
@@ -135,6 +145,8 @@ def _row(evaluated: Evaluated, index: int, image_id: ImageId) -> Row:
     }
     if chosen.confidences is not None:
         row["confidence"] = float(chosen.confidences[index])
+    if chosen.matches is not None:
+        row["match"] = chosen.matches[index]
     if chosen.unfamiliar is not None:
         row["unfamiliar"] = bool(chosen.unfamiliar[index])
     if evaluated.group_names is not None:

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
 from tfscst.data.pixels.photo import Unreadable
 from tfscst.data.pixels.pictures import thumbnail
+from tfscst.inference.pages import render
 from tfscst.inference.report import estimates
 from tfscst.inference.report.evaluated import Evaluated
 from tfscst.runs.curves import Curve, read_curves
@@ -25,8 +25,8 @@ from tfscst.support.terminal import comparison_with_people, log, progress
 _PHOTOS_AT_ONCE = 100
 _CHANGES_SHOWN = 5
 _MAX_THUMBNAILS = 10_000
-_MAX_THUMBNAIL_SIDE = 256
-_THUMBNAIL_PIXELS = 5_000 * 128**2  # for them all, so they shrink as they grow in number
+_MAX_THUMBNAIL_SIDE = 1024
+_THUMBNAIL_PIXELS = 1_000 * 400**2  # for them all, so they shrink as they grow in number
 _CHART_TITLES = {
     ("validation", "CIDEr"): "Validation CIDEr ×100",
     ("validation", "loss"): "Validation loss",
@@ -58,26 +58,13 @@ class Chart(NamedTuple):
 
 def write_report(evaluated: Evaluated, path: Path) -> None:
     """Writes the page atomically. A photo that cannot be shown still has its captions there."""
-    environment = Environment(
-        loader=PackageLoader("tfscst.inference.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "score": lambda value: f"{100 * value:.1f}",
-        "gain": lambda value: f"{100 * value:+z.1f}".replace("-", "−"),
-        "percent": "{:.0%}".format,
-        "fine_percent": "{:.1%}".format,
-        "number": "{:,}".format,
-    }
     scores, gains = estimates.stage_estimates(evaluated)
     changes = estimates.find_changes(evaluated)
     pictured = evaluated.worst_first[:_MAX_THUMBNAILS]
     if changes:
         pictured += changes.improved[:_CHANGES_SHOWN] + changes.spoiled[:_CHANGES_SHOWN]
-    page = environment.get_template("page.html").render(
+    page = render(
+        "report/page.html",
         evaluated=evaluated,
         stage_scores=scores,
         stage_gains=gains,
@@ -86,12 +73,25 @@ def write_report(evaluated: Evaluated, path: Path) -> None:
         changes=changes,
         commonest=estimates.commonest_captions(evaluated),
         charts=learning_charts(evaluated),
+        stage_notes=_stage_notes(evaluated),
         thumbnails=_thumbnails(evaluated, pictured),
         photos_at_once=_PHOTOS_AT_ONCE,
         changes_shown=_CHANGES_SHOWN,
         most_thumbnails=_MAX_THUMBNAILS,
     )
     files.write_text(path, page)
+
+
+def _stage_notes(evaluated: Evaluated) -> dict[str, str]:
+    """Returns what each stage did, as far as the model's settings say."""
+    stages = evaluated.run.config().stages if evaluated.run else {}
+    notes = {"untrained": "is the model as it was published"}
+    for name, settings in stages.items():
+        notes[name] = "learnt to copy the training captions, by cross-entropy"
+        if settings.reward_names:
+            rewards = " and ".join(settings.reward_names)
+            notes[name] = f"practised on its own captions, with {rewards} as the reward"
+    return {each.stage: notes[each.stage] for each in evaluated.stages if each.stage in notes}
 
 
 def _thumbnails(evaluated: Evaluated, indices: list[int]) -> dict[int, str]:

@@ -26,6 +26,8 @@ class ReadingRules:
     """Hold out near copies and bursts together, and from each folder in proportion."""
     prevents_leaks: bool = True
     """Refuse splits that divide a group, and leave out the photos that would flatter a score."""
+    applies_reviews: bool = True
+    """Let reviewed captions correct the datasets before them, and no others add to references."""
 
 
 CURRENT_RULES = ReadingRules()

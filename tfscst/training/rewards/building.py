@@ -14,6 +14,7 @@ from tfscst.support.importing import import_callable
 from tfscst.training.rewards.base import Reward, RewardContext
 from tfscst.training.rewards.bleu_rouge import Bleu, RougeL
 from tfscst.training.rewards.cider import CiderD
+from tfscst.training.rewards.match import MatchReward
 from tfscst.training.rewards.text import FunctionReward, MeteorReward, OnText, naming_failures
 from tfscst.training.rewards.weighted import IdReward, WeightedSum
 from tfscst.training.rewards.word_ids import OnScorerWords, OutsizedReferences, WordReward
@@ -23,6 +24,7 @@ BUILT_IN_REWARDS: dict[str, Callable[..., Reward | WordReward]] = {
     "bleu": Bleu,
     "rouge": RougeL,
     "meteor": MeteorReward,
+    "match": MatchReward,
 }
 _CHECKED_TYPES = {"bool": bool, "int": int, "float": float, "str": str}
 

@@ -54,11 +54,22 @@ class Command:
         await self._process.wait()
 
 
-async def run_command(arguments: Sequence[str], on_message: OnMessage = lambda _: None) -> str:
-    """Returns a command's standard output, or raises `InputError`. Cancelling ends the command."""
+async def run_command(
+    arguments: Sequence[str],
+    on_message: OnMessage = lambda _: None,
+    on_output: OnMessage = lambda _: None,
+) -> str:
+    """Returns a command's standard output, or raises `InputError`. Cancelling ends the command.
+
+    Args:
+        on_output: is given the output so far, whenever there is more.
+    """
     command = await Command.start(arguments, on_message)
+    output = b""
     try:
-        output = await command.output.read()
+        while more := await command.output.read(_LONGEST_LINE):
+            output += more
+            on_output(output.decode(errors="replace"))
         await command.wait()
     finally:
         await command.end()

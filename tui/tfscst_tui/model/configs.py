@@ -9,6 +9,7 @@ from tfscst.config.settings import Config
 from tfscst.data.readers.base import READING_OPTIONS
 from tfscst.runs.comparing import setting_text
 from tfscst.runs.resuming import flatten
+from tfscst.support.files import absolute
 from tfscst_tui.model.run import Run
 
 DEMO_CONFIG = "att2all"
@@ -43,6 +44,8 @@ class Template(NamedTuple):
     assignments: list[str]
     """What the new run sets beyond the run's `config.yaml`."""
     fine_tunes: bool
+    review: str = ""
+    """The file of reviewed captions that the form proposes to add, if it is to add one."""
 
     @classmethod
     def of(cls, run: Run, fine_tunes: bool) -> "Template":
@@ -65,7 +68,8 @@ class Template(NamedTuple):
 
     def adding_data(self, path: str, images: str) -> list[str]:
         """Returns the assignments that train on another dataset besides the run's own."""
-        kept = [data.model_dump(exclude_defaults=True) for data in self.config.more_data]
+        others = (data for data in self.config.more_data if data.path != str(absolute(path)))
+        kept = [data.model_dump(exclude_defaults=True) for data in others]
         added = {"path": path} | ({"images": images} if images else {})
         return _assignments({"more_data": [*kept, added]})
 

@@ -65,9 +65,8 @@ class Form:
         stem = Path(self.config).stem + ("" if self.data else "-demo")
         template = self.template
         if template:
-            stem = template.run.path.absolute().name + (
-                "-tuned" if template.fine_tunes else "-copy"
-            )
+            kind = "tuned" if template.fine_tunes else "copy"
+            stem = f"{template.run.path.absolute().name}-{'reviewed' if template.review else kind}"
         taken = [f"{path.name}-" for path in self.runs.glob("*")]
         names = (f"{stem}-{number}" for number in count(1))
         return next(name for name in names if not any(t.startswith(f"{name}-") for t in taken))

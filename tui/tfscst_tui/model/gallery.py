@@ -137,7 +137,8 @@ def _written_for_every_photo(
     with suppress(InputError, ValueError):
         stored = folder.epoch_captions(*epoch)
         if stored:
-            columns = stored.captions, folder.image_scores(*epoch).CIDEr, stored.confidence
+            confidences: list[float | None] = [*stored.confidence] or [None] * len(photos)
+            columns = stored.captions, folder.image_scores(*epoch).CIDEr, confidences
             return {
                 photo["photo"]: Written(caption, cider, confidence, previews.get(photo["photo"]))
                 for photo, caption, cider, confidence in zip(photos, *columns, strict=True)

@@ -16,7 +16,9 @@ class Job(NamedTuple):
     fields: Sequence[Field]
 
     def arguments(self, values: Values) -> list[str]:
-        return [self.command, self.run.argument, *as_options(values)]
+        options = {name: value for name, value in values.items() if name != "photos"}
+        photos = ["--", values["photos"]] if values.get("photos") else []
+        return [self.command, self.run.argument, *as_options(options), *photos]
 
 
 _SCORED_PHOTOS = (
@@ -39,6 +41,22 @@ def _report(run: Run) -> Job:
     return Job(f"Report on {run.name}", "evaluate", run, fields)
 
 
+def _review(run: Run) -> Job:
+    fields = [
+        Field("photos", "Photos", "A folder, whose captions you correct", is_path=True),
+        Field("data", "Or a dataset", "Correct its own captions instead", is_path=True),
+        Field("output", "Save to", "A .csv file", review_file(run), is_path=True),
+        Field("port", "Port", "Empty: any that is free"),
+        stage_field(run),
+    ]
+    return Job(f"Review with {run.name}", "review", run, fields)
+
+
+def review_file(run: Run) -> str:
+    """Returns the file in which a review of the run's captions is saved by default."""
+    return f"reviews/{_flat_name(run)}.csv"
+
+
 def _pack(run: Run) -> Job:
     folder = Field("to", "To", "A new folder", f"packed/{_flat_name(run)}", is_path=True)
     return Job(f"Pack {run.name}", "pack", run, [folder, stage_field(run)])
@@ -57,6 +75,7 @@ def _flat_name(run: Run) -> str:
 JOBS: dict[str, Callable[[Run], Job]] = {
     "evaluate": _evaluate,
     "report": _report,
+    "review": _review,
     "pack": _pack,
     "export": _export,
 }

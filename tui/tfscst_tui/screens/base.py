@@ -31,6 +31,7 @@ _ACTIONS_ON_TARGETS: dict[str, Callable[[Run], bool]] = {
 }
 _ACTIONS_ON_ONE_RUN: dict[str, Callable[[Run], object]] = {
     "clone": lambda run: run.metadata,
+    "retrain": lambda run: run.metadata and not run.metadata.demo,
     **dict.fromkeys(("fine_tune", "try_photos", "job"), lambda run: run.kept),
 }
 
@@ -50,6 +51,8 @@ class WatchingScreen(Screen[None]):
                 ("c", "try_photos", "Try photos", "Caption a photo or a folder of your choice"),
                 ("e", "job('evaluate')", "Evaluate", "Score the run on a split or other data"),
                 ("h", "job('report')", "Report", "Write an HTML page with every photo's caption"),
+                ("v", "job('review')", "Review", "Accept or correct captions in a browser"),
+                ("R", "retrain", "Retrain", "Train again, on the run's data and on a review"),
                 ("p", "job('pack')", "Pack", "Write a small folder to hand over"),
                 ("x", "job('export')", "Export", "Export the run for TF Serving"),
                 ("N", "clone", "Clone", "Start a new run from this one's settings"),
@@ -142,13 +145,21 @@ class WatchingScreen(Screen[None]):
     def action_fine_tune(self) -> None:
         self.open_form(self.run, fine_tunes=True)
 
-    def open_form(self, origin: Run | None = None, fine_tunes: bool = False) -> None:
-        """Opens the form for new runs, which may start from the run `origin`."""
+    def action_retrain(self) -> None:
+        from tfscst_tui.model.jobs import review_file
+
+        if self.run:
+            self.open_form(self.run, review=review_file(self.run))
+
+    def open_form(
+        self, origin: Run | None = None, fine_tunes: bool = False, review: str = ""
+    ) -> None:
+        """Opens the form for new runs, which may start from the run `origin` and add a review."""
         from tfscst_tui.model.configs import Template
         from tfscst_tui.screens.launch import LaunchForm
 
         try:
-            template = Template.of(origin, fine_tunes) if origin else None
+            template = origin and Template.of(origin, fine_tunes)._replace(review=review)
         except InputError as error:
             self.tell(error, is_error=True)
         else:

@@ -47,10 +47,14 @@ class JobDialog(FormDialog[None]):
             lines.append(text.plain(message))
             messages.update(text.lines(lines))
 
+        def show_output(output: str) -> None:
+            result.update(text.lines([working, *map(text.plain, output.splitlines())]))
+
+        working = text.plain("Working… Closing this ends it.", text.ACCENT)
         messages.update()
-        result.update(text.plain("Working… Closing this cancels it.", text.ACCENT))
+        result.update(working)
         try:
-            output = await run_command(self._job.arguments(self.values), note)
+            output = await run_command(self._job.arguments(self.values), note, show_output)
         except (InputError, ValueError) as error:  # an impossible argument raises the latter
             result.update(text.plain(error, text.ERROR))
         else:

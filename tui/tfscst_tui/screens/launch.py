@@ -45,7 +45,9 @@ class LaunchForm(FormDialog[list[NewRun]]):
         self._stages = StageFields()
         self._proposed: str | None = DEMO_CONFIG  # None once the user has chosen a config
         title = "New run"
-        if template:
+        if template and template.review:
+            title = f"Retrain {template.run.name} with a review"
+        elif template:
             title = f"{'Fine-tune' if template.fine_tunes else 'Clone'} {template.run.name}"
         super().__init__(title, "Start", self._fields(template))
 
@@ -59,7 +61,9 @@ class LaunchForm(FormDialog[list[NewRun]]):
             Field("data", "Dataset", hint, is_path=True),
             Field("images", "Photos", "Their folder, if it is not found", is_path=True),
         ]
-        if not template:
+        if template and template.review:
+            fields[0] = Field("data", "Review", "Its .csv file", template.review, is_path=True)
+        elif not template:
             fields.append(Field("config", "Config", value=DEMO_CONFIG, choices=self._configs()))
         elif template.fine_tunes and not template.config.is_demo:
             choices = [("Train on it too, so that it is not forgotten", YES), ("Leave it out", NO)]
@@ -178,7 +182,7 @@ class LaunchForm(FormDialog[list[NewRun]]):
             usual={"seed": values["seed"], **self._stages.values},
             others=values["others"],
             template=template,
-            keeps_old_data=values.get("old_data") == YES,
+            keeps_old_data=values.get("old_data") == YES or bool(template and template.review),
         )
 
 

@@ -1,0 +1,1 @@
+"""`tfscst review`: a page on which a person accepts or corrects captions."""

@@ -1,0 +1,84 @@
+"""Writes captions as `photo.txt` beside their photos, and tells which photos have a caption."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tfscst.data.run_datasets import evaluation_data
+from tfscst.inference.caption_file import Record
+from tfscst.inference.photo_stream import NamedPhoto
+from tfscst.runs.model_refs import ModelRef
+from tfscst.support.cache_folder import cache_folder, file_digests
+from tfscst.support.errors import InputError, short_list
+from tfscst.support.files import file_digest
+from tfscst.support.signals import interrupts_deferred
+from tfscst.support.terminal import log, muted
+
+_SUFFIXES = (".txt", ".TXT", ".caption")
+
+
+def has_sidecar(named: NamedPhoto) -> bool:
+    photo = named.photo
+    return isinstance(photo, Path) and any(photo.with_suffix(end).exists() for end in _SUFFIXES)
+
+
+def has_caption_test(model: ModelRef) -> Callable[[NamedPhoto], bool]:
+    """Returns a test of whether a photo has a sidecar, or is in the model's dataset by any name."""
+    digests = set()
+    if model.config.data.path and not model.config.data.features:
+        try:
+            with muted():
+                photos = [example.photo for example in evaluation_data(model).captioned]
+        except InputError as error:
+            raise InputError(f"--skip-captioned needs the run's dataset. {error}") from None
+        digests = set(file_digests(photos, cache_folder(model.config.cache_dir)).values())
+
+    def has_caption(named: NamedPhoto) -> bool:
+        if has_sidecar(named):
+            return True
+        if digests and isinstance(named.photo, Path) and named.photo.is_file():
+            with suppress(OSError):  # captioning reports an unreadable photo
+                return file_digest(named.photo) in digests
+        return False
+
+    return has_caption
+
+
+class SidecarWriter:
+    """Adds a sidecar to each photo that has none."""
+
+    def __init__(self) -> None:
+        self._num_written = 0
+        self._left: list[str] = []
+
+    def add(self, photos: Sequence[NamedPhoto], records: Sequence[Record]) -> None:
+        for named, record in zip(photos, records, strict=True):
+            if "error" in record or not isinstance(named.photo, Path):
+                continue
+            if not has_sidecar(named) and _create(named.photo.with_suffix(".txt"), record["text"]):
+                self._num_written += 1
+            else:
+                self._left.append(named.name)
+
+    def finish(self) -> None:
+        """Tells the user what was written."""
+        log.info(f"Sidecars written: {self._num_written:,}.")
+        if self._left:
+            log.info(f"These have a sidecar, which is left as it is: {short_list(self._left)}.")
+
+
+def _create(path: Path, caption: str) -> bool:
+    """Writes a new file whole or not at all. Returns False if the name is taken."""
+    with interrupts_deferred():
+        try:
+            file = path.open("x", encoding="utf-8")
+        except FileExistsError:
+            return False
+        try:
+            with file:
+                file.write(caption + "\n")
+        except OSError as error:  # an empty file would pass for a caption from then on
+            path.unlink()
+            error.filename = str(path)
+            raise
+    return True
