@@ -15,7 +15,8 @@ from tfscst.support.backend import load_tensorflow
 load_tensorflow()
 from tfscst.config.decoding import DecodingSettings
 from tfscst.data.run_datasets import evaluation_data
-from tfscst.inference.confidence import calibrate, confidence_of, distances, is_good
+from tfscst.inference.confidence import calibrate, confidence_of, distances
+from tfscst.inference.regression import auc, is_good
 from tfscst.inference.trained import TrainedModel
 from tfscst.runs.model_refs import open_ensemble
 from tfscst.text.metrics.scorer import Scorer
@@ -55,8 +56,7 @@ def report_signals(run: str) -> None:
     )
     for name, values in signals.items():
         found = np.isin(worst, np.argsort(values)[: len(values) // 5]).sum()
-        auc = np.mean(values[good][:, None] > values[~good])
-        print(f"{name}: its lowest fifth has {found} of the worst {len(worst)}; AUC {auc:.2f}")
+        print(f"{name}: AUC {auc(values, good):.2f}; {found} of the worst {len(worst)} are lowest")
     for fifth in np.array_split(np.argsort(confidence), 5):
         print(f"confidence {confidence[fifth].mean():.0%}: {good[fifth].mean():.0%} are not bad")
     print(f"own validation photos: {np.mean([each.unfamiliar for each in written]):.1%} unfamiliar")

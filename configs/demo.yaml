@@ -1,11 +1,11 @@
 # With no dataset, `fit` lays this over your config and trains on generated scenes.
 # `--set` wins over it.
-encoder: {preset: "builtin:random", image_size: 64, grid: 4}
-decoder: {units: 96, dropout: 0.1, standardize: true}
+encoder: {preset: "builtin:shapes", image_size: 64, grid: 2}
+decoder: {units: 96, dropout: 0, standardize: true}
 # Each stage takes the entry of its objective.
 objectives:
-  xe: {epochs: 10, batch_size: 20, learning_rate: 3e-3}
-  policy_gradient: {epochs: 4, batch_size: 20, learning_rate: 3e-4}
+  xe: {epochs: 8, batch_size: 10, learning_rate: 4e-3}
+  policy_gradient: {epochs: 4, batch_size: 20, learning_rate: 5e-4}
   teacher: {epochs: 8, batch_size: 20, learning_rate: 3e-3}
   transformation: {epochs: 4, batch_size: 20, learning_rate: 1e-3}
   guided_xe: {epochs: 8, batch_size: 20, learning_rate: 3e-3}

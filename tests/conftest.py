@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 from openpyxl import Workbook
-from small_data import TINY, TINY_HSG, TINY_TRANSFORMER, write_colour_dataset
+from small_data import TINY, TINY_HSG, TINY_TRANSFORMER, write_colour_dataset, write_photo
 from tiny_siglip import write_siglip
 from tiny_smolvlm import SETTINGS, write_smolvlm
 
@@ -221,6 +221,14 @@ def readers_folder(colours, smolvlm, siglip, tmp_path, monkeypatch):
         np.save(f"features/{photo.stem}.npy", np.ones((2, 3)))
         book.active.append([photo.name, "A wall", "A plain wall"])
     book.save("birds.xlsx")
+    for index in range(2):
+        write_photo(Path(f"holiday/new-{index}.png"), (200, 90 * index, 90))
+
+    def review_one(session, *_):
+        session.decide(session.keys[-1], "A new wall", None)
+
+    monkeypatch.setattr("tfscst.inference.review.reviewing._caption_meanwhile", review_one)
+    monkeypatch.setattr("webbrowser.open", lambda _: True)
 
     def scaled_down(source, overrides, run=None):
         is_pretrained = Path(source).stem == "pretrained"

@@ -389,10 +389,14 @@ class CaptionEstimator:
 
         return export_model(model, members, base, settings, top, card)
 
-    def pack(self, to: StrPath, *, stage: str | None = None) -> Path:
-        """Writes one stage, with a model card, as a small, portable folder. Returns that."""
+    def pack(self, to: StrPath, *, stage: str | None = None, with_base: bool = False) -> Path:
+        """Writes one stage, with a model card, as a small, portable folder. Returns that.
+
+        Args:
+            with_base: also copies the encoder or base model, for a machine with no network.
+        """
         (stored,) = self._stored_members(stage, ())
-        return pack(stored, user_path(to), self._loader)
+        return pack(stored, user_path(to), self._loader, with_base)
 
     def _configs(
         self, data: GivenData | None, images: GivenPaths | None, features: StrPath | None = None

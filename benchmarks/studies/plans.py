@@ -96,7 +96,8 @@ def decoders() -> Study:
         "att2in": ("decoder.kind=att2in",),
         "updown": ("decoder.kind=updown",),
     }
-    recipes = {name: Recipe("small", ("order=[xe]", *change)) for name, change in changes.items()}
+    xe = ("order=[xe]", "stages.xe.monitor=auto", "stages.xe.patience=4")
+    recipes = {name: Recipe("small", (*xe, *change)) for name, change in changes.items()}
     return Study(recipes, {"decoders": " ".join(recipes)}, {})
 
 

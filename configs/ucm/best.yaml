@@ -8,6 +8,6 @@ data: {required: true}
 encoder: {preset: "hf://google/siglip-base-patch16-224", grid: 4}
 decoder: {kind: updown}
 stages:
-  xe: {epochs: 12, patience: null}
+  xe: {epochs: 12, patience: null, monitor: auto}
   # Formulaic captions make the model sure of its words, so its samples need no sharpening.
   scst: {epochs: 15, patience: null, learning_rate: 3e-4, temperature: 1, average_epochs: 2}

@@ -163,3 +163,4 @@ def test_the_demo_learns_from_the_images_and_gains_from_scst(tmp_path, monkeypat
     )
     assert xe["CIDEr"] > 2.5 * xe["CIDEr_shuffled"]
     assert scst["CIDEr"] > xe["CIDEr"] + 0.1
+    assert int(re.search(r"shape rightly: xe \d+%, scst (\d+)%", ended.stdout)[1]) >= 90

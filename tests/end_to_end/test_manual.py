@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -55,7 +56,7 @@ def test_the_generated_parts_are_current():
 
 
 def test_the_self_critical_step_is_shown_whole_in_under_twenty_lines():
-    (shown,) = blocks(page("docs/architecture.md"), "python")
+    (shown,) = blocks(page("docs/development.md"), "python")
     assert shown == textwrap.dedent(inspect.getsource(tfscst.SelfCritical.__call__))
     assert len(shown.splitlines()) < 20
 
@@ -64,11 +65,14 @@ def test_every_setting_is_listed():
     text = page("docs/configuration.md")
     settings = {key for model in (Config, *get_args(Stage)) for key in keys(model)} - {"decoder"}
     settings |= {key for model in SETTINGS_BY_KIND.values() for key in keys(model, "decoder.")}
-    assert set(re.findall(r"^\| `([a-z_.]+)` \|", text, re.MULTILINE)) == settings
+    hidden = runpy.run_path(str(ROOT / "scripts/update_docs.py"))["FOR_STORED_RUNS"] | {"objective"}
+    assert set(re.findall(r"^\| `([a-z_.]+)` \|", text, re.MULTILINE)) == settings - hidden
+    assert re.search(r"`decoder.units` \|.*\| `256` \|", text)  # auto's, and not the class's 512
 
 
 def test_exactly_the_public_names_are_listed():
-    listed = re.findall(r"^\| `(\w+)", page("docs/python.md").split("## Keras")[0], re.MULTILINE)
+    cells = re.findall(r"^\| (`.*?) \|", page("docs/python.md").split("## Keras")[0], re.MULTILINE)
+    listed = re.findall(r"`(\w+)[^`]*`", " ".join(cells))
     assert sorted(listed) == sorted(tfscst.__all__)
     assert all(getattr(tfscst, name).__name__ == name for name in listed)
 
@@ -109,26 +113,24 @@ def test_the_readmes_commands_lead_from_photos_to_an_export(cli):
         status, _, errors = cli(*arguments)
         assert status == 0, errors
     assert Path("saved_models/birds/1/saved_model.pb").exists()
+    assert read(Path("runs/better/review.json"))["parent"].endswith("runs/birds")
 
 
 @pytest.mark.slow
 def test_every_pages_commands_run(run_manual_commands):
-    """The README's run in the test above, and those of unchanged pages in `tests/compatibility`."""
+    """The README's run in the test above, and unchanged ones in `tests/compatibility`."""
     (manual,) = map(read, ROOT.glob("tests/compatibility/releases/*/manual.json"))
-    released = [
-        tfscst_commands(text for language, text in examples if language == "sh")
-        for examples in manual.values()
-    ]
+    examples = [text for page in manual.values() for language, text in page if language == "sh"]
+    released = tfscst_commands(examples)
     for path in PAGES[1:]:
-        if commands(path) not in released:
-            run_manual_commands(commands(path))
+        run_manual_commands([each for each in commands(path) if each not in released])
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("readers_folder")
 def test_the_python_examples_run(trained):
     """`tests/compatibility` runs those that a release's manual has word for word."""
-    life_cycle, *keras_level = blocks(page("docs/python.md"), "python")
+    life_cycle, *keras_level = blocks(page("docs/python.md").split("## Your own")[0], "python")
     released = [
         text
         for manual in ROOT.glob("tests/compatibility/releases/*/manual.json")
@@ -143,4 +145,5 @@ def test_the_python_examples_run(trained):
 
 @pytest.mark.soak
 def test_the_example_decoder_and_reward_train_from_outside_the_package(colours, tmp_path):
-    check_extending_examples(blocks(page("docs/extending.md"), "python|yaml"), colours, tmp_path)
+    examples = blocks(page("docs/python.md").split("## Your own")[1], "python|yaml")
+    check_extending_examples(examples, colours, tmp_path)

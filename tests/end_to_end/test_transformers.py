@@ -1,7 +1,9 @@
 """SmolVLM and SigLIP against transformers. `make conformance` builds that environment."""
 
 import os
+import re
 import subprocess
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +12,28 @@ from PIL import Image
 
 from tfscst import CaptionEstimator
 from tfscst.config.decoders import PretrainedSettings
+from tfscst.config.loading import load_config
 from tfscst.config.settings import EncoderSettings
 from tfscst.features.backbones import load_backbone
 from tfscst.features.encoder import Encoder
 from tfscst.features.preprocessing import load_photo
 from tfscst.features.siglip_text import TextEncoder
+from tfscst.models.model import open_encoder
+from tfscst.models.registry import open_family
 from tfscst.models.smolvlm.base_model import PretrainedModel
 from tfscst.models.smolvlm.encoder import SMOLVLM_ADAPTERS
+from tfscst.models.smolvlm.llama import LlamaSizes
+from tfscst.runs.arrays import write_arrays
+from tfscst.runs.contents import RunMetadata
+from tfscst.runs.folder import RunFolder
 from tfscst.runs.model_refs import ModelRef
+from tfscst.runs.state import StageResult
 from tfscst.runs.summary import at_unit_length
 from tfscst.support.hub import local_folder
+from tfscst.text.tokenizer import NO_STYLE
 
 PYTHON = os.environ.get("TFSCST_TRANSFORMERS_PYTHON")
+PYTHON = PYTHON and Path(PYTHON).absolute()  # since a test changes the working folder
 SCRIPT = Path(__file__).parents[1] / "helpers/run_transformers.py"
 pytestmark = [
     pytest.mark.conformance,
@@ -91,3 +103,44 @@ def test_siglips_pixels_patches_embeddings_and_match(real_data, tmp_path):
     np.testing.assert_allclose(embedded, theirs["texts"], atol=1e-3)
     cosines = at_unit_length(mean.numpy()) @ at_unit_length(embedded).T
     np.testing.assert_allclose(cosines, theirs["cosines"], atol=1e-3)
+
+
+def test_the_cards_example_of_peft_writes_a_packs_captions(real_data, tmp_path, monkeypatch):
+    """The run is made up: its adapters are random, and just strong enough to change the caption."""
+    monkeypatch.chdir(tmp_path)
+    config = load_config("pretrained", {"data.path": "none", "decoder.max_length": 12}).pinned()
+    family = open_family(config)
+    encoder = open_encoder(open_family(config.updated("encoder", precision="float32")))
+    metadata = RunMetadata(
+        demo=False,
+        dataset={},
+        encoder_weights=encoder.weights_digest,
+        feature_size=encoder.size,
+        regions=encoder.num_regions,
+        photo_suffixes={".jpg": 1},
+        base_model=family.base_digest,
+    )
+    run = RunFolder("run")
+    run.initialize(metadata, config, [], {}, NO_STYLE, [])
+    run.write_results({"xe": StageResult(monitor="CIDEr", best_epoch=1, best_scores={"CIDEr": 1})})
+    sizes = LlamaSizes(**family.base.architecture.text_config.for_decoder())
+    rng = np.random.default_rng(0)
+    weights = {}
+    for name, (_, inputs, outputs) in sizes.projections(encoder.size).items():
+        for half, shape in {"a": (inputs, 8), "b": (8, outputs)}.items():
+            weights[f"llama.{name}.lora_{half}"] = rng.normal(0, 0.08, (sizes.layers, *shape))
+    write_arrays(
+        run.weights_file("xe"), {name: each.astype("f4") for name, each in weights.items()}
+    )
+    packed = CaptionEstimator.load("run").pack("PACKED_FOLDER", with_base=True)
+
+    Image.open(min(real_data.glob("full-size/*.jpg"))).save("photo.jpg", icc_profile=None)
+    _, example = re.findall(r"```python\n(.*?)```", (packed / "README.md").read_text(), re.DOTALL)
+    # The example runs as it is, and then without the adapter.
+    last_lines = textwrap.indent("\n".join(example.splitlines()[-2:]), "    ")
+    script = f"import torch; torch.set_num_threads(1)\n{example}with model.disable_adapter():\n"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
+    printed = subprocess.check_output([PYTHON, "-c", script + last_lines], env=offline, text=True)
+    adapted, published = printed.splitlines()
+    (ours,) = CaptionEstimator.load(packed, precision="float32").predict("photo.jpg", beam=1)
+    assert ours["caption"] == adapted != published

@@ -169,7 +169,7 @@ def assert_close(found, expected):
 
 def test_every_family_has_a_tiny_network_here_and_is_in_the_manual():
     assert ADAPTERS.keys() == FEATURE_MAPS.keys() | TOKENS.keys()
-    manual = (Path(__file__).parents[2] / "docs/features.md").read_text("utf-8").lower()
+    manual = (Path(__file__).parents[2] / "docs/photos.md").read_text("utf-8").lower()
     assert [family for family in ADAPTERS if family.lower() not in manual] == []
 
 

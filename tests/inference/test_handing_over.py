@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -57,6 +58,12 @@ def test_packed_format_2(packed, trained, colours, tmp_path):
     )
     assert "19 photos of `colours`" in card.text
     assert "baseline=greedy|beam=1" in card.text
+    (example,) = re.findall(r"```python\n(.*?)```", card.text, re.DOTALL)
+    photo = colours / "images/00.png"
+    printed = []
+    example = example.replace("PACKED_FOLDER", str(packed)).replace("photo.jpg", str(photo))
+    exec(example, {"print": printed.append})
+    assert printed == [CaptionEstimator.load(trained).predict(photo)[0]["text"]]
 
     with pytest.raises(InputError, match="exists already"):
         CaptionEstimator.load(trained).pack(packed)

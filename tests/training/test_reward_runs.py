@@ -30,7 +30,7 @@ class Seeing(tfscst.Reward):
 
 @pytest.fixture
 def seeing(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/extending.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
     (tmp_path / "fresh.py").write_text(re.search(r"# fresh\.py\n.*?(?=```)", manual, re.DOTALL)[0])
     (tmp_path / "seeing.py").write_text(SEEING)
     monkeypatch.syspath_prepend(tmp_path)

@@ -268,11 +268,15 @@ def evaluate(
 def pack(
     run: Annotated[str, Argument(help="A run's folder.")],
     to: Annotated[Path, Option(metavar="DIR", help="A new or empty folder for the packed model.")],
+    with_base: Annotated[
+        bool, Option("--with-base", help="Put the encoder or base model in, for use offline.")
+    ] = False,
     stage: options.Stage = None,
     trust_code: options.TrustCode = False,
 ) -> None:
     """Write a run's best weights, with a model card, as a small folder to hand over."""
-    show(tfscst.CaptionEstimator.load(run, trust_code=trust_code).pack(to, stage=stage))
+    estimator = tfscst.CaptionEstimator.load(run, trust_code=trust_code)
+    show(estimator.pack(to, stage=stage, with_base=with_base))
 
 
 @app.command()

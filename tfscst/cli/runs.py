@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfscst.cli.printing import METRIC_NAMES, show, show_table
+from tfscst.config.decoders import PretrainedSettings
 from tfscst.runs.comparing import (
     ComparisonSummary,
     GroupSummary,
@@ -48,6 +49,8 @@ def show_run(folder: Path) -> None:
     _show_stages(results, shows_start=not run.config().init_from)
     for name in captioners:
         show(f"{name}: {validation_signature(StageRef(run, name))}")
+    if run.config().is_demo and captioners:
+        _show_share_named_rightly(run, captioners)
     parent = run.parent_scores()
     if parent:
         show(
@@ -69,10 +72,28 @@ def show_run(folder: Path) -> None:
     if best and best != captioners[-1]:
         show(f"The best stage is {best}, so commands use it unless --stage names another.")
     path = shlex.quote(str(run.path))
-    if previews:
+    if is_demo and previews:
+        show("This model knows only these shapes. Next, on photos of your own:")
+        show(f"  tfscst caption {PretrainedSettings().preset} PHOTO_OR_FOLDER")
+        show("  tfscst fit --data captions.csv   # with the columns image and caption")
+    elif previews:
         show(f"Next: tfscst caption {path} PHOTO_OR_FOLDER")
     else:
         show(f"Next: add stages to `order`, or start another run's with --set init_from={path}")
+
+
+def _show_share_named_rightly(run: RunFolder, stages: Sequence[str]) -> None:
+    from tfscst.data.demo import share_named_rightly  # Pillow is slow to import
+
+    names = [Path(photo["photo"]).name for photo in run.validation_photos()]
+    shares = []
+    for stage in stages:
+        written = run.epoch_captions(stage, run.results()[stage].best_epoch or 0)
+        if written and len(written.captions) == len(names):
+            share = share_named_rightly(dict(zip(names, written.captions, strict=True)))
+            shares.append(f"{stage} {share:.0%}")
+    if shares:
+        show(f"Captions that name every colour and shape rightly: {', '.join(shares)}.")
 
 
 def _warn_if_worse(name: str, result: StageResult) -> None:

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Iterable
 
 from tfscst.config.decoders import without_hsg
-from tfscst.config.settings import DEMO_ENCODER, Config
+from tfscst.config.settings import BUILTIN_ENCODERS, Config
 from tfscst.config.stages import Role
 from tfscst.support.errors import InputError
 from tfscst.support.files import user_path
@@ -37,7 +37,7 @@ def check_needs(
 
 def check_preset(preset: str, key: str = "encoder.preset") -> None:
     """Refuses a model that is neither built in, on Hugging Face, nor a folder."""
-    if not (preset.startswith((DEMO_ENCODER, HUB_PREFIX)) or user_path(preset).is_dir()):
+    if not (preset.startswith((*BUILTIN_ENCODERS, HUB_PREFIX)) or user_path(preset).is_dir()):
         raise InputError(
             f"{key}: '{preset}' is not a folder. Give a local model's folder, or a Hugging Face "
             "name as hf://OWNER/NAME."

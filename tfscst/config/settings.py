@@ -22,7 +22,7 @@ from tfscst.support import hub
 from tfscst.support.files import absolute
 
 DEMO_DATA = "builtin:demo"
-DEMO_ENCODER = "builtin:random"
+BUILTIN_ENCODERS = ("builtin:random", "builtin:shapes")
 _NOT_LOCAL = ("builtin:", hub.HUB_PREFIX)
 _DATA_PATHS = ("path", "images", "features")
 
@@ -86,7 +86,7 @@ class EncoderSettings(Settings):
     """How a photo becomes features."""
 
     preset: str = "hf://facebook/dinov2-small"
-    """A keras-hub image backbone: `hf://OWNER/NAME`, or a local folder."""
+    """An image encoder: `hf://OWNER/NAME`, or a local folder."""
     image_size: Annotated[int, Field(ge=32, le=2048), Number] | None = 224
     """Photos are resized, without cropping, to a square of this side. `null` keeps their size."""
     layers: Literal["last", "stacked"] = "last"
@@ -141,7 +141,7 @@ class Config(Settings):
     data: DataSettings = DataSettings()
     more_data: list[DataSettings] = Field(default=[])
     """Further datasets to train and validate on, each with the keys of `data` (`--data` again).
-    `features`, `rules` and `min_word_count` are the first dataset's."""
+    `features` and `min_word_count` are the first dataset's."""
     encoder: EncoderSettings = EncoderSettings()
     decoder: AnyDecoderSettings = DecoderSettings()
     decoding: DecodingOptions = DecodingOptions()

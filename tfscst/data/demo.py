@@ -6,7 +6,10 @@ is then not the one with the highest CIDEr, which leaves SCST something to gain 
 
 import math
 import random
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 from filelock import FileLock
@@ -68,19 +71,45 @@ def _write_dataset(folder: Path) -> None:
     (folder / "images").mkdir(parents=True)
     rng = random.Random(_VERSION)
     splits = [split for split, count in _SPLITS.items() for _ in range(count)]
-    scenes: dict[_Scene, None] = {}  # distinct, so that validation scenes are unseen ones
-    while len(scenes) < len(splits):
-        scenes[_random_scene(rng)] = None
+    scenes = _distinct_scenes(rng)
     images = []
     with progress("Drawing the demo's scenes", len(splits)) as bar:
         for index, (scene, split) in enumerate(zip(scenes, splits, strict=True)):
-            name = f"scene-{index:04}.png"
+            name = _file_name(index)
             _draw(scene, rng).save(folder / "images" / name)
             sentences = [{"raw": _describe(scene, rng)} for _ in range(_CAPTIONS_PER_SCENE)]
             images.append({"filename": name, "split": split, "sentences": sentences})
             bar.advance()
     description = "tfscst demo: generated scenes and captions"
     write_json(folder / "dataset_demo.json", {"dataset": description, "images": images})
+
+
+def share_named_rightly(captions: Mapping[str, str]) -> float:
+    """Returns the share of captions, by their scenes' file names, that are wholly right.
+
+    Such a caption names each figure of its scene once, with its colour and its shape, and no other.
+    """
+    scenes = _distinct_scenes(random.Random(_VERSION))
+    figures = {_file_name(index): scene.figures for index, scene in enumerate(scenes)}
+    shape_of = {noun: shape for shape, nouns in _NOUNS.items() for noun in nouns}
+    mention = re.compile(rf"(\w*) ?\b({'|'.join(shape_of)})\b")
+    return fmean(
+        sorted((colour, shape_of[noun]) for colour, noun in mention.findall(caption.lower()))
+        == sorted((figure.colour, figure.shape) for figure in figures[name])
+        for name, caption in captions.items()
+    )
+
+
+def _file_name(index: int) -> str:
+    return f"scene-{index:04}.png"
+
+
+def _distinct_scenes(rng: random.Random) -> list[_Scene]:
+    """Returns the scenes of all splits. None repeats, so validation scenes are unseen ones."""
+    scenes: dict[_Scene, None] = {}
+    while len(scenes) < sum(_SPLITS.values()):
+        scenes[_random_scene(rng)] = None
+    return list(scenes)
 
 
 def _random_scene(rng: random.Random) -> _Scene:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from tfscst.config.preflight import check_preset
-from tfscst.config.settings import DEMO_ENCODER, EncoderSettings
+from tfscst.config.settings import EncoderSettings
 from tfscst.features.adapters import (
     ADAPTERS,
     Adapter,
@@ -16,6 +16,7 @@ from tfscst.features.adapters import (
     PixelScaling,
     StackedResNetAdapter,
 )
+from tfscst.features.builtin import BUILTIN_NETWORKS
 from tfscst.features.published_weights import model_type
 from tfscst.features.siglip import SigLIPAdapter
 from tfscst.support import hub
@@ -46,9 +47,9 @@ def load_backbone(
             unsupported family is refused before any weights are downloaded or read.
     """
     preset = settings.preset
-    if preset == DEMO_ENCODER:
+    if preset in BUILTIN_NETWORKS:
         adapter_class = _for_layers(ConvNetAdapter, "demo", settings)
-        return adapter_class(_demo_network(), settings), _DEMO_SCALING
+        return adapter_class(BUILTIN_NETWORKS[preset](), settings), _DEMO_SCALING
 
     check_preset(preset)
     # keras-hub has no converter for these, so they load from transformers' format alone.
@@ -104,21 +105,3 @@ def _explaining_failures(preset: str, advice: str) -> Iterator[None]:
             f"encoder.preset: keras-hub cannot load '{preset}' as an image encoder ({reason}). "
             f"{advice}"
         ) from None
-
-
-def _demo_network() -> keras.Model:
-    """Returns the demo's encoder, whose maps are [batch, height / 8, width / 8, 192].
-
-    Its random weights are the same on every call, because runs and features record their digest.
-    """
-    network = keras.Sequential([keras.Input((None, None, 3))])
-    for filters, kernel_size in ((32, 5), (64, 3), (192, 3)):
-        network.add(keras.layers.Conv2D(filters, kernel_size, padding="same", activation="relu"))
-        network.add(keras.layers.MaxPooling2D())
-    # Unlike NumPy's newer generators, RandomState gives the same numbers in every version.
-    rng = np.random.RandomState(0)
-    for convolution in network.layers[::2]:
-        kernel = rng.standard_normal(convolution.kernel.shape)
-        fan_in = np.prod(kernel.shape[:3])
-        convolution.kernel.assign(kernel * np.sqrt(2 / fan_in))
-    return network

@@ -1,5 +1,6 @@
 """Writes a model card in Hugging Face's format: Markdown, after YAML metadata."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from tfscst.config.settings import DEMO_ENCODER, Config
+from tfscst.config.decoders import PretrainedSettings
+from tfscst.config.settings import BUILTIN_ENCODERS, Config
 from tfscst.runs.contents import HeldOutScores
 from tfscst.runs.model_refs import ModelRef, confidence_check
 from tfscst.runs.older_formats.folders import updated_card
@@ -20,6 +22,7 @@ from tfscst.support.importing import is_import_path
 from tfscst.support.terminal import comparison_with_people, printable, score_cells
 from tfscst.text.metrics.scorer import against_people
 
+_TASK = "image-to-text"
 _METRICS = {"CIDEr": "CIDEr", "Bleu_4": "BLEU-4", "ROUGE_L": "ROUGE-L", "METEOR": "METEOR"}
 # The Hugging Face cache may hold a model's weights without its card.
 _LICENCES = {
@@ -31,10 +34,13 @@ _LICENCES = {
 }
 
 
-def model_card(members: Sequence[ModelRef], name: str) -> str:
+def model_card(members: Sequence[ModelRef], name: str, packed_base: str | None = None) -> str:
     """Returns the card of a model, or of an ensemble's members in turn. It names no local path.
 
     A packed model keeps the card that it came with.
+
+    Args:
+        packed_base: what a pack's config calls its base model, if the card is for a pack.
     """
     first, *others = members
     if first.run and first.run.is_packed and not others:
@@ -51,7 +57,21 @@ def model_card(members: Sequence[ModelRef], name: str) -> str:
     templates.filters |= {"code": _as_code, "yaml": _as_yaml}
     described = [_describe(member) for member in members]
     template = templates.get_template("card.md.jinja")
-    return template.render(name=name, members=described, metadata=_metadata(name, described))
+    adapter = _describe_adapter(first.config, packed_base)
+    metadata = _metadata(name, described, is_adapter=bool(adapter))
+    return template.render(name=name, members=described, metadata=metadata, adapter=adapter)
+
+
+def _describe_adapter(config: Config, base: str | None) -> dict[str, str] | None:
+    """Returns Python expressions for the card's example of peft, if the pack is an adapter."""
+    decoder = config.decoder
+    if not (base and isinstance(decoder, PretrainedSettings)) or decoder.image_layer:
+        return None
+    source = f'f"{{folder}}/{base}"'
+    if base.startswith(hub.HUB_PREFIX):
+        repository, _, revision = base.removeprefix(hub.HUB_PREFIX).partition("@")
+        source = f"{json.dumps(repository)}, revision={json.dumps(revision or 'main')}"
+    return {"base": source, "prompt": json.dumps(decoder.prompt), "length": str(decoder.max_length)}
 
 
 def _describe(member: ModelRef) -> dict[str, Any]:
@@ -63,7 +83,7 @@ def _describe(member: ModelRef) -> dict[str, Any]:
         "has_own_code": is_import_path(config.decoder.kind),
         "has_adapters": "lora_rank" in config.decoder.model_dump(),
         "preset": preset and _without_folders(preset),
-        "is_random": bool(preset and preset.startswith(DEMO_ENCODER)),
+        "is_builtin": preset in BUILTIN_ENCODERS,
         "licence": preset and _licence(preset),
         "vocab_size": len(member.words),
         "max_length": config.decoder.max_length,
@@ -118,28 +138,35 @@ def _describe_test(test: HeldOutScores) -> dict[str, Any]:
     }
 
 
-def _metadata(name: str, members: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    metadata: dict[str, Any] = {
-        "library_name": "tfscst",
-        "pipeline_tag": "image-to-text",
-        "tags": ["image-captioning", "tensorflow", "keras"],
-    }
+def _metadata(name: str, members: Sequence[dict[str, Any]], is_adapter: bool) -> str:
+    """Returns the YAML by which the Hub lists a model."""
+    from huggingface_hub import EvalResult, ModelCardData  # slow to import
+
     presets = dict.fromkeys(hub.without_revision(str(member["preset"])) for member in members)
-    on_hub = [preset for preset in presets if preset.startswith(hub.HUB_PREFIX)]
-    if on_hub:
-        metadata["base_model"] = [preset.removeprefix(hub.HUB_PREFIX) for preset in on_hub]
+    on_hub = [
+        each.removeprefix(hub.HUB_PREFIX) for each in presets if each.startswith(hub.HUB_PREFIX)
+    ]
     only, *others = members
-    if only.get("scores") and not others:
-        result = {
-            "task": {"type": "image-to-text"},
-            "dataset": {"type": only["dataset"], "name": only["dataset"], "split": "validation"},
-            "metrics": [
-                {"type": key.lower(), "name": only["metrics"][key], "value": round(100 * score, 1)}
-                for key, score in only["scores"].items()
-            ],
-        }
-        metadata["model-index"] = [{"name": name, "results": [result]}]
-    return metadata
+    results = [
+        EvalResult(
+            task_type=_TASK,
+            dataset_type=only["dataset"],
+            dataset_name=only["dataset"],
+            dataset_split="validation",
+            metric_type=key.lower(),
+            metric_name=only["metrics"][key],
+            metric_value=round(100 * score, 1),
+        )
+        for key, score in ({} if others else only.get("scores", {})).items()
+    ]
+    return ModelCardData(
+        library_name="peft" if is_adapter else "tfscst",
+        pipeline_tag=_TASK,
+        tags=["image-captioning", "tfscst", "tensorflow", "keras"],
+        base_model=on_hub or None,
+        model_name=name,
+        eval_results=results or None,
+    ).to_yaml()
 
 
 def _settings(config: Config, stages: Sequence[str]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """How far to trust a caption, and whether its photo is unlike the training photos.
 
-docs/confidence.md defines both, and says how well they work. They are tensor code, so that
+docs/captioning.md defines both, and says how well they work. They are tensor code, so that
 validation, `caption` and exports all compute the same.
 """
 

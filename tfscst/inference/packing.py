@@ -12,6 +12,7 @@ from tfscst.config.settings import Config, with_paths
 from tfscst.data.names import is_clutter
 from tfscst.inference.card import model_card
 from tfscst.inference.loader import ModelLoader
+from tfscst.models.registry import open_family
 from tfscst.runs import packed
 from tfscst.runs.arrays import read_arrays, write_arrays
 from tfscst.runs.folder import RunFolder
@@ -19,14 +20,14 @@ from tfscst.runs.model_refs import ModelRef
 from tfscst.runs.outputs import check_writable
 from tfscst.support import files
 from tfscst.support.errors import InputError
-from tfscst.support.hub import CARD_FILE, model_files
+from tfscst.support.hub import CARD_FILE, HUB_PREFIX, model_files, whole_folder
 from tfscst.support.importing import check_importable, is_import_path
 from tfscst.support.terminal import log
 
 _BASE_FOLDER = "base_model"
 
 
-def pack(model: ModelRef, target: Path, loader: ModelLoader) -> Path:
+def pack(model: ModelRef, target: Path, loader: ModelLoader, with_base: bool = False) -> Path:
     """Writes a packed model into `target`, a new or an empty folder, and returns that."""
     run = model.run
     if not run:
@@ -44,14 +45,16 @@ def pack(model: ModelRef, target: Path, loader: ModelLoader) -> Path:
             shutil.copyfile(source, folder / source.name)
         copy.mark_current_format(model.config)
         copy.write_results({model.stage: model.result})
-        copy.write_config(_portable_config(model, folder))
+        config = _portable_config(model, copies_base=_copy_base(model, folder, with_base))
+        copy.write_config(config)
+        open_family(config).write_for_others(read_arrays(copy.weights_file(model.stage)), folder)
         if is_import_path(model.config.decoder.kind):
             _copy_decoder_module(model.config.decoder.kind, folder)
         paths = filter(Path.is_file, folder.rglob("*"))
         names = sorted(path.relative_to(folder).as_posix() for path in paths)
         manifest = packed.Manifest(files=names, fine_tuned=model.is_fine_tuned)
         files.write_json(folder / packed.MANIFEST, manifest.model_dump())
-        files.write_text(folder / CARD_FILE, model_card([model], place.name))
+        files.write_text(folder / CARD_FILE, model_card([model], place.name, config.photo_model))
     return target
 
 
@@ -99,16 +102,23 @@ def _write_weights(model: ModelRef, run: RunFolder, copy: RunFolder) -> None:
         model.summary.write(copy.summary_file)
 
 
-def _portable_config(model: ModelRef, folder: Path) -> Config:
-    """Returns the stage's config without this machine's paths, and copies any local base model."""
-    config = model.config
-    preset = config.photo_model
-    if preset and Path(preset).is_absolute():
-        log.info(f"{preset} is a local model, so it is copied in.")
-        for path in model_files(Path(preset)):
-            (folder / _BASE_FOLDER).mkdir(exist_ok=True)
-            shutil.copyfile(path, folder / _BASE_FOLDER / path.name)
-    config = with_paths(config, lambda path: _BASE_FOLDER if path == preset else Path(path).name)
+def _copy_base(model: ModelRef, folder: Path, with_base: bool) -> bool:
+    """Copies the encoder or base model if it is local, or is asked for. Returns whether it did."""
+    preset = model.config.photo_model or ""
+    if not (Path(preset).is_absolute() or (with_base and preset.startswith(HUB_PREFIX))):
+        return False
+    log.info(f"{preset} is copied in.")
+    (folder / _BASE_FOLDER).mkdir()
+    for path in model_files(whole_folder(preset)):
+        shutil.copyfile(path, folder / _BASE_FOLDER / path.name)
+    return True
+
+
+def _portable_config(model: ModelRef, copies_base: bool) -> Config:
+    """Returns the stage's config without this machine's paths."""
+    config = with_paths(model.config, lambda path: Path(path).name)
+    if copies_base:
+        config = config.with_photo_model(_BASE_FOLDER)
     # A config must name some data, or it stands for the demo.
     data = config.data.model_copy(update={"path": config.data.path or "data", "images": None})
     own_stage = {"order": [model.stage], "stages": {model.stage: model.settings}}

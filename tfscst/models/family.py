@@ -3,7 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from tfscst.config.settings import Config, EncoderSettings
 from tfscst.config.stages import Stage
@@ -52,6 +55,9 @@ class Family(ABC):
     @abstractmethod
     def new_decoder(self, tokenizer: Tokenizer, encoder: Source) -> "Decoder":
         """Returns a decoder with the weights that training starts from."""
+
+    def write_for_others(self, weights: Mapping[str, np.ndarray], folder: Path) -> None:  # noqa: B027
+        """Adds to a packed model the files by which other libraries load its weights, if any do."""
 
     def training_precision(self, stage: Stage) -> Precision:
         """Returns the config's `precision` for a stage, with `auto` decided for this machine."""

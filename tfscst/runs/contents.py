@@ -1,4 +1,4 @@
-"""What the JSON files of a run hold, and how they are checked on reading. docs/runs.md has more."""
+"""What the JSON files of a run hold, and how they are checked. docs/training.md has more."""
 
 import gzip
 import json

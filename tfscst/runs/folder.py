@@ -45,7 +45,7 @@ _OWN_NAMES |= {".lock", ".stop", ".launch.json", "review.json"}
 
 
 class RunFolder:
-    """The paths of one run, and typed access to its files. docs/runs.md lists them."""
+    """The paths of one run, and typed access to its files. docs/training.md lists them."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = files.user_path(path)

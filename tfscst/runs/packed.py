@@ -1,4 +1,4 @@
-"""A packed model: one stage of a run, in a folder that works anywhere. docs/packing.md has more."""
+"""A packed model: one stage of a run, in a folder that works anywhere. docs/sharing.md has more."""
 
 from contextlib import suppress
 from pathlib import Path

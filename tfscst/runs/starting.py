@@ -14,6 +14,7 @@ from tfscst.runs.stage_refs import split_stage
 from tfscst.support.errors import InputError
 
 _ALTERNATIVES_TO_AUTO = ("small", "pretrained")
+_SET_BY_THE_DEMO = {"encoder": {"preset", "image_size", "grid"}, "decoder": {"units", "dropout"}}
 
 
 def starting_configs(
@@ -27,6 +28,8 @@ def starting_configs(
         run: the folder to train in, if the user has named one.
     """
     kept = _stages_to_keep(run)
+    if kept and run and run.config().is_demo:  # these must also win over the demo's overlay
+        overrides = kept | run.config().model_dump(include=_SET_BY_THE_DEMO) | dict(overrides)
     configs: list[Config] = []
     refusals = []
     for alternative in (None, *_ALTERNATIVES_TO_AUTO) if is_auto(source) else (None,):

@@ -33,7 +33,7 @@ class TaskProgress(BaseModel):
 
 
 class RunStatus(BaseModel):
-    """The contents of `status.json`, which docs/runs.md describes."""
+    """The contents of `status.json`, which docs/training.md describes."""
 
     state: Literal["running", "done", "stopped", "failed"]
     host: str

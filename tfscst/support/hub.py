@@ -69,6 +69,11 @@ def load_model(name: str, load: Callable[[Path], _Loaded]) -> _Loaded:
     return load(download(name, _MODEL_FILES))
 
 
+def whole_folder(name: str) -> Path:
+    """Returns the model's folder with all of its files. They are downloaded if need be."""
+    return download(name, _MODEL_FILES) if name.startswith(HUB_PREFIX) else user_path(name)
+
+
 def model_files(folder: Path) -> list[Path]:
     """Returns the files of a local model that would be downloaded if it were on the hub."""
     return sorted(path for pattern in _MODEL_FILES for path in folder.glob(pattern))

@@ -268,7 +268,7 @@ class Previewer:
         self._compiled = SharedFunction(self._sample_and_greedy, None, self.decoder.is_traceable)
 
     def previews(self, step: int, reward: IdReward) -> list[Preview]:
-        """Returns each image with a greedy and a sampled caption, as docs/runs.md lists them."""
+        """Returns each image with a greedy and a sampled caption, as the manual lists them."""
         split = self.corpus.validation
         states = self.teacher.validation_states if self.teacher else None
         batch = split.features.read(self.images, self.decoder.attends)

@@ -27,6 +27,17 @@ from tfscst.support.hub import CONFIG_FILE
 SMOLVLM_TYPES = ("idefics3", "smolvlm")
 LANGUAGE_MODEL = "model.text_model"
 EMBEDDINGS = f"{LANGUAGE_MODEL}.embed_tokens"
+PROJECTIONS = {
+    "to_query": "self_attn.q_proj",
+    "to_key": "self_attn.k_proj",
+    "to_value": "self_attn.v_proj",
+    "to_output": "self_attn.o_proj",
+    "gate": "mlp.gate_proj",
+    "expand": "mlp.up_proj",
+    "contract": "mlp.down_proj",
+}
+"""The published name of each projection that has an adapter, by its name in a run's weights."""
+LORA_SCALE = 2.0  # the paper's α / r
 _TOKENIZER = "tokenizer.json"
 _PREPROCESSOR = "preprocessor_config.json"
 _ADVICE = "Try hf://HuggingFaceTB/SmolVLM-256M-Instruct, or another model of the SmolVLM family."

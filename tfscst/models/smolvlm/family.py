@@ -20,8 +20,9 @@ from tfscst.data.examples import Dataset
 from tfscst.features.source import Source
 from tfscst.models.family import Family
 from tfscst.models.smolvlm.base_model import PretrainedModel
+from tfscst.models.smolvlm.peft import write_adapter
 from tfscst.support.errors import InputError, TrainingError
-from tfscst.support.terminal import readable_size
+from tfscst.support.terminal import log, readable_size
 from tfscst.text.references import Targets
 from tfscst.text.tokenizer import Tokenizer
 
@@ -108,6 +109,12 @@ class SmolVLM(Family):
 
         _check_room(_FLOAT_BYTES * self.base.parameter_count, f"'{self.base.name}'", _SMALLER_MODEL)
         return PretrainedDecoder.from_base_model(self.base, self._settings)
+
+    def write_for_others(self, weights: Mapping[str, np.ndarray], folder: Path) -> None:
+        if self._settings.image_layer:
+            log.info("The pack is no PEFT adapter: peft has nothing like decoder.image_layer.")
+        else:
+            write_adapter(weights, self._settings.preset, folder)
 
     def training_precision(self, stage: Stage) -> Precision:
         from tfscst.support.precision import LEAST_WIDTH_TO_GAIN, cpu_gains_by_bfloat16

@@ -18,8 +18,8 @@ from tfscst.config.decoders import PretrainedSettings
 from tfscst.models.captions import Steps
 from tfscst.models.decoder import Decoder, Features
 from tfscst.models.randomness import Dropout
-from tfscst.models.smolvlm.base_model import EMBEDDINGS, LANGUAGE_MODEL, PretrainedModel
-from tfscst.models.smolvlm.llama import LORA_SCALE, LlamaSizes
+from tfscst.models.smolvlm.base_model import EMBEDDINGS, LANGUAGE_MODEL, LORA_SCALE, PretrainedModel
+from tfscst.models.smolvlm.llama import LlamaSizes
 from tfscst.models.stepper import EncodedImage, Stepper
 from tfscst.models.tensors import Nest
 from tfscst.models.weights import weights_digest

@@ -19,11 +19,10 @@ import tensorflow as tf
 
 from tfscst.models.layers import KeysAndValues, SizedLayer
 from tfscst.models.skipping import PackedTokens, SelectedRows
+from tfscst.models.smolvlm.base_model import LORA_SCALE, PROJECTIONS
 from tfscst.models.tensors import IMPOSSIBLE, Nest, keeping_shapes, shape_of, write_arrays
 from tfscst.models.weights import BASE_WEIGHT
 from tfscst.support.precision import mixed
-
-LORA_SCALE = 2.0  # the paper's α / r
 
 Projection = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 """Maps [tokens, inputs], and the index of a layer, to [tokens, outputs]."""
@@ -45,15 +44,16 @@ class LlamaSizes:
         """Returns each projection's name in transformers, inputs and outputs, in order of use."""
         queries = self.heads * self.head_units
         keys = self.key_value_heads * self.head_units
-        return {
-            "to_query": ("self_attn.q_proj", units, queries),
-            "to_key": ("self_attn.k_proj", units, keys),
-            "to_value": ("self_attn.v_proj", units, keys),
-            "to_output": ("self_attn.o_proj", queries, units),
-            "gate": ("mlp.gate_proj", units, self.feedforward_units),
-            "expand": ("mlp.up_proj", units, self.feedforward_units),
-            "contract": ("mlp.down_proj", self.feedforward_units, units),
+        shapes = {
+            "to_query": (units, queries),
+            "to_key": (units, keys),
+            "to_value": (units, keys),
+            "to_output": (queries, units),
+            "gate": (units, self.feedforward_units),
+            "expand": (units, self.feedforward_units),
+            "contract": (self.feedforward_units, units),
         }
+        return {name: (PROJECTIONS[name], *shape) for name, shape in shapes.items()}
 
 
 class Prefix(NamedTuple):

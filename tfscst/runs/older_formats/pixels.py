@@ -1,4 +1,4 @@
-"""How runs with an older `encoder.pixel_rules` read photos. docs/features.md lists the rules."""
+"""How runs with an older `encoder.pixel_rules` read photos. docs/training.md lists them."""
 
 from typing import NamedTuple
 

@@ -40,7 +40,7 @@ class MeteorReward(Reward):
 
 @dataclass
 class FunctionReward(Reward):
-    """A user's function of three lists, as docs/extending.md describes it."""
+    """A user's function of three lists, as docs/python.md describes it."""
 
     function: Callable[..., ArrayLike]
     options: Mapping[str, object]
