@@ -167,15 +167,16 @@ class CaptionEstimator:
             self._loaded_name = None
             session = chief_session(self._run, config, dataset, cluster)
         with session as context:
-            if context is None:
-                return self
-            from tfscst.training.trainer import Trainer
+            has_trained = context is not None
+            if context:
+                from tfscst.training.trainer import Trainer
 
-            Trainer(context).train()
+                Trainer(context).train()
         del context  # which frees the model's memory for the next one
         if self._run:
             with explaining_memory():
-                score_on_parents_data(self._run, self._loader)
+                if has_trained:
+                    score_on_parents_data(self._run, self._loader)
                 score_against_reviewed_model(self._run, self._loader)
         return self
 
@@ -418,8 +419,11 @@ class CaptionEstimator:
         """Returns the config to train, and its dataset. Any labeller is trained first."""
         config = settle_config(configs, run)
         begun = BegunRun.read(run)
+        if config.unlabelled and run:
+            with run.locked():  # a folder that cannot be used is refused before the long work
+                pass
         if config.unlabelled and not (config.labeller or begun):
-            list_photos(config.unlabelled)  # a wrong folder is refused before the long work
+            list_photos(config.unlabelled)  # and so is a wrong folder of photos
             folder, settings = labeller_to_train(config, run)
             log.info(f"No labeller is named, so {folder} is trained first.")
             CaptionEstimator(AUTO, folder, overrides=settings).fit()

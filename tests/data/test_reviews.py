@@ -88,3 +88,27 @@ def test_alone_a_review_is_an_ordinary_dataset():
 def test_an_unknown_format_is_refused(cell, cause):
     with pytest.raises(InputError, match=cause):
         load(("data/0.png", "A cap", cell))
+
+
+def test_the_photos_folders_and_lists_give_a_review_no_splits():
+    for index, (split, _) in OWN.items():
+        Path("parted", split).mkdir(parents=True, exist_ok=True)
+        shutil.copy(f"data/{index}.png", f"parted/{split}")
+        Path(f"parted/{split}/{index}.txt").write_text("A thing")
+    Path("val.txt").write_text("2.png")
+    by_model = Reviewed.of("model", "a dog")
+    rows = [f"{name}.png,A dog,{by_model}" for name in ("parted/train/0", "parted/val/2", "new/5")]
+    Path("mine.csv").write_text("\n".join(["image,caption,tfscst_review", *rows]))
+    for rules in (1, 2):
+        dataset, review = DataSettings(path="parted", rules=rules), DataSettings(path="mine.csv")
+        mixed = load_datasets(dataset, [review], None)
+        with_dog = {
+            each.photo.stem: each.split for each in mixed.examples if "A dog" in each.captions
+        }
+        assert with_dog == {"0": "train", "5": "train"}
+
+
+def test_a_review_must_come_after_its_dataset():
+    load(("data/4.png", "A dog", Reviewed.of("model", "")))
+    with pytest.raises(InputError, match=r"is a review.*Give it after"):
+        load_datasets(DataSettings(path="mine.csv"), [DataSettings(path="data")], None)

@@ -56,6 +56,11 @@ def test_no_captioned_photo_or_near_copy_is_labelled(tmp_path, cli):
         )
     brighter = Image.open(tmp_path / "data/5.png").point(lambda level: min(255, level + 25))
     brighter.save(other.with_name("edited.png"))
+    for shift in range(12):  # the frames of a burst are more like each other than like this photo
+        frame = Image.open(tmp_path / "data/3.png").rotate(
+            0, translate=(10 + shift % 4, shift // 4)
+        )
+        frame.save(other.with_name(f"frame-{shift}.png"))
     dataset = load_dataset(DataSettings(path=str(tmp_path / "data"), limit=1))
     chosen = photos_to_label([tmp_path / "data", other.parent], dataset, tmp_path / "cache")
     assert [photo.name for photo in chosen] == ["7.png", "8.png", "other.png"]
@@ -79,6 +84,7 @@ def test_mistakes_are_refused_before_any_training(unlabelled, colours, cli, argu
 def test_labels_survive_a_stop_and_are_only_trained_on(
     unlabelled, trained, colours, cli, stop_at, messages, monkeypatch
 ):
+    (unlabelled / "broken.png").write_text("No photo")
     command = ["fit", "--data", colours, "--unlabelled", unlabelled]
     command += set_options(BRIEF | {"labeller": str(trained), "labels_per_photo": 2})
     write_batches = CaptionWriter.write_batches
@@ -92,7 +98,7 @@ def test_labels_survive_a_stop_and_are_only_trained_on(
         assert cli(*command)[0] == 130
     stop_at(("xe epoch 2/2", 1))
     assert cli(*command)[0] == 130
-    assert any("labelled 30 of them already, and has 30 to go" in line for line in messages)
+    assert any("labelled 31 of them already, and has 30 to go" in line for line in messages)
     shutil.rmtree("cache")  # the run has its own copy
     messages.clear()
     assert cli(*command)[0] == 0

@@ -2,10 +2,11 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
 
 from tfscst.config.settings import DEMO_DATA, DataSettings
@@ -18,7 +19,7 @@ from tfscst.data.photo_listing import why_unopenable
 from tfscst.data.readers.parts import read_parts
 from tfscst.data.readers.search import detect_layout
 from tfscst.data.readers.split_lists import apply_split_lists, check_unused_lists
-from tfscst.data.reviews import apply_review, describe_review, is_review
+from tfscst.data.reviews import apply_review, describe_review, is_named_as_review
 from tfscst.data.splits import NO_CHECKS, ContentChecks
 from tfscst.runs.contents import SplitChoices
 from tfscst.runs.older_formats.reading import ReadingRules, reading_rules
@@ -55,17 +56,18 @@ def load_datasets(
     """
     common = {"features": first.features, "rules": first.rules}
     all_settings = [settings.model_copy(update=common) for settings in (first, *more)]
+    read: Callable[..., Dataset] = _read
     if more and first.images and not any(settings.images for settings in more):
-        parts = [_read_near_or_in(first.images, settings, cache_dir) for settings in all_settings]
-    else:
-        parts = [_read(settings, cache_dir) for settings in all_settings]
+        read = partial(_read_near_or_in, first.images)
+    parts = [read(each, cache_dir, bool(index)) for index, each in enumerate(all_settings)]
+    _check_reviews_come_last(parts)
     has_photos = not (first.features or any(part.found_features for part in parts))
     cache_root = cache_folder(cache_dir) if has_photos else None
     rules = reading_rules(first)
     choices = [*(stored or ()), *(SplitChoices() for _ in parts)][: len(parts)]
     reviews = {}
     for index, (part, chosen) in enumerate(zip(parts, choices, strict=True)):
-        if index and rules.applies_reviews and is_review(part):
+        if index and part.is_review:
             require_photos(part, ["train"])
             reviews[index] = apply_review(part, parts[:index])
         elif stored is None:
@@ -125,6 +127,16 @@ def require_photos(dataset: Dataset, names: Iterable[str]) -> None:
             )
 
 
+def _check_reviews_come_last(parts: Sequence[Dataset]) -> None:
+    """Refuses an order in which a review would decide the splits of the dataset's own photos."""
+    for earlier, later in pairwise(parts):
+        if any(example.reviews for example in earlier.listed) and not later.is_review:
+            raise InputError(
+                f"{earlier.source} is a review, which corrects the data before it. Give it after "
+                f"{later.source}."
+            )
+
+
 def _remedy_for_missing(example: Example, images: Path | None) -> str:
     if example.url:
         last_step = f"put those in {images}" if images else "name the top folder with --images DIR"
@@ -145,20 +157,22 @@ def _source_path(path: str, cache_dir: str | None) -> Path:
     return absolute(path)
 
 
-def _read_near_or_in(images: str, settings: DataSettings, cache_dir: str | None) -> Dataset:
+def _read_near_or_in(
+    images: str, settings: DataSettings, cache_dir: str | None, is_further: bool
+) -> Dataset:
     """Reads a dataset whose photos lie in its own folder, or else in `images`."""
     with suppress(InputError):
-        dataset = _read(settings.model_copy(update={"images": None}), cache_dir)
+        dataset = _read(settings.model_copy(update={"images": None}), cache_dir, is_further)
         require_photos(dataset, ["train", "val"])
         if not dataset.found_features:
             return dataset
-    return _read(settings.model_copy(update={"images": images}), cache_dir)
+    return _read(settings.model_copy(update={"images": images}), cache_dir, is_further)
 
 
-def _read(settings: DataSettings, cache_dir: str | None) -> Dataset:
+def _read(settings: DataSettings, cache_dir: str | None, is_further: bool) -> Dataset:
     """Reads a dataset and finds its photos. Its splits are those that it names."""
     source = _source_path(str(settings.path), cache_dir)
-    dataset = _read_annotations(source, settings, cache_folder(cache_dir))
+    dataset = _read_annotations(source, settings, cache_folder(cache_dir), is_further)
     _skip_confused_urls(dataset)
     dataset.examples = _merge_repeats(dataset.examples)
     if not (settings.features or settings.images) and all(each.lost for each in dataset.examples):
@@ -176,8 +190,14 @@ def _read(settings: DataSettings, cache_dir: str | None) -> Dataset:
     return dataset
 
 
-def _read_annotations(source: Path, settings: DataSettings, cache_root: Path) -> Dataset:
-    """Reads every annotation file, looks up the photos, and keeps any splits that are named."""
+def _read_annotations(
+    source: Path, settings: DataSettings, cache_root: Path, is_further: bool
+) -> Dataset:
+    """Reads every annotation file, looks up the photos, and keeps any splits that are named.
+
+    Args:
+        is_further: whether another dataset comes before it, which it may be a review of.
+    """
     images = absolute(settings.images) if settings.images else None
     if images and not images.is_dir():
         raise InputError(f"--images {images}: no such folder. Check the path.")
@@ -186,6 +206,12 @@ def _read_annotations(source: Path, settings: DataSettings, cache_root: Path) ->
     layouts = dict.fromkeys(layout for part in parts for layout in part.layouts)
     examples_by_part, skipped = read_parts(parts)
     dataset = Dataset(", ".join(layouts), source, examples=[], skipped=skipped, images=images)
+    listed = list(chain.from_iterable(examples_by_part))
+    is_named = is_further and rules.applies_reviews and is_named_as_review(source)
+    is_marked = any(example.reviews for example in listed)
+    dataset.is_review = (is_named or is_marked) and not any(example.split for example in listed)
+    # A review's photos take their splits from the data before it, wherever they lie.
+    finds_splits = not (is_further and dataset.is_review)
     root = dataset_root(source)
     beside = parts[0].path if parts[0].path.is_dir() else parts[0].path.parent
     list_folders = [Folder(path) for path in dict.fromkeys([beside, root])]
@@ -193,16 +219,16 @@ def _read_annotations(source: Path, settings: DataSettings, cache_root: Path) ->
         if len(parts) > 1:
             for example in examples:
                 example.split = example.split or part.split
-        elif not any(example.split for example in examples):
+        elif finds_splits and not any(example.split for example in examples):
             folders = list_folders if rules.finds_more_splits else list_folders[:1]
             dataset.skipped += apply_split_lists(examples, folders, part.file)
         notes = PhotoFinder(settings, part.path, source).locate(examples, part.split)
         dataset.notes = list(dict.fromkeys([*dataset.notes, *part.notes, *notes]))
         dataset.examples += examples
         dataset.files.update(*(file.paths_read for file in part.shards))
-    if not any(example.split for example in dataset.examples):
+    if finds_splits and not any(example.split for example in dataset.examples):
         _split_by_folder(dataset.examples, images or root, rules)
-    if not split_in_name(parts[0].path, rules):
+    if finds_splits and not split_in_name(parts[0].path, rules):
         check_unused_lists(dataset, list_folders, rules)
     _set_root(dataset.examples, [root, images or root], cache_root)
     return dataset

@@ -72,6 +72,8 @@ class Dataset:
     unused: list[Example] = field(default_factory=list)
     """Those that have captions, but are in no split, past a limit, or would flatter a score."""
     has_own_splits: bool = True
+    is_review: bool = False
+    """Whether it holds reviewed captions, which correct the datasets before it."""
     notes: list[str] = field(default_factory=list)
     """Sentences that tell the user how the data was understood."""
     files: set[Path] = field(default_factory=set)

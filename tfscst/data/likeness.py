@@ -5,6 +5,7 @@ rules, so that a dataset's split does not depend on the encoder's settings.
 """
 
 import base64
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 from pathlib import Path
@@ -81,11 +82,14 @@ def copies(these: np.ndarray, those: np.ndarray, most_share: float = 0.02) -> It
                 yield from ((index, other) for other in same.tolist())
 
 
-def related(photos: Sequence[Path], sketches: np.ndarray) -> list[Pair]:
+def related(photos: Sequence[Path], sketches: np.ndarray, first_sought: int = 0) -> list[Pair]:
     """Returns the pairs of photos that seem to show one scene, the most alike first.
 
     Those are edited copies and slightly moved frames, whatever their names, and photos that follow
     each other by name and have like palettes. A photo of one flat colour shows no scene.
+
+    Args:
+        first_sought: each photo's overlaps are sought among the photos from this index on.
     """
     detailed = np.flatnonzero(_edges(sketches).any(axis=1)).tolist()
     if len(detailed) < 2:
@@ -93,17 +97,23 @@ def related(photos: Sequence[Path], sketches: np.ndarray) -> list[Pair]:
     photos = [photos[index] for index in detailed]
     sketches = sketches[detailed]
     palettes = (sketches[:, _PALETTE] * _PALETTE_WEIGHTS).astype("f4")
-    pairs = [*_overlapping(sketches, palettes), *_next_frames(photos, palettes)]
+    pairs = [
+        *_overlapping(sketches, palettes, bisect_left(detailed, first_sought)),
+        *_next_frames(photos, palettes),
+    ]
     return [(detailed[first], detailed[second]) for first, second in pairs]
 
 
-def _overlapping(sketches: np.ndarray, palettes: np.ndarray) -> list[Pair]:
+def _overlapping(sketches: np.ndarray, palettes: np.ndarray, first_sought: int) -> list[Pair]:
     """Returns the pairs whose edges match, as they are or after a small shift."""
     edges = _edges(sketches)
     squares = np.square(palettes).sum(axis=1)
-    count = min(_SHIFTED_CANDIDATES, len(sketches) - 1)
+    count = min(_SHIFTED_CANDIDATES, len(sketches) - max(1, first_sought))
+    if not count:
+        return []
     found: list[tuple[float, int, int]] = []
-    for rows, columns in _comparable(sketches, sketches):
+    for rows, sought in _comparable(sketches, sketches[first_sought:]):
+        columns = sought + first_sought
         is_itself = rows[:, None] == columns
         correlations = np.where(is_itself, -np.inf, edges[rows] @ edges[columns].T)
         distances = squares[columns] - 2 * palettes[rows] @ palettes[columns].T

@@ -4,10 +4,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, Self
 
-from tfscst.data.examples import Dataset, Example
+from tfscst.data.examples import Dataset, Example, in_split
 from tfscst.support.errors import InputError
+from tfscst.support.files import absolute
 from tfscst.support.tables import cell_checksum
 from tfscst.text.treebank import tokenize
 
@@ -15,6 +17,7 @@ FORMAT_VERSION = 1
 REVIEW_COLUMN = "tfscst_review"
 _CELL = re.compile(r"v(?P<format>\d+)(?:-(?P<source>model|dataset)-(?P<checksum>[0-9a-f]{8})|-.*)")
 _NAMED_AS_REVIEW = re.compile(r"(?i)(?<![a-z])(reviewed|corrected|corrections?)(?![a-z])")
+_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # of a name that is not Unicode
 _COUNTED = {
     "added": "added",
     "replaced": "replaced",
@@ -52,12 +55,14 @@ class Reviewed(NamedTuple):
         return self == self.of(self.source, caption)
 
 
-def is_review(dataset: Dataset) -> bool:
-    """Returns whether `tfscst review` wrote a dataset's file, or its name says that it is such."""
-    if dataset.has_own_splits or not dataset.source.is_file():
-        return False
-    is_named = _NAMED_AS_REVIEW.search(dataset.source.stem)
-    return bool(is_named) or any(example.reviews for example in dataset.listed)
+def is_named_as_review(path: Path) -> bool:
+    return path.is_file() and bool(_NAMED_AS_REVIEW.search(path.stem))
+
+
+def reviewed_photo(review: Path, cell: str) -> Path:
+    """Returns the photo that a cell of a review's `image` column names."""
+    name = _ESCAPED_BYTE.sub(lambda escape: chr(int(escape[1], 16)), cell)
+    return absolute(Path(os.path.realpath(review)).parent / name)
 
 
 def apply_review(review: Dataset, earlier: Sequence[Dataset]) -> Counter[str]:
@@ -67,9 +72,10 @@ def apply_review(review: Dataset, earlier: Sequence[Dataset]) -> Counter[str]:
     """
     names = {example.photo.name for example in review.examples}
     known: dict[str, Example] = {}
-    for example in (each for dataset in earlier for each in dataset.captioned if each.split):
-        if example.photo.name in names:
-            known.setdefault(os.path.realpath(example.photo), example)
+    for dataset in earlier:
+        for example in dataset.examples + in_split(dataset.unused, "val", "test"):
+            if example.photo.name in names:
+                known.setdefault(os.path.realpath(example.photo), example)
     counts = Counter[str]()
     new = []
     for example in review.examples:

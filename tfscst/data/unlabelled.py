@@ -54,7 +54,7 @@ def photos_to_label(folders: Sequence[str], dataset: Dataset, cache_root: Path) 
         *likeness.copies(own, likeness.sketch_photos(captioned, cache_root)),
         *likeness.copies(own, sketches[len(photos) :], likeness.BURST_SHARE),
     ]
-    pairs = likeness.related([*photos, *scored], sketches)
+    pairs = likeness.related([*photos, *scored], sketches, first_sought=len(photos))
     alike = {index for index, _ in copies}
     alike |= {min(pair) for pair in pairs if min(pair) < len(photos) <= max(pair)}
     chosen = [photo for index, photo in enumerate(photos) if index not in alike]

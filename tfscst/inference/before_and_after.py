@@ -10,7 +10,7 @@ import numpy as np
 from tfscst.config.decoding import DecodingSettings
 from tfscst.data.datasets import require_photos
 from tfscst.data.examples import Example
-from tfscst.data.run_datasets import evaluation_data, for_tokenizer
+from tfscst.data.run_datasets import GivenDataset, evaluation_data, for_tokenizer
 from tfscst.inference.leakage import PhotoIndex, training_photos
 from tfscst.inference.loader import ModelLoader
 from tfscst.inference.review.file import reviewed_model
@@ -41,9 +41,12 @@ def score_against_reviewed_model(run: RunFolder, loader: ModelLoader) -> None:
         with muted():
             (old,) = open_to_caption([name], None, trusts_code=False)
             examples = evaluation_data(new).split("val")
-            if old.run:
-                index = PhotoIndex.of(examples, None, cache_folder(config.cache_dir), exact=True)
-                examples = list(compress(examples, ~index.found_in(training_photos(old))))
+        if old.run:
+            known = training_photos(old, GivenDataset(config.data.path, config.data.images))
+            index = PhotoIndex.of(examples, None, cache_folder(config.cache_dir), exact=True)
+            examples = list(compress(examples, ~index.found_in(known)))
+            if not known.is_whole:
+                log.warning(f"{name} may have been trained on this run's validation photos.")
         if len(examples) < 2:
             raise InputError("It was trained on this run's validation photos.")
         examples, before = _captions(old, examples, loader)

@@ -94,7 +94,7 @@ def caption_photos(
     check = predictor.rater.check if predictor.rater else confidence_check(members)
     if check and (match or not check.beats_chance):
         log.info(check.describe())
-    sidecar_writer = SidecarWriter() if sidecars else None
+    sidecar_writer = SidecarWriter(members[0]) if sidecars else None
 
     with ExitStack() as stack:
         pending = stream.photos

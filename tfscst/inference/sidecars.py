@@ -1,5 +1,6 @@
 """Writes captions as `photo.txt` beside their photos, and tells which photos have a caption."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from tfscst.inference.photo_stream import NamedPhoto
 from tfscst.runs.model_refs import ModelRef
 from tfscst.support.cache_folder import cache_folder, file_digests
 from tfscst.support.errors import InputError, short_list
-from tfscst.support.files import file_digest
+from tfscst.support.files import absolute, file_digest
 from tfscst.support.signals import interrupts_deferred
 from tfscst.support.terminal import log, muted
 
@@ -19,7 +20,10 @@ _SUFFIXES = (".txt", ".TXT", ".caption")
 
 def has_sidecar(named: NamedPhoto) -> bool:
     photo = named.photo
-    return isinstance(photo, Path) and any(photo.with_suffix(end).exists() for end in _SUFFIXES)
+    if not isinstance(photo, Path):
+        return False
+    names = (stem + suffix for stem in (photo.stem, photo.name) for suffix in _SUFFIXES)
+    return any(os.path.exists(photo.with_name(name)) for name in names)  # noqa: PTH110
 
 
 def has_caption_test(model: ModelRef) -> Callable[[NamedPhoto], bool]:
@@ -47,7 +51,9 @@ def has_caption_test(model: ModelRef) -> Callable[[NamedPhoto], bool]:
 class SidecarWriter:
     """Adds a sidecar to each photo that has none."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: ModelRef) -> None:
+        sources = (data.path for data in (model.config.data, *model.config.more_data))
+        self._datasets = [Path(path) for path in sources if path and Path(path).is_dir()]
         self._num_written = 0
         self._left: list[str] = []
 
@@ -57,8 +63,17 @@ class SidecarWriter:
                 continue
             if not has_sidecar(named) and _create(named.photo.with_suffix(".txt"), record["text"]):
                 self._num_written += 1
+                self._warn_if_in_dataset(absolute(named.photo))
             else:
                 self._left.append(named.name)
+
+    def _warn_if_in_dataset(self, photo: Path) -> None:
+        for folder in filter(photo.is_relative_to, list(self._datasets)):
+            self._datasets.remove(folder)
+            log.warning(
+                f"{folder} is the run's dataset, where the model's sidecars will pass for people's "
+                "captions. Correct or move them before you train or evaluate on that folder."
+            )
 
     def finish(self) -> None:
         """Tells the user what was written."""

@@ -72,7 +72,7 @@ def label_photos(config: Config, dataset: Dataset) -> Path:
     folder = cache_root / "labels" / json_digest([LABELS_FORMAT, labeller.identity, repr(settings)])
     digests = file_digests(photos, cache_root)
     labels = _read_shards(folder)
-    pending = {photo: digest for photo, digest in digests.items() if digest not in labels}
+    pending = [digest for digest in digests.values() if digest not in labels]
     log.info(
         f"{labeller.name} has labelled {len(digests) - len(pending):,} of them already, "
         f"and has {len(pending):,} to go."
@@ -80,7 +80,7 @@ def label_photos(config: Config, dataset: Dataset) -> Path:
     if pending:
         _set_devices_up(config)
         with explaining_memory():
-            labels |= _write_shards(labeller, settings, pending, folder)
+            labels |= _write_shards(labeller, settings, digests, labels, folder)
         gc.collect()  # traced functions refer to themselves
         release_freed_memory()
     records = [
@@ -121,20 +121,33 @@ def _read_shards(folder: Path) -> Labels:
 
 
 def _write_shards(
-    labeller: ModelRef, settings: DecodingSettings, digests: Mapping[Path, str], folder: Path
+    labeller: ModelRef,
+    settings: DecodingSettings,
+    digests: Mapping[Path, str],
+    known: Labels,
+    folder: Path,
 ) -> Labels:
-    """Captions the photos, with a shard for each batch. Returns the labels of the readable ones."""
+    """Captions the photos that are not `known`, a shard a batch. Unreadable ones get no labels."""
+    labels: Labels = {}
+
+    def store(new: Labels) -> None:
+        shard = _Shard(by_model=labeller.name, captions=new)
+        write_json(folder / f"{uuid.uuid4().hex}.json", shard.model_dump())
+        labels.update(new)
+
     model = ModelLoader().load([labeller])
     examples = [Example(str(photo), photo, "--unlabelled") for photo in digests]
     readable, features = model.features_of(examples, "unlabelled")
-    keys = iter(digests[example.photo] for example in readable)
-    labels: Labels = {}
-    with progress("Labelling", len(readable)) as bar:
-        for batch in model.writer(settings).write_batches(features):
-            new = {next(keys): _distinct(model.for_people(captions)) for captions in batch}
-            shard = _Shard(by_model=labeller.name, captions=new)
-            write_json(folder / f"{uuid.uuid4().hex}.json", shard.model_dump())
-            labels |= new
+    keys = [digests[example.photo] for example in readable]
+    store({key: [] for key in set(digests.values()) - set(keys)})
+    pending = [index for index, key in enumerate(keys) if key not in known]
+    if not pending:
+        return labels
+    upcoming = (keys[index] for index in pending)
+    with progress("Labelling", len(pending)) as bar:
+        parts = [cached.part(pending) for cached in features]
+        for batch in model.writer(settings).write_batches(parts):
+            store({next(upcoming): _distinct(model.for_people(captions)) for captions in batch})
             bar.advance(len(batch))
     return labels
 

@@ -127,7 +127,8 @@ def test_a_datasets_worst_match_comes_first(siglip, colours, tmp_path, cli, monk
     review(
         None, [], load_config("auto", {"data.path": colours}), "reviewed.csv", 0, correct_the_first
     )
-    assert (saved(), contents(colours)) == ({photo: "A door"}, before)
+    assert contents(colours) == before
+    assert {str(Path(name).resolve()): text for name, text in saved().items()} == {photo: "A door"}
     mixed = load_datasets(
         DataSettings(path=str(colours)), [DataSettings(path="reviewed.csv")], None
     )

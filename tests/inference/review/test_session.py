@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 
 import pytest
+from small_data import write_photo
 
 from tfscst import InputError
-from tfscst.data.datasets import load_references
+from tfscst.config.settings import DataSettings
+from tfscst.data.datasets import load_dataset, load_references
 from tfscst.inference.review.file import ReviewFile, read_rows
-from tfscst.inference.review.session import SKIPPED, ChangedElsewhere
+from tfscst.inference.review.session import SKIPPED, ChangedElsewhere, Item, ReviewSession
 
 FILE = Path("reviewed.csv")
 
@@ -104,3 +106,21 @@ def test_strangers_and_bad_requests_are_refused(start):
     for decision, wanted in [(3, 400), ("...", 422), ("a" * 5001, 422), ("a" * 10**6, 413)]:
         assert status(f"/secret/items/{key}", json=change | {"decision": decision}) == wanted
     assert not FILE.exists()
+
+
+def test_fit_finds_every_name_again_after_the_project_moves(tmp_path):
+    names = [" space.png", "back\\slash.png", "a.png, b.png", os.fsdecode(b"caf\xe9.png"), "=1.png"]
+    photos = [write_photo(tmp_path / "old/photos" / name) for name in names]
+    file = ReviewFile(tmp_path / "old/captions/mine.csv", "--output")
+    with file.opened([]):
+        session = ReviewSession(
+            [Item(photo, photo.name, original="") for photo in photos], file, None
+        )
+        for key in session.keys:
+            session.decide(key, "A wall", None)
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    file = ReviewFile(moved / "captions/mine.csv", "--output")
+    with file.opened([]):
+        assert list(file.rows) == session.keys
+    dataset = load_dataset(DataSettings(path=str(file.path)))
+    assert {each.photo for each in dataset.examples} == {moved / "photos" / name for name in names}

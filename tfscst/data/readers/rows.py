@@ -1,5 +1,6 @@
 """Turns a table's rows into records, with their nested values, corrections and embedded photos."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,7 +36,7 @@ from tfscst.data.readers.cells import (
 )
 from tfscst.data.readers.columns import ColumnChooser, in_folder
 from tfscst.data.readers.tables import ROWS_JUDGED, Columns, Rows, Table, cell_at, is_caption_name
-from tfscst.data.reviews import REVIEW_COLUMN
+from tfscst.data.reviews import REVIEW_COLUMN, reviewed_photo
 from tfscst.support.errors import InputError, short_list
 from tfscst.support.files import atomic, bytes_digest
 from tfscst.support.tables import cell_checksum
@@ -113,6 +114,11 @@ class RowReader:
         group = as_text(cell_at(cells, columns.group))
         review = as_text(cell_at(cells, columns.review))
         listed = photos_listed(photo_cell) if self.file.weighs_references else [photo_cell]
+        reviewed = reviewed_photo(self.file.path, str(photo_cell)) if review else None
+        if reviewed and os.path.isfile(reviewed):  # noqa: PTH113  (whatever its name looks like)
+            captions = self._captions(caption_cells)
+            yield Record(where, reviewed, captions, id=str(photo_cell), review=review)
+            return
         if len(listed) > 1:
             if any(isinstance(cell, list) and len(cell) == len(listed) for cell in caption_cells):
                 why = f"it has {len(listed)} photos and as many texts; give each a row"

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from tfscst.data.reviews import REVIEW_COLUMN, Reviewed
+from tfscst.data.reviews import REVIEW_COLUMN, Reviewed, reviewed_photo
 from tfscst.runs.outputs import Output, check_writable
 from tfscst.support import files
 from tfscst.support.cache_folder import change_stamp
@@ -89,7 +89,7 @@ class ReviewFile(Output):
         for number, row in enumerate(read_rows(self.target), start=2):
             cell = row[REVIEW_COLUMN]
             shown = Reviewed.parse(cell, f"{self.path}, row {number}") if cell else None
-            key = self.key(self.target.parent / row["image"], shown)
+            key = self.key(reviewed_photo(self.target, row["image"]), shown)
             rows[f"{key}-{number}" if key in rows else key] = row
         self.rows = rows
         self._stamp = stamp
@@ -121,7 +121,8 @@ class ReviewFile(Output):
         return self.receipt.with_suffix(".skipped")
 
     def _written_path(self, photo: Path) -> str:
-        """Returns a photo's path from the file's folder if it lies there, so that both can move."""
+        """Returns a photo's path from the file's folder if it lies near, so that both can move."""
         path = Path(self._real_folder(photo.parent), photo.name)
         folder = self.target.parent
-        return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+        is_near = path.is_relative_to(folder.parent)
+        return os.path.relpath(path, folder) if is_near else str(path)

@@ -1,5 +1,6 @@
 """Gathers what is to be reviewed, and captions it while the page is being served."""
 
+import json
 import random
 import secrets
 import shlex
@@ -16,6 +17,7 @@ from tfscst.config.settings import Config, with_absolute_paths
 from tfscst.data.examples import Dataset
 from tfscst.data.photo_listing import list_photos
 from tfscst.data.pixels.pixel_range import with_pixel_range, with_shared_range
+from tfscst.data.readers.base import READING_OPTIONS
 from tfscst.data.reviews import Reviewed
 from tfscst.data.run_datasets import evaluation_data, training_data
 from tfscst.inference.loader import ModelLoader
@@ -179,15 +181,31 @@ def _caption_meanwhile(
 
 
 def _full_name(model: ModelRef) -> str:
-    return model.name if model.name.startswith(HUB_PREFIX) else str(absolute(model.name))
+    """Returns a name that opens the same weights from any folder."""
+    name = model.name if model.name.startswith(HUB_PREFIX) else str(absolute(model.name))
+    is_usual = not model.run or model.stage == model.run.captioning_stage(None)
+    return name if is_usual else f"{name}:{model.stage}"
 
 
 def _retraining_command(config: Config, output: Path) -> str:
-    """Returns the `fit` on the config's datasets, if it has any, and on the review."""
-    words = ["tfscst", "fit"]
-    for settings in () if config.is_demo else (config.data, *config.more_data):
-        if settings.path and absolute(settings.path) != absolute(output):
-            words += ["--data", settings.path]
-    if config.data.images:
-        words += ["--images", config.data.images]
-    return shlex.join([*words, "--data", str(output)])
+    """Returns the `fit` on the config's datasets, read and split as before, and on the review."""
+    datasets = [] if config.is_demo else [config.data, *config.more_data]
+    datasets = [each for each in datasets if each.path and absolute(each.path) != absolute(output)]
+    given = [
+        each.model_dump(include={"path", "images", *READING_OPTIONS}, exclude_none=True)
+        for each in datasets
+    ]
+    first, *more = [*given, {"path": str(output)}]
+    words = ["tfscst", "fit", "--data", first.pop("path")]
+    if "images" in first:
+        words += ["--images", first.pop("images")]
+    settings = {f"data.{key}": value for key, value in first.items()}
+    if any(len(each) > 1 for each in more):
+        settings["more_data"] = more
+    else:
+        words += [word for each in more for word in ("--data", each["path"])]
+    for folder in config.unlabelled or ():
+        words += ["--unlabelled", folder]
+    for key, value in settings.items():
+        words += ["--set", f"{key}={json.dumps(value, ensure_ascii=False)}"]
+    return shlex.join(words)

@@ -27,7 +27,7 @@ class ReadingRules:
     prevents_leaks: bool = True
     """Refuse splits that divide a group, and leave out the photos that would flatter a score."""
     applies_reviews: bool = True
-    """Let reviewed captions correct the datasets before them, and no others add to references."""
+    """Know a review by its file's name too, and let no training captions add to references."""
 
 
 CURRENT_RULES = ReadingRules()

@@ -211,6 +211,7 @@ document.addEventListener("keydown", (event) => {
 });
 document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
+  if (isBusy) return;
   if (button?.parentElement.id === "beams") setText(button.textContent);
   else if (button) act(actions[button.dataset.as ?? button.id]);
   if (button || event.target.closest(".viewer")) box.focus({ preventScroll: true });
