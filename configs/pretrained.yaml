@@ -8,7 +8,7 @@
 # in `order`. To try it, add --set 'order=[xe, scst]'.
 decoder: {kind: pretrained, preset: "hf://HuggingFaceTB/SmolVLM-256M-Instruct"}
 log_every: 5
-least_validation_photos: 50
+least_validation_photos: 200
 decoding: {beam: 3}
 order: [xe]
 stages:

@@ -7,7 +7,7 @@
 # docs/results.md gives the reasons for these settings.
 extends: att2all.yaml
 data: {min_word_count: auto}
-least_validation_photos: 50
+least_validation_photos: 200
 # With features at full scale, Att2all's path from the image to the output overfits few photos.
 decoder: {units: 256, feature_scale: 0.25, max_length: auto}
 stages:
@@ -16,6 +16,8 @@ stages:
     # CIDEr goes on creeping up while the decoder memorises, which leaves policy gradient no errors to learn from.
     monitor: loss
     patience: 2
+    # From few captions, the loss may rise before the decoder can write a sentence.
+    least_steps: 150
     learning_rate: 2e-3
     decay: {factor: 1}
     scheduled_sampling: {increase: 0}

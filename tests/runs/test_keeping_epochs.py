@@ -15,7 +15,7 @@ def result_of(ciders, photos, name="pretrained", first_epoch=0):
 
 def test_few_photos_do_not_throw_training_away():
     assert result_of([2.0, 1.0, 1.2], photos=2).best_epoch == 2
-    assert result_of([2.0, 1.0, 1.2], photos=50).best_epoch == 0
+    assert result_of([2.0, 1.0, 1.2], photos=200).best_epoch == 0
     assert result_of([2.0, 1.0, 1.2], photos=2, name="att2all").best_epoch == 0
 
 
@@ -41,3 +41,16 @@ def test_a_later_stage_is_kept_unless_it_is_clearly_worse():
         )
 
     assert [kept(0.8), kept(0.7)] == ["scst", "xe"]
+
+
+def test_an_early_rise_of_the_loss_does_not_end_a_decoder_that_cannot_write_yet():
+    stage = load_config("small", {"data.path": "birds"}).stages["xe"]
+
+    def kept_and_last(least_epochs):
+        result = StageResult(monitor="loss", least_epochs=least_epochs)
+        losses = iter([4.63, 4.56, 4.53, 4.55, 4.59, 4.57, 4.56, 4.58, 4.6, 4.7])
+        while not result.is_over(stage):
+            result.add_epoch(result.epochs + 1, {"loss": next(losses)})
+        return result.best_epoch, result.epochs
+
+    assert [kept_and_last(0), kept_and_last(6)] == [(3, 5), (7, 9)]

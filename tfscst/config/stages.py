@@ -142,6 +142,9 @@ class StageSettings(Settings):
     """Validate the stage's first weights as epoch 0, and keep them if every epoch is worse."""
     patience: Count | None = None
     """Stop early after this many epochs without a new best."""
+    least_steps: Whole = 0
+    """If the stage starts from untrained weights, each epoch is kept until this many steps are
+    done."""
     stop_when_loss_rises: bool = False
     """Stop early after an epoch that raises the validation loss, even if it is the best."""
 

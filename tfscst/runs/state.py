@@ -68,6 +68,8 @@ class StageResult(BaseModel):
     """How many trained epochs have the best score on the monitor."""
     tolerance: float = 0.0
     """By what share of `top_score` a later epoch may be worse, and still be kept."""
+    least_epochs: int = 0
+    """Up to this epoch, each one is kept whatever it scores."""
     top_score: float | None = None
     """With a `tolerance`, the highest score on the monitor so far."""
     latest_losses: list[float] = []
@@ -82,6 +84,8 @@ class StageResult(BaseModel):
             self.start_scores = scores
         elif "loss" in scores:
             self.latest_losses = [*self.latest_losses[-1:], scores["loss"]]
+        if 0 < epoch <= self.least_epochs:
+            self.best_scores = self.top_score = None
         best = self.best_scores
         if self.tolerance:
             self.top_score = max(scores[self.monitor], self.top_score or scores[self.monitor])

@@ -86,6 +86,9 @@ class StageSetup:
         max_length = context.config.decoder.max_length
         with context.strategy.scope():
             recipe = RECIPES[stage.objective](stage, max_length, teacher, self._rewards)
+        images = len(context.corpus.training)
+        batch_size = min(stage.batch_size, images)
+        steps_per_epoch = math.ceil(images / batch_size)
         if not resumes:
             result = StageResult(monitor=stage.metric, role=role, can_caption=stage.can_caption)
             result.tolerance = tolerance_for(len(context.corpus.validation), stage, context.config)
@@ -94,6 +97,7 @@ class StageSetup:
                 if not stage.keep_start:  # which validates the first weights itself, as epoch 0
                     result.start_scores = recipe.validate(self._validator).scores
             else:
+                result.least_epochs = math.ceil(stage.least_steps / steps_per_epoch)
                 assign(named_weights(decoder), context.workers.from_chief(self._adapted_weights))
             state.begin_stage(name, result)
 
@@ -102,8 +106,6 @@ class StageSetup:
             captioner = recipe.compile(decoder, context.config.seed, precision)
         # A worker leaves between steps, so here is where the others can still checkpoint.
         captioner.before_step = context.workers.barrier
-        images = len(context.corpus.training)
-        batch_size = min(stage.batch_size, images)
         average = WeightAverage(named_weights(decoder), stage.average_epochs * images / batch_size)
         if resumes and context.plan.checkpoint:
             self._restore(Checkpoint(context.plan.checkpoint, state), captioner, average)
@@ -118,7 +120,7 @@ class StageSetup:
             variance=GradientVariance(captioner),
             teacher=self._teacher,
             batch_size=batch_size,
-            steps_per_epoch=math.ceil(images / batch_size),
+            steps_per_epoch=steps_per_epoch,
         )
 
     def _origin(self) -> StoredWeights | None:
