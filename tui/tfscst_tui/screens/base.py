@@ -159,7 +159,7 @@ class WatchingScreen(Screen[None]):
         from tfscst_tui.screens.launch import LaunchForm
 
         try:
-            template = origin and Template.of(origin, fine_tunes)._replace(review=review)
+            template = Template.of(origin, fine_tunes)._replace(review=review) if origin else None
         except InputError as error:
             self.tell(error, is_error=True)
         else:
