@@ -91,7 +91,8 @@ def _show_share_named_rightly(run: RunFolder, stages: Sequence[str]) -> None:
         written = run.epoch_captions(stage, run.results()[stage].best_epoch or 0)
         if written and len(written.captions) == len(names):
             share = share_named_rightly(dict(zip(names, written.captions, strict=True)))
-            shares.append(f"{stage} {share:.0%}")
+            if share is not None:
+                shares.append(f"{stage} {share:.0%}")
     if shares:
         show(f"Captions that name every colour and shape rightly: {', '.join(shares)}.")
 

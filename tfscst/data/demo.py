@@ -84,13 +84,16 @@ def _write_dataset(folder: Path) -> None:
     write_json(folder / "dataset_demo.json", {"dataset": description, "images": images})
 
 
-def share_named_rightly(captions: Mapping[str, str]) -> float:
+def share_named_rightly(captions: Mapping[str, str]) -> float | None:
     """Returns the share of captions, by their scenes' file names, that are wholly right.
 
     Such a caption names each figure of its scene once, with its colour and its shape, and no other.
+    It is None if they are not of the demo's scenes.
     """
     scenes = _distinct_scenes(random.Random(_VERSION))
     figures = {_file_name(index): scene.figures for index, scene in enumerate(scenes)}
+    if not captions.keys() <= figures.keys():
+        return None
     shape_of = {noun: shape for shape, nouns in _NOUNS.items() for noun in nouns}
     mention = re.compile(rf"(\w*) ?\b({'|'.join(shape_of)})\b")
     return fmean(
