@@ -13,7 +13,8 @@ from transformers import AutoTokenizer, SiglipImageProcessorPil, SiglipModel
 torch.set_num_threads(1)  # run_transformers.py says why
 
 folder, output, captions, *photos = sys.argv[1:]
-processor = SiglipImageProcessorPil.from_pretrained(folder)
+# tfscst resizes for every SigLIP as the first was trained, where SigLIP 2's own kernel is bilinear.
+processor = SiglipImageProcessorPil.from_pretrained(folder, resample=Image.Resampling.BICUBIC)
 pixels = processor(images=list(map(Image.open, photos)), return_tensors="pt")["pixel_values"]
 tokenizer = AutoTokenizer.from_pretrained(folder)
 options = {"padding": "max_length", "max_length": 64, "truncation": True, "return_tensors": "pt"}
