@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from driving import drive, fill, press, until, use_stand_in
+from driving import drive, fill, press, shown, until, use_stand_in
 from filelock import FileLock
 from made_up_runs import write_run
 from small_data import read, records, write_colour_dataset, write_json
@@ -195,8 +195,10 @@ def test_a_real_run_is_launched_watched_stopped_resumed_and_used():
         await press(pilot, "c", "a folder of photos")
         pilot.app.screen.query_one(Input).value = RunFolder(run).validation_photos()[0]["photo"]
         await pilot.press("enter")
-        await until(pilot, r"\d% confident", seconds=120)
+        # So young a model's confidence may be no better than chance, and is then not given.
+        await until(pilot, r"log probability -\d", seconds=120)
         answer = pilot.app.screen.query_one("Trial").answer
+        assert ("% confident" in shown(pilot)) == (answer.confidence is not None)
         assert len(answer.attention_weights) == len(answer.caption.split())
         assert sum(answer.attention_weights[0]) == pytest.approx(1, abs=0.01)
 
