@@ -160,3 +160,11 @@ def test_a_reward_replaces_the_inherited_one_and_chooses_the_metric(settings, re
 def test_an_impossible_policy_gradient_stage_is_refused(stage, message):
     with pytest.raises(InputError, match=message):
         load_config("fc", REAL | {"stages.scst": stage})
+
+
+def test_a_clones_path_names_the_shipped_config_unless_the_file_exists(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert load_config("configs/att2all.yaml") == load_config("att2all")
+    Path("configs").mkdir()
+    Path("configs/att2all.yaml").write_text("extends: att2all\nseed: 7\n")
+    assert load_config("configs/att2all.yaml").seed == 7

@@ -129,7 +129,8 @@ def _is_shipped(layer: Layer) -> bool:
 def _locate(source: str | Path, folder: Path, named_by: Path | None = None) -> Path:
     """Finds a config in `folder` or among the shipped ones. `named_by` is a file extending it."""
     shipped = shipped_folder()
-    for path in (folder / user_path(source), shipped / source, shipped / f"{source}.yaml"):
+    name = str(source).removeprefix("configs/")  # a clone's path works without the clone
+    for path in (folder / user_path(source), shipped / name, shipped / f"{name}.yaml"):
         if path.is_file() and path != named_by:
             return path
     where = f"{named_by}: extends: " if named_by else ""
