@@ -143,8 +143,8 @@ class StageSettings(Settings):
     patience: Count | None = None
     """Stop early after this many epochs without a new best."""
     least_steps: Whole = 0
-    """If the stage starts from untrained weights, each epoch is kept until this many steps are
-    done."""
+    """If the stage starts from untrained weights, it trains for this many steps before scores may
+    choose an earlier epoch or use up `patience`."""
     stop_when_loss_rises: bool = False
     """Stop early after an epoch that raises the validation loss, even if it is the best."""
 

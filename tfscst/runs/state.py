@@ -69,7 +69,7 @@ class StageResult(BaseModel):
     tolerance: float = 0.0
     """By what share of `top_score` a later epoch may be worse, and still be kept."""
     least_epochs: int = 0
-    """Up to this epoch, each one is kept whatever it scores."""
+    """Up to this epoch, the latest one counts as the best whatever it scores."""
     top_score: float | None = None
     """With a `tolerance`, the highest score on the monitor so far."""
     latest_losses: list[float] = []
