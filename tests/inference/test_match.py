@@ -11,6 +11,8 @@ from tiny_siglip import LENGTH, WORDS
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.config.loading import load_config
+from tfscst.config.settings import EncoderSettings
+from tfscst.data.datasets import load_dataset
 from tfscst.features.encoder import Encoder
 from tfscst.features.siglip_text import TextEncoder
 from tfscst.inference import match
@@ -66,6 +68,14 @@ def test_the_text_tower(siglip, precision, error):
 
 def test_match_shares_the_features_of_auto():
     assert load_config("auto", {"data.path": "."}).encoder == match.MATCH_ENCODER
+
+
+def test_another_siglip_gets_photos_of_its_own_size(wanted, siglip, colours, monkeypatch):
+    monkeypatch.setattr(match, "MATCH_ENCODER", EncoderSettings(preset="other", image_size=224))
+    config = load_config("auto", {"data.path": str(colours)})
+    example = load_dataset(config.data).examples[0]
+    (found,) = match.Matcher(config, preset=str(siglip)).scores([example])
+    assert found == pytest.approx([wanted(example.photo, c) for c in example.captions], abs=2e-3)
 
 
 def test_scripts_that_it_cannot_read_are_refused():

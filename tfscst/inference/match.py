@@ -12,14 +12,15 @@ from tfscst.config.settings import Config, EncoderSettings
 from tfscst.data.examples import Example, too_many_lost
 from tfscst.features.cache import CachedFeatures, FeatureCache, PhotoFeatures
 from tfscst.features.extraction import cached_features
+from tfscst.features.published_weights import VisionSizes
 from tfscst.features.source import Source
 from tfscst.runs.summary import at_unit_length
 from tfscst.support import int8
 from tfscst.support.backend import load_tensorflow
 from tfscst.support.cache_folder import cache_folder
 from tfscst.support.errors import InputError
-from tfscst.support.files import json_digest
-from tfscst.support.hub import without_revision
+from tfscst.support.files import json_digest, read_json
+from tfscst.support.hub import CONFIG_FILE, find_config, without_revision
 from tfscst.support.terminal import progress
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ MATCH_ENCODER = EncoderSettings(preset="hf://google/siglip2-base-patch16-224", g
 _SCRIPTS = ["Latin", "Cyrillic", "Greek", "Arabic", "Hebrew", "Han", "Hiragana", "Katakana"]
 _SCRIPTS += ["Hangul", "Thai", "Devanagari", "Bengali"]
 _KNOWN_LETTER = regex.compile("[" + "".join(rf"\p{{{script}}}" for script in _SCRIPTS) + "]")
+_PIXELS_A_REGION = 32
 _CAPTIONS_A_BATCH = 8
 _CAPTIONS_A_SHARD = 512
 _MOST_REMEMBERED = 100_000
@@ -56,6 +58,13 @@ def check_has_photos(features: str | None) -> None:
         raise InputError("match looks at photos, and not at ready-made features. Leave it out.")
 
 
+def _at_its_own_size(preset: str) -> EncoderSettings:
+    """Returns a SigLIP's settings, with the shipped configs' grid so that it shares features."""
+    config = read_json(find_config(preset) / CONFIG_FILE)
+    side = VisionSizes(**config.get("vision_config", {})).image_size
+    return EncoderSettings(preset=preset, image_size=side, grid=side // _PIXELS_A_REGION)
+
+
 class Matcher:
     """Embeds photos and captions at unit length, so that the product of two is their `match`.
 
@@ -72,7 +81,7 @@ class Matcher:
         from tfscst.features.encoder import Encoder
 
         own = config.encoder.model_dump(include={"pixel_range", "pixel_rules"})
-        settings = MATCH_ENCODER.model_copy(update=own | {"preset": preset or MATCH_ENCODER.preset})
+        settings = (_at_its_own_size(preset) if preset else MATCH_ENCODER).model_copy(update=own)
         same = (each for each in sources if without_revision(each.name) == settings.preset)
         self.encoder = next(same, None) or Encoder(settings)
         self._cache_root = cache_folder(config.cache_dir)
