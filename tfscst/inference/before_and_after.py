@@ -31,11 +31,10 @@ def score_against_reviewed_model(run: RunFolder, loader: ModelLoader) -> None:
     config = run.config()
     paths = (Path(str(data.path)) for data in reversed([config.data, *config.more_data]))
     name = next(filter(None, map(reviewed_model, paths)), None)
-    if not (name and run.captioning_stages()):
+    if not name:
         return
-    new = ModelRef.of_stage(open_captioner(run.path))
-    stored = run.review_scores()
-    if stored and (stored.stage, stored.epoch) == (new.stage, new.result.best_epoch):
+    new = _unscored_model(run, run.review_scores())
+    if not new:
         return
     try:
         with muted():
@@ -69,6 +68,15 @@ def score_against_reviewed_model(run: RunFolder, loader: ModelLoader) -> None:
     run.write_review_scores(scores)
 
 
+def _unscored_model(run: RunFolder, stored: ParentScores | None) -> ModelRef | None:
+    """Returns the run's best model, or None if it has none or `stored` are that model's scores."""
+    if not run.captioning_stages():
+        return None
+    model = ModelRef.of_stage(open_captioner(run.path))
+    is_scored = stored and (stored.stage, stored.epoch) == (model.stage, model.result.best_epoch)
+    return None if is_scored else model
+
+
 def _captions(
     model: ModelRef, examples: Sequence[Example], loader: ModelLoader
 ) -> tuple[list[Example], dict[Path, str]]:
@@ -87,11 +95,10 @@ def score_on_parents_data(run: RunFolder, loader: ModelLoader) -> None:
     That shows how much fine-tuning has made the model forget.
     """
     name = run.config().init_from
-    if not (name and run.captioning_stages()):
+    if not name:
         return
-    child = ModelRef.of_stage(open_captioner(run.path))
-    stored = run.parent_scores()
-    if stored and (stored.stage, stored.epoch) == (child.stage, child.result.best_epoch):
+    child = _unscored_model(run, run.parent_scores())
+    if not child:
         return
     try:
         parent = ModelRef.of_stage(open_captioner(name))
