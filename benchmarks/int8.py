@@ -91,7 +91,10 @@ def compare_captioning(sides: dict[str, Path], folder: Path, options: argparse.N
 def compare_on_dataset(job: str, sides: dict[str, Path], folder: Path, data: Path) -> None:
     """Times `fit pretrained`, or extraction by one of the `_ENCODERS`, on few/flickr200.csv."""
     flickr = ["--data", data / "few/flickr200.csv", "--images", data / "flickr8k/Images"]
-    model = ["pretrained"] if job == "fit" else ["small", f"--set=encoder.preset={_ENCODERS[job]}"]
+    if job == "fit":  # the same work for each side, whatever its own schedule
+        model = ["pretrained", "--set=order=[xe]", "--set=stages.xe.epochs=2"]
+    else:
+        model = ["small", f"--set=encoder.preset={_ENCODERS[job]}"]
     release = None
     for side, checkout in sides.items():
         cache = folder / side / job

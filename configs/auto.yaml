@@ -1,7 +1,7 @@
 # The default: finds out which kind of model suits your data, and trains it.
 #
-# A short trial chooses between pretrained.yaml and the decoder below. If this file's encoder cannot be
-# had, small.yaml's takes its place. docs/training.md describes the trial.
+# A short trial chooses between pretrained_500m.yaml and the decoder below. If one of their models
+# cannot be had, pretrained.yaml or small.yaml takes its place. docs/training.md describes the trial.
 #
 #   tfscst fit --data PATH
 extends: small.yaml

@@ -1,16 +1,15 @@
 # For few or varied captions: adapts a pretrained captioner.
 #
-# SmolVLM-256M, adapted to your captions by LoRA.
+# SmolVLM-256M, adapted to your captions by LoRA: cross-entropy, and then an epoch of policy gradient.
 #
 #   python -m tfscst.fit configs/pretrained.yaml --data PATH
 #
-# docs/results.md has its scores and times. Policy gradient added nothing clear there, so `scst` is not
-# in `order`. To try it, add --set 'order=[xe, scst]'.
+# docs/results.md has its scores and times.
 decoder: {kind: pretrained, preset: "hf://HuggingFaceTB/SmolVLM-256M-Instruct"}
 log_every: 5
 least_validation_photos: 200
 decoding: {beam: 3}
-order: [xe]
+order: [xe, scst]
 stages:
   xe:
     objective: xe
@@ -28,14 +27,16 @@ stages:
   scst:
     objective: policy_gradient
     epochs: 1
-    batch_size: 6
-    learning_rate: 2e-4
+    batch_size: 8
+    micro_batches: 2
+    learning_rate: 2.5e-4
     clip_norm: 1
     baseline: leave_one_out
     samples: 6
-    temperature: 0.7
+    # Samples must be near the beam's caption for what they teach to reach it.
+    temperature: 0.5
     scale_advantage: true
-    average_epochs: 1
+    average_epochs: 0.3
     keep_start: true
     validation_beam: 3
     validation_loss_images: 20

@@ -30,7 +30,8 @@ def ship(smolvlm, tmp_path, monkeypatch):
     for name in ("auto", "small"):
         change(name, "encoder", preset=TINY["encoder.preset"], image_size=32, grid=2)
     change("small", "decoder", units=16)
-    change("pretrained", "decoder", preset=str(smolvlm), prompt="Go", max_length=7)
+    for name in ("pretrained", "pretrained_500m"):
+        change(name, "decoder", preset=str(smolvlm), prompt="Go", max_length=7)
     return change
 
 
@@ -88,16 +89,32 @@ def test_a_captioner_that_describes_the_photos_wins_after_one_round(ship, chosen
 
 
 @pytest.mark.slow
+def test_the_smaller_captioner_stands_in_for_the_larger(ship, chosen, smolvlm, monkeypatch):
+    ship("pretrained_500m", "decoder", preset="absent")
+    monkeypatch.setattr(trial, "consensus", lambda pools: ["a kite"] * len(pools))
+    assert chosen().decoder.preset == str(smolvlm)
+
+
+@pytest.mark.slow
+def test_a_captioner_that_would_barely_fit_is_passed_over(ship, chosen, messages, monkeypatch):
+    monkeypatch.setattr("tfscst.models.smolvlm.family.memory_within_reach", lambda: 12 * 10**8)
+    assert chosen().decoder.kind == "att2all"
+    assert any(line.startswith("Tried nothing") and "Out of memory" in line for line in messages)
+
+
+@pytest.mark.slow
 def test_models_that_cannot_be_had_are_passed_over_and_named(ship, chosen, messages, monkeypatch):
     def offline(*_, **__):
         raise ConnectionError
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", offline)
     ship("auto", "encoder", preset="hf://absent/encoder")
+    ship("pretrained_500m", "decoder", preset="hf://absent/larger")
     ship("pretrained", "decoder", preset="hf://absent/captioner")
     assert chosen().encoder.preset == "builtin:random"
     (tried,) = (line for line in messages if line.startswith("Tried nothing"))
     assert "absent/encoder' could not be downloaded" in tried
+    assert "absent/larger' could not be downloaded" in tried
     assert "absent/captioner' could not be downloaded" in tried
 
     ship("small", "encoder", preset="hf://absent/other")

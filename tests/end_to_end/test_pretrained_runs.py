@@ -28,7 +28,7 @@ OF_SCST = {
 @pytest.fixture(scope="module")
 def settings(smolvlm):
     of_scst = {f"stages.scst.{key}": value for key, value in OF_SCST.items()}
-    return SETTINGS | of_scst | {"decoder.preset": str(smolvlm), "order": ["xe", "scst"]}
+    return SETTINGS | of_scst | {"decoder.preset": str(smolvlm)}
 
 
 @pytest.fixture(scope="module")

@@ -25,22 +25,22 @@ def parent(tmp_path):
 
 
 def models(overrides, source="auto"):
-    return [config.photo_model.split("/")[-1][:6] for config in starting_configs(source, overrides)]
+    return [config.photo_model.split("/")[-1][:9] for config in starting_configs(source, overrides)]
 
 
 def test_auto_offers_the_models_that_the_users_settings_apply_to(tmp_path):
-    assert models(DATA) == ["siglip", "dinov2", "SmolVL"]
-    assert models(DATA | {"decoder.units": 64}) == ["siglip", "dinov2"]
-    assert models(DATA | {"decoder.lora_rank": 4}) == ["SmolVL"]
-    assert models({}) == ["builti"]  # the demo
-    assert models(DATA, "small") == ["dinov2"]
+    assert models(DATA) == ["siglip2-b", "dinov2-sm", "SmolVLM-5", "SmolVLM-2"]
+    assert models(DATA | {"decoder.units": 64}) == ["siglip2-b", "dinov2-sm"]
+    assert models(DATA | {"decoder.lora_rank": 4}) == ["SmolVLM-5", "SmolVLM-2"]
+    assert models({}) == ["builtin:s"]  # the demo
+    assert models(DATA, "small") == ["dinov2-sm"]
     with pytest.raises(InputError, match="Did you mean 'seed'"):
         models(DATA | {"sed": 1})
 
     shutil.copytree(shipped_folder(), tmp_path / "configs")  # as in a clone, beside a wheel
     (tmp_path / "mine.yaml").write_text("extends: configs/auto.yaml\nstages: {xe: {epochs: 7}}")
     configs = starting_configs(tmp_path / "mine.yaml", DATA)
-    assert [config.stages["xe"].epochs for config in configs] == [7, 7, 7]
+    assert [config.stages["xe"].epochs for config in configs] == [7, 7, 7, 7]
 
 
 @pytest.mark.parametrize("child", ["auto", "att2all", "transformer", "pretrained"])

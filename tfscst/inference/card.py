@@ -29,6 +29,7 @@ _LICENCES = {
     "hf://facebook/dinov2-small": "apache-2.0",
     "hf://google/siglip-base-patch16-224": "apache-2.0",
     "hf://google/siglip2-base-patch16-224": "apache-2.0",
+    "hf://google/siglip2-large-patch16-256": "apache-2.0",
     "hf://HuggingFaceTB/SmolVLM-256M-Instruct": "apache-2.0",
     "hf://HuggingFaceTB/SmolVLM-500M-Instruct": "apache-2.0",
 }

@@ -37,8 +37,10 @@ class Family(ABC):
     def fit_config(self, dataset: Dataset) -> Config:
         """Returns the config with the settings that follow from the dataset."""
 
-    def check_memory(self, dataset: Dataset, stages: Iterable[str], workers: int) -> None:  # noqa: B027
-        """Raises a `TrainingError` if a step of one of `stages` is known not to fit in memory."""
+    def check_memory(  # noqa: B027
+        self, dataset: Dataset, stages: Iterable[str], workers: int, margin: float = 1
+    ) -> None:
+        """Raises a `TrainingError` if `margin` times a stage's least need of memory is not free."""
 
     @abstractmethod
     def choose_words(self, counts: Counter[str]) -> list[str]:

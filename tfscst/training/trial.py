@@ -34,6 +34,7 @@ _LEAST_PHOTOS = 32
 _MOST_PHOTOS = 192
 _NEIGHBOURS = 8
 _CAPTIONS_A_NEIGHBOUR = 5
+_MEMORY_MARGIN = 1.7  # measured peaks over their estimates. A default must not run out hours later
 
 
 def choose_config(configs: Sequence[Config], dataset: Dataset) -> Config:
@@ -79,7 +80,7 @@ def _first_usable_by_family(
         try:
             family = open_family(open_family(config).fit_config(dataset))
             open_encoder(family)
-            family.check_memory(dataset, config.order, workers=1)
+            family.check_memory(dataset, config.order, workers=1, margin=_MEMORY_MARGIN)
         except (InputError, TrainingError) as error:
             errors.append(error)
         else:

@@ -66,7 +66,9 @@ class SmolVLM(Family):
             return self.config
         return with_fitted_length(self.config, self._targets(dataset).lengths)
 
-    def check_memory(self, dataset: Dataset, stages: Iterable[str], workers: int) -> None:
+    def check_memory(
+        self, dataset: Dataset, stages: Iterable[str], workers: int, margin: float = 1
+    ) -> None:
         import tensorflow as tf
 
         if tf.config.list_logical_devices("GPU"):  # which reports its own lack of memory
@@ -87,6 +89,7 @@ class SmolVLM(Family):
                 _FLOAT_BYTES * (self.base.parameter_count + images * activations),
                 f"The stage {name}",
                 f"Raise stages.{name}.micro_batches, or lower its batch_size.",
+                margin,
             )
 
     def choose_words(self, counts: Counter[str]) -> list[str]:
@@ -158,16 +161,16 @@ class SmolVLM(Family):
         return round(max(to_score, 2 * decoded_tokens * keys_and_values))
 
 
-def _check_room(size: int, what: str, remedy: str) -> None:
+def _check_room(size: int, what: str, remedy: str, margin: float = 1) -> None:
     """Refuses work whose `size` in bytes is more than there is, since Linux kills it in silence.
 
-    The estimates are a little low, so that nothing is refused that would have run.
+    The estimates are low, so that without a `margin` nothing is refused that would have run.
     """
-    needed = _TENSORFLOW_BYTES + size
+    needed = round(margin * (_TENSORFLOW_BYTES + size))
     available = memory_within_reach()
     if needed > available:
         raise TrainingError(
-            f"Out of memory. {what} needs at least {readable_size(needed)}, and "
+            f"Out of memory. {what} needs about {readable_size(needed)}, and "
             f"{readable_size(available)} is free. {remedy}"
         )
 

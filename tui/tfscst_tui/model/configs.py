@@ -13,7 +13,7 @@ from tfscst.support.files import absolute
 from tfscst_tui.model.run import Run
 
 DEMO_CONFIG = "att2all"
-_LEADING = ("auto", "pretrained", "small")
+_LEADING = ("auto", "pretrained", "pretrained_500m", "small")
 
 
 def shipped_purposes() -> dict[str, str]:
