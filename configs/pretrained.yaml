@@ -1,6 +1,6 @@
 # For few or varied captions: adapts a pretrained captioner.
 #
-# SmolVLM-256M, adapted to your captions by LoRA: cross-entropy, and then an epoch of policy gradient.
+# SmolVLM-256M, adapted to your captions by LoRA. From 1,000 photos, policy gradient follows XE.
 #
 #   python -m tfscst.fit configs/pretrained.yaml --data PATH
 #
@@ -9,7 +9,7 @@ decoder: {kind: pretrained, preset: "hf://HuggingFaceTB/SmolVLM-256M-Instruct"}
 log_every: 5
 least_validation_photos: 200
 decoding: {beam: 3}
-order: [xe, scst]
+order: auto
 stages:
   xe:
     objective: xe

@@ -153,8 +153,7 @@ def test_a_run_keeps_its_stages_although_the_shipped_config_has_changed(home, na
     assert kept.stages == stages | {"xe": stages["xe"].model_copy(update={"epochs": 9})}
     assert kept.stages != load_config("pretrained", given).stages
 
-    run.write_config(run.config().model_copy(update={"order": ["xe"]}))
-    assert starting_configs("pretrained", given, run)[0].order == ["xe"]
+    assert with_rules_of(run.config().model_copy(update={"order": ["xe"]}), kept).order == ["xe"]
 
 
 def test_damaged_weights_are_rebuilt_from_the_checkpoint(home):

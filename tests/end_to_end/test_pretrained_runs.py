@@ -103,6 +103,20 @@ def test_too_little_memory_is_said_before_any_work(
         CaptionEstimator.load(smolvlm).predict(colours / "images/00.png")
 
 
+def test_policy_gradient_needs_enough_photos_or_to_be_asked_for(smolvlm, colours, monkeypatch):
+    def resolved(**overrides):
+        given = {"data.path": colours, "decoder.preset": smolvlm} | overrides
+        return resolve_config(load_config("pretrained", given))
+
+    config, dataset = resolved()
+    assert config.order == ["xe"]
+    assert resolved(order=["xe", "scst"])[0].order == ["xe", "scst"]
+    least = "tfscst.models.smolvlm.family._LEAST_PHOTOS_FOR_POLICY_GRADIENT"
+    monkeypatch.setattr(least, len(dataset.split("train")))
+    assert resolved()[0].order == ["xe", "scst"]
+    assert resolved(order=["xe"])[0].order == ["xe"]
+
+
 def test_the_length_limit_grows_for_scripts_of_many_tokens(smolvlm, colours, tmp_path):
     rows = [f"{photo},{'狗' * 20}" for photo in sorted(colours.glob("images/*.png"))]
     (tmp_path / "a.csv").write_text("\n".join(["image,caption", *rows]), "utf-8")

@@ -39,6 +39,7 @@ SETTINGS = {
     "decoder.max_length": 7,
     "decoding.beam": 1,
     "log_every": 2,
+    "order": ["xe", "scst"],
     "stages.xe.validation_beam": 1,
     "stages.scst.validation_beam": 1,
     "stages.xe": {

@@ -136,6 +136,8 @@ class EncoderSettings(Settings):
 class Config(Settings):
     """All the settings of a run."""
 
+    fitted_keys = ("order",)
+
     seed: Annotated[int, Field(ge=0, lt=2**31), Number] = 0
     """Decides the first weights, the order of the data, dropout and sampling."""
     data: DataSettings = DataSettings()
@@ -157,8 +159,9 @@ class Config(Settings):
     """The width of the labeller's beam, all of whose captions are learnt from."""
     labels: str | None = None
     """The file of the labeller's captions, which `fit` writes into the run."""
-    order: Annotated[list[StageName], Field(min_length=1)]
-    """The stages to run. Each starts from the best weights of the one before."""
+    order: list[StageName] = Field(default=["xe", "scst"], min_length=1)
+    """The stages to run. Each starts from the best weights of the one before. If it is unset or
+    `auto`, a pretrained captioner leaves out `scst` with under 1,000 training photos."""
     stages: dict[StageName, Annotated[Stage, Field(discriminator="objective")]]
     """Each stage's settings, under a name of your choice."""
     least_validation_photos: Whole = 0

@@ -61,7 +61,7 @@ def _stages_to_keep(run: RunFolder | None) -> dict[str, Any]:
     """Returns the stages of a run that another version began, whose shipped configs may differ."""
     with suppress(InputError):  # `fit` explains a damaged run
         if run and run.has_checkpoint() and run.metadata().begun_by != version("tfscst"):
-            return run.config().model_dump(include={"order", "stages", "least_validation_photos"})
+            return run.config().model_dump(include={"stages", "least_validation_photos"})
     return {}
 
 

@@ -125,6 +125,7 @@ def _unfinished_runs_on_data(config: Config) -> Iterator[RunFolder]:
             fitted = open_family(config).fit_config(dataset)
             is_same = (
                 with_paths(resolved, run.own_records).data == stored.data
+                and fitted.order == stored.order
                 and fitted.decoder.max_length == stored.decoder.max_length
                 and fitted.data.min_word_count == stored.data.min_word_count
                 and dataset.digests() == run.metadata().dataset

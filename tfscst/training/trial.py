@@ -80,7 +80,7 @@ def _first_usable_by_family(
         try:
             family = open_family(open_family(config).fit_config(dataset))
             open_encoder(family)
-            family.check_memory(dataset, config.order, workers=1, margin=_MEMORY_MARGIN)
+            family.check_memory(dataset, family.config.order, workers=1, margin=_MEMORY_MARGIN)
         except (InputError, TrainingError) as error:
             errors.append(error)
         else:

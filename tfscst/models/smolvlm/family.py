@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _TENSORFLOW_BYTES = 10**9  # the library itself, with its graphs
 _FLOAT_BYTES = 4
 _MOST_IN_INT8 = 2_400_000_000  # parameters. An ONNX file holds 2 GiB, and the encoder has its own
+_LEAST_PHOTOS_FOR_POLICY_GRADIENT = 1000  # with 200, it gained nothing clear
 _SMALLER_MODEL = "Free some, or choose a smaller model."
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -62,9 +63,13 @@ class SmolVLM(Family):
                 f"A pretrained captioner reads photos, but {dataset.source} has only features. "
                 "Name the photos' folder with --images DIR, or choose the config `small`."
             )
+        config = self.config
+        has_few_photos = len(dataset.split("train")) < _LEAST_PHOTOS_FOR_POLICY_GRADIENT
+        if has_few_photos and "order" not in config.model_fields_set:
+            config = config.model_copy(update={"order": ["xe"]})
         if "max_length" in self._settings.model_fields_set:  # which needs no base model yet
-            return self.config
-        return with_fitted_length(self.config, self._targets(dataset).lengths)
+            return config
+        return with_fitted_length(config, self._targets(dataset).lengths)
 
     def check_memory(
         self, dataset: Dataset, stages: Iterable[str], workers: int, margin: float = 1

@@ -32,6 +32,8 @@ def with_rules_of(run_config: Config, config: Config) -> Config:
     for name in ("data", "decoder"):  # a run also keeps the settings that follow the data
         section = getattr(run_config, name)
         rules[name] = rules.get(name, {}) | section.model_dump(include=set(section.fitted_keys))
+    if "order" not in config.model_fields_set:
+        config = config.model_copy(update={"order": run_config.order})
     if config.unlabelled:
         labeller = config.labeller or run_config.labeller
         config = config.model_copy(update={"labeller": labeller, "labels": run_config.labels})
