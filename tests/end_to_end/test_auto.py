@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from small_data import TINY, read
@@ -93,6 +94,15 @@ def test_the_smaller_captioner_stands_in_for_the_larger(ship, chosen, smolvlm, m
     ship("pretrained_500m", "decoder", preset="absent")
     monkeypatch.setattr(trial, "consensus", lambda pools: ["a kite"] * len(pools))
     assert chosen().decoder.preset == str(smolvlm)
+
+
+@pytest.mark.slow
+def test_a_cpu_adapts_the_smaller_captioner_to_many_captions(ship, chosen, monkeypatch):
+    ship("pretrained_500m", "decoder", prompt="Larger")
+    monkeypatch.setattr(trial, "_trial_ciders", lambda *_: (np.zeros(16), np.ones(16)))
+    assert chosen().decoder.prompt == "Larger"
+    monkeypatch.setattr(trial, "_MOST_CAPTIONS_ON_A_CPU", 3)
+    assert chosen().decoder.prompt == "Go"
 
 
 @pytest.mark.slow

@@ -47,7 +47,7 @@ def test_the_form_shows_each_error_and_proposes_a_config(started):
         await press(pilot, "enter", r"25 images \(train 19, val 6\).*The default: finds out")
         await pilot.click("StageFields Input")
         await press(pilot, "3", r"fit auto --data 'my data' .*epochs=3")
-        await press(pilot, "up up up enter down down down down enter", r"fit att2all .*epochs=3")
+        await press(pilot, "up up up enter" + " down" * 5 + " enter", r"fit att2all .*epochs=3")
         await press(pilot, "ctrl+s", "no runs here")
 
     drive(steps, size=(120, 40))

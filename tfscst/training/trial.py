@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import chain
 
 import numpy as np
+import tensorflow as tf
 
 from tfscst.config.decoding import DecodingSettings
 from tfscst.config.settings import Config
@@ -35,13 +36,14 @@ _MOST_PHOTOS = 192
 _NEIGHBOURS = 8
 _CAPTIONS_A_NEIGHBOUR = 5
 _MEMORY_MARGIN = 1.7  # measured peaks over their estimates. A default must not run out hours later
+_MOST_CAPTIONS_ON_A_CPU = 10_000  # an epoch of the larger captioner then takes over two hours
 
 
 def choose_config(configs: Sequence[Config], dataset: Dataset) -> Config:
     """Returns the config that should caption the dataset best, and says why in two lines."""
     with muted():
         choose_strategy(configs[0])  # which must set the devices up before anything uses them
-    usable, obstacles = _first_usable_by_family(configs, dataset)
+    usable, obstacles = _first_usable_by_family(_by_preference(configs, dataset), dataset)
     if len(usable) == 1:
         (chosen,) = usable.values()
         log.info(" ".join(["Tried nothing, since only one kind of model can be used.", *obstacles]))
@@ -66,6 +68,15 @@ def _described(config: Config) -> str:
     if config.decoder.preset_section == "decoder":
         return f"to adapt the pretrained captioner {preset}"
     return f"to train a new {config.decoder.kind} decoder on {preset}"
+
+
+def _by_preference(configs: Sequence[Config], dataset: Dataset) -> Sequence[Config]:
+    """Puts the smaller captioner before the larger, if a CPU has many captions to learn."""
+    captions = sum(len(example.captions) for example in dataset.split("train"))
+    if captions <= _MOST_CAPTIONS_ON_A_CPU or tf.config.list_logical_devices("GPU"):
+        return configs
+    captioners = [config for config in configs if config.decoder.family == "smolvlm"]
+    return [config for config in configs if config not in captioners] + captioners[::-1]
 
 
 def _first_usable_by_family(
