@@ -10,8 +10,10 @@ from tiny_smolvlm import SETTINGS
 
 from tfscst import CaptionEstimator, InputError
 from tfscst.config.loading import load_config
+from tfscst.inference.loader import ModelLoader
 from tfscst.models.registry import open_family
 from tfscst.runs.folder import RunFolder
+from tfscst.runs.model_refs import open_ensemble
 from tfscst.runs.older_formats.settings import with_rules_of
 from tfscst.runs.resuming import with_origins_settings
 from tfscst.support import precision
@@ -36,6 +38,11 @@ def test_a_run_in_int8_scores_as_it_validated_and_also_works_in_float32(
     _, printed, told = cli("evaluate", run, "--json")
     assert json.loads(printed)["CIDEr"] == pytest.approx(max(scores))
     assert "The encoder and the language model run in int8" in told
+    messages.clear()
+    loader = ModelLoader()
+    for folder in (run, shutil.copytree(run, tmp_path / "copy")):
+        loader.load(open_ensemble([str(folder)], None))
+    assert messages.count("The encoder and the language model run in int8, for speed.") == 1
     fast = CaptionEstimator.load(run).predict(photo, attention=tmp_path / "figures")[0]
     _, printed, told = cli("caption", run, photo, "--precision", "float32", "--json")
     (exact,) = json.loads(printed)

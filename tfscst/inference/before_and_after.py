@@ -114,7 +114,7 @@ def score_on_parents_data(run: RunFolder, loader: ModelLoader) -> None:
         log.warning(
             f"On the validation photos of {name}, CIDEr fell from "
             f"{readable_score('CIDEr', scores.before)} to {readable_score('CIDEr', scores.after)}. "
-            "To keep what it knew, train on its data too, by giving --data twice."
+            "If this run left that data out, give it as a further --data to keep what it knew."
         )
 
 

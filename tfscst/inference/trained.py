@@ -44,12 +44,13 @@ class TrainedModel:
         opened: OpenEncoders | None = None,
     ) -> None:
         opened = {} if opened is None else opened
+        known = list(opened.values())
         self.models = [Model.load(member, features, opened) for member in members]
         self.decoders = [model.decoder for model in self.models]
         self.sources = [model.encoder for model in self.models]
         for unused in [key for key, source in opened.items() if source not in self.sources]:
             del opened[unused]
-        _tell_of_int8(self.models)
+        _tell_of_int8([model for model in self.models if model.encoder not in known])
         self.tokenizer = self.models[0].tokenizer
         if any(
             model.tokenizer.token_bytes != self.tokenizer.token_bytes for model in self.models[1:]
