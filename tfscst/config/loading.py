@@ -74,7 +74,7 @@ def with_data_overrides(settings: DataSettings, overrides: Mapping[str, Any]) ->
         raise InputError(f"--set {others[0]}: only data.* settings apply here. Leave it out.")
     if not overrides:
         return settings
-    base = _read_with_parents(base_config())
+    base = _read_with_parents(shipped_folder() / "base.yaml")
     current = Layer(_OVERRIDES, {"data": settings.model_dump()})
     return _validate([*base, current, *_as_layers(overrides)]).data
 
@@ -105,10 +105,6 @@ def shipped_folder() -> Path:
     """Returns the folder of the shipped configs, in an installed wheel or in a checkout."""
     packaged = Path(__file__).parent / "shipped"
     return packaged if packaged.is_dir() else Path(__file__).parents[2] / "configs"
-
-
-def base_config() -> Path:
-    return shipped_folder() / "base.yaml"
 
 
 def shipped_names() -> list[str]:

@@ -20,9 +20,7 @@ Arrays = Mapping[str, np.ndarray]
 def write_arrays(path: Path, arrays: Arrays) -> None:
     # One key holds it all: safetensors writes several in a random order, so files would differ.
     metadata = {"tfscst": json.dumps({"format": FORMAT_VERSION, "digest": _digest(arrays)})}
-    with files.atomic(path) as scratch:
-        scratch.write_bytes(safetensors.numpy.save(dict(arrays), metadata))
-        files.flush_to_disk(scratch)
+    files.write_durably(path, safetensors.numpy.save(dict(arrays), metadata))
 
 
 def read_arrays(path: Path) -> Arrays:

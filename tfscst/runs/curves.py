@@ -36,7 +36,7 @@ Curve = dict[int, float]
 """A metric's value by epoch."""
 
 
-def draw_curves(groups: Sequence[SeedGroup], path: Path, overwrite: bool = False) -> None:
+def draw_curves(groups: Sequence[SeedGroup], path: Path, overwrite: bool) -> None:
     """Saves a figure with a panel for each recorded metric, and a line for each group."""
     file_format = path.suffix[1:].lower()
     if file_format not in _FORMATS:

@@ -208,7 +208,7 @@ class TrainingState(BaseModel):
         self.unlogged = []
         return means
 
-    def end_epoch(self, epoch: int, scores: Scores, calibration: Calibration | None = None) -> None:
+    def end_epoch(self, epoch: int, scores: Scores, calibration: Calibration | None) -> None:
         """Counts the current stage's epoch as validated, with these scores."""
         result = self.stages[str(self.stage)]
         result.add_epoch(epoch, scores)

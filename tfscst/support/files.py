@@ -60,9 +60,9 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
+def read_text(path: Path) -> str:
     """Returns a file's text, as `read_texts` does."""
-    return read_texts([path], encoding)[0][0]
+    return read_texts([path])[0][0]
 
 
 def read_texts(

@@ -85,9 +85,9 @@ def cached_folder(name: str, file: str = CONFIG_FILE) -> Path | None:
 
     repository, _, revision = name.removeprefix(HUB_PREFIX).partition("@")
     with suppress(ValueError, OSError):  # `download` reports a bad name or cache
-        config = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision or None)
-        if isinstance(config, str):
-            return Path(config).parent
+        cached = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision or None)
+        if isinstance(cached, str):
+            return Path(cached).parent
     return None
 
 
