@@ -1,4 +1,4 @@
-"""What differs between the families of models. Code that has a model never asks its family."""
+"""What differs between the families of models. Other code never asks which family it has."""
 
 from abc import ABC, abstractmethod
 from collections import Counter

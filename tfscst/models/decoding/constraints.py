@@ -64,7 +64,7 @@ class _Constraints:
         """
         after_space = tf.pad(tf.gather(self._is_space, ids[..., :-1]), [[0, 0], [0, 0], [1, 0]])
         starts_unit = ~(tf.gather(self._spelling.continues, ids) | after_space)
-        ends_unit = ~tf.pad(~starts_unit[..., 1:], [[0, 0], [0, 0], [0, 1]])
+        ends_unit = ~_following(~starts_unit)
         units = tf.cumsum(tf.cast(starts_unit, tf.int32), -1)
         ids = tf.gather(self._caseless, ids)
         places = tf.range(self._max_length)

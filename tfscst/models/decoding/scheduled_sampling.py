@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfscst.models.captions import Captions, sampling_logits
 from tfscst.models.decoder import Decoder
-from tfscst.models.decoding.loop import Choice, Strategy, decode
+from tfscst.models.decoding.loop import Choice, Strategy, decode, with_token
 from tfscst.models.decoding.rollout import Sampler
 from tfscst.models.stepper import EncodedImage, Stepper
 from tfscst.models.tensors import Nest, at_position, shape_of, time_major
@@ -72,8 +72,7 @@ class _Feedback(Strategy):
 
         padding = tf.fill(shape_of(is_own), stepper.special_tokens.pad)
         own = tf.where(is_own, _if_any(is_own, own_tokens, padding), padding)
-        is_replaced = is_own[..., None] & tf.equal(tf.range(self.max_length), position)
-        ids = tf.where(is_replaced, own[..., None], search.ids)
+        ids = tf.where(is_own[..., None], with_token(search.ids, position, own), search.ids)
         return Choice(own, state, _FeedbackState(ids, position + 1 < self._lengths))
 
     def embed(self, stepper: Stepper, position: tf.Tensor | int, token_ids: tf.Tensor) -> Nest:

@@ -36,7 +36,7 @@ PROJECTIONS = {
     "expand": "mlp.up_proj",
     "contract": "mlp.down_proj",
 }
-"""The published name of each projection that has an adapter, by its name in a run's weights."""
+"""The published name of each adapted projection, by its name in a run, in the order of use."""
 LORA_SCALE = 2.0  # the paper's α / r
 _TOKENIZER = "tokenizer.json"
 _PREPROCESSOR = "preprocessor_config.json"

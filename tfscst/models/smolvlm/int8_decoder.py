@@ -230,7 +230,6 @@ class _SharingStepper(Stepper):
     """
 
     decoder: Int8Decoder
-    keeps_logits = False
 
     def start(self, rows: int, max_length: int) -> tf.Tensor:
         return tf.fill([len(self.image.state), rows, max_length], _NO_SLOT)

@@ -138,8 +138,7 @@ class Llama(SizedLayer):
 
     def projections(self) -> dict[str, LoraStack]:
         """Returns the projections in their order of use, by their names in transformers."""
-        table = self.sizes.projections(units=self.last_norm.shape[0])
-        return {published: getattr(self, name) for name, (published, _, _) in table.items()}
+        return {published: getattr(self, name) for name, published in PROJECTIONS.items()}
 
     def read(
         self,
