@@ -23,7 +23,7 @@ from tfscst.support import hub
 from tfscst.support.errors import InputError, is_out_of_memory
 from tfscst.support.private_api import read_backbone_class
 
-_DEMO_SCALING = PixelScaling(np.asarray(2 / 255, np.float32), np.asarray(-1, np.float32))
+_BUILTIN_SCALING = PixelScaling(np.asarray(2 / 255, np.float32), np.asarray(-1, np.float32))
 _ADVICE = (
     f"The supported families are {', '.join(ADAPTERS)}, and in transformers' format SigLIP and "
     "SmolVLM. Try hf://facebook/dinov2-small or hf://timm/resnet50.a1_in1k."
@@ -48,8 +48,8 @@ def load_backbone(
     """
     preset = settings.preset
     if preset in BUILTIN_NETWORKS:
-        adapter_class = _for_layers(ConvNetAdapter, "demo", settings)
-        return adapter_class(BUILTIN_NETWORKS[preset](), settings), _DEMO_SCALING
+        adapter_class = _for_layers(ConvNetAdapter, "builtin", settings)
+        return adapter_class(BUILTIN_NETWORKS[preset](), settings), _BUILTIN_SCALING
 
     check_preset(preset)
     # keras-hub has no converter for these, so they load from transformers' format alone.

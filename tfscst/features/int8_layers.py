@@ -1,4 +1,4 @@
-"""Writes the Keras layers of a vision transformer, with their weights, into an int8 graph.
+"""Writes the Keras layers of an image or text transformer, with their weights, into an int8 graph.
 
 Tokens are flat, [photos × tokens, size], except where a docstring says otherwise.
 """

@@ -57,9 +57,7 @@ class StoredEncoder:
         InputError: if the preset cannot be loaded, or does not suit the other settings.
     """
 
-    def __init__(
-        self, settings: EncoderSettings, more_adapters: AdapterTable | None = None
-    ) -> None:
+    def __init__(self, settings: EncoderSettings, more_adapters: AdapterTable | None) -> None:
         self._settings = settings
         self._more_adapters = more_adapters
         self._root = compiled_code_folder("encoders")
