@@ -13,8 +13,9 @@ import numpy as np
 # pycocoevalcap adds these to the two sides of BLEU's ratios. They decide very short captions.
 TINY = 1e-15
 SMALL = 1e-9
-_ORDERS = 4
-_CIDER_SIGMA = 6.0
+
+ORDERS = 4
+CIDER_SIGMA = 6.0
 
 Sentence = Sequence[str]
 
@@ -36,7 +37,7 @@ class ReferenceNgrams:
         self._image_of = np.repeat(np.arange(len(references)), _lengths(references))
         self._lengths = _lengths(sentences)
         self._word_ids = _numbering({})
-        no_keys = [np.empty(0, np.int64)] * _ORDERS
+        no_keys = [np.empty(0, np.int64)] * ORDERS
         tables, self._keys = _count_ngrams(sentences, self._word_ids, no_keys)
         self._orders = [_Order(table, self._image_of, self._num_images) for table in tables]
 
@@ -53,9 +54,9 @@ class ReferenceNgrams:
         lengths = _lengths(captions)
         # pycocoevalcap measures a sentence's length in bigrams.
         gaps = np.maximum(lengths[self._image_of] - 1, 0) - np.maximum(self._lengths - 1, 0)
-        by_reference = np.exp(-(gaps**2) / (2 * _CIDER_SIGMA**2)) * sum(cosines) / _ORDERS
+        by_reference = np.exp(-(gaps**2) / (2 * CIDER_SIGMA**2)) * sum(cosines) / ORDERS
         ciders = 10 * np.bincount(self._image_of, by_reference) / np.bincount(self._image_of)
-        num_ngrams = np.maximum(lengths[:, None] - np.arange(_ORDERS), 0)
+        num_ngrams = np.maximum(lengths[:, None] - np.arange(ORDERS), 0)
         counts = np.column_stack([lengths, self._closest_lengths(lengths), num_ngrams, *matches])
         return ciders, counts
 
@@ -69,10 +70,10 @@ class ReferenceNgrams:
 
 def corpus_bleus(counts: np.ndarray) -> np.ndarray:
     """Returns BLEU-1 to BLEU-4 [..., 4] of BLEU's counts, summed over the images [..., 10]."""
-    length, reference_length, ngrams, matches = np.split(counts, [1, 2, 2 + _ORDERS], axis=-1)
+    length, reference_length, ngrams, matches = np.split(counts, [1, 2, 2 + ORDERS], axis=-1)
     precisions = (matches + TINY) / (ngrams + SMALL)
     brevity = np.exp(np.minimum(0, 1 - (reference_length + SMALL) / (length + TINY)))
-    return brevity * precisions.cumprod(axis=-1) ** (1 / np.arange(1, _ORDERS + 1))
+    return brevity * precisions.cumprod(axis=-1) ** (1 / np.arange(1, ORDERS + 1))
 
 
 class _Order:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from tfscst.text.metrics.ngrams import SMALL, TINY
+from tfscst.text.metrics.ngrams import ORDERS, SMALL, TINY
 from tfscst.text.metrics.scorer import ROUGE_BETA
 from tfscst.text.vocabulary import PAD
-from tfscst.training.rewards.word_ids import ORDERS, WordReward, count_true, occurrences
+from tfscst.training.rewards.word_ids import WordReward, count_true, occurrences
 
-_ENDLESS = 1e9  # a length that no reference is further from
+_ENDLESS = 1e9  # longer than any reference
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 import numpy as np
 import tensorflow as tf
 
+from tfscst.text.metrics.ngrams import CIDER_SIGMA, ORDERS
 from tfscst.text.references import References
 from tfscst.text.vocabulary import EOS, PAD
 from tfscst.training.rewards.base import RewardContext
-from tfscst.training.rewards.word_ids import ORDERS, WordReward, count_true, occurrences, shift_left
+from tfscst.training.rewards.word_ids import WordReward, count_true, occurrences, shift_left
 
-_SIGMA = 6.0
 _SCALE = 10.0
 _LONGEST_AT_ONCE = 256  # a reference is compared with itself, in memory of its length squared
 _WORD_RANGE = 2**31
@@ -57,7 +57,7 @@ class CiderD(WordReward):
 
         length = count_true(captions != PAD)
         reference_length = count_true(references != PAD)
-        penalty = tf.exp(-tf.square(length - reference_length) / (2 * _SIGMA**2))
+        penalty = tf.exp(-tf.square(length - reference_length) / (2 * CIDER_SIGMA**2))
         total = tf.reduce_sum(similarity * penalty, axis=-1)
         return _SCALE / ORDERS * tf.math.divide_no_nan(total, count_true(reference_length > 0))
 

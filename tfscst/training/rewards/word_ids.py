@@ -12,13 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfscst.models.tensors import Batch
+from tfscst.text.metrics.ngrams import ORDERS
 from tfscst.text.references import References
 from tfscst.text.tokenizer import Tokenizer
 from tfscst.text.vocabulary import EOS, PAD
 from tfscst.training.rewards.base import RewardContext
 from tfscst.training.rewards.weighted import IdReward, as_graph
 
-ORDERS = 4
 _ABSENT = -1
 _LENGTH_STEP = 32  # captions are padded to a multiple, so that few shapes are traced
 
