@@ -173,7 +173,7 @@ class Corpus:
         """Returns how often each id is a training target: [vocab_size]."""
         return np.bincount(self.training.targets.tokens, minlength=len(self.tokenizer))
 
-    def standardize(self, decoder: Decoder, deviation: float = 1.0) -> None:
+    def standardize(self, decoder: Decoder, deviation: float) -> None:
         """Has the decoder scale features to `deviation`, by an even spread of training images."""
         if decoder.standardize_mean is not None:
             means = (batch["mean"] for batch in self._spread(with_regions=False))

@@ -39,7 +39,7 @@ def choose_strategy(
         return tf.distribute.MirroredStrategy(devices), f"{len(devices)} mirrored {kind} replicas"
     if not gpus:
         return tf.distribute.get_strategy(), "one CPU"
-    return tf.distribute.OneDeviceStrategy(devices[0]), f"one {kind}"
+    return tf.distribute.OneDeviceStrategy(devices[0]), "one GPU"
 
 
 @cache  # a process can join only once
