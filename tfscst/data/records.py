@@ -17,6 +17,7 @@ from PIL import ExifTags, Image
 from tfscst.config.loading import data_overrides
 from tfscst.config.settings import Config, with_paths
 from tfscst.data.names import is_photo_name, split_name
+from tfscst.data.pixels.photo import as_image
 from tfscst.data.readers.base import as_text
 from tfscst.data.readers.rows import store_photo
 from tfscst.runs.folder import RunFolder
@@ -149,7 +150,7 @@ def _stored_records(records: Records, folder: Path) -> Iterator[dict[str, Any]]:
 def _stored(value: Any, split: str, folder: Path) -> Any:
     """Returns a value with the photos in it written to files, and its paths made absolute."""
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3):
-        value = Image.fromarray(value[..., 0] if value.shape[2:] == (1,) else value)
+        value = as_image(value)
     if isinstance(value, Image.Image):
         value = {"bytes": _encoded(value), "path": os.fsdecode(getattr(value, "filename", ""))}
     elif isinstance(value, bytes | bytearray | memoryview):

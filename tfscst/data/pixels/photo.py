@@ -27,6 +27,11 @@ class Unreadable(Exception):
     """A photo or a file of features cannot be read. The message says why."""
 
 
+def as_image(levels: np.ndarray) -> Image.Image:
+    """Returns uint8 [height, width] or [height, width, bands] as an image."""
+    return Image.fromarray(levels[..., 0] if levels.shape[2:] == (1,) else levels)
+
+
 def turned(pixels: np.ndarray, view: int) -> np.ndarray:
     """Returns one of `encoder.augment`'s views, from 0 to 7, of `pixels` [height, width, 3]."""
     pair, is_mirrored = divmod(view, 2)

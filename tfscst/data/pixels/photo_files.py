@@ -29,6 +29,7 @@ from tfscst.data.pixels.photo import (
     UPRIGHT,
     Photo,
     Unreadable,
+    as_image,
 )
 from tfscst.support.allocator import release_freed_memory
 
@@ -196,11 +197,6 @@ def decode_bands(photo: Photo, header: Header) -> tuple[bands.Bands, int]:
         orientation = _orientation(Image.open(file))
         file.seek(0)
         return bands.as_bands(imagecodecs.png_decode(file.read())), orientation
-
-
-def as_image(levels: np.ndarray) -> Image.Image:
-    """Returns uint8 [height, width] or [height, width, bands] as an image."""
-    return Image.fromarray(levels[..., 0] if levels.shape[2:] == (1,) else levels)
 
 
 def is_deep_grey(image: Image.Image) -> bool:

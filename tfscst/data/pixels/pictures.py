@@ -10,7 +10,7 @@ from tfscst.config.settings import EncoderSettings
 from tfscst.data.pixels import photo_files
 from tfscst.data.pixels.colour_profiles import to_srgb
 from tfscst.data.pixels.levels import extent_of, guess_range, range_doubt, to_levels
-from tfscst.data.pixels.photo import MOST_PIXELS_AT_FULL_SIZE, Photo, Unreadable
+from tfscst.data.pixels.photo import MOST_PIXELS_AT_FULL_SIZE, Photo, Unreadable, as_image
 from tfscst.data.pixels.photo_files import Header
 from tfscst.runs.older_formats import pixels as older
 
@@ -123,7 +123,7 @@ def _from_bands(photo: Photo, header: Header, settings: EncoderSettings) -> Pict
         else:
             levels = np.concatenate([levels, opacity], axis=2)
     del bands  # to make room for the image
-    return Picture(photo_files.as_image(levels), orientation, list(filter(None, doubts)))
+    return Picture(as_image(levels), orientation, list(filter(None, doubts)))
 
 
 def _by_first_rules(photo: Photo, header: Header) -> Picture | None:

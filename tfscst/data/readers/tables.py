@@ -206,7 +206,7 @@ def _cleaned(cell: Any) -> Any:
 
 def find_header(rows: Sequence[Sequence[Any]], settings: DataSettings) -> Header:
     """Finds the header among a table's first rows, or returns the first row with `Fit.NO`."""
-    texts = [list(map(as_text, row)) for row in rows[:HEADER_ROWS]]
+    texts = [list(map(as_text, row)) for row in rows]
     wide = [index for index, row in enumerate(texts) if sum(map(bool, row)) > 1]
     data = [index for index in wide if any(map(names_a_photo, texts[index]))]
     others = [index for index in wide if index not in data]
