@@ -236,14 +236,14 @@ def _read_annotations(
 
 def _split_by_folder(examples: list[Example], root: Path, rules: ReadingRules) -> None:
     """Takes the splits from folders such as `train/` and `val/`, if those name several splits."""
-    splits = {}
+    by_folder = {}
     for folder in {example.photo.parts[:-1] for example in examples}:
         below_root = folder[len(root.parts) :] if Path(*folder).is_relative_to(root) else ()
         named = (split_of_folder(name, rules) for name in below_root)
-        splits[folder] = next(filter(None, named), None)
-    if len(set(splits.values()) - {None}) > 1:
+        by_folder[folder] = next(filter(None, named), None)
+    if len(set(by_folder.values()) - {None}) > 1:
         for example in examples:
-            example.split = splits[example.photo.parts[:-1]]
+            example.split = by_folder[example.photo.parts[:-1]]
 
 
 def _set_root(examples: list[Example], roots: Sequence[Path], cache_root: Path) -> None:
@@ -282,10 +282,10 @@ def _skip_confused_urls(dataset: Dataset) -> None:
 
 def _merge_repeats(examples: list[Example]) -> list[Example]:
     """Merges the examples that name the same photo, unless they name different splits."""
-    splits = {str(example.photo): example.split for example in examples if example.split}
+    named = {str(example.photo): example.split for example in examples if example.split}
     merged: dict[tuple[str, str | None], Example] = {}
     for example in examples:
-        example.split = example.split or splits.get(str(example.photo))
+        example.split = example.split or named.get(str(example.photo))
         first = merged.setdefault((str(example.photo), example.split), example)
         if first is not example:
             first.captions += example.captions
