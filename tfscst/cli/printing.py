@@ -20,7 +20,7 @@ METRIC_NAMES = {
 }
 
 
-def show(text: object = "") -> None:
+def show(text: object) -> None:
     """Prints text with its control characters escaped."""
     print(printable(text))
 

@@ -34,14 +34,14 @@ def caption_photos(
     loader: ModelLoader,
     *,
     options: DecodingOptions,
-    top: int | None = None,
-    output: str | Path | None = None,
-    attention: str | Path | None = None,
-    attention_weights: bool = False,
-    match: bool = False,
-    sidecars: bool = False,
-    skip_captioned: bool = False,
-    overwrite: bool = False,
+    top: int | None,
+    output: str | Path | None,
+    attention: str | Path | None,
+    attention_weights: bool,
+    match: bool,
+    sidecars: bool,
+    skip_captioned: bool,
+    overwrite: bool,
 ) -> Iterator[Record]:
     """Yields each photo's record, once any `output` holds it. See `CaptionEstimator.stream`."""
     reads_features = any(member.config.data.features for member in members)

@@ -46,13 +46,13 @@ def evaluate_model(
     loader: ModelLoader,
     *,
     options: DecodingOptions,
-    split: str = "val",
-    group_by: str | None = None,
-    results: str | Path | None = None,
-    per_image: str | Path | None = None,
-    report: str | Path | None = None,
-    match: bool = False,
-    overwrite: bool = False,
+    split: str,
+    group_by: str | None,
+    results: str | Path | None,
+    per_image: str | Path | None,
+    report: str | Path | None,
+    match: bool,
+    overwrite: bool,
 ) -> dict[str, Any]:
     """Returns the scores, and writes the files asked for. See `CaptionEstimator.evaluate`."""
     first = members[0]

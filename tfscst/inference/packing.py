@@ -27,7 +27,7 @@ from tfscst.support.terminal import log
 _BASE_FOLDER = "base_model"
 
 
-def pack(model: ModelRef, target: Path, loader: ModelLoader, with_base: bool = False) -> Path:
+def pack(model: ModelRef, target: Path, loader: ModelLoader, with_base: bool) -> Path:
     """Writes a packed model into `target`, a new or an empty folder, and returns that."""
     run = model.run
     if not run:

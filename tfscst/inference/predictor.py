@@ -30,7 +30,7 @@ class Predictor:
     settings: DecodingSettings
     batch_size: int
     """Repeated photos fill each batch to this size, so that a traced search is compiled once."""
-    lists_all: bool = False
+    lists_all: bool
     """Whether a record lists all of its captions under `top`."""
     figures: FigureFolder | None = None
     gives_weights: bool = False

@@ -103,14 +103,14 @@ def _matches(examples: list[Example], annotations: Path, settings: DataSettings)
     return [match for matches in Matcher(config).scores(examples) for match in matches or ()]
 
 
-def write_results(path: str | Path, examples: Sequence[Example], captions: Sequence[str]) -> None:
+def write_results(path: Path, examples: Sequence[Example], captions: Sequence[str]) -> None:
     """Writes one caption for each example in COCO's results format.
 
     The file is ASCII, because the official scorer reads it in the locale's encoding.
     """
     pairs = zip(public_ids(examples), captions, strict=True)
     records = [{"image_id": image_id, "caption": caption} for image_id, caption in pairs]
-    write_text(user_path(path), json.dumps(records) + "\n")
+    write_text(path, json.dumps(records) + "\n")
 
 
 def _read_results(path: Path, encoding: str | None) -> list[tuple[str, str]]:
