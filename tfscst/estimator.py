@@ -94,29 +94,24 @@ class CaptionEstimator:
         """
         if precision not in (None, *get_args(CaptioningPrecision)):
             raise InputError(f"The precision is '{precision}'. Choose auto, int8 or float32.")
-        estimator = cls._opened(run_dir, trust_code)
-        estimator._precision = precision
-        return estimator
-
-    @classmethod
-    def _opened(cls, run_dir: StrPath, trust_code: bool) -> Self:
         if names_pretrained_model(run_dir):
             estimator = cls(
                 "pretrained", overrides={"decoder.preset": str(run_dir)}, trust_code=trust_code
             )
             estimator._loaded_name = str(run_dir)
-            return estimator
-        path, stage = split_stage(run_dir)
-        if stage and RunFolder(path).exists():
-            raise InputError(f"{run_dir}: give the run alone here, and add --stage {stage}.")
-        if not (path.startswith(HUB_PREFIX) or user_path(path).exists()):
-            raise InputError(
-                f"{run_dir} is not a run: there is no such folder. Give a folder made by fit, or a "
-                "pretrained captioner as hf://OWNER/NAME."
-            )
-        run = RunFolder.open(run_dir)
-        estimator = cls(run.config_file, run.path, trust_code=trust_code)
-        estimator._loaded_name = path if path.startswith(HUB_PREFIX) else None
+        else:
+            path, stage = split_stage(run_dir)
+            if stage and RunFolder(path).exists():
+                raise InputError(f"{run_dir}: give the run alone here, and add --stage {stage}.")
+            if not (path.startswith(HUB_PREFIX) or user_path(path).exists()):
+                raise InputError(
+                    f"{run_dir} is not a run: there is no such folder. Give a folder made by fit, "
+                    "or a pretrained captioner as hf://OWNER/NAME."
+                )
+            run = RunFolder.open(run_dir)
+            estimator = cls(run.config_file, run.path, trust_code=trust_code)
+            estimator._loaded_name = path if path.startswith(HUB_PREFIX) else None
+        estimator._precision = precision
         return estimator
 
     @property

@@ -102,9 +102,7 @@ class CaptionTable:
         self._real_folder = cache(os.path.realpath)
         self._listed = {self._key(named): named for named in listed}
         self._columns: list[str] = []
-        self._rows_hash = (
-            hashlib.sha256()
-        )  # of the file up to its closing, as this command wrote it
+        self._rows_hash = hashlib.sha256()  # of the file before its closing, as written here
         self._last_write: str | None = None  # the file's `change_stamp` after this command wrote
         self._stamps: dict[str, str] = {}  # of the photos in the file, by key
         self._owners: dict[tuple[str, object], str] = {}  # the key that has taken a path or an id

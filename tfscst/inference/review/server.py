@@ -119,16 +119,13 @@ def review_app(
     return app
 
 
-@contextmanager
-def listening(port: int) -> Iterator[socket.socket]:
-    """Yields a socket on the loopback address. With port 0, the system chooses one."""
+def listening(port: int) -> socket.socket:
+    """Returns a socket on the loopback address. With port 0, the system chooses one."""
     try:
-        listener = socket.create_server((_LOOPBACK, port))
+        return socket.create_server((_LOOPBACK, port))
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise InputError(f"--port {port}: {reason}. Choose another.") from None
-    with listener:
-        yield listener
 
 
 @contextmanager
