@@ -135,6 +135,8 @@ def test_an_image_keeps_its_orientation(tmp_path):
         ([], "no records"),
         ([("a.jpg", "A dog")], "Record 0 is .* not a dictionary"),
         ({"image": ["a.jpg"], "caption": ["A dog"]}, "Record 0 of 'image'"),
+        ([{"image": np.zeros((3, 8, 9), np.uint8)}], r"record 0: it is an array \[3, 8, 9\]"),
+        ({"val": [{"image": np.zeros((0, 9), np.uint8)}]}, "record 0 of 'val': it has no pixels"),
     ],
 )
 def test_what_is_no_record_is_refused_and_leaves_nothing(tmp_path, records, message):

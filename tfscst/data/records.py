@@ -17,7 +17,8 @@ from PIL import ExifTags, Image
 from tfscst.config.loading import data_overrides
 from tfscst.config.settings import Config, with_paths
 from tfscst.data.names import is_photo_name, split_name
-from tfscst.data.pixels.photo import as_image
+from tfscst.data.pixels.photo import Unreadable, as_image
+from tfscst.data.pixels.photo_files import read_header
 from tfscst.data.readers.base import as_text
 from tfscst.data.readers.rows import store_photo
 from tfscst.runs.folder import RunFolder
@@ -132,16 +133,19 @@ def _stored_records(records: Records, folder: Path) -> Iterator[dict[str, Any]]:
     """Yields the records as JSON can hold them. A record's own split wins over its mapping's."""
     by_split = records if isinstance(records, Mapping) else {"": records}
     for name, rows in by_split.items():
+        of_split = f" of {name!r}" if name else ""
         for index, record in enumerate(rows if isinstance(rows, Iterable) else [rows]):
             if not isinstance(record, Mapping):
-                of_split = f" of {name!r}" if name else ""
                 raise InputError(
                     f"Record {index}{of_split} is {record!r:.60}, not a "
                     f"dictionary such as {_EXAMPLE}. Give a list of those, or a mapping from each "
                     'split to one; a DataFrame has `.to_dict("records")`.'
                 )
             split = split_name(as_text(record.get("split")) or str(name))
-            stored = {str(key): _stored(value, split, folder) for key, value in record.items()}
+            try:
+                stored = {str(key): _stored(value, split, folder) for key, value in record.items()}
+            except Unreadable as error:
+                raise InputError(f"The photo of record {index}{of_split}: {error}.") from None
             if split:
                 stored["split"] = split
             yield stored
@@ -150,6 +154,7 @@ def _stored_records(records: Records, folder: Path) -> Iterator[dict[str, Any]]:
 def _stored(value: Any, split: str, folder: Path) -> Any:
     """Returns a value with the photos in it written to files, and its paths made absolute."""
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim in (2, 3):
+        read_header(value)  # refuses a shape that is no photo's, such as one with its bands first
         value = as_image(value)
     if isinstance(value, Image.Image):
         value = {"bytes": _encoded(value), "path": os.fsdecode(getattr(value, "filename", ""))}
