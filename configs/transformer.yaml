@@ -3,8 +3,6 @@
 # A Transformer (Vaswani et al. 2017) over the image's regions.
 #
 #   python -m tfscst.fit configs/transformer.yaml --data PATH
-#
-# docs/results.md has its scores on Flickr8k.
 extends: base.yaml
 decoder: {kind: transformer, units: 256, layers: 3, encoder_layers: 1, heads: 8, dropout: 0.2}
 stages:
