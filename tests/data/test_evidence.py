@@ -227,6 +227,13 @@ def test_parquet_has_nested_records_too(root):
     assert read(root)["a.png"] == two(CAPTIONS["a.png"])
 
 
+@pytest.mark.parametrize("copy", ["data.parquet", "DATA.PARQUET"])
+def test_parquet_beside_a_table_is_taken_for_its_copy(root, copy):
+    table(root / "data.csv", ("image", "caption"), *CAPTIONS.items())
+    parquet(root / copy, [{"image": name, "caption": "An older caption."} for name in CAPTIONS])
+    assert read(root) == CLEAN
+
+
 def test_stored_runs_keep_the_first_of_numbered_keys(root):
     write_json(root / "data.json", JSON_SHAPES["raw, raw_1"])
     assert read(root, rules=1) == CLEAN

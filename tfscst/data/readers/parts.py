@@ -52,7 +52,7 @@ class Part:
         self.file = files[0]
         self.path = self.file.path
         self.fit = max(contents.fit for contents in self.shards.values())
-        self.is_parquet = self.path.suffix == ".parquet"
+        self.is_parquet = self.path.suffix.lower() == ".parquet"
         self._already_read: dict[str | None, tuple[list[Example], list[Skipped]]] = {}
 
     @property

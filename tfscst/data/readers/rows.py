@@ -248,7 +248,7 @@ def _flattened(file: AnnotationFile, table: Table) -> Table:
         return table
     most_columns = len(sources) + _MOST_NESTED_COLUMNS
     # In Parquet, which may hold the photos, all rows have the same keys.
-    most_rows = ROWS_JUDGED if file.path.suffix == ".parquet" else None
+    most_rows = ROWS_JUDGED if file.path.suffix.lower() == ".parquet" else None
     for cells in islice(table.filled_rows(), most_rows):
         for index in nested:
             for keys in keys_in(cells[index]):
