@@ -64,8 +64,8 @@ def photos_to_label(folders: Sequence[str], dataset: Dataset, cache_root: Path) 
             "one that has. Give a folder of other photos."
         )
     log.info(
-        f"Of the {len(listed):,} photos to label, {len(listed) - len(photos):,} have captions or "
-        f"are repeats, and {len(alike):,} are too like a captioned photo. {len(chosen):,} are left."
+        f"Photos to label: {len(chosen):,} of {len(listed):,}. Captioned or repeated: "
+        f"{len(listed) - len(photos):,}. Too like a captioned photo: {len(alike):,}."
     )
     return chosen
 
